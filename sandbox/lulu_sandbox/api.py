@@ -1,0 +1,88 @@
+"""What a Python plugin gets from `import lulu`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict, TypeVar, overload
+
+import pluggy
+
+from lulu_sandbox.hints import Signature
+
+__all__ = ["Config", "Tool", "ToolError", "hookimpl", "tool"]
+
+hookimpl = pluggy.HookimplMarker("lulu")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class ToolError(Exception):
+    """A failure whose message is meant for the model, and is sent without a traceback."""
+
+
+class Config(TypedDict):
+    """What a tool is told about its call. A typed function gets it through a parameter named `config`."""
+
+    projectRoot: str
+    projectName: str
+    provider: str | None
+    model: str | None
+    channel: str
+    dataDir: str
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A tool built at load time, to return from `lulu_tools`. `execute` takes the input and the config."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    execute: Callable[[dict[str, Any], Config], Any]
+    permissions: Sequence[str] = ()
+    read_only: bool = False
+    timeout: float | None = None
+
+
+@overload
+def tool(function: Function, /) -> Function: ...
+
+
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    input_schema: dict[str, Any] | None = None,
+    permissions: Sequence[str] = (),
+    read_only: bool = False,
+    timeout: float | None = None,
+) -> Callable[[Function], Function]: ...
+
+
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Offer a function as a tool, described by its hints and docstring. The function stays callable."""
+    if function is None:
+        return functools.partial(tool, **options)
+    if not callable(function):
+        raise TypeError(f"lulu.tool takes its options by keyword, as in @lulu.tool(name={function!r})")
+    signature = Signature(function, config_type=Config)
+
+    def execute(input: dict[str, Any], config: Config) -> Any:
+        return function(**signature.arguments(input, config))
+
+    async def execute_async(input: dict[str, Any], config: Config) -> Any:
+        return await execute(input, config)
+
+    declared = {
+        "name": function.__name__,
+        "description": signature.summary,
+        "execute": execute_async if inspect.iscoroutinefunction(function) else execute,
+        **{key: value for key, value in options.items() if value is not None},
+    }
+    if "input_schema" not in declared:
+        declared["input_schema"] = signature.schema()
+    vars(function)["lulu_tool"] = Tool(**declared)
+    return function

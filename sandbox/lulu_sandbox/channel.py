@@ -1,0 +1,43 @@
+"""The worker's end of its channel to the host: one JSON object a line, on a socket of its own."""
+
+import json
+import socket
+import threading
+from contextvars import ContextVar
+from typing import Any
+
+Message = dict[str, Any]
+
+# The call on whose behalf code runs. None while loading, and in threads that the plugin starts.
+current_call: ContextVar[int | None] = ContextVar("current_call", default=None)
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._partial: list[bytes] = []
+        self._sending = threading.Lock()
+
+    def send(self, message: Message) -> None:
+        line = json.dumps(message).encode() + b"\n"
+        with self._sending:
+            self.connection.sendall(line)
+
+    def receive(self) -> list[Message]:
+        """Read once, and return the messages that this completes."""
+        data = self.connection.recv(1 << 16)
+        if not data:
+            raise EOFError
+        *lines, rest = data.split(b"\n")
+        if lines and self._partial:
+            lines[0] = b"".join([*self._partial, lines[0]])
+            self._partial.clear()
+        if rest:
+            self._partial.append(rest)
+        return [json.loads(line.decode()) for line in lines]
+
+    def expect(self) -> Message:
+        """Wait for a message, at a point where the host sends just one."""
+        while not (messages := self.receive()):
+            pass
+        return messages[0]

@@ -1,0 +1,148 @@
+"""The gate: refuses an act outside the policy and reports it, so that the host can name the missing tag.
+
+It explains; it does not contain. Code that goes around it meets the kernel, which holds the same policy.
+"""
+
+import errno
+import os
+import sys
+import threading
+import types
+import urllib.parse
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from lulu_sandbox.channel import Channel, current_call
+
+# Audit event: (act, index of the path, index of the directory descriptor that the path is relative to).
+# "write" changes a file; "entry" makes or removes a name, and so changes the folder that holds it.
+FILE_EVENTS: dict[str, list[tuple[str, int, int | None]]] = {
+    "os.listdir": [("read", 0, None)],
+    "os.scandir": [("read", 0, None)],
+    "os.truncate": [("write", 0, None)],
+    "os.chmod": [("write", 0, 2)],
+    "os.chown": [("write", 0, 3)],
+    "os.utime": [("write", 0, 3)],
+    "os.mkdir": [("entry", 0, 2)],
+    "os.remove": [("entry", 0, 1)],
+    "os.rmdir": [("entry", 0, 1)],
+    "os.symlink": [("entry", 1, 2)],
+    "os.link": [("write", 0, 2), ("entry", 1, 3)],
+    "os.rename": [("entry", 0, 2), ("entry", 1, 3)],
+}
+PROGRAM_EVENTS = ["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty"]
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+def inside(path: str, roots: Iterable[str]) -> bool:
+    return any(path == root or path.startswith(root.rstrip("/") + "/") for root in roots)
+
+
+class Gate:
+    def __init__(self, channel: Channel, root: str, read: list[str], write: list[str], shell: bool) -> None:
+        self._channel = channel
+        self._root = root
+        own_process = f"/proc/{os.getpid()}"
+        self._allowed = {"read": [*write, *read, own_process], "write": [*write, f"{own_process}/fd"]}
+        self._reported: set[tuple[int | None, str, str]] = set()
+        self._state = threading.local()
+        self._checks: dict[str, Callable[[str, tuple[Any, ...]], None]] = {
+            **dict.fromkeys(FILE_EVENTS, self._check_event),
+            **dict.fromkeys([] if shell else PROGRAM_EVENTS, self._refuse_program),
+            "open": self._check_open,
+            "sqlite3.connect": self._check_database,
+        }
+
+    def install(self) -> None:
+        checks = self._checks
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in checks:
+                checks[event](event, arguments)
+
+        sys.addaudithook(hook)
+        self._notice_relative_opens()
+        self._notice_unset_variables()
+
+    def _check_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.mkdir" and os.path.lexists(arguments[0]):
+            return  # makedirs(exist_ok=True) on a folder that is there changes nothing.
+        for act, path, directory in FILE_EVENTS[event]:
+            if directory is None or arguments[directory] in (None, -1):
+                self._check(act, arguments[path])
+
+    def _check_open(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not getattr(self._state, "relative", False):
+            self._check("write" if arguments[2] & WRITING else "read", arguments[0])
+
+    def _check_database(self, event: str, arguments: tuple[Any, ...]) -> None:
+        path, query = os.fsdecode(arguments[0]), ""
+        if path.startswith("file:"):
+            address = urllib.parse.urlsplit(path)
+            path, query = urllib.parse.unquote(address.path), address.query
+        if path in ("", ":memory:") or "mode=memory" in query:
+            return
+        # SQLite falls back to reading a file that it cannot write; its journal needs the folder.
+        readable = os.path.exists(path) and inside(os.path.realpath(path), self._allowed["read"])
+        if not readable:
+            self._check("read" if "mode=ro" in query else "entry", path)
+
+    def _check(self, act: str, target: Any) -> None:
+        if isinstance(target, int):
+            return  # A descriptor, which was checked when it was opened.
+        path = os.fsdecode("." if target is None else target)
+        if act == "entry":
+            act, path = "write", os.path.dirname(path.rstrip("/"))
+        path = os.path.realpath(path)
+        if inside(path, self._allowed[act]) or (act == "read" and not os.path.exists(path)):
+            return
+        self._report(act, path)
+        raise PermissionError(errno.EACCES, f"Lulu has not been told to let this plugin {act}", path)
+
+    def _refuse_program(self, event: str, arguments: tuple[Any, ...]) -> None:
+        self._report("run", "")
+        raise PermissionError(errno.EACCES, "Lulu has not been told to let this plugin start programs")
+
+    def _report(self, act: str, target: str) -> None:
+        report = (current_call.get(), act, target)
+        if report not in self._reported or report[0] is None:
+            if len(self._reported) > 1000:
+                self._reported.clear()
+            self._reported.add(report)
+            self._channel.send({"type": "refused", "id": report[0], "act": act, "target": target})
+
+    def _notice_relative_opens(self) -> None:
+        """The audit event for os.open leaves out dir_fd, which shutil.rmtree relies on."""
+        real_open = os.open
+
+        def os_open(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+            self._state.relative = dir_fd is not None and not os.path.isabs(path)
+            try:
+                return real_open(path, flags, mode, dir_fd=dir_fd)
+            finally:
+                self._state.relative = False
+
+        os.open = os_open
+        os.supports_dir_fd.add(os_open)
+
+    def _notice_unset_variables(self) -> None:
+        """Report, and never refuse: optional reads are normal, and libraries make many."""
+        gate = self
+
+        class Environ(type(os.environ)):  # type: ignore[misc]
+            def __getitem__(self, name: str) -> Any:
+                try:
+                    return super().__getitem__(name)
+                except KeyError:
+                    if inside(_caller(sys._getframe(1)), (gate._root,)):
+                        gate._report("variable", name)
+                    raise
+
+        os.environ.__class__ = Environ
+
+
+def _caller(frame: types.FrameType) -> str:
+    """The file that asked for a variable, looking past os.getenv and Mapping.get."""
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
+        frame = frame.f_back
+    return frame.f_code.co_filename

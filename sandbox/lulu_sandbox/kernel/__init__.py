@@ -1,0 +1,47 @@
+"""Confinement by the Linux kernel. It needs no root, no user namespace and no system package.
+
+`confine` runs in a new worker while that has one thread and has run nothing of the plugin's. Each step is
+irreversible, and is inherited by every thread and program that follows:
+
+1. no_new_privs: no set-user-ID program can give rights back.
+2. No capabilities: a worker of a host that runs as root keeps none of root's powers.
+3. `landlock`: which files can be opened, made and removed. It also bars tracing, and reading the memory or
+   environment of, any process outside the worker's tree.
+4. `seccomp`: which system calls exist at all, by the table in `rules`. A few are handed to the host, which
+   decides and acts in the worker's stead. `connect` is one, so a worker never reaches the network itself.
+"""
+
+import os
+import struct
+import sys
+
+from lulu_sandbox import libc
+from lulu_sandbox.kernel import landlock, rules, seccomp, syscalls
+
+CAPABILITY_VERSION_3 = 0x20080522
+
+
+def obstacle(abi: int) -> str | None:
+    """Why this machine cannot confine, as far as that shows without trying."""
+    if sys.platform != "linux":
+        return "this system has no Landlock, which is part of Linux"
+    if syscalls.MACHINE not in syscalls.ARCHITECTURES:
+        return f"Lulu has no system-call table for {syscalls.MACHINE}"
+    if abi < 1:
+        return "Landlock is not enabled in this kernel (it needs Linux 5.13 or later)"
+    if not os.path.exists("/proc/thread-self/children"):
+        return "this kernel does not list a process's children (CONFIG_PROC_CHILDREN)"
+    return None
+
+
+def confine(read: list[str], write: list[str], shell: bool, abi: int) -> int:
+    """Confine this process for good. Returns the descriptor on which the host must answer for it."""
+    libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+    _drop_capabilities()
+    landlock.restrict([*read, f"/proc/{os.getpid()}"], write, abi)
+    return seccomp.install(rules.for_worker(shell, abi, os.getpid()))
+
+
+def _drop_capabilities() -> None:
+    """Empty the effective, permitted and inheritable sets. Under no_new_privs, exec cannot refill them."""
+    libc.call("capset", struct.pack("Ii", CAPABILITY_VERSION_3, 0), bytes(24))

@@ -1,0 +1,83 @@
+"""Landlock: everything is refused but what a rule allows beneath a file or folder. See landlock(7)."""
+
+import enum
+import os
+import stat
+import struct
+import sys
+
+from lulu_sandbox import libc
+
+# The same on every architecture.
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+ASK_VERSION = 1
+RULE_PATH_BENEATH = 1
+
+
+class Right(enum.IntFlag):
+    EXECUTE = 1 << 0
+    WRITE_FILE = 1 << 1
+    READ_FILE = 1 << 2
+    READ_DIR = 1 << 3
+    REMOVE_DIR = 1 << 4
+    REMOVE_FILE = 1 << 5
+    MAKE_CHAR = 1 << 6
+    MAKE_DIR = 1 << 7
+    MAKE_REG = 1 << 8
+    MAKE_SOCK = 1 << 9
+    MAKE_FIFO = 1 << 10
+    MAKE_BLOCK = 1 << 11
+    MAKE_SYM = 1 << 12
+    REFER = 1 << 13  # Moving or linking across folders, which ABI 1 always refuses.
+    TRUNCATE = 1 << 14
+    IOCTL_DEV = 1 << 15
+
+
+# The ABI that first governs each thing. Below it, `rules` closes the gap.
+SINCE = {Right.REFER: 2, Right.TRUNCATE: 3, Right.IOCTL_DEV: 5}
+TCP_SINCE, TCP_BIND_AND_CONNECT = 4, 0b11
+SCOPES_SINCE, SCOPE_SOCKETS_AND_SIGNALS = 6, 0b11
+
+# Whether programs may start at all is seccomp's business.
+READ = Right.READ_FILE | Right.READ_DIR | Right.EXECUTE
+WRITE = ~(Right.MAKE_CHAR | Right.MAKE_BLOCK | Right.MAKE_SOCK | Right.IOCTL_DEV)
+FOR_FILES = Right.READ_FILE | Right.EXECUTE | Right.WRITE_FILE | Right.TRUNCATE
+
+
+def version() -> int:
+    """The kernel's Landlock ABI, or 0 if it has none."""
+    try:
+        return libc.call("syscall", CREATE_RULESET, None, 0, ASK_VERSION) if sys.platform == "linux" else 0
+    except OSError:
+        return 0
+
+
+def restrict(read: list[str], write: list[str], abi: int) -> None:
+    governed = sum(right for right in Right if abi >= SINCE.get(right, 1))
+    # No rule allows TCP: a second lock, since seccomp already keeps bind and connect from running.
+    tcp = TCP_BIND_AND_CONNECT if abi >= TCP_SINCE else 0
+    scopes = SCOPE_SOCKETS_AND_SIGNALS if abi >= SCOPES_SINCE else 0
+    attributes = struct.pack("QQQ", governed, tcp, scopes)
+    ruleset = libc.call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
+    try:
+        for paths, rights in ((read, READ), (write, WRITE)):
+            for path in paths:
+                _allow(ruleset, path, rights & governed)
+        libc.call("syscall", RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def _allow(ruleset: int, path: str, rights: int) -> None:
+    try:
+        target = os.open(path, os.O_PATH)
+    except OSError:
+        return  # What cannot be opened is not allowed.
+    try:
+        # The host judged a real path. If a link has been put on the way since, it leads somewhere unjudged.
+        if os.readlink(f"/proc/self/fd/{target}") == path:
+            if not stat.S_ISDIR(os.fstat(target).st_mode):
+                rights &= FOR_FILES
+            libc.call("syscall", ADD_RULE, ruleset, RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
+    finally:
+        os.close(target)

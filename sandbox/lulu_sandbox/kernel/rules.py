@@ -1,0 +1,150 @@
+"""Which system calls a worker has. A table, with no I/O.
+
+This is an allow list: a call that is not named here answers ENOSYS, as on a kernel that lacks it, and the C
+library falls back on an older one. That is how io_uring, ptrace, SysV IPC, keyrings, mounts, namespaces,
+inotify, bpf and further filters are closed, and also clone3 and openat2, whose arguments lie in memory
+where a filter cannot see them.
+
+A call's rule is a list of cases. The first whose conditions all hold gives the verdict; if none does, EPERM.
+"""
+
+import errno
+from typing import NamedTuple
+
+from lulu_sandbox.kernel import landlock
+
+ALLOW = 0x7FFF0000
+ASK_HOST = 0x7FC00000
+
+
+def fail(code: int) -> int:
+    return 0x00050000 | code
+
+
+PRETEND = fail(0)  # Does nothing, and reports success.
+
+
+class Argument(NamedTuple):
+    """Holds if the argument's low 32 bits, masked, are among the values. The kernel reads no more of any
+    argument that is tested here."""
+
+    position: int
+    values: tuple[int, ...]
+    mask: int = 0xFFFFFFFF
+
+
+class Case(NamedTuple):
+    verdict: int
+    conditions: tuple[Argument, ...] = ()
+
+
+Rules = dict[str, list[Case]]
+
+
+def when(*conditions: Argument, then: int = ALLOW) -> Case:
+    return Case(then, conditions)
+
+
+def each(names: str, *cases: Case) -> Rules:
+    return {name: list(cases) for name in names.split()}
+
+
+def without(position: int, flags: int) -> Argument:
+    return Argument(position, (0,), mask=flags)
+
+
+# These act on the process itself, or on descriptors that it already holds.
+SELF = """
+    brk mmap munmap mremap mprotect madvise msync mincore mlock munlock mlock2 membarrier memfd_create
+    get_mempolicy set_mempolicy mbind pkey_alloc pkey_free pkey_mprotect arch_prctl
+    futex futex_waitv set_robust_list set_tid_address rseq restart_syscall exit exit_group wait4 waitid
+    rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait sigaltstack
+    signalfd signalfd4 pause alarm getitimer setitimer nanosleep clock_nanosleep clock_gettime clock_getres
+    gettimeofday time times timer_create timer_settime timer_gettime timer_getoverrun timer_delete
+    timerfd_create timerfd_settime timerfd_gettime
+    getpid getppid gettid getpgid getpgrp getsid setpgid setsid getuid geteuid getgid getegid getresuid
+    getresgid getgroups setuid setgid setresuid setresgid setreuid setregid capget
+    getrlimit setrlimit getrusage getpriority getcpu getrandom uname sysinfo umask getcwd chdir fchdir
+    sched_yield sched_getaffinity sched_getparam sched_getscheduler sched_get_priority_max
+    sched_get_priority_min
+    read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close close_range
+    dup dup2 dup3 pipe pipe2 eventfd eventfd2 sendfile splice tee copy_file_range
+    fsync fdatasync sync_file_range ftruncate fallocate fadvise64 readahead flock getdents getdents64
+    poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
+    recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt setsockopt
+"""
+# Landlock judges these.
+FILES = """
+    open openat creat truncate mkdir mkdirat mknod mknodat rmdir unlink unlinkat rename renameat renameat2
+    link linkat symlink symlinkat
+"""
+# Nothing judges these: a worker can learn that a file exists, its size and times, and where a link points.
+METADATA = "stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat"
+ATTRIBUTES = """
+    getxattr lgetxattr fgetxattr setxattr lsetxattr fsetxattr listxattr llistxattr flistxattr
+    removexattr lremovexattr fremovexattr
+"""
+
+AF_UNIX, AF_INET, AF_INET6 = 1, 2, 10
+SOCK_STREAM, SOCK_SEQPACKET, SOCK_TYPE = 1, 5, 0xF
+IPPROTO_TCP = 6
+MSG_FASTOPEN = 0x20000000  # Sending with it would connect.
+CLONE_THREAD, CLONE_NAMESPACES = 0x10000, 0x7E020000
+O_WRONLY, O_RDWR, O_ACCMODE, O_TRUNC = 1, 2, 3, 0o1000
+# TCGETS, TCGETS2, TIOCGPGRP, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
+HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x540F, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
+# Duplicating, flags, locks, pipe sizes and seals. Not F_SETOWN, which signals any process, nor F_NOTIFY.
+HARMLESS_FCNTLS = (0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030, 1031, 1032, 1033, 1034)
+# GET_DUMPABLE, SET_NAME, GET_NAME, CAPBSET_READ, SET_NO_NEW_PRIVS, GET_NO_NEW_PRIVS, SET_VMA
+HARMLESS_PRCTLS = (3, 15, 16, 23, 38, 39, 0x53564D41)
+ITSELF = (0,)
+
+ALWAYS: Rules = {
+    **each(SELF + FILES + METADATA, Case(ALLOW)),
+    # The network: plain TCP sockets, which only the host can connect, and pairs that cannot be re-aimed.
+    "socket": [
+        when(Argument(0, (AF_INET, AF_INET6)), Argument(1, (SOCK_STREAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_TCP)))
+    ],
+    "socketpair": [when(Argument(0, (AF_UNIX,)), Argument(1, (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE))],
+    "connect": [Case(ASK_HOST)],
+    "sendmsg": [when(without(2, MSG_FASTOPEN))],
+    **each("sendto sendmmsg", when(without(3, MSG_FASTOPEN))),
+    **each("bind listen accept accept4"),
+    # Changes to a file that Landlock does not see. Faking the first kind would break git, npx and uvx.
+    **each("chmod fchmod fchmodat utimensat", Case(ASK_HOST)),
+    **each("chown fchown lchown fchownat", Case(PRETEND)),
+    **each(ATTRIBUTES, Case(fail(errno.ENOTSUP))),  # EPERM would break shutil.copy2.
+    # Calls that do many things, or that can name another process.
+    "ioctl": [when(Argument(1, HARMLESS_IOCTLS)), Case(fail(errno.ENOTTY))],
+    "fcntl": [when(Argument(1, HARMLESS_FCNTLS))],
+    "prctl": [when(Argument(0, HARMLESS_PRCTLS))],
+    **each("prlimit64 sched_setaffinity sched_setscheduler sched_setparam", when(Argument(0, ITSELF))),
+    "setpriority": [when(Argument(0, (0,)), Argument(1, ITSELF))],  # 0 is PRIO_PROCESS.
+}
+
+WITH_SHELL: Rules = {"clone": [when(without(0, CLONE_NAMESPACES))], **each("fork vfork execve execveat", Case(ALLOW))}
+# The host refuses these and names the tag, except for the one exec by which a worker becomes Node.
+WITHOUT_SHELL: Rules = {
+    "clone": [when(Argument(0, (CLONE_THREAD,), CLONE_THREAD | CLONE_NAMESPACES)), Case(ASK_HOST)],
+    **each("fork vfork execve execveat", Case(ASK_HOST)),
+}
+
+
+def _open_without_truncating(flags: int) -> list[Case]:
+    return [when(without(flags, O_TRUNC)), when(Argument(flags, (O_WRONLY, O_RDWR), O_ACCMODE))]
+
+
+# Where Landlock does not yet govern truncation, it takes a file that is open for writing.
+OLD_TRUNCATION: Rules = {"truncate": [], "open": _open_without_truncating(1), "openat": _open_without_truncating(2)}
+
+
+def for_worker(shell: bool, abi: int, pid: int) -> Rules:
+    # Where Landlock does not yet keep signals within the worker's tree, the host does.
+    scoped = abi >= landlock.SCOPES_SINCE
+    signals = [Case(ALLOW)] if scoped else [when(Argument(0, (pid,))), Case(ASK_HOST)]
+    return {
+        **ALWAYS,
+        **(WITH_SHELL if shell else WITHOUT_SHELL),
+        **(OLD_TRUNCATION if abi < landlock.SINCE[landlock.Right.TRUNCATE] else {}),
+        **each("kill tkill tgkill", *signals),
+    }

@@ -1,0 +1,71 @@
+"""A new worker's first moments: take the host's orders, be confined, and only then run the plugin."""
+
+import json
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+from typing import Any
+
+from lulu_sandbox import kernel, libc
+from lulu_sandbox.channel import Channel
+
+NODE_CHANNEL = 3
+
+
+def launch(connection: socket.socket, lifeline: socket.socket) -> None:
+    os.setpgid(0, 0)
+    if sys.platform == "linux":
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+    channel = Channel(connection)
+    orders = channel.expect()
+    os.chdir(orders["directory"])
+    _limit(orders["memory_mb"])
+    # The lifeline closes before any plugin code runs, so the host can trust what it carried.
+    with lifeline:
+        if not _confine(orders["kernel"], lifeline):
+            return
+    os.environ.clear()
+    os.environ.update(orders["environment"])
+    time.tzset()
+    if orders["command"]:
+        _become(orders["command"], connection, [0, 1] if orders["stdio"] else [NODE_CHANNEL])
+    else:
+        from lulu_sandbox import worker
+
+        worker.main(channel)
+
+
+def _limit(memory_mb: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        limit = memory_mb << 20 if hard == resource.RLIM_INFINITY else min(memory_mb << 20, hard)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+
+
+def _confine(policy: dict[str, Any] | None, lifeline: socket.socket) -> bool:
+    """Apply the policy, and hand the host the descriptor on which it answers for this worker."""
+    try:
+        listeners = [kernel.confine(**policy)] if policy else []
+    except OSError as error:
+        lifeline.sendall(json.dumps({"obstacle": str(error)}).encode() + b"\n")
+        return False
+    socket.send_fds(lifeline, [json.dumps({"pid": os.getpid(), "keeper": os.getppid()}).encode() + b"\n"], listeners)
+    for listener in listeners:
+        os.close(listener)
+    return True
+
+
+def _become(command: list[str], connection: socket.socket, descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.dup2(connection.fileno(), descriptor)
+        os.set_inheritable(descriptor, True)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a new program would inherit that.
+    try:
+        os.execv(command[0], command)
+    except OSError as error:
+        print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127)

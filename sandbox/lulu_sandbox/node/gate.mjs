@@ -1,0 +1,144 @@
+// The gate: refuses an act outside the policy and reports it, so that the host can name the missing tag.
+// It explains; it does not contain. Code that goes around it meets the kernel, which holds the same policy.
+
+import childProcess from "node:child_process";
+import fs from "node:fs";
+import { syncBuiltinESMExports } from "node:module";
+import path from "node:path";
+import { fileURLToPath } from "node:url";
+import { currentCall, send } from "./channel.mjs";
+
+// What each function does to its first arguments. "write" changes a file; "entry" makes or removes a name,
+// and so changes the folder that holds it; "open" depends on the flags.
+const FILE_FUNCTIONS = {
+  readFile: ["read"],
+  readdir: ["read"],
+  opendir: ["read"],
+  createReadStream: ["read"],
+  openAsBlob: ["read"],
+  open: ["open"],
+  writeFile: ["write"],
+  appendFile: ["write"],
+  createWriteStream: ["write"],
+  truncate: ["write"],
+  chmod: ["write"],
+  chown: ["write"],
+  utimes: ["write"],
+  mkdir: ["folder"],
+  mkdtemp: ["entry"],
+  rm: ["entry"],
+  rmdir: ["entry"],
+  unlink: ["entry"],
+  rename: ["entry", "entry"],
+  link: ["write", "entry"],
+  symlink: [null, "entry"],
+  copyFile: ["read", "write"],
+  cp: ["read", "write"],
+};
+const PROGRAM_FUNCTIONS = ["spawnSync", "execSync", "execFileSync"];
+const { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
+
+const inside = (target, root) => target === root || target.startsWith(root.replace(/\/?$/, "/"));
+
+export function installGate(root, { read, write, shell }) {
+  const ownProcess = `/proc/${process.pid}`;
+  const allowed = { read: [...write, ...read, ownProcess], write: [...write, `${ownProcess}/fd`] };
+  for (const [name, acts] of Object.entries(FILE_FUNCTIONS)) {
+    const check = (args) => acts.forEach((act, index) => act && checkFile(allowed, act, args[index], args[1]));
+    wrap(fs, name, check, failByCallback);
+    wrap(fs, `${name}Sync`, check, failAtOnce);
+    wrap(fs.promises, name, check, (error) => Promise.reject(error));
+  }
+  if (!shell) {
+    const refuseProgram = () => refuse("run", "", "start programs");
+    for (const name of PROGRAM_FUNCTIONS) wrap(childProcess, name, refuseProgram, failAtOnce);
+    wrap(childProcess.ChildProcess.prototype, "spawn", refuseProgram, failAtOnce); // Every async form.
+  }
+  syncBuiltinESMExports();
+  noticeUnsetVariables(root);
+}
+
+// The "file:line" of each frame of a stack that lies in the plugin's own files, deepest first.
+export function ownPlaces(stack, root) {
+  return places(stack)
+    .filter(({ file }) => inside(file, root))
+    .map(({ file, line }) => `${file}:${line}`);
+}
+
+function places(stack) {
+  return [...String(stack).matchAll(/(?:^|[ (])((?:file:\/\/|node:|\/).*?):(\d+)(?::\d+\)?)?$/gm)].map(
+    ([, file, line]) => ({ file: file.startsWith("file:") ? fileURLToPath(file) : file, line }),
+  );
+}
+
+function wrap(owner, name, check, fail) {
+  const original = owner[name];
+  if (!original) return;
+  owner[name] = function (...args) {
+    try {
+      check(args);
+    } catch (error) {
+      return fail(error, args.at(-1));
+    }
+    return original.apply(this, args);
+  };
+}
+
+function failAtOnce(error) {
+  throw error;
+}
+
+function failByCallback(error, callback) {
+  if (typeof callback !== "function") throw error;
+  process.nextTick(callback, error);
+}
+
+function checkFile(allowed, act, target, flags) {
+  if (target instanceof URL) target = fileURLToPath(target);
+  if (typeof target !== "string" && !Buffer.isBuffer(target)) return; // Already open, so already checked.
+  let file = path.resolve(String(target));
+  if (act === "open") act = writes(flags) ? "write" : "read";
+  if (act === "folder" && fs.existsSync(file)) return;
+  if (act === "entry" || act === "folder") [act, file] = ["write", path.dirname(file)];
+  file = realPath(file);
+  if (allowed[act].some((root) => inside(file, root)) || (act === "read" && !fs.existsSync(file))) return;
+  refuse(act, file, `${act} '${file}'`);
+}
+
+function writes(flags) {
+  if (typeof flags === "number") return Boolean(flags & (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC));
+  return typeof flags === "string" && /[wa+]/.test(flags);
+}
+
+function realPath(file) {
+  try {
+    return fs.realpathSync.native(file);
+  } catch {
+    return path.join(realPath(path.dirname(file)), path.basename(file));
+  }
+}
+
+function report(act, target) {
+  send({ type: "refused", id: currentCall.getStore() ?? null, act, target });
+}
+
+function refuse(act, target, words) {
+  report(act, target);
+  throw Object.assign(new Error(`Lulu has not been told to let this plugin ${words}`), { code: "EACCES" });
+}
+
+// Report, and never refuse: optional reads are normal, and libraries make many.
+function noticeUnsetVariables(root) {
+  const notice = (variables, name) => {
+    if (typeof name !== "string" || name in variables) return;
+    const caller = places(new Error().stack).find(({ file }) => file !== fileURLToPath(import.meta.url));
+    if (caller && inside(caller.file, root) && !caller.file.slice(root.length).includes("/node_modules/")) {
+      report("variable", name);
+    }
+  };
+  process.env = new Proxy(process.env, {
+    get: (variables, name) => (notice(variables, name), variables[name]),
+    has: (variables, name) => (notice(variables, name), name in variables),
+    set: (variables, name, value) => Reflect.set(variables, name, value),
+  });
+}

@@ -1,0 +1,57 @@
+// The JavaScript worker: load one plugin, describe its tools, and answer calls side by side.
+
+import { pathToFileURL } from "node:url";
+import { currentCall, receive, send } from "./channel.mjs";
+import { installGate, ownPlaces } from "./gate.mjs";
+import { installTunnel } from "./tunnel.mjs";
+
+const DECLARED = ["name", "description", "input_schema", "permissions", "read_only", "timeout"];
+
+let plan;
+let tools;
+
+receive((message) => (plan ? currentCall.run(message.id, answer, message) : load((plan = message))));
+
+async function load() {
+  Object.assign(process.env, plan.variables);
+  if (plan.proxy) installTunnel(plan.proxy);
+  if (plan.gate) installGate(plan.root, plan.gate);
+  try {
+    const module = await import(pathToFileURL(plan.entry));
+    tools = [module.default ?? []].flat();
+    if (!tools.length || tools.some((tool) => typeof tool !== "object" || !Object.keys(tool ?? {}).length)) {
+      const form = "export default { name, description, input_schema, execute }";
+      return send({ type: "failed", content: `${plan.entry}: it gives no tool. Write: ${form}` });
+    }
+    send({ type: "loaded", tools: tools.map(describe), permissions: module.permissions });
+  } catch (error) {
+    // Node tells the place of a syntax error only when nothing catches it. The host reads it from stderr.
+    if (error instanceof SyntaxError && !ownPlaces(error.stack, plan.root).length) throw error;
+    send({ type: "failed", content: explain(error) });
+  }
+}
+
+// The host checks this, in one place for every language. `keys` lets it recognise a misspelling.
+function describe(tool) {
+  const declared = Object.fromEntries(DECLARED.map((key) => [key, tool[key]]));
+  return { ...declared, runnable: typeof tool.execute === "function", keys: Object.keys(tool) };
+}
+
+async function answer({ id, tool: name, input, config }) {
+  try {
+    const tool = tools.find((each) => each.name === name);
+    if (!tool) return send({ type: "error", id, content: `The plugin no longer gives ${name}.` });
+    const value = await tool.execute(input, { ...plan.config, ...config });
+    send({ type: "ok", id, content: typeof value === "string" ? value : (JSON.stringify(value) ?? "null") });
+  } catch (error) {
+    console.error(error); // For the log.
+    send({ type: "error", id, content: explain(error) });
+  }
+}
+
+// One line: the deepest place in the plugin's own files, and the cause.
+function explain(error) {
+  const [place] = ownPlaces(error?.stack, plan.root);
+  const cause = error?.cause?.message ? ` (${error.cause.message})` : "";
+  return `${place ? place + ": " : ""}${error}${cause}`;
+}

@@ -1,0 +1,73 @@
+"""Where the kernel cannot hand connections to the host, Python's sockets go to it through its proxy.
+
+Working at the socket serves every client, those that ignore proxy variables too. As under the kernel, a
+look-up asks no one: it gives a made-up address, which `connect` turns back into the name.
+"""
+
+import errno
+import ipaddress
+import os
+import socket
+import sys
+from typing import Any
+
+from lulu_sandbox.names import Names
+
+_connect = socket.socket.connect
+_getaddrinfo = socket.getaddrinfo
+
+UNSUPPORTED = "a plugin can make TCP connections only, unless it is unconfined"
+
+
+def install(port: int, authorization: str) -> None:
+    names = Names()
+
+    def gethostbyname(host: str) -> str:
+        try:
+            return str(ipaddress.ip_address(host))
+        except ValueError:
+            return names.address_of(host.encode("idna").decode())
+
+    def getaddrinfo(host: str | bytes | None, port: Any, *arguments: Any, **options: Any) -> Any:
+        return _getaddrinfo(host and gethostbyname(os.fsdecode(host)), port, *arguments, **options)
+
+    def connect(self: socket.socket, address: Any) -> None:
+        if self.family not in (socket.AF_INET, socket.AF_INET6) or self.type != socket.SOCK_STREAM:
+            raise PermissionError(errno.EACCES, UNSUPPORTED)
+        host = names.name_of(address[0])
+        target = f"[{host}]:{address[1]}" if ":" in host else f"{host}:{address[1]}"
+        _through_proxy(self, port, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n", authorization)
+
+    def connect_ex(self: socket.socket, address: Any) -> int:
+        try:
+            connect(self, address)
+        except OSError as error:
+            return error.errno or errno.EIO
+        return 0
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("socket.bind", "socket.sendto") or (
+            event == "socket.connect" and arguments[1] not in (("127.0.0.1", port), ("::ffff:127.0.0.1", port))
+        ):
+            raise PermissionError(errno.EACCES, UNSUPPORTED)
+
+    vars(socket).update(getaddrinfo=getaddrinfo, gethostbyname=gethostbyname)
+    socket.socket.connect, socket.socket.connect_ex = connect, connect_ex  # type: ignore[method-assign,assignment]
+    sys.addaudithook(hook)
+
+
+def _through_proxy(connection: socket.socket, port: int, request: str, authorization: str) -> None:
+    # os.read and os.write, since an SSLSocket's own methods would start its handshake.
+    timeout, descriptor, answer = connection.gettimeout(), connection.fileno(), b""
+    connection.setblocking(True)
+    try:
+        _connect(connection, ("127.0.0.1" if connection.family == socket.AF_INET else "::ffff:127.0.0.1", port))
+        os.write(descriptor, f"{request}Proxy-Authorization: {authorization}\r\n\r\n".encode())
+        while not answer.endswith(b"\r\n\r\n") and (byte := os.read(descriptor, 1)):
+            answer += byte
+    finally:
+        connection.settimeout(timeout)
+    if not answer.startswith(b"HTTP/1.1 200 "):
+        # The proxy gives the error's name as its reason phrase.
+        code = getattr(errno, answer.partition(b"\r\n")[0].rpartition(b" ")[2].decode(), errno.ECONNRESET)
+        raise OSError(code, os.strerror(code))

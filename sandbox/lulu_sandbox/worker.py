@@ -1,0 +1,165 @@
+"""The Python worker: load one plugin, describe its tools, and answer calls side by side."""
+
+import asyncio
+import contextlib
+import dataclasses
+import enum
+import inspect
+import json
+import os
+import queue
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from lulu_sandbox import api, gate, loader, tunnel
+from lulu_sandbox.channel import Channel, Message, current_call
+
+DECLARED = ("name", "description", "input_schema", "permissions", "read_only", "timeout")
+
+
+def main(channel: Channel) -> None:
+    plan = channel.expect()
+    os.environ.update(plan["variables"])
+    sys.stdout, sys.stderr = (
+        os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False) for descriptor in (1, 2)
+    )
+    if plan["proxy"]:
+        tunnel.install(**plan["proxy"])
+    if plan["gate"]:
+        gate.Gate(channel, plan["root"], **plan["gate"]).install()
+    try:
+        module = loader.import_plugin(plan["entry"], plan["root"], plan["packages"])
+        tools = loader.collect_tools(module)
+        described = [_describe(tool) for tool in tools]
+        _send(channel, {"type": "loaded", "tools": described, "permissions": vars(module).get("permissions")})
+    except BaseException as error:
+        _send(channel, {"type": "failed", "content": explain(error, plan["root"])})
+    else:
+        Server(channel, tools, plan).serve()
+
+
+class Server:
+    """Runs async tools on an event loop, and sync tools on threads.
+
+    Objects such as a sqlite3 connection work only on the thread that made them. So the thread that
+    imported the plugin runs its async tools if it has any, and otherwise every call that finds it free.
+    """
+
+    def __init__(self, channel: Channel, tools: list[loader.Declaration], plan: Message) -> None:
+        self._channel = channel
+        self._tools = {str(tool.get("name")): tool.get("execute") for tool in tools}
+        self._async = {name for name, execute in self._tools.items() if inspect.iscoroutinefunction(execute)}
+        self._plan = plan
+        self._loop = asyncio.new_event_loop()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._home: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._home_taken = threading.Lock()
+
+    def serve(self) -> None:
+        self._loop.add_reader(self._channel.connection, self._dispatch)
+        here, aside = self._loop.run_forever, self._work_at_home
+        if not self._async:
+            here, aside = aside, here
+        if len(self._async) < len(self._tools):
+            threading.Thread(target=aside, daemon=True).start()
+        here()
+
+    def _dispatch(self) -> None:
+        try:
+            calls = self._channel.receive()
+        except (EOFError, OSError):
+            os._exit(0)
+        for call in calls:
+            if call["tool"] in self._async:
+                task = self._loop.create_task(self._run_async(call))
+                self._tasks.add(task)
+            elif self._home_taken.acquire(blocking=False):
+                self._home.put(call)
+            else:
+                threading.Thread(target=self._work_aside, args=[call], daemon=True).start()
+
+    def _work_at_home(self) -> None:
+        while True:
+            reply = self._run_sync(self._home.get())
+            self._home_taken.release()  # Before the reply, so that the next call finds this thread free.
+            _send(self._channel, reply)
+
+    def _work_aside(self, call: Message) -> None:
+        _send(self._channel, self._run_sync(call))
+
+    def _run_sync(self, call: Message) -> Message:
+        try:
+            value = self._begin(call)
+            if isinstance(value, Coroutine):
+                value = asyncio.run_coroutine_threadsafe(value, self._loop).result()
+            return _success(call, value)
+        except BaseException as error:
+            return self._failure(call, error)
+
+    async def _run_async(self, call: Message) -> None:
+        try:
+            reply = _success(call, await self._begin(call))
+        except BaseException as error:
+            reply = self._failure(call, error)
+        _send(self._channel, reply)
+        self._tasks.discard(asyncio.current_task())
+
+    def _begin(self, call: Message) -> Any:
+        current_call.set(call["id"])
+        execute: Callable[..., Any] | None = self._tools.get(call["tool"])
+        if execute is None:
+            raise api.ToolError(f"The plugin no longer gives {call['tool']}.")
+        return execute(call["input"], {**self._plan["config"], **call["config"]})
+
+    def _failure(self, call: Message, error: BaseException) -> Message:
+        if isinstance(error, api.ToolError):
+            return {"type": "error", "id": call["id"], "content": str(error)}
+        traceback.print_exception(error)  # For the log.
+        return {"type": "error", "id": call["id"], "content": explain(error, self._plan["root"])}
+
+
+def explain(error: BaseException, root: str) -> str:
+    """One line: the deepest place in the plugin's own files, and the cause."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    cause = str(error)
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 1))
+        cause = error.msg
+    own = [f"{path}:{line}: " for path, line in places if gate.inside(path, (root,))]
+    return f"{own[-1] if own else ''}{type(error).__name__}{': ' if cause else ''}{cause}"
+
+
+def _describe(tool: loader.Declaration) -> Message:
+    """The host checks this, in one place for every language. `keys` lets it recognise a misspelling."""
+    declared = {key: tool[key] for key in DECLARED if key in tool}
+    return {**declared, "runnable": callable(tool.get("execute")), "keys": [str(key) for key in tool]}
+
+
+def _success(call: Message, value: object) -> Message:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_plain)
+    return {"type": "ok", "id": call["id"], "content": text}
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, set | frozenset):
+        return list(value)
+    if type(value).__str__.__qualname__ == "object.__str__" or isinstance(value, bytes):
+        raise TypeError(f"a tool returns text or a JSON value, and this is a {type(value).__name__}")
+    return str(value)  # Dates, decimals, paths and UUIDs.
+
+
+def _send(channel: Channel, message: Message) -> None:
+    # What a call printed must be in the pipe before its answer, to be logged with it.
+    with contextlib.suppress(Exception):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    channel.send(message)
