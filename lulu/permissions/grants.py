@@ -1,0 +1,114 @@
+"""What the user has answered for each plugin: grants, refusals, and tools approved for good."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lulu.permissions import tags
+from lulu.permissions.policy import Policy
+from lulu.permissions.tags import Tag
+from lulu.storage.files import JsonStore
+
+ANSWER = {
+    "type": "object",
+    "required": ["tag", "granted"],
+    "properties": {
+        "tag": {"type": "string"},
+        "granted": {"type": "boolean"},
+        "path": {"type": "string"},  # Where the tag's path really led when the user answered.
+        "project": {"type": "string"},  # The only project in which a relative path's answer holds.
+    },
+}
+RECORD = {
+    "type": "object",
+    "required": ["answers", "always"],
+    "properties": {
+        "answers": {"type": "array", "items": ANSWER},
+        "always": {"type": "array", "items": {"type": "string"}},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Answers:
+    granted: tuple[Tag, ...] = ()  # As the user wrote them.
+    refused: tuple[Tag, ...] = ()
+    moved: tuple[Tag, ...] = ()  # Grants set aside, since a link now leads their path elsewhere.
+    always: frozenset[str] = frozenset()
+    policy: Policy = Policy()  # noqa: RUF009
+
+
+NO_ANSWERS = Answers()
+
+
+class Grants:
+    """Records are kept by identity: a plugin's name together with its place or source."""
+
+    def __init__(self, path: Path, project: Path) -> None:
+        self._store = JsonStore(path, "plugins", RECORD)
+        self._project = str(project)
+        self.records = self._store.read
+
+    def resolve(self, tag: Tag) -> Tag:
+        """The tag with its path absolute and real, as a policy has it."""
+        if not (tag.is_path and tag.name):
+            return tag
+        return tag.at(os.path.realpath(os.path.join(self._project, os.path.expanduser(tag.name))))
+
+    def answers(self, record: dict[str, Any] | None) -> Answers:
+        if record is None:
+            return NO_ANSWERS
+        granted: dict[Tag, Tag] = {}
+        refused: dict[Tag, Tag] = {}
+        for answer in filter(self._holds_here, record["answers"]):
+            (granted if answer["granted"] else refused)[tags.parse(answer["tag"])] = _judged(answer)
+        moved = tuple(tag for tag, judged in granted.items() if self.resolve(tag) != judged)
+        granted = {tag: judged for tag, judged in granted.items() if tag not in moved}
+        policy = Policy(frozenset(granted.values()), frozenset(refused.values()))
+        return Answers(tuple(granted), tuple(refused), moved, frozenset(record["always"]), policy)
+
+    def answer(self, identity: str, given: Iterable[Tag], granted: bool, afresh: bool = False) -> None:
+        """Record answers. Each replaces the opposite answers that it covers; `afresh` refuses all before."""
+        with self._store.edit() as records:
+            record = records.setdefault(identity, {"answers": [], "always": []})
+            if afresh:
+                record["answers"] = [{**old, "granted": False} for old in record["answers"]]
+            for tag in given:
+                new = self._record(tag, granted)
+                record["answers"] = [*(old for old in record["answers"] if not self._replaces(new, old)), new]
+            if not granted:
+                record["always"] = []
+
+    def approve_always(self, identity: str, tool: str) -> None:
+        with self._store.edit() as records:
+            record = records.setdefault(identity, {"answers": [], "always": []})
+            record["always"] = sorted({*record["always"], tool})
+
+    def forget(self, identity: str) -> None:
+        with self._store.edit() as records:
+            records.pop(identity, None)
+
+    def _record(self, tag: Tag, granted: bool) -> dict[str, Any]:
+        answer: dict[str, Any] = {"tag": str(tag), "granted": granted}
+        if tag.is_path and tag.name:
+            answer["path"] = self.resolve(tag).name
+        if tag.in_project:
+            answer["project"] = self._project
+        return answer
+
+    def _replaces(self, new: dict[str, Any], old: dict[str, Any]) -> bool:
+        if new["tag"] == old["tag"] and self._holds_here(old):
+            return True
+        broad, narrow = _judged(new), _judged(old)
+        related = broad.kind == narrow.kind or (new["granted"] and broad.is_path)
+        return new["granted"] != old["granted"] and related and broad.covers(narrow)
+
+    def _holds_here(self, answer: dict[str, Any]) -> bool:
+        return bool(answer.get("project", self._project) == self._project)
+
+
+def _judged(answer: dict[str, Any]) -> Tag:
+    tag = tags.parse(answer["tag"])
+    return tag.at(answer["path"]) if "path" in answer else tag

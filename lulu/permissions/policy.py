@@ -1,0 +1,82 @@
+"""A plugin's grants and refusals as one value, and the questions that are asked of it. No I/O."""
+
+import ipaddress
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, SHELL, UNCONFINED, Tag, is_address
+
+WEB_PORTS = (80, 443)
+
+# IPv6 addresses that carry an IPv4 one in their last 32 bits: the old compatible form, and NAT64.
+CARRIERS = [ipaddress.IPv6Network("::/96"), ipaddress.IPv6Network("64:ff9b::/96")]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The paths in these tags, and in those asked about, are absolute and real."""
+
+    granted: frozenset[Tag] = frozenset()
+    refused: frozenset[Tag] = frozenset()
+
+    @property
+    def unconfined(self) -> bool:
+        return Tag(UNCONFINED) in self.granted
+
+    @property
+    def shell(self) -> bool:
+        return self.allows(Tag(SHELL))
+
+    def of_kind(self, *kinds: str) -> list[Tag]:
+        return sorted(tag for tag in self.granted if tag.kind in kinds)
+
+    def exceptions(self, grant: Tag) -> list[Tag]:
+        """What the user took back out of a broader grant."""
+        return [tag for tag in self.refused if grant.covers(tag) and grant.kind != UNCONFINED]
+
+    def allows(self, act: Tag) -> bool:
+        return any(
+            grant.covers(act) and not any(tag.covers(act) for tag in self.exceptions(grant)) for grant in self.granted
+        )
+
+    def answers(self, request: Tag, requests: Collection[Tag]) -> bool:
+        """A narrower grant is an answer, unless it answers a request of its own."""
+        narrowed = any(request.covers(grant) and grant not in requests for grant in self.granted)
+        settled = request in self.refused or self.allows(request)
+        return settled or (narrowed and request.kind != UNCONFINED)
+
+    def lacks_for_host(self, host: str, port: int) -> Tag | None:
+        """The tag that is missing to connect to a name or an address, before any look-up."""
+        if not self.allows(Tag(NETWORK, "", host, port)):
+            return _tag_for(host, port)
+        if host == "localhost" or is_address(host):
+            local = host == "localhost" or not is_public(host)
+            return _tag_for(host, port) if local and not self._reaches_private(host, port) else None
+        return None
+
+    def lacks_for_address(self, host: str, port: int, address: str) -> Tag | None:
+        """The tag that is missing for an allowed host to resolve to this address."""
+        return None if is_public(address) or self._reaches_private(host, port) else Tag(PRIVATE_NETWORK)
+
+    def _reaches_private(self, host: str, port: int) -> bool:
+        act = Tag(NETWORK, "", host, port)
+        named = (host == "localhost" or is_address(host)) and any(
+            grant.host and grant.covers(act) for grant in self.granted
+        )
+        return named or self.allows(Tag(PRIVATE_NETWORK))
+
+
+def is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    if isinstance(address, ipaddress.IPv6Address):
+        if address.is_site_local or address in ipaddress.IPv6Network("64:ff9b:1::/48"):
+            return False
+        if any(address in carrier for carrier in CARRIERS):
+            address = ipaddress.IPv4Address(address.packed[-4:])
+        else:
+            address = address.ipv4_mapped or address.sixtofour or address
+    return address.is_global and not address.is_multicast
+
+
+def _tag_for(host: str, port: int) -> Tag:
+    return Tag(NETWORK, "", host, 0 if port in WEB_PORTS else port)

@@ -1,0 +1,172 @@
+"""Permission tags: their grammar, and which is broader than which. No I/O.
+
+A tag names a set of acts, and one tag covers another if its set holds the other's. That one relation serves
+for everything: an act is itself a narrow tag, which a grant allows by covering it; and a user narrows a
+request by granting a tag that the request covers.
+"""
+
+import ipaddress
+import posixpath
+import re
+import urllib.parse
+from dataclasses import dataclass, replace
+
+from lulu.errors import LuluError, suggestion
+from lulu_sandbox.gate import inside
+
+NETWORK, PRIVATE_NETWORK = "network", "private-network"
+READ, WRITE = "filesystem:read", "filesystem:write"
+ENV, SECRET, SHELL, UNCONFINED = "env", "secret", "shell", "unconfined"
+
+FORMS = {
+    NETWORK: "network, network:HOST, network:*.HOST or network:HOST:PORT",
+    PRIVATE_NETWORK: PRIVATE_NETWORK,
+    READ: "filesystem:read or filesystem:read:PATH",
+    WRITE: "filesystem:write or filesystem:write:PATH",
+    ENV: "env:VARIABLE",
+    SECRET: "secret:VARIABLE@HOST",
+    SHELL: SHELL,
+    UNCONFINED: UNCONFINED,
+}
+# A kind holds its own acts, and those of the kind given here.
+INCLUDES = {WRITE: READ, ENV: SECRET}
+
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!\d+$|0x)[a-z0-9_-]{1,63}")  # Not 127.1, nor 0x7f000001.
+ENDPOINT = re.compile(r"(\[[^\]]+\]|[^:]+)(?::([0-9]{1,5}))?")
+LOOPBACK = ("127.0.0.1", "::1")
+MAX_CHARS = 4096
+
+
+@dataclass(frozen=True, order=True)
+class Tag:
+    """An empty field stands for any value."""
+
+    kind: str
+    name: str = ""  # A path or a variable.
+    host: str = ""
+    port: int = 0
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        target = "@".join(filter(None, [self.name, host]))
+        return ":".join(filter(None, [self.kind, target, str(self.port or "")]))
+
+    def covers(self, other: "Tag") -> bool:
+        """Paths are compared as written, so both should be absolute."""
+        if self.kind == UNCONFINED:
+            return True
+        if other.kind not in (self.kind, INCLUDES.get(self.kind)):
+            return False
+        if self.is_path:
+            return inside(other.name or "/", [self.name or "/"])
+        return self.name == other.name and self.port in (0, other.port) and _host_covers(self.host, other.host)
+
+    @property
+    def is_path(self) -> bool:
+        return self.kind in (READ, WRITE)
+
+    @property
+    def is_variable(self) -> bool:
+        return self.kind in (ENV, SECRET)
+
+    @property
+    def in_project(self) -> bool:
+        return self.is_path and bool(self.name) and not self.name.startswith(("/", "~"))
+
+    def at(self, path: str) -> "Tag":
+        return replace(self, name=path)
+
+
+def parse(text: str) -> Tag:
+    text = text.strip()
+    if len(text) > MAX_CHARS or not text.isprintable():
+        raise LuluError(f"{text[:60]!r} is not a permission tag: it is too long, or has control characters.")
+    kind = next((kind for kind in FORMS if f"{text}:".startswith(f"{kind}:")), None)
+    if kind is None:
+        raise LuluError(f"{text!r} is not a permission tag.{_likely_meant(text)}")
+    target = text.removeprefix(kind).removeprefix(":").strip()
+    try:
+        return _with_target(kind, target) if text != kind or kind in (ENV, SECRET) else Tag(kind)
+    except ValueError:
+        raise LuluError(f"{text!r} is not a permission tag. Write {_right_form(kind, target)}.") from None
+
+
+def host_name(text: str) -> str:
+    """The one spelling of a host or an address. Raises ValueError if it is neither."""
+    try:
+        address = ipaddress.ip_address(text.removeprefix("[").removesuffix("]"))
+    except ValueError:
+        name = text.removesuffix(".").encode("idna").decode().lower()
+        if len(name) > 253 or not HOST_NAME.fullmatch(name):
+            raise
+        return name
+    if "%" in text:
+        raise ValueError("an address with a zone")
+    return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def endpoint(text: str) -> tuple[str, int]:
+    """HOST or HOST:PORT, with 0 for no port."""
+    if text.count(":") > 1 and not text.startswith("["):
+        return host_name(text), 0
+    match = ENDPOINT.fullmatch(text)
+    if not match or (match[2] and not 0 < int(match[2]) < 65536):
+        raise ValueError(f"{text} is not HOST:PORT")
+    return host_name(match[1]), int(match[2] or 0)
+
+
+def is_address(host: str) -> bool:
+    """For a host in its one spelling."""
+    return ":" in host or host.replace(".", "").isdecimal()
+
+
+def _with_target(kind: str, target: str) -> Tag:
+    if kind in (READ, WRITE) and target and "*" not in target and not re.match(r"~[^/]", target):
+        home, rest = ("~", "/" + target[1:]) if target.startswith("~") else ("", target)
+        path = home + posixpath.normpath(re.sub("^/+", "/", rest))
+        if not (home and ".." in target.split("/")):
+            return Tag(kind, path.removesuffix("/") or "/")
+    if kind == ENV and VARIABLE.fullmatch(target):
+        return Tag(kind, target)
+    if kind == NETWORK:
+        return Tag(kind, "", *_pattern(target))
+    variable, _, host = target.partition("@")
+    if kind == SECRET and VARIABLE.fullmatch(variable):
+        return Tag(kind, variable, *_pattern(host))
+    raise ValueError(target)
+
+
+def _pattern(text: str) -> tuple[str, int]:
+    host, port = endpoint(text.removeprefix("*."))
+    if not text.startswith("*."):
+        return host, port
+    if is_address(host):
+        raise ValueError("an address has no subdomains")
+    return f"*.{host}", port
+
+
+def _host_covers(pattern: str, host: str) -> bool:
+    if pattern.startswith("*."):
+        return host.endswith(pattern[1:])
+    return pattern in ("", host) or (pattern == "localhost" and host in LOOPBACK)
+
+
+def _right_form(kind: str, target: str) -> str:
+    if kind == NETWORK and "/" in target:
+        try:
+            address = urllib.parse.urlsplit(target if "//" in target else f"//{target}")
+            host = host_name(address.hostname or "")
+            return f"the host alone: {Tag(NETWORK, '', host, address.port or 0)}"
+        except ValueError:
+            pass
+    if kind in (READ, WRITE) and "*" in target:
+        return f"a folder, which covers all beneath it: {kind}:{posixpath.dirname(target.split('*')[0]) or '.'}"
+    return FORMS[kind]
+
+
+def _likely_meant(text: str) -> str:
+    if "://" in text:
+        return f" Write {_right_form(NETWORK, text)}."
+    head = ":".join(text.lower().split(":")[: 2 if text.lower().startswith("f") else 1])
+    return suggestion(head, FORMS) or f" The tags are: {', '.join(FORMS)}."

@@ -1,0 +1,101 @@
+"""Reading the small files that people write, with errors that name the file, the place and the cure."""
+
+import json
+import re
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lulu import limits
+from lulu.errors import LuluError, describe, suggestion
+
+TYPE_WORDS = {
+    "array": 'a list, such as ["one", "two"]',
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "number": "a number",
+    "object": "a table of keys and values",
+    "string": "text in quotes",
+}
+
+
+def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise LuluError(f"{path} is not an ordinary file. Put one in its place.")
+        if status.st_size > limit:
+            raise LuluError(f"{path} is larger than {limit // limits.MIB} MiB, the limit for such a file.")
+        return path.read_bytes()
+    except OSError as error:
+        raise LuluError(f"Cannot read {describe(error)}.") from None
+
+
+def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise LuluError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: Path, limit: int = limits.DOCUMENT_BYTES) -> Any:
+    return parse_json(read_text(path, limit), str(path))
+
+
+def parse_json(text: str, source: str) -> Any:
+    try:
+        value = json.loads(text, parse_constant=_not_json)
+    except json.JSONDecodeError as error:
+        trailing = re.match(r",\s*[\]}]", text[text.rfind(",", 0, error.pos + 1) :])
+        cause = "JSON allows no comma before a closing bracket; remove it" if trailing else error.msg
+        raise LuluError(f"{source}:{error.lineno}:{error.colno}: not valid JSON: {cause}.") from None
+    except ValueError as error:
+        raise LuluError(f"{source}: not valid JSON: {error}.") from None
+    except RecursionError:
+        raise _too_deep(source) from None
+    check_nesting(value, source)
+    return value
+
+
+def check_nesting(value: Any, source: str) -> None:
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        groups = [each.values() if isinstance(each, dict) else each for each in level if _nests(each)]
+        if not groups:
+            return
+        level = list({id(each): each for group in groups for each in group}.values())
+    raise _too_deep(source)
+
+
+def check_shape(value: Any, schema: Mapping[str, Any], source: object) -> None:
+    """Hold a document to one of Lulu's own schemas. A `description` there says what the right form is."""
+    import jsonschema  # Slow to import, and many runs read no document.
+
+    error = jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(value))
+    if error is None:
+        return
+    assert isinstance(error.schema, Mapping)
+    place = ".".join(map(str, error.absolute_path))
+    if error.validator == "additionalProperties":
+        known = error.schema["properties"]
+        key = next(key for key in error.instance if key not in known)
+        hint = suggestion(key, known) or f" The keys here are: {', '.join(known)}."
+        raise LuluError(f"{source}: unknown key {f'{place}.{key}'.lstrip('.')}.{hint}")
+    by_type = TYPE_WORDS.get(str(error.validator_value)) if error.validator == "type" else None
+    form = None if error.validator == "required" else error.schema.get("description", by_type)
+    if form:
+        raise LuluError(f"{source}: {place or 'the whole file'} must be {form}.")
+    raise LuluError(f"{source}: {place}{': ' if place else ''}{error.message[:200]}.")
+
+
+def _nests(value: object) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _too_deep(source: str) -> LuluError:
+    return LuluError(f"{source} is nested more than {limits.NESTING} levels deep, which is the limit.")
+
+
+def _not_json(word: str) -> None:
+    raise ValueError(f"{word} is not a JSON value")

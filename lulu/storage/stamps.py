@@ -1,0 +1,50 @@
+"""Telling that a file has changed, for the price of a stat."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+# Time of the last change, size and inode. No program can set that time back, as it can the mtime.
+Stamp = tuple[int, int, int] | None
+
+# A second edit within one tick of the file system's clock leaves the same stamp. So a stamp vouches for
+# content only if it was already old when that was read. A coarse clock shows itself by whole seconds.
+FINE_TICK_NS = 50_000_000
+COARSE_TICK_NS = 2_000_000_000
+
+
+def stamp(path: str | Path) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ctime_ns, status.st_size, status.st_ino
+
+
+def settled(taken: Stamp) -> bool:
+    if taken is None:
+        return True
+    return time.time_ns() - taken[0] > (FINE_TICK_NS if taken[0] % 1_000_000_000 else COARSE_TICK_NS)
+
+
+class Watched(Generic[T]):
+    """A value read from a path, and read again when that changes. It stays the same object until it differs."""
+
+    def __init__(self, path: Path, read: Callable[[], T]) -> None:
+        self._path = str(path)
+        self._read = read
+        self._values: list[T] = []
+        self._stamps: list[Stamp] = []  # Empty while no stamp vouches for the value.
+
+    def get(self) -> T:
+        current = stamp(self._path)
+        if current not in self._stamps:
+            trusted = [current] if settled(current) else []
+            if (value := self._read()) not in self._values:
+                self._values = [value]
+            self._stamps = trusted
+        return self._values[0]
