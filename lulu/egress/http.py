@@ -1,0 +1,129 @@
+"""HTTP/1.1 between a worker and a server, one checked request after another, streaming both ways."""
+
+import urllib.parse
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+
+from lulu.egress.standins import Scrubber, Swap
+from lulu.egress.streams import pump
+from lulu.permissions import tags
+
+HEAD_BYTES = 256 * 1024
+
+# On a connection that carries a secret, these would let an echo through in a form that cannot be scrubbed.
+UNSCRUBBABLE = (b"accept-encoding", b"te", b"range", b"if-range", b"upgrade")
+
+
+def names(request: h11.Request) -> list[str | None]:
+    """Each host that a request names: in its Host header, and in its target if that is not a path."""
+    authorities = [next((value for key, value in request.headers if key == b"host"), b"")]
+    if not request.target.startswith((b"/", b"*")):
+        authorities.append(request.target.split(b"://", 1)[-1].partition(b"/")[0])
+    try:
+        return [tags.endpoint(each.decode("ascii"))[0] if each else None for each in authorities]
+    except ValueError:
+        raise h11.RemoteProtocolError("the request names no valid host") from None
+
+
+class Peer:
+    def __init__(self, stream: ByteStream, role: Any) -> None:
+        self.stream = stream
+        self.http = h11.Connection(role, max_incomplete_event_size=HEAD_BYTES)
+
+    async def next(self) -> Any:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await anext(self.stream, b""))
+        if isinstance(event, h11.ConnectionClosed):
+            raise anyio.EndOfStream
+        return event
+
+    async def send(self, event: h11.Event) -> None:
+        if data := self.http.send(event):
+            await self.stream.send(data)
+
+
+class Exchange:
+    def __init__(
+        self, client: ByteStream, server: ByteStream, check: Callable[[h11.Request], None], swap: Swap | None = None
+    ) -> None:
+        self._client, self._server = Peer(client, h11.SERVER), Peer(server, h11.CLIENT)
+        self._check = check
+        self._swap = swap
+        self._method = b""
+
+    async def run(self) -> None:
+        peers = (self._client.http, self._server.http)
+        while True:
+            # Both at once: a server may answer early, or close while no request is under way.
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._pass_request)
+                await self._pass_response()
+                group.cancel_scope.cancel()
+            if not all(peer.our_state is peer.their_state is h11.DONE for peer in peers):
+                break
+            for peer in peers:
+                peer.start_next_cycle()
+        if self._server.http.their_state is h11.SWITCHED_PROTOCOL and not self._swap:
+            async with anyio.create_task_group() as group:
+                group.start_soon(_pass_on, self._client, self._server)
+                group.start_soon(_pass_on, self._server, self._client)
+
+    async def _pass_request(self) -> None:
+        request = await self._client.next()
+        self._check(request)
+        self._method = request.method
+        await self._server.send(self._outgoing(request))
+        while isinstance(event := await self._client.next(), h11.Data):
+            await self._server.send(event)
+        await self._server.send(h11.EndOfMessage())
+
+    def _outgoing(self, request: h11.Request) -> h11.Request:
+        target = request.target
+        dropped: tuple[bytes, ...] = (b"proxy-authorization", b"proxy-connection")
+        added = []
+        if target.startswith(b"http://"):  # Meant for a proxy, whose next request may be for another host.
+            parts = urllib.parse.urlsplit(target)
+            target = (parts.path or b"/") + (b"?" + parts.query if parts.query else b"")
+            added.append((b"Connection", b"close"))
+        if self._swap:
+            dropped += UNSCRUBBABLE
+            added.append((b"Accept-Encoding", b"identity"))
+        headers = [(key, value) for key, value in request.headers.raw_items() if key.lower() not in dropped]
+        if self._swap:
+            headers = [(key, self._swap.reveal(key, value)) for key, value in headers]
+        return h11.Request(method=request.method, target=target, headers=[*headers, *added])
+
+    async def _pass_response(self) -> None:
+        while isinstance(head := await self._server.next(), h11.InformationalResponse):
+            await self._client.send(self._incoming(head))
+            if head.status_code == 101:
+                return
+        await self._client.send(self._incoming(head))
+        scrubber = self._swap.scrubber() if self._swap else Scrubber({})
+        while isinstance(event := await self._server.next(), h11.Data):
+            if data := scrubber.feed(bytes(event.data)):
+                await self._client.send(h11.Data(data))
+        if rest := scrubber.flush():
+            await self._client.send(h11.Data(rest))
+        await self._client.send(h11.EndOfMessage())
+
+    def _incoming(self, head: Any) -> Any:
+        headers, reason = head.headers.raw_items(), head.reason
+        if self._swap:
+            if any(key == b"content-encoding" and value != b"identity" for key, value in head.headers):
+                raise self._swap.refuse("compressed its answer, though asked not to")
+            # Scrubbing changes a body's length, so h11 is left to frame it.
+            hide, sized = self._swap.scrubber().whole, self._method == b"HEAD"
+            headers = [(hide(k), hide(v)) for k, v in headers if sized or k.lower() != b"content-length"]
+            reason = hide(reason)
+        return type(head)(status_code=head.status_code, headers=headers, reason=reason)
+
+
+async def _pass_on(source: Peer, sink: Peer) -> None:
+    if early := source.http.trailing_data[0]:
+        await sink.stream.send(early)
+    await pump(source.stream, sink.stream)

@@ -1,0 +1,133 @@
+"""Carries a connection's bytes, and holds them to the name that was granted.
+
+One address often serves many sites, so the name that a client gives inside the connection (the TLS server
+name, the Host of every plain HTTP request) must be allowed too. On the web's ports, traffic that gives no
+name is refused. Elsewhere it passes: databases give none.
+"""
+
+import contextlib
+import re
+import ssl
+from collections.abc import Callable
+
+import anyio
+import h11
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteStream
+from anyio.streams.tls import TLSStream
+
+from lulu.egress import http
+from lulu.egress.exit import Connection, Exit
+from lulu.egress.standins import Swap
+from lulu.egress.streams import pump, unread
+from lulu.errors import describe
+from lulu.permissions import tags
+from lulu.permissions.policy import WEB_PORTS
+from lulu.permissions.tags import Tag
+
+TLS_HANDSHAKE = b"\x16"
+HELLO_BYTES = 64 * 1024
+REQUEST_LINE = re.compile(rb"\s*[A-Za-z]+ \S+ HTTP/1\.")
+
+# A connection can end in many ways, and the worker learns of each in one: it closes.
+ENDINGS = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, h11.ProtocolError)
+
+
+async def relay(exit: Exit, client: ByteStream, server: Connection) -> None:
+    try:
+        await _Relay(exit, BufferedByteStream(client), server).run()
+    except* ENDINGS:
+        pass
+    finally:
+        await anyio.aclose_forcefully(client)
+        await anyio.aclose_forcefully(server.stream)
+
+
+class _Relay:
+    def __init__(self, exit: Exit, client: BufferedByteStream, server: Connection) -> None:
+        self._exit = exit
+        self._client = client
+        self._server = server.stream
+        self._host, self._port = server.host, server.port
+        anywhere = exit.policy.allows(Tag(tags.NETWORK))
+        self._needs_name = server.port in WEB_PORTS and not (anywhere or tags.is_address(server.host))
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(pump, self._server, self._client)  # In some protocols the server is first.
+            first = await self._client.receive()
+            await unread(self._client, first)
+            secure = first.startswith(TLS_HANDSHAKE)
+            swap = self._exit.stand_ins.swap_for(self._host, self._port) if secure else None
+            if secure:
+                self._check_name(await _server_name(self._client), exactly=swap is not None)
+            if swap is None and (secure or not (self._needs_name or REQUEST_LINE.match(first))):
+                await pump(self._client, self._server, self._note_use)
+                return
+            group.cancel_scope.cancel()
+        if swap:
+            await self._end_tls(swap)
+        else:
+            await http.Exchange(self._client, self._server, self._request_check(exactly=False)).run()
+
+    async def _end_tls(self, swap: Swap) -> None:
+        trust = self._exit.trust
+        try:
+            server = await TLSStream.wrap(
+                self._server, hostname=self._host, ssl_context=trust.for_servers(), standard_compatible=False
+            )
+        except ssl.SSLError as error:
+            self._exit.witness.remark(f"Lulu did not trust {self._host}, and sent it nothing: {describe(error)}")
+            raise
+        client = await TLSStream.wrap(
+            self._client, server_side=True, ssl_context=trust.as_host(self._host), standard_compatible=False
+        )
+        await http.Exchange(client, server, self._request_check(exactly=True), swap).run()
+
+    def _request_check(self, exactly: bool) -> Callable[[h11.Request], None]:
+        def check(request: h11.Request) -> None:
+            for name in http.names(request):
+                self._check_name(name, exactly)
+            self._note_use()
+            if exactly:
+                path = request.target.partition(b"?")[0].decode()
+                self._exit.witness.requested(f"{request.method.decode()} {self._host}{path}")
+
+        return check
+
+    def _check_name(self, name: str | None, exactly: bool) -> None:
+        if name is None and self._needs_name:
+            self._refuse(f"Traffic to {self._host} on port {self._port} must name its host.")
+        if name is not None and self._exit.admit(name, self._port) != self._host and exactly:
+            self._refuse(f"A request on a connection to {self._host} named another host.")
+
+    def _refuse(self, reason: str) -> None:
+        self._exit.witness.remark(reason)
+        raise PermissionError(reason)
+
+    def _note_use(self) -> None:
+        """A kept connection may serve a later call, which has then reached this host too."""
+        self._exit.witness.reached(self._host, self._port)
+
+
+async def _server_name(client: BufferedByteStream) -> str | None:
+    """The name in a TLS hello, as OpenSSL reads it. The bytes stay in the stream."""
+    names: list[str | None] = []
+
+    def note(_socket: object, name: str | None, _context: object) -> int:
+        names.append(name)
+        return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR  # Nothing more is wanted of this handshake.
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.sni_callback = note
+    incoming, hello = ssl.MemoryBIO(), b""
+    reader = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
+    with contextlib.suppress(ssl.SSLError):
+        while len(hello) < HELLO_BYTES:
+            data = await client.receive()
+            hello += data
+            incoming.write(data)
+            with contextlib.suppress(ssl.SSLWantReadError):
+                reader.do_handshake()
+    await unread(client, hello)
+    return names[0] if names else None

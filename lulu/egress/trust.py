@@ -1,0 +1,66 @@
+"""Which certificates the host and a worker trust."""
+
+import functools
+import os
+import ssl
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lulu.errors import LuluError, describe
+
+if TYPE_CHECKING:
+    from lulu.egress.authority import Authority
+
+# Between them, these reach OpenSSL, httpx, requests, curl, git and Node.
+VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
+
+
+class Trust:
+    def __init__(self, ca_file: Path | None, ends_tls: bool) -> None:
+        self._ca_file = ca_file
+        self._authority: Authority | None = None
+        if ends_tls:
+            from lulu.egress import authority  # cryptography is slow to import.
+
+            self._authority = authority.Authority()
+
+    def for_servers(self) -> ssl.SSLContext:
+        return _context(system_roots(), self._extra_roots())
+
+    def as_host(self, host: str) -> ssl.SSLContext:
+        assert self._authority
+        return self._authority.context_for(host)
+
+    def for_worker(self, scratch: str) -> str:
+        """A file of all the roots that the worker should trust."""
+        extra = [self._extra_roots(), self._authority.certificate if self._authority else ""]
+        if not any(extra):
+            return system_roots()
+        bundle = Path(scratch, ".lulu-roots.pem")
+        bundle.write_bytes("\n".join([*extra, ""]).encode() + Path(system_roots()).read_bytes())
+        return str(bundle)
+
+    def _extra_roots(self) -> str:
+        if self._ca_file is None:
+            return ""
+        try:
+            # Certificates alone: the file may also hold a key, and workers can read what is made of it.
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_verify_locations(self._ca_file)
+            blocks = self._ca_file.read_text("latin-1").split(ssl.PEM_HEADER)[1:]
+        except OSError as error:
+            raise LuluError(
+                f"Cannot use ca_file {self._ca_file} ({describe(error)}). It must hold PEM certificates."
+            ) from None
+        return "".join(f"{ssl.PEM_HEADER}{block.partition(ssl.PEM_FOOTER)[0]}{ssl.PEM_FOOTER}\n" for block in blocks)
+
+
+def system_roots() -> str:
+    import certifi
+
+    return os.path.realpath(ssl.get_default_verify_paths().cafile or certifi.where())
+
+
+@functools.lru_cache(maxsize=4)
+def _context(roots: str, extra: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=roots, cadata=extra or None)

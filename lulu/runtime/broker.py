@@ -1,0 +1,93 @@
+"""Answers the system calls that a worker may not make itself: the ASK_HOST rows of the sandbox's rules."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import signal
+from collections.abc import Callable
+
+from lulu.egress.exit import Exit
+from lulu.permissions import tags
+from lulu.permissions.tags import Tag
+from lulu.runtime import notifications
+from lulu.runtime.connections import Connections
+from lulu.runtime.file_changes import FileChanges
+from lulu.runtime.notifications import Notification
+from lulu_sandbox import processes
+
+
+class Broker:
+    def __init__(self, listener: int, keeper: int, exit: Exit, writable: list[str], execs: int) -> None:
+        self._listener = listener
+        self._keeper = keeper
+        self._witness = exit.witness
+        self._execs = execs
+        files = FileChanges(writable, exit.witness)
+        self._handlers: dict[str, Callable[[Notification], None]] = {
+            "connect": Connections(exit).connect,
+            **dict.fromkeys(["chmod", "fchmod", "fchmodat"], files.change_mode),
+            "utimensat": files.change_times,
+            **dict.fromkeys(["execve", "execveat"], self._exec),
+            **dict.fromkeys(["clone", "fork", "vfork"], self._refuse_program),
+            "kill": self._kill,
+            **dict.fromkeys(["tkill", "tgkill"], self._signal_thread),
+        }
+        os.set_inheritable(listener, False)
+        asyncio.get_running_loop().add_reader(listener, self._serve)
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._listener)
+        os.close(self._listener)
+
+    def _serve(self) -> None:
+        try:
+            notification = notifications.receive(self._listener)
+        except EOFError:
+            asyncio.get_running_loop().remove_reader(self._listener)
+            return
+        if notification:
+            try:
+                self._handlers[notification.call](notification)
+            except OSError as error:
+                notification.answer(error.errno or errno.EPERM)
+            except (ValueError, OverflowError):
+                notification.answer(errno.EINVAL)
+
+    def _exec(self, notification: Notification) -> None:
+        if not self._execs:
+            self._refuse_program(notification)
+        # The first exec is the launcher's own: nothing of the plugin's has run yet.
+        self._execs -= 1
+        notification.let_through()
+
+    def _refuse_program(self, notification: Notification) -> None:
+        self._witness.lacked(Tag(tags.SHELL))
+        raise PermissionError
+
+    def _signal_thread(self, notification: Notification) -> None:
+        """A process may signal its own threads. Its id cannot be reused while it waits here."""
+        own = processes.status(notification.thread).get("Tgid") if notification.call == "tgkill" else None
+        if notification.integer(0) not in (own, notification.thread):
+            raise PermissionError
+        notification.let_through()
+
+    def _kill(self, notification: Notification) -> None:
+        target, number = notification.integer(0), notification.integer(1)
+        group = -target if target else os.getpgid(notification.thread)
+        delivered = False
+        for pid in list(processes.descendants(self._keeper)):
+            with contextlib.suppress(ProcessLookupError):
+                if target in (pid, -1) or (target <= 0 and os.getpgid(pid) == group):
+                    delivered |= self._deliver(pid, number)
+        notification.answer(0 if delivered else errno.ESRCH)
+
+    def _deliver(self, pid: int, number: int) -> bool:
+        handle = os.pidfd_open(pid)  # Pins the process, so that the one checked is the one signalled.
+        try:
+            if pid not in processes.descendants(self._keeper):
+                return False
+            signal.pidfd_send_signal(handle, number)
+            return True
+        finally:
+            os.close(handle)

@@ -1,0 +1,79 @@
+"""Starts confined processes, and ends them all with the host."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from lulu.errors import LuluError
+from lulu.permissions.policy import Policy
+from lulu.runtime.process import Process, Unconfinable
+from lulu.runtime.template import Template
+from lulu.runtime.terms import Program, Terms
+from lulu.settings import NO_SETTINGS, NetworkSettings
+from lulu.storage.home import Home
+from lulu_sandbox import kernel
+from lulu_sandbox.kernel import landlock
+
+
+class Runtime:
+    def __init__(self, home: Home, project: Path) -> None:
+        self.home = home
+        self.project = project
+        self.abi = min(landlock.version(), _abi_cap())
+        self.obstacle = kernel.obstacle(self.abi)  # Why the kernel cannot confine, if so.
+        self._template = Template()
+        self._processes: set[Process] = set()
+
+    def refusal(self, guard: bool) -> str | None:
+        """Why no plugin code may run, if so."""
+        if guard or self.obstacle is None:
+            return None
+        return (
+            f"No plugin runs, because the kernel cannot confine it: {self.obstacle}. To accept a gate that "
+            f'stops mistakes but not hostile code, set sandbox = "guard" in {self.home.settings}.'
+        )
+
+    async def start(self, program: Program, terms: Terms) -> Process:
+        """A process that is confined, and has yet to run any code of the plugin's."""
+        if refusal := self.refusal(terms.guard):
+            raise Unconfinable(refusal)
+        process = Process(self.home, program, terms)
+        self._processes.add(process)
+        process.ended.add_done_callback(lambda _: self._processes.discard(process))
+        try:
+            await process.start(self._template, self.project, self.abi)
+        except BaseException as error:
+            process.stop()
+            if isinstance(error, Unconfinable):
+                self.obstacle = str(error)
+                raise Unconfinable(self.refusal(terms.guard)) from None
+            raise
+        return process
+
+    async def probe(self) -> str | None:
+        """Find out by trying whether the kernel can confine. Returns why not."""
+        if self.obstacle is None:
+            nothing = Terms(os.devnull, str(self.home.scratch), Policy(), NO_SETTINGS, NetworkSettings(), False, {}, {})
+            with contextlib.suppress(Unconfinable):
+                (await self.start(Program(), nothing)).stop()
+        return self.obstacle
+
+    async def settle(self) -> None:
+        """Wait until every process that was told to stop is gone, with all its descendants."""
+        if stopping := [process.ended for process in self._processes if process.stopping]:
+            await asyncio.wait(stopping)
+
+    async def close(self) -> None:
+        for process in list(self._processes):
+            process.stop()
+        await self.settle()
+        self._template.close()
+
+
+def _abi_cap() -> int:
+    """LULU_LANDLOCK_ABI makes Lulu treat the kernel as an older one, for testing."""
+    try:
+        return int(os.environ.get("LULU_LANDLOCK_ABI", "99"))
+    except ValueError:
+        raise LuluError("LULU_LANDLOCK_ABI must be a whole number.") from None
