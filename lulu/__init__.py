@@ -1,0 +1,24 @@
+"""Lulu: a host for an AI agent's tools.
+
+Names load on first use, so that `import lulu` and the command line start quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+    from lulu.calls import Result
+    from lulu.errors import LuluError
+    from lulu_sandbox.api import Config, Tool, ToolError, hookimpl, tool
+
+__version__ = "0.1.0"
+__all__ = ["Config", "Host", "LuluError", "Result", "Tool", "ToolError", "hookimpl", "tool"]
+
+_HOST_MODULES = {"Host": "lulu.api", "LuluError": "lulu.errors", "Result": "lulu.calls"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'lulu' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOST_MODULES.get(name, "lulu_sandbox.api")), name)

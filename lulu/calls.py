@@ -1,0 +1,52 @@
+"""What goes into a call and what comes out."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lulu.plugins.tool import Tool
+
+Approval = bool | Literal["always"]
+
+
+@dataclass(frozen=True)
+class Result:
+    tool: str
+    plugin: str | None
+    status: str
+    content: str
+    missing: list[str] = field(default_factory=list)  # Tags that were lacking, whatever the status.
+    hint: str = ""  # What Lulu has to add to an `ok` result. Any other has it in its content.
+    seconds: float = 0.0
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call that waits for the user's approval. The input is redacted."""
+
+    tool: str
+    plugin: str
+    input: dict[str, Any]
+
+
+Approve = Callable[[Request], Approval | Awaitable[Approval]]
+Consent = Callable[[str, Sequence[str]], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who makes a call, and how the user can be reached about it."""
+
+    channel: str = "python"
+    provider: str | None = None
+    model: str | None = None
+    approve: Approve | None = None  # None: the user makes this call, so it needs no approval.
+    consent: Consent | None = None  # Given a plugin and its unanswered tags, asks and records the answers.
+    tools: Mapping[str, Tool] = field(default_factory=dict)  # Built-in tools that only this caller has.

@@ -1,0 +1,83 @@
+"""The call log: a row is written before a call starts, and completed when it ends."""
+
+import datetime
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from lulu import limits
+from lulu.storage.database import Database
+
+MIGRATIONS = [
+    """
+    CREATE TABLE calls (
+        id INTEGER PRIMARY KEY,
+        time REAL NOT NULL,
+        pid INTEGER NOT NULL,
+        channel TEXT NOT NULL,
+        plugin TEXT,
+        tool TEXT NOT NULL,
+        input TEXT NOT NULL,
+        status TEXT,
+        seconds REAL,
+        content TEXT,
+        details TEXT
+    )
+    """
+]
+DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "output": ""}
+REFUSED = "status IN ('denied', 'needs_permission', 'declined') OR json_array_length(details, '$.missing')"
+
+
+class Log:
+    """Callers redact what they write."""
+
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, MIGRATIONS)
+        self.close = self._database.close
+
+    def start(self, channel: str, plugin: str | None, tool: str, input: str) -> int:
+        if len(input) > limits.RESULT_CHARS:
+            input = json.dumps({"excerpt": input[: limits.RESULT_CHARS]})
+        row = self._database.execute(
+            "INSERT INTO calls (time, pid, channel, plugin, tool, input) VALUES (?, ?, ?, ?, ?, ?)",
+            (time.time(), os.getpid(), channel, plugin, tool, input),
+        )
+        return row.lastrowid or 0
+
+    def end(self, row: int, status: str, seconds: float, content: str, details: dict[str, Any]) -> None:
+        self._database.execute(
+            "UPDATE calls SET status = ?, seconds = ?, content = ?, details = ? WHERE id = ?",
+            (status, seconds, content, json.dumps(details) if details else None, row),
+        )
+
+    def entries(self, plugin: str | None = None, denied: bool = False, last: int = -1) -> list[dict[str, Any]]:
+        """The `last` calls that match, or all, oldest first."""
+        rows = self._database.execute(
+            f"SELECT * FROM calls WHERE (?1 IS NULL OR plugin = ?1) AND (NOT ?2 OR {REFUSED})"
+            " ORDER BY id DESC LIMIT ?3",
+            (plugin, denied, last),
+        )
+        return [_entry(dict(row)) for row in rows][::-1]
+
+
+def _entry(row: dict[str, Any]) -> dict[str, Any]:
+    details, pid = json.loads(row.pop("details") or "{}"), row.pop("pid")
+    return {
+        **row,
+        "time": datetime.datetime.fromtimestamp(row["time"], datetime.UTC).isoformat(timespec="milliseconds"),
+        "input": json.loads(row["input"]),
+        "status": row["status"] or ("running" if _alive(pid) else "interrupted"),
+        **DETAILS,
+        **details,
+    }
+
+
+def _alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,112 @@
+"""All that a conversation knows about a model."""
+
+import json
+from collections.abc import AsyncGenerator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from lulu.errors import LuluError
+from lulu.progress import Progress
+from lulu.storage.documents import parse_json
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # As the model wrote them.
+
+    @property
+    def input(self) -> dict[str, Any] | None:
+        """None unless the arguments are one whole JSON object. Nothing is guessed; no text means `{}`."""
+        try:
+            value = parse_json(self.arguments.strip() or "{}", "arguments")
+        except LuluError:
+            return None
+        return value if isinstance(value, dict) else None
+
+    @property
+    def replayed(self) -> str:
+        """Arguments that every provider accepts in a history."""
+        return json.dumps(self.input or {})
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str  # user, assistant or tool. Stored conversations also have notes from Lulu.
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""  # The call that a tool message answers.
+    status: str = "ok"  # Of that call.
+    model: str = ""  # PROVIDER:NAME of an assistant message's author.
+    native: Any = None  # The message in its provider's own form, which that model gets back unchanged.
+
+
+@dataclass(frozen=True)
+class ToolSchema:
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Names and schemas are already legal for every provider, and each call is followed by its result."""
+
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema]
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0  # Cached ones included.
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    native: Any = None
+    usage: Usage = Usage()
+    cut_off: bool = False  # By the limit on output tokens.
+
+
+class Model(Protocol):
+    provider: str
+    name: str
+    window: int  # Tokens of input that it is safe to send.
+    max_tools: int
+
+    def respond(self, request: Request) -> AsyncGenerator[str | Reply, None]:
+        """Yield text as it comes, and last the whole reply. Every failure is a ModelError."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    base_url: str | None
+    key: Callable[[str], str | None]  # The value of a secret or a variable.
+    progress: Progress
+
+
+class ModelError(LuluError):
+    """One line that says what went wrong with a request, and what to do."""
+
+
+class ToolRejected(ModelError):
+    """The request failed because of one tool's schema."""
+
+    def __init__(self, message: str, tool: str) -> None:
+        super().__init__(message)
+        self.tool = tool
+
+
+class TooLong(ModelError):
+    """The request is larger than the model's window."""

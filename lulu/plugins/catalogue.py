@@ -1,0 +1,196 @@
+"""All the plugins of a home, kept current at the price of a stat for each of their files."""
+
+import asyncio
+import contextlib
+import os
+import re
+from pathlib import Path
+
+import anyio
+
+from lulu import limits
+from lulu.errors import LuluError, describe, suggestion
+from lulu.permissions.tags import Tag
+from lulu.plugins import listing, registry
+from lulu.plugins.cache import Cache
+from lulu.plugins.declarations import SEPARATOR
+from lulu.plugins.index import Index
+from lulu.plugins.listing import PluginInfo
+from lulu.plugins.names import Names
+from lulu.plugins.plugin import Plugin, ReadPlugin
+from lulu.plugins.runner import Runner, Services
+from lulu.plugins.tool import PluginTool
+from lulu.plugins.tree import LEFTOVERS, Tree
+from lulu.plugins.world import World
+from lulu.progress import Progress
+from lulu.runtime.reach import ways_to
+from lulu.runtime.runtime import Runtime
+from lulu.storage import documents
+from lulu.storage.stamps import Watched
+
+# Loading often waits on something other than the processor.
+LOADS_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))
+
+
+class Catalogue:
+    def __init__(self, world: World, runtime: Runtime, read: ReadPlugin, progress: Progress) -> None:
+        self.index = Index()
+        self._world = world
+        self._read = read
+        self._services = Services(world, runtime, Cache(world.home.cache), progress, {})
+        self._names = Names(world.home.names)
+        self._entries = Watched(world.home.plugins, lambda: _entries(world.home.plugins)).get
+        self._plugins: dict[str, Plugin] = {}  # By entry.
+        self._holders: dict[str, Plugin] = {}  # By name.
+        self._code: list[str] = []  # Where plugins' code lies outside the home.
+        self._applied: int | None = None  # The version of the world that all of this follows.
+        self._listing: list[PluginInfo] | None = None
+        self._reloading = asyncio.Lock()
+
+    async def reload(self) -> None:
+        async with self._reloading:
+            version = self._world.version()
+            if self._scan() or version != self._applied:
+                self._applied = None  # Stays so if this is interrupted.
+                await self._apply(version)
+                self._applied = version
+
+    async def close(self) -> None:
+        for plugin in self._plugins.values():
+            plugin.retire()
+        self._applied = None
+        self._services.cache.close()
+
+    async def current(self, name: str) -> PluginTool | None:
+        """A tool, under the grants of this moment. It waits for a reload only if its own plugin needs one."""
+        tool = self.index.by_name.get(name)
+        if tool is None or not self._is_current(tool):
+            await self.reload()
+            return self.index.by_name.get(name)
+        return tool
+
+    def plugin(self, name: str) -> Plugin:
+        if name not in self._holders:
+            hint = suggestion(name, self._holders) or " See them all with: lulu plugins list"
+            if giver := self.index.by_name.get(name):
+                hint = f" That is a tool of the plugin {giver.plugin}."
+            raise LuluError(f"No plugin is named {name}.{hint}")
+        return self._holders[name]
+
+    def listing(self) -> list[PluginInfo]:
+        """The same list until something changes."""
+        if self._listing is None:
+            plugins = [plugin for plugin in self._plugins.values() if plugin.source or plugin.problem]
+            plugins.sort(key=lambda plugin: (plugin.name, plugin.rival is not None))
+            self._listing = [listing.describe(plugin, self.index, self._world) for plugin in plugins]
+        return self._listing
+
+    def strays(self) -> list[str]:
+        """A notice for each entry that looks as if it were meant to be a plugin."""
+        unread = [plugin.path for plugin in self._plugins.values() if not (plugin.source or plugin.problem)]
+        return [notice for path in unread if (notice := _stray(path))]
+
+    def explain_absence(self, name: str) -> tuple[str | None, str, str, list[Tag]]:
+        """For a name that is no tool: the plugin likely meant, a status, an explanation, and missing tags."""
+        if refusal := self._services.runtime.refusal(self._world.settings().sandbox == "guard"):
+            return None, "denied", refusal, []
+        for plugin in self._holders.values():
+            status, problem, missing = listing.state(plugin, self._world)
+            if (problem or status == "disabled") and _mentions(plugin, name):
+                if status == "needs_permission":
+                    return plugin.name, status, f"{plugin.name} could not load: {problem}", missing
+                why = f"is broken: {problem}" if plugin.enabled else f"is off: lulu plugins enable {plugin.name}"
+                return (plugin.name, "unknown_tool", f"No tool is named {name}. The plugin {plugin.name} {why}", [])
+        long = [f"{giver}{SEPARATOR}{name}" for giver in self.index.givers.get(name, [])]
+        hint = f" Use {' or '.join(long)}." if long else suggestion(name[:200], self.index.by_name)
+        return None, "unknown_tool", f"No tool is named {name[:200]}.{hint}", []
+
+    def _is_current(self, tool: PluginTool) -> bool:
+        plugin, version = tool.owner, self._world.version()
+        if tool.runner not in plugin.runners:
+            return False
+        if plugin.world_version != version:
+            if plugin.follow(self._code, version):
+                return False
+            self._listing = None
+        # A new worker would read the files as they are now.
+        return tool.runner.warm or plugin.tree.again().digest == plugin.tree.digest
+
+    def _scan(self) -> bool:
+        """Replace each plugin whose content has changed. Returns whether any has."""
+        entries, changed = self._entries(), False
+        for entry in self._plugins.keys() - entries.keys():
+            self._plugins.pop(entry).retire()
+            changed = True
+        for entry, path in entries.items():
+            plugin = self._plugins.get(entry)
+            tree = plugin.tree.again() if plugin else Tree(path)
+            if plugin and tree.digest == plugin.tree.digest:
+                plugin.tree = tree
+                continue
+            if plugin:
+                plugin.retire()
+            self._plugins[entry] = Plugin(path, tree, self._services, self._read)
+            changed = True
+        return changed
+
+    async def _apply(self, version: int) -> None:
+        plugins = list(self._plugins.values())
+        rivals = [plugin.rival for plugin in plugins]
+        self._holders = self._names.assign(plugins)
+        code = sorted(set(ways_to(link for plugin in plugins for link in plugin.tree.links)))
+        for plugin, rival in zip(plugins, rivals, strict=True):
+            if plugin.world_version != version or plugin.rival != rival or code != self._code:
+                plugin.follow(code, version)
+        self._code = code
+        await self._load([runner for plugin in plugins for runner in plugin.runners if not runner.recall()])
+        self.index, self._listing = Index(plugins), None
+        await self._services.runtime.settle()
+
+    async def _load(self, runners: list[Runner]) -> None:
+        if not runners:
+            return
+        waiting = iter(runners)
+
+        async def work() -> None:
+            for runner in waiting:
+                await runner.load()
+                advance(1)
+
+        with self._services.progress("Loading plugins", len(runners)) as advance:
+            async with anyio.create_task_group() as group:
+                for _ in runners[:LOADS_AT_ONCE]:
+                    group.start_soon(work)
+
+
+def _entries(folder: Path) -> dict[str, Path]:
+    try:
+        names = sorted(os.listdir(folder))
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise LuluError(f"Cannot read the plugins folder: {describe(error)}.") from None
+    passed_over = (".", "_", registry.FILE_NAME, "node_modules")
+    return {name: folder / name for name in names if not (name.startswith(passed_over) or LEFTOVERS.match(name))}
+
+
+def _stray(path: Path) -> str | None:
+    if path.is_dir():
+        return (
+            f"{path} is not a plugin: a folder needs lulu-plugin.json with index.py or index.js, "
+            "or .claude-plugin/plugin.json."
+        )
+    if path.suffix.lower() in (".ts", ".cjs", ".py", ".js") or path.stem.endswith((".py", ".js")):
+        return f"{path} is not a plugin: a file's name must end in .py, .js or .mjs."
+    return None
+
+
+def _mentions(plugin: Plugin, tool: str) -> bool:
+    """The tools of a plugin that is not loaded are unknown, but its source will spell their names."""
+    if tool.rpartition(SEPARATOR)[0] == plugin.name or tool == plugin.name:
+        return True
+    declaration = re.compile(rf"""(def |name["']?\s*[:=]\s*["'`]){re.escape(tool)}\b""")
+    with contextlib.suppress(LuluError):
+        entries = [part.entry for part in plugin.source.parts] if plugin.source else [plugin.path]
+        return any(declaration.search(documents.read_text(entry, limits.FILE_BYTES)) for entry in entries)
+    return False

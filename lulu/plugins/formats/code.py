@@ -1,0 +1,21 @@
+"""What the Python and JavaScript formats share: starting a worker on an entry file."""
+
+import os
+from pathlib import Path
+
+from lulu.runtime.runtime import Runtime
+from lulu.runtime.terms import Outcome, Program, Terms
+from lulu.runtime.worker import Worker
+
+
+async def start_worker(
+    runtime: Runtime, terms: Terms, program: Program, entry: Path, packages: str | None = None
+) -> tuple[Worker, Outcome]:
+    real_entry = os.path.join(terms.root, entry.name) if os.path.isdir(terms.root) else terms.root
+    worker = Worker(await runtime.start(program, terms))
+    outcome = await worker.load(real_entry, packages, runtime.project)
+    if outcome.status == "crashed":
+        outcome.content += " " + outcome.trace.output[-1000:].decode(errors="replace").strip()
+    if outcome.status != "ok" and terms.root not in outcome.content:
+        outcome.content = f"{entry}: {outcome.content}"
+    return worker, outcome

@@ -1,0 +1,70 @@
+"""JavaScript plugins: NAME.js or NAME.mjs, or a folder with lulu-plugin.json and index.js."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import urllib.parse
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio.to_thread
+
+import lulu_sandbox
+from lulu.errors import LuluError, describe
+from lulu.permissions.tags import Tag
+from lulu.plugins.formats import manifest
+from lulu.plugins.formats.code import start_worker
+from lulu.plugins.source import Source
+from lulu.progress import Progress
+from lulu.runtime.runtime import Runtime
+from lulu.runtime.terms import Outcome, Program, Session, Terms
+from lulu_sandbox.api import hookimpl
+
+SCRIPTS = Path(lulu_sandbox.__file__).resolve().parent / "node"
+INSTALL = "Install Node.js 20 or later from https://nodejs.org, so that `node` is on the PATH."
+
+# How Node reports a syntax error that nothing caught: the place, the line, a caret, and the cause.
+SYNTAX_ERROR = re.compile(r"^(?:file://)?(/.+:\d+)\n(?:.*\n)*?(SyntaxError: .*)", re.MULTILINE)
+
+
+@hookimpl
+def lulu_read_plugin(path: Path) -> Source | None:
+    found = manifest.read(path, (".js", ".mjs"))
+    return found.source("javascript", JavaScriptCode(found.entry, found.permissions)) if found else None
+
+
+@dataclass(frozen=True)
+class JavaScriptCode:
+    entry: Path
+    permissions: tuple[Tag, ...]
+
+    def obstacle(self) -> str | None:
+        return None if shutil.which("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
+
+    async def start(self, runtime: Runtime, terms: Terms, progress: Progress) -> tuple[Session, Outcome]:
+        program = await anyio.to_thread.run_sync(_program, shutil.which("node") or "node")
+        worker, outcome = await start_worker(runtime, terms, program, self.entry)
+        printed = outcome.trace.output.decode(errors="replace")
+        if outcome.status == "crashed" and (found := SYNTAX_ERROR.search(printed)):
+            outcome.status, outcome.content = "error", f"{urllib.parse.unquote(found[1])}: {found[2]}"
+        return worker, outcome
+
+
+@functools.cache
+def _program(command: str) -> Program:
+    """Ask Node where it really is, since what is on the PATH may be a version manager's shim."""
+    try:
+        asked = [command, "-p", "process.versions.node + ' ' + process.execPath"]
+        answer = subprocess.run(asked, capture_output=True, text=True, check=True, timeout=30, input="").stdout
+        number, node = answer.strip().split(" ", 1)
+        version = tuple(map(int, number.split(".")[:2]))
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        raise LuluError(f"{command} does not run ({describe(error)}). {INSTALL}") from None
+    if version < (20, 0):
+        raise LuluError(f"JavaScript plugins cannot run on Node.js {number}. {INSTALL}")
+    detects_modules = version >= (22, 7) or (20, 19) <= version < (21, 0)
+    flags = [] if detects_modules else ["--experimental-loader", (SCRIPTS / "module_format.mjs").as_uri()]
+    libraries = os.path.join(os.path.dirname(os.path.dirname(node)), "lib")
+    return Program((node, "--no-warnings", *flags, str(SCRIPTS / "worker.mjs")), readable=(node, libraries))

@@ -1,0 +1,73 @@
+"""lulu-plugin.json, and the two shapes that a plugin of code has: a file, or a folder with that manifest."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+
+from lulu.errors import LuluError
+from lulu.permissions.tags import Tag
+from lulu.plugins.source import Part, Source, name_from, parse_permissions
+from lulu.storage import documents
+
+FILE_NAME = "lulu-plugin.json"
+ENTRIES = ("index.py", "index.js", "index.mjs")
+
+TEXT = {"type": "string"}
+FIELDS = {
+    "name": {
+        "type": "string",
+        "pattern": r"^(?!.*\.\.)[^\W_][\w .-]{0,63}\Z",
+        "description": "up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit",
+    },
+    "version": {"type": "string", "description": 'text in quotes, such as "1.0.0"'},
+    "description": TEXT,
+    "permissions": {},
+    "dependencies": {"type": "array", "items": TEXT},
+}
+SCHEMA = {"type": "object", "required": ["name"], "properties": FIELDS}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    entry: Path
+    version: str | None = None
+    description: str = ""
+    permissions: tuple[Tag, ...] = ()
+    dependencies: tuple[str, ...] = ()
+
+    def source(self, kind: str, part: Part) -> Source:
+        return Source(self.name, kind, self.version, self.description, (part,))
+
+
+def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
+    """The plugin at this path, if its code has one of these suffixes."""
+    if not path.is_dir():
+        return Manifest(name_from(path), path) if path.suffix in suffixes else None
+    file = path / FILE_NAME
+    if not file.exists() or (entry := _entry(path)).suffix not in suffixes:
+        return None
+    fields = documents.read_json(file)
+    for key in fields if isinstance(fields, dict) else ():
+        # Other keys are allowed, for other tools; one that is nearly Lulu's own is a slip.
+        near = difflib.get_close_matches(key.lower(), FIELDS.keys() - fields.keys(), n=1, cutoff=0.8)
+        if near and key not in (*FIELDS, "devDependencies"):
+            raise LuluError(f"{file}: unknown key {key}. Did you mean {near[0]}?")
+    documents.check_shape(fields, SCHEMA, file)
+    return Manifest(
+        name=fields["name"],
+        entry=entry,
+        version=fields.get("version"),
+        description=fields.get("description", ""),
+        permissions=parse_permissions(fields.get("permissions"), file),
+        dependencies=tuple(fields.get("dependencies", ())),
+    )
+
+
+def _entry(folder: Path) -> Path:
+    found = [name for name in ENTRIES if (folder / name).exists()]
+    if not found:
+        raise LuluError(f"{folder} has {FILE_NAME} but no code. Add index.py or index.js.")
+    if len(found) > 1:
+        raise LuluError(f"{folder} has both {found[0]} and {found[1]}. Keep one.")
+    return folder / found[0]

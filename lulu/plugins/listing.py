@@ -1,0 +1,105 @@
+"""A plugin's state, as users and front ends see it."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from lulu.permissions import tags, wording
+from lulu.permissions.tags import Tag
+from lulu.plugins.index import Index
+from lulu.plugins.plugin import Plugin
+from lulu.plugins.world import World
+
+
+@dataclass(frozen=True)
+class PluginInfo:
+    name: str
+    kind: str | None
+    version: str | None
+    description: str
+    path: str
+    digest: str  # Changes whenever its files do.
+    enabled: bool
+    status: str  # ready, needs_permission, broken or disabled
+    problem: str | None
+    notices: list[str]
+    requested: list[str]
+    granted: list[str]
+    refused: list[str]
+    missing: list[str]
+    unconfined: bool
+    tools: list[str]
+    read_only: list[str]
+    skills: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    agents: list[str] = field(default_factory=list)
+    mcp_servers: list[str] = field(default_factory=list)
+    hooks: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def describe(plugin: Plugin, index: Index, world: World) -> PluginInfo:
+    source, answers, tools = plugin.source, plugin.answers, index.by_plugin.get(plugin, [])
+    status, problem, missing = state(plugin, world)
+    guard = world.settings().sandbox == "guard"
+    return PluginInfo(
+        name=plugin.name,
+        kind=source.kind if source else None,
+        version=source.version if source else None,
+        description=(source.description if source else "") or (tools[0].description if len(tools) == 1 else ""),
+        path=str(plugin.path),
+        digest=plugin.tree.digest,
+        enabled=plugin.enabled,
+        status=status,
+        problem=problem and world.redactor.text(problem.encode(errors="replace").decode())[:2000],
+        notices=_notices(plugin, index, world, guard),
+        requested=[str(tag) for tag in plugin.requested],
+        granted=[str(tag) for tag in answers.granted],
+        refused=[str(tag) for tag in answers.refused],
+        missing=world.redactor.value([str(tag) for tag in missing]),
+        unconfined=any(wording.escapes(tag, guard) for tag in answers.granted),
+        tools=[tool.name for tool in tools],
+        read_only=[tool.name for tool in tools if tool.spec.read_only],
+    )
+
+
+def state(plugin: Plugin, world: World) -> tuple[str, str | None, list[Tag]]:
+    """Its status, its problem, and the tags that it is missing."""
+    if plugin.rival:
+        return "broken", f"{plugin.path} and {plugin.rival} are both named {plugin.name}. Rename one.", []
+    if not plugin.enabled:
+        return "disabled", plugin.problem, []
+    if plugin.problem:
+        return "broken", plugin.problem, []
+    policy, runners = plugin.answers.policy, plugin.runners
+    unanswered = [tag for runner in runners for tag in plugin.unanswered(runner)]
+    lacked = world.worth_naming([tag for runner in runners for tag in runner.lacked], policy)
+    missing = list(dict.fromkeys([*unanswered, *lacked]))
+    failure = next((runner.failure for runner in runners if runner.failure), None)
+    if failure is None:
+        return "needs_permission" if unanswered else "ready", None, missing
+    # A variable with no value yet is not named as lacking, but a request for it may be why loading failed.
+    wanted = lacked or set(failure.trace.lacked) & set(unanswered)
+    problem = " ".join([failure.content, *failure.trace.barred, *failure.trace.remarks])
+    return "needs_permission" if wanted else "broken", problem, missing
+
+
+def _notices(plugin: Plugin, index: Index, world: World, guard: bool) -> list[str]:
+    notices, granted = list(plugin.source.notices if plugin.source else ()), plugin.answers.granted
+    for tool in index.by_plugin.get(plugin, []):
+        others = [name for name in index.givers[tool.spec.name] if name != plugin.name]
+        if tool.name != tool.spec.name:
+            givers = " and ".join(others) or "Lulu itself"
+            notices.append(f"{tool.spec.name} is also a tool of {givers}, so this one is called {tool.name}.")
+    for tag in granted:
+        if wording.escapes(tag, guard):
+            notices.append(f"It is not confined: with {tag} it may {wording.meaning(tag, guard)}.")
+        if tag.is_variable and world.secrets.value(tag.name) is None:
+            notices.append(f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}")
+        if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
+            notices.append(f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted.")
+    for tag in plugin.answers.moved:
+        again = wording.grant_command(plugin.name, [tag])
+        notices.append(f"{tag} is set aside: a link now leads that path elsewhere. If that is right: {again}")
+    return notices

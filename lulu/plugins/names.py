@@ -1,0 +1,39 @@
+"""Which plugin holds a name that two of them claim: the one that Lulu already knows."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from lulu.errors import LuluError
+from lulu.plugins.plugin import Plugin
+from lulu.storage.files import JsonStore
+
+
+class Names:
+    def __init__(self, path: Path) -> None:
+        self._store = JsonStore(path, "names", {"type": "string"})
+
+    def assign(self, plugins: Iterable[Plugin]) -> dict[str, Plugin]:
+        known = self._store.read()
+        by_place = {place: name for name, place in known.items()}
+        claims: defaultdict[str, list[Plugin]] = defaultdict(list)
+        for plugin in plugins:
+            if plugin.problem:  # A half-written manifest does not give its name away.
+                plugin.name = by_place.get(plugin.place, plugin.name)
+            if plugin.source or plugin.problem:
+                claims[plugin.name].append(plugin)
+        holders = {}
+        for name, claimants in claims.items():
+            holder = holders[name] = min(claimants, key=lambda p: (p.place != known.get(name), p.source is None))
+            for plugin in claimants:
+                plugin.rival = None if plugin is holder else holder.path
+        self._remember({name: holder.place for name, holder in holders.items()})
+        return holders
+
+    def _remember(self, places: dict[str, str]) -> None:
+        if places != self._store.read():
+            # Plugins still load from a home that cannot be written. Grants do not depend on this file.
+            with contextlib.suppress(LuluError), self._store.edit() as names:
+                names.clear()
+                names.update(places)

@@ -1,0 +1,93 @@
+"""One entry of `plugins/`, for as long as its content stays the same."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lulu.errors import LuluError
+from lulu.permissions import wording
+from lulu.permissions.grants import NO_ANSWERS
+from lulu.permissions.tags import Tag
+from lulu.plugins.runner import Runner, Services
+from lulu.plugins.source import Source, name_from
+from lulu.plugins.tree import Tree
+
+ReadPlugin = Callable[..., list[Source]]
+
+
+class Plugin:
+    def __init__(self, path: Path, tree: Tree, services: Services, read: ReadPlugin) -> None:
+        self.path = path
+        self.tree = tree
+        self.problem = tree.problem
+        self.source: Source | None = None
+        try:
+            self.source = None if self.problem else _together(read(path=path))
+        except LuluError as error:
+            self.problem = str(error)
+        self.name = self.source.name if self.source else name_from(path)
+        # Where it lies. For a link that includes the target, so that a link aimed elsewhere is a new plugin.
+        self.place = f"{path.name} -> {tree.root}" if path.is_symlink() else path.name
+        self.rival: Path | None = None  # The plugin that holds its name, if another does.
+        self.identity = ""
+        self.enabled = True
+        self.answers = NO_ANSWERS
+        self.runners: list[Runner] = []
+        self.world_version = 0
+        self._services = services
+
+    @property
+    def requested(self) -> list[Tag]:
+        parts = self.source.parts if self.source else ()
+        known = [tag for part in parts for tag in part.permissions]
+        return list(dict.fromkeys([*known, *(tag for runner in self.runners for tag in runner.requested)]))
+
+    @property
+    def data_dir(self) -> str:
+        mark = hashlib.sha256(os.fsencode(self.identity)).hexdigest()[:12]
+        name = re.sub(r"[^\w.-]", "_", self.name)[:50]
+        return os.path.join(self._services.world.data, f"{name}-{mark}")
+
+    def unanswered(self, runner: Runner) -> list[Tag]:
+        resolve, policy = self._services.world.grants.resolve, self.answers.policy
+        requests = {tag: resolve(tag) for tag in runner.requested}
+        return [tag for tag, real in requests.items() if not policy.answers(real, requests.values())]
+
+    def grantable(self, guard: bool) -> list[Tag]:
+        """What "grant all" gives."""
+        return [tag for tag in self.requested if not wording.must_be_named(tag, guard)]
+
+    def follow(self, code: Sequence[str], version: int) -> bool:
+        """Take on the present grants and settings. Returns whether that replaced its runners."""
+        world = self._services.world
+        record = world.registry.records().get(self.name, {})
+        installed = isinstance(record.get("source"), str) and self.place in (self.name, self.name + self.path.suffix)
+        origin = "#".join(filter(None, [record["source"], str(record.get("path") or "")])) if installed else self.place
+        identity, self.identity = self.identity, f"{self.name} from {origin}"
+        self.enabled = record.get("enabled", True) is True
+        self.answers = world.answers(self.identity)
+        self.world_version = version
+        parts = self.source.parts if self.source and self.enabled and not self.rival else ()
+        terms = world.terms(self.name, self.tree.root, self.data_dir, self.answers.policy, code) if parts else None
+        if identity == self.identity and [runner.terms for runner in self.runners] == [terms] * len(parts):
+            return False
+        self.retire()
+        self.runners = [Runner(self._services, part, self.identity, self.tree, terms) for part in parts if terms]
+        return True
+
+    def retire(self) -> None:
+        for runner in self.runners:
+            runner.retire()
+        self.runners = []
+
+
+def _together(sources: list[Source]) -> Source | None:
+    """What several formats found in one folder. Code gives it its name and kind."""
+    if not sources:
+        return None
+    first = min(sources, key=lambda source: source.kind == "bundle")
+    parts = tuple(part for source in sources for part in source.parts)
+    return replace(first, parts=parts, notices=tuple(notice for source in sources for notice in source.notices))

@@ -1,0 +1,59 @@
+"""What a format finds in a plugin's files, without running them."""
+
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from lulu.errors import LuluError
+from lulu.permissions import tags
+from lulu.permissions.tags import Tag
+from lulu.progress import Progress
+from lulu.runtime.runtime import Runtime
+from lulu.runtime.terms import Outcome, Session, Terms
+
+
+class Part(Protocol):
+    """Something in a plugin that runs and gives tools."""
+
+    @property
+    def entry(self) -> Path:
+        """The file that it is declared in."""
+
+    @property
+    def permissions(self) -> tuple[Tag, ...]:
+        """What it is known to request before it runs."""
+
+    def obstacle(self) -> str | None:
+        """Why it cannot run on this machine, if so."""
+
+    async def start(self, runtime: Runtime, terms: Terms, progress: Progress) -> tuple[Session, Outcome]:
+        """Start it, and learn what it declares. Raises LuluError if it cannot even start."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    kind: str
+    version: str | None = None
+    description: str = ""
+    parts: tuple[Part, ...] = ()
+    notices: tuple[str, ...] = ()
+
+
+def name_from(path: Path) -> str:
+    return unicodedata.normalize("NFC", path.name if path.is_dir() else path.stem)
+
+
+def parse_permissions(value: object, place: object) -> tuple[Tag, ...]:
+    if value is None:
+        return ()
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
+        example = value[:100] if isinstance(value, str) else "network:example.com"
+        raise LuluError(f'{place}: permissions must be a list of tags, such as ["{example}"].')
+    if len(value) > 200:
+        raise LuluError(f"{place}: it requests more than 200 tags, which is the limit.")
+    try:
+        return tuple(dict.fromkeys(map(tags.parse, value)))
+    except LuluError as error:
+        raise LuluError(f"{place}: in permissions, {error}") from None

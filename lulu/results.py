@@ -1,0 +1,49 @@
+"""From how a call ended to what its caller and the log are told: explained, redacted and capped."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lulu import limits
+from lulu.calls import Result
+from lulu.permissions import wording
+from lulu.permissions.redaction import Redactor
+from lulu.runtime.terms import Outcome
+from lulu.runtime.trace import Trace
+
+
+def result(
+    tool: str, plugin: str | None, outcome: Outcome, missing: list[str], redactor: Redactor, seconds: float
+) -> Result:
+    trace, status = outcome.trace, outcome.status
+    if status == "error" and (missing or trace.barred):
+        status = "denied"
+    hints = [*trace.barred, *trace.remarks, *([needs(plugin or "", missing)] if missing else [])]
+    hint = clean("\n".join(hints), redactor) if hints else ""
+    content = cap(clean(outcome.content, redactor), limits.RESULT_CHARS)
+    if status != "ok":
+        content, hint = "\n".join(filter(None, [content, hint])), ""
+    return Result(tool, plugin, status, content, redactor.value(missing), hint, seconds)
+
+
+def details(result: Result, trace: Trace, redactor: Redactor, output_kb: int) -> dict[str, Any]:
+    """What the log keeps beside a result."""
+    output = trace.output and cap(redactor.text(trace.output.decode(errors="replace")), output_kb * limits.KIB)
+    given = {"missing": result.missing, "hosts": trace.hosts, "requests": trace.requests}
+    kept = {key: redactor.value(value) for key, value in given.items() if value}
+    return {**kept, "output": output} if output else kept
+
+
+def needs(plugin: str, missing: Sequence[object]) -> str:
+    listed = ", ".join(map(str, missing))
+    return f"{plugin} lacks {listed}. The user can allow it with: {wording.grant_command(plugin, missing)}"
+
+
+def clean(text: str, redactor: Redactor) -> str:
+    """Redacted, and free of the lone surrogates that JSON can carry and UTF-8 cannot."""
+    return redactor.text(text if text.isascii() else text.encode(errors="replace").decode())
+
+
+def cap(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[Cut: this is the first {limit:,} of {len(text):,} characters.]"
