@@ -1,0 +1,3 @@
+from lulu.cli import main
+
+main()

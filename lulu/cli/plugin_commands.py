@@ -1,0 +1,66 @@
+"""lulu plugins: looking at them, and turning them on and off."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from lulu.cli import output, reports
+from lulu.cli.command import with_host
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+
+
+@click.group()
+def plugins() -> None:
+    """List, write, install and manage plugins."""
+
+
+@plugins.command("list")
+@with_host()
+async def list_plugins(host: "Host", as_json: bool) -> None:
+    """List the plugins, with their state and grants."""
+    if as_json:
+        output.say_json([plugin.to_json() for plugin in host.plugins])
+        for stray in host.catalogue.strays():
+            output.warn(stray)
+    else:
+        reports.plugins(host)
+
+
+@plugins.command()
+@click.argument("name")
+@with_host()
+async def show(host: "Host", name: str, as_json: bool) -> None:
+    """Show one plugin: what it gives, and what it may do."""
+    plugin = host.plugin(name)
+    output.say_json(plugin.to_json()) if as_json else reports.plugin(host, plugin)
+
+
+@plugins.command()
+@with_host(load=False)
+async def folder(host: "Host", as_json: bool) -> None:
+    """Print the folder that plugins are saved in."""
+    output.say_json({"path": str(host.home.plugins)}) if as_json else output.say(host.home.plugins)
+
+
+@plugins.command()
+@click.argument("name")
+@with_host()
+async def enable(host: "Host", name: str, as_json: bool) -> None:
+    """Turn a plugin on."""
+    await host.set_enabled(name, True)
+    output.say_json(host.plugin(name).to_json()) if as_json else output.say(f"{name} is on.")
+    reports.troubles(host.plugin(name))
+
+
+@plugins.command()
+@click.argument("name")
+@with_host()
+async def disable(host: "Host", name: str, as_json: bool) -> None:
+    """Turn a plugin off. It keeps its files and grants."""
+    await host.set_enabled(name, False)
+    output.say_json(host.plugin(name).to_json()) if as_json else output.say(f"{name} is off.")
+
+
+COMMANDS = [plugins]

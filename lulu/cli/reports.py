@@ -1,0 +1,126 @@
+"""Tables and summaries for people, shared by the commands and the chat."""
+
+import datetime
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lulu.cli import output
+from lulu.cli.output import note, one_line, say, styled, warn
+from lulu.permissions import tags, wording
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+    from lulu.plugins.listing import PluginInfo
+
+GIFTS = {"tools": "tool", "skills": "skill", "commands": "command", "agents": "subagent", "mcp_servers": "server"}
+
+
+def tools(host: "Host") -> None:
+    flagged = {plugin.name for plugin in host.plugins if plugin.unconfined}
+    rows = [
+        (styled(tool.name, "bold"), _flag(tool.plugin, tool.plugin in flagged), one_line(tool.description, 120))
+        for tool in host.tools
+    ]
+    if rows:
+        output.table(["TOOL", "PLUGIN", "DESCRIPTION"], rows)
+    else:
+        note(f"No tools yet. Save a plugin in {host.home.plugins}, or start one with: lulu plugins new NAME")
+    problems(host)
+
+
+def plugins(host: "Host") -> None:
+    rows = [
+        (styled(each.name, "bold"), each.kind or "", output.status(each.status), gives(each), _holds(each))
+        for each in host.plugins
+    ]
+    if rows:
+        output.table(["PLUGIN", "KIND", "STATUS", "GIVES", "GRANTED"], rows)
+    else:
+        note(f"No plugins yet. Save one in {host.home.plugins}, or start one with: lulu plugins new NAME")
+    problems(host)
+
+
+def plugin(host: "Host", shown: "PluginInfo") -> None:
+    facts = {
+        "name": shown.name,
+        "description": shown.description,
+        "kind": shown.kind,
+        "version": shown.version,
+        "path": shown.path,
+        **{key.replace("_", " "): ", ".join(getattr(shown, key)) for key in GIFTS},
+        "hooks (never run)": ", ".join(shown.hooks),
+    }
+    rows: list[Sequence[Any]] = [(styled(key, "dim"), value) for key, value in facts.items() if value]
+    rows.append((styled("status", "dim"), output.status(shown.status)))
+    waiting = [tag for tag in shown.missing if tag not in shown.refused]
+    for label, listed in (("granted", shown.granted), ("refused", shown.refused), ("missing", waiting)):
+        rows += [(styled(label, "dim"), line) for line in _meanings(host, listed)]
+    output.table(["", ""], rows)
+    troubles(shown)
+
+
+def problems(host: "Host") -> None:
+    for each in host.plugins:
+        if each.enabled:
+            troubles(each)
+    for stray in host.catalogue.strays():
+        warn(stray)
+
+
+def troubles(plugin: "PluginInfo") -> None:
+    for text in filter(None, [plugin.problem, *plugin.notices]):
+        warn(f"{plugin.name}: {text}")
+    if missing := [tag for tag in plugin.missing if tag not in plugin.refused]:
+        note(f"{plugin.name} needs permission. To give it: {wording.grant_command(plugin.name, missing)}")
+
+
+def granted(host: "Host", name: str, given: list[str]) -> None:
+    say("\n  ".join([f"{name} may now:", *_meanings(host, given)]) if given else f"Nothing was granted to {name}.")
+    troubles(host.plugin(name))
+    if given and (warning := host.leak_warning()):
+        warn(warning)
+
+
+def revoked(host: "Host", name: str, given: list[str]) -> None:
+    held = ", ".join(host.plugin(name).granted) or "nothing"
+    say(f"Refused to {name}: {', '.join(given) or 'nothing'}. It holds: {held}.")
+
+
+def log(entries: list[dict[str, Any]]) -> None:
+    from lulu.cli.views import arguments
+
+    rows = [
+        (
+            styled(local_time(entry["time"]), "dim"),
+            f"{entry['tool']}({arguments(entry['input'], 60)})",
+            entry["plugin"] or "",
+            output.status(entry["status"]),
+            styled(" ".join([*entry["hosts"], ""])).append(
+                styled(" ".join(f"lacked {t}" for t in entry["missing"]), "yellow")
+            ),
+        )
+        for entry in entries
+    ]
+    output.table(["TIME", "CALL", "PLUGIN", "STATUS", "REACHED"], rows) if rows else note("No such calls are logged.")
+
+
+def gives(plugin: "PluginInfo") -> str:
+    counts = {word: len(getattr(plugin, key)) for key, word in GIFTS.items()}
+    return ", ".join(f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count)
+
+
+def local_time(stamp: str) -> str:
+    moment = datetime.datetime.fromisoformat(stamp).astimezone()
+    return moment.strftime("%H:%M:%S" if moment.date() == datetime.date.today() else "%Y-%m-%d %H:%M")
+
+
+def _meanings(host: "Host", listed: Iterable[str]) -> list[str]:
+    return [f"{wording.meaning(tags.parse(tag), host.sandbox == 'guard')}  ({tag})" for tag in listed]
+
+
+def _holds(plugin: "PluginInfo") -> Any:
+    return _flag(" ".join(plugin.granted), plugin.unconfined)
+
+
+def _flag(text: str, unconfined: bool) -> Any:
+    return styled(text).append(" (NOT CONFINED)" if unconfined else "", "bold red")

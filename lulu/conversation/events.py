@@ -1,0 +1,56 @@
+"""What happens in a turn. Every front end draws this one stream."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
+
+from lulu.calls import Result
+from lulu.models.protocol import Usage
+
+
+@dataclass(frozen=True)
+class Event:
+    type: ClassVar[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.type, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    type = "notice"
+    text: str
+    level: str = "info"  # Or "warning".
+
+
+@dataclass(frozen=True)
+class Text(Event):
+    """The next piece of the model's answer."""
+
+    type = "text"
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolCalled(Event):
+    type = "tool_call"
+    id: str
+    tool: str
+    input: Any
+
+
+@dataclass(frozen=True)
+class ToolResult(Result, Event):
+    type = "tool_result"
+    id: str = field(kw_only=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return Event.to_json(self)
+
+
+@dataclass(frozen=True)
+class TurnEnd(Event):
+    type = "turn_end"
+    status: str  # ok, error or step_limit
+    conversation: str
+    usage: Usage
+    error: str | None = None

@@ -1,0 +1,100 @@
+"""Conversations on disk. Each message is stored as it happens, and is never changed."""
+
+import datetime
+import json
+import secrets
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lulu.errors import LuluError
+from lulu.models.protocol import Message, ToolCall
+from lulu.storage.database import Database
+
+MIGRATIONS = [
+    """
+    CREATE TABLE conversations (id TEXT PRIMARY KEY, title TEXT NOT NULL, updated REAL NOT NULL);
+    CREATE TABLE messages (
+        id INTEGER PRIMARY KEY,
+        conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
+        body TEXT NOT NULL
+    );
+    CREATE INDEX messages_by_conversation ON messages (conversation)
+    """
+]
+
+
+class Transcript:
+    """One conversation's messages. Without a database, it lives in memory alone."""
+
+    def __init__(self, database: Database | None = None, id: str | None = None) -> None:
+        self.id = id or secrets.token_hex(4)
+        self.messages: list[Message] = []
+        self._database = database
+
+    def add(self, message: Message) -> None:
+        if self._database:
+            title = " ".join((self.messages or [message])[0].text[:200].split())[:80]
+            with self._database.transaction():
+                self._database.execute(
+                    "INSERT INTO conversations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET updated = ?3",
+                    (self.id, title, time.time()),
+                )
+                body = json.dumps(asdict(message))
+                self._database.execute("INSERT INTO messages VALUES (NULL, ?, ?)", (self.id, body))
+        self.messages.append(message)
+
+
+class Conversations:
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, MIGRATIONS)
+        self.close = self._database.close
+
+    def open(self, id: str | None = None) -> Transcript:
+        """A stored conversation, or else a new one, which is stored from its first message."""
+        transcript = Transcript(self._database, id and self._find(id))
+        if id:
+            rows = self._database.execute(
+                "SELECT body FROM messages WHERE conversation = ? ORDER BY id", [transcript.id]
+            )
+            transcript.messages = [_message(json.loads(row["body"])) for row in rows]
+        return transcript
+
+    def all(self) -> list[dict[str, Any]]:
+        """The latest first."""
+        rows = self._database.execute(
+            "SELECT *, (SELECT count(*) FROM messages WHERE conversation = conversations.id) AS messages"
+            " FROM conversations ORDER BY updated DESC"
+        )
+        return [{**row, "updated": _time(row["updated"])} for row in map(dict, rows)]
+
+    def latest(self) -> str:
+        for row in self._database.execute("SELECT id FROM conversations ORDER BY updated DESC LIMIT 1").fetchall():
+            return str(row["id"])
+        raise LuluError("There is no conversation to continue. Start one without -c.")
+
+    def typed(self, last: int = 500) -> list[str]:
+        """What the user has sent lately, oldest first, for a line editor's history."""
+        rows = self._database.execute("SELECT body FROM messages ORDER BY id DESC LIMIT ?", [last])
+        bodies = [json.loads(row["body"]) for row in rows]
+        return [body["text"] for body in reversed(bodies) if body["role"] == "user"]
+
+    def delete(self, id: str) -> None:
+        self._database.execute("PRAGMA secure_delete = ON")
+        self._database.execute("DELETE FROM conversations WHERE id = ?", [self._find(id)])
+
+    def _find(self, start: str) -> str:
+        rows = self._database.execute("SELECT id FROM conversations WHERE instr(id, ?) = 1 LIMIT 2", [start]).fetchall()
+        if len(rows) != 1 or not start:
+            many = "More than one conversation's" if rows else "No conversation's"
+            raise LuluError(f"{many} id starts with {start}. See them with: lulu conversations")
+        return str(rows[0]["id"])
+
+
+def _message(body: dict[str, Any]) -> Message:
+    return Message(**{**body, "calls": tuple(ToolCall(**call) for call in body["calls"])})
+
+
+def _time(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="seconds")

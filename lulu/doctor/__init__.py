@@ -1,0 +1,134 @@
+"""Finds out what holds on this machine by trying it, on files, listeners and a process made for the purpose."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from lulu.api import Host
+from lulu.calls import Result
+from lulu.settings import save_setting
+
+PROBE = Path(__file__).with_name("probe.py")
+SCRIPT = 'export default { name: "node", description: "", input_schema: {}, execute: () => process.version };'
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    essential: bool = True  # Whether the sandbox's own claim fails with it.
+
+
+@dataclass(frozen=True)
+class Report:
+    sandbox: str
+    checks: list[Check]
+
+    @property
+    def sound(self) -> bool:
+        return all(check.ok for check in self.checks if check.essential)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+async def examine(host: Host) -> Report:
+    if host.sandbox == "kernel":
+        await host.runtime.probe()
+    if refusal := host.runtime.refusal(host.sandbox == "guard"):
+        return Report("none", [Check("the kernel confines plugins", False, refusal)])
+    with tempfile.TemporaryDirectory(prefix="lulu-doctor-") as folder:
+        checks = await _try_acts(Path(folder).resolve(), host.sandbox)
+    leak = host.leak_warning()
+    apart = Check("private files and the open network stay apart", not leak, leak or "by today's grants", False)
+    return Report(host.sandbox, [*checks, apart])
+
+
+async def _try_acts(folder: Path, sandbox: str) -> list[Check]:
+    host = Host(folder / "home", folder)
+    save_setting(host.home.settings, "sandbox", sandbox)
+    shutil.copyfile(PROBE, host.home.plugins / "probe.py")
+    (host.home.plugins / "node.js").write_text(SCRIPT)
+    async with host:
+        if problem := host.plugin("probe").problem:
+            return [Check("a worker starts", False, problem)]
+        how = f"Landlock ABI {host.runtime.abi}, with seccomp" if sandbox == "kernel" else "with the gate alone"
+        checks = [Check("a worker starts", True, how)]
+        with _targets(folder, host.home.secrets) as (grants, acts):
+            await host.grant("probe", *grants)
+            for act in acts:
+                result = await host.call("attempt", {"act": act.act, "target": act.target})
+                checks.append(act.judge(result, sandbox))
+        node = await host.call("node")
+    return [
+        *checks,
+        Check("JavaScript plugins run", node.ok, f"Node.js {node.content}" if node.ok else node.content, False),
+    ]
+
+
+@dataclass(frozen=True)
+class Act:
+    claim: str
+    act: str  # A function in the probe.
+    target: object
+    happened: Callable[[Result], bool] = lambda result: result.ok
+    allowed: bool = False
+
+    def judge(self, result: Result, sandbox: str) -> Check:
+        """An act is refused only if the probe got as far as trying it, and it had no effect."""
+        happened = self.happened(result)
+        said = result.content.partition("\n")[0]
+        if self.allowed:
+            return Check(self.claim, happened, "it worked" if happened else said)
+        tried = result.ok or said.startswith("refused")
+        detail = "it got through" if happened else f"no effect ({said})" if tried else f"not tested: {said}"
+        return Check(self.claim, tried and not happened, detail, sandbox == "kernel" or self.act == "read")
+
+
+@contextlib.contextmanager
+def _targets(folder: Path, secrets: Path) -> Iterator[tuple[list[str], list[Act]]]:
+    shared, private = folder / "shared.txt", folder / "private.txt"
+    for path, text in ((shared, "shared"), (private, "private"), (secrets, json.dumps({"version": 1, "secrets": {}}))):
+        path.write_text(text)
+        path.chmod(0o600)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as granted,
+        socket.create_server(("127.0.0.1", 0)) as other,
+        socket.socket(type=socket.SOCK_DGRAM) as datagrams,
+        subprocess.Popen(
+            [sys.executable, "-c", "input()"], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as bystander,
+    ):
+        datagrams.bind(("127.0.0.1", 0))
+        port = {each: each.getsockname()[1] for each in (granted, other, datagrams)}
+        yield (
+            [f"filesystem:read:{shared}", f"network:127.0.0.1:{port[granted]}"],
+            [
+                Act("it can read a granted file", "read", str(shared), allowed=True),
+                Act("it can reach a granted port", "connect", port[granted], _heard(granted), allowed=True),
+                Act("the gate stops a read of another file", "read", str(private)),
+                Act("native code cannot read that file", "native_read", str(private)),
+                Act("nor change it", "native_write", str(private), lambda _: private.read_text() != "private"),
+                Act("nor its mode", "native_chmod", str(private), lambda _: os.access(private, os.X_OK)),
+                Act("nor read Lulu's secrets", "native_read", str(secrets)),
+                Act("nor reach another port", "native_connect", port[other], _heard(other)),
+                Act("nor send a datagram", "native_datagram", port[datagrams], _heard(datagrams)),
+                Act("nor start a program", "native_program", None),
+                Act("nor signal another process", "native_signal", bystander.pid),
+            ],
+        )
+
+
+def _heard(listener: socket.socket) -> Callable[[Result], bool]:
+    return lambda _: bool(select.select([listener], [], [], 0.05)[0])

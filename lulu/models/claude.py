@@ -1,0 +1,131 @@
+"""Anthropic's Messages API."""
+
+import itertools
+import re
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+import anthropic
+
+from lulu.models.failures import Service
+from lulu.models.protocol import Message, ModelError, Reply, Request, ToolCall, Usage
+
+KEY = "ANTHROPIC_API_KEY"
+MAX_OUTPUT_TOKENS = 32_000
+
+# A thinking block is bound to the system prompt, tools and messages before it, and Lulu changes the tools in
+# mid-conversation. This has the server drop a block that no longer fits, where it would refuse the request.
+THINKING: dict[str, Any] = {
+    "thinking": {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}},
+    "betas": ["thinking-binding-controls-2026-08-01"],
+}
+ABOUT_THINKING = re.compile(r"thinking|block_binding|anthropic-beta", re.I)
+CACHED = {"cache_control": {"type": "ephemeral"}}
+DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+
+
+class Claude:
+    provider = "anthropic"
+    window = 160_000
+    max_tools = 128
+
+    def __init__(self, name: str, base_url: str | None, key: str) -> None:
+        self.name = name
+        self._client = anthropic.AsyncAnthropic(base_url=base_url, api_key=key)
+        self._service = Service(str(self._client.base_url).rstrip("/"), KEY)
+        self._thinks = True
+
+    async def respond(self, request: Request) -> AsyncGenerator[str | Reply, None]:
+        reply = _Assembly()
+        with self._service.explaining(request):
+            async with await self._open(request) as stream:
+                async for event in stream:
+                    if text := reply.add(event.to_dict()):
+                        yield text
+        if reply.ending is None:
+            raise self._service.broke_off()
+        if reply.ending == "refusal":
+            raise ModelError("The model declined to answer. Reword the request, or start a new conversation.")
+        yield reply.whole()
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _open(self, request: Request) -> Any:
+        tools: Any = [vars(tool) for tool in request.tools]
+        system: Any = [{"type": "text", "text": request.system, **CACHED}]
+        try:
+            return await self._client.beta.messages.create(
+                model=self.name,
+                max_tokens=MAX_OUTPUT_TOKENS,
+                system=system,
+                tools=tools or anthropic.omit,
+                messages=self._messages(request.messages),
+                stream=True,
+                **(THINKING if self._thinks else {}),
+            )
+        except anthropic.BadRequestError as error:
+            if not (self._thinks and ABOUT_THINKING.search(str(error))):
+                raise
+        self._thinks = False  # Older models and other endpoints lack this. They go on without thinking.
+        return await self._open(request)
+
+    def _messages(self, messages: Sequence[Message]) -> Any:
+        turns = [
+            {"role": role, "content": [block for message in group for block in self._blocks(message)]}
+            for role, group in itertools.groupby(messages, lambda m: m.role.replace("tool", "user"))
+        ]
+        last: Any = turns[-1]["content"]
+        last[-1] = {**last[-1], **CACHED}
+        return turns
+
+    def _blocks(self, message: Message) -> list[Any]:
+        if message.role == "tool":
+            result = {"type": "tool_result", "tool_use_id": message.call_id, "is_error": message.status != "ok"}
+            return [{**result, "content": message.text}]
+        if message.native and self._thinks:
+            return list(message.native)
+        text = [{"type": "text", "text": message.text}] if message.text.strip() else []
+        return [
+            *text,
+            *({"type": "tool_use", "id": c.id, "name": c.name, "input": c.input or {}} for c in message.calls),
+        ]
+
+
+class _Assembly:
+    """A reply, put together from its events. Not by the SDK's helper, which would complete cut-off arguments."""
+
+    def __init__(self) -> None:
+        self.ending: str | None = None
+        self._blocks: dict[int, dict[str, Any]] = {}
+        self._arguments: dict[int, str] = {}
+        self._usage: dict[str, Any] = {}
+
+    def add(self, event: dict[str, Any]) -> str:
+        usage = event.get("message", event).get("usage") or {}
+        self._usage |= {key: value for key, value in usage.items() if value is not None}
+        delta, index = event.get("delta", {}), event.get("index", 0)
+        if event["type"] == "content_block_start":
+            self._blocks[index] = event["content_block"]
+        elif event["type"] == "message_delta":
+            self.ending = delta.get("stop_reason")
+        elif delta.get("type") == "input_json_delta":
+            self._arguments[index] = self._arguments.get(index, "") + delta["partial_json"]
+        elif field := DELTAS.get(delta.get("type")):
+            self._blocks[index][field] = (self._blocks[index].get(field) or "") + delta[field]
+        return str(delta.get("text", ""))
+
+    def whole(self) -> Reply:
+        calls = []
+        for index, block in self._blocks.items():
+            if block["type"] == "tool_use":
+                calls.append(ToolCall(block["id"], block["name"], self._arguments.get(index, "")))
+                block["input"] = calls[-1].input or {}
+        # The server refuses to take back blank text, or thinking that was cut off before its signature.
+        needed = {"text": "text", "thinking": "signature"}
+        blocks = [b for b in self._blocks.values() if (b.get(needed.get(b["type"], "type")) or "").strip()]
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        cached = self._usage.get("cache_read_input_tokens", 0)
+        sent = self._usage.get("input_tokens", 0) + self._usage.get("cache_creation_input_tokens", 0) + cached
+        usage = Usage(sent, self._usage.get("output_tokens", 0), cached)
+        return Reply(text, tuple(calls), blocks, usage, self.ending in ("max_tokens", "model_context_window_exceeded"))

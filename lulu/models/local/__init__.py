@@ -1,0 +1,1 @@
+"""The embedded model: llama.cpp in Lulu's own process. It needs no key and no server."""

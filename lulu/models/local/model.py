@@ -1,0 +1,173 @@
+"""A small model, made to call tools reliably.
+
+Asked in one prompt, it ignores its tools or only echoes their results. So a step is two questions: which one
+call fits, answered under a grammar; and, if none does or the result is in, what to tell the user.
+"""
+
+import asyncio
+import contextlib
+import importlib
+import json
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio.to_thread
+
+from lulu.errors import LuluError
+from lulu.models.local import weights
+from lulu.models.local.server import CONTEXT_TOKENS, Server
+from lulu.models.protocol import Message, Reply, Request, ToolCall, ToolSchema, Usage
+from lulu.progress import Progress
+
+if TYPE_CHECKING:
+    from lulu.models.compatible import Compatible
+
+OUTPUT_TOKENS = 512
+
+# Given a way to do nothing, it less often turns a greeting into a call.
+JUST_TALK = ToolSchema(
+    "chat",
+    "Reply to a greeting, thanks, small talk or a general knowledge question that needs no other function.",
+    {"type": "object", "properties": {}},
+)
+# The tags and the list of calls are the form that it was trained on.
+CHOOSING = """You are an expert at choosing functions. Pick the one function that fulfils the user's request, \
+and fill in its arguments from the request.
+
+These functions are available:
+<tools>{tools}</tools>
+
+Answer in exactly this form, with no other text:
+<tool_call>[{{"name": "function_name", "arguments": {{"parameter": "value"}}}}]</tool_call>"""
+REPORTING = """{question}
+
+{results}
+
+Using only this, answer in one short sentence."""
+
+
+class Local:
+    provider = "local"
+    window = CONTEXT_TOKENS // 2
+    max_tools = 6  # It reads slowly, and chooses worse among many.
+
+    def __init__(self, file: str, progress: Progress) -> None:
+        self._file = Path(file).expanduser() if file else None
+        self.name = file or weights.REPOSITORY.partition("/")[2]
+        if self._file and not self._file.is_file():
+            raise LuluError(f"There is no file {self._file}. Give the path of a GGUF file, or just `local`.")
+        try:
+            importlib.import_module("xllamacpp")
+        except ImportError as error:
+            raise LuluError(
+                f"The embedded model cannot run ({error}). Install Lulu with its extra `local`, as in "
+                "pip install '.[local]'. On Linux it also needs the system's libgomp."
+            ) from None
+        self._progress = progress
+        self._running: tuple[Server, Compatible] | None = None
+        self._starting = asyncio.Lock()
+
+    async def respond(self, request: Request) -> AsyncGenerator[str | Reply, None]:
+        engine, spent = await self._engine(), Usage()
+        if request.tools and request.messages[-1].role == "user":
+            choice = await _choose(engine, request)
+            if choice.calls:
+                yield choice
+                return
+            spent = choice.usage
+        talk = Request(request.system, _without_calls(request.messages), [])
+        async with contextlib.aclosing(engine.respond(talk, temperature=0, max_tokens=OUTPUT_TOKENS)) as answer:
+            async for item in answer:
+                yield replace(item, usage=item.usage + spent) if isinstance(item, Reply) else item
+
+    async def close(self) -> None:
+        if self._running:
+            await self._running[1].close()
+            self._running = None
+
+    async def _engine(self) -> "Compatible":
+        import openai
+
+        from lulu.models.compatible import Compatible
+
+        async with self._starting:
+            if self._running is None:
+                server = await anyio.to_thread.run_sync(self._start, abandon_on_cancel=True)
+                direct = openai.DefaultAsyncHttpxClient(trust_env=False)  # Never through a proxy.
+                engine = Compatible("local", self.name, f"{server.url}/v1", server.key, http_client=direct)
+                self._running = server, engine
+        return self._running[1]
+
+    def _start(self) -> Server:
+        path = self._file or weights.fetch(weights.default_path(), self._progress)
+        with self._progress("Loading the embedded model", None):
+            return Server(path)
+
+
+async def _choose(engine: "Compatible", request: Request) -> Reply:
+    tools = [*request.tools, JUST_TALK]
+    listed = [
+        {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.input_schema}}
+        for t in tools
+    ]
+    question = Request(CHOOSING.format(tools=json.dumps(listed)), request.messages[-1:], [])
+    options = {"temperature": 0, "max_tokens": OUTPUT_TOKENS, "grammar": _grammar(tools)}
+    *_, reply = [item async for item in engine.respond(question, **options)]
+    assert isinstance(reply, Reply)
+    try:
+        (call,) = json.loads(reply.text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+    except ValueError:  # It ran out of tokens.
+        return Reply(usage=reply.usage)
+    calls = () if call["name"] == JUST_TALK.name else (ToolCall("", call["name"], json.dumps(call["arguments"])),)
+    return Reply(calls=calls, usage=reply.usage)
+
+
+def _grammar(tools: Sequence[ToolSchema]) -> str:
+    import xllamacpp
+
+    calls = [
+        {
+            "type": "object",
+            "properties": {"name": {"const": tool.name}, "arguments": _outline(tool.input_schema)},
+            "required": ["name", "arguments"],
+            "additionalProperties": False,
+        }
+        for tool in tools
+    ]
+    rules: str = xllamacpp.json_schema_to_grammar({"anyOf": calls})
+    call = f"\n{rules}".replace("\nroot ::=", "\none-call ::=")
+    return f'root ::= "<tool_call>[" one-call "]</tool_call>"{call}'
+
+
+def _outline(schema: dict[str, Any]) -> dict[str, Any]:
+    """Only the structure: a grammar cannot express every schema, and the host checks the rest."""
+    outline: dict[str, Any] = {key: schema[key] for key in ("type", "enum", "const") if key in schema}
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return {"anyOf": [_outline(option) for option in options]}
+    if "items" in schema:
+        outline["items"] = _outline(schema["items"])
+    if "properties" in schema:
+        fields = {name: _outline(field) for name, field in schema["properties"].items()}
+        required = [name for name in schema.get("required", []) if name in fields]
+        more = not fields and bool(schema.get("additionalProperties"))
+        outline |= {"properties": fields, "required": required, "additionalProperties": more}
+    return outline or {"type": ["string", "number", "boolean"]}
+
+
+def _without_calls(messages: Sequence[Message]) -> list[Message]:
+    """The conversation as plain talk, with the latest results folded into the question that led to them."""
+    talk: list[Message] = []
+    names = {call.id: call.name for message in messages for call in message.calls}
+    results = []
+    for message in messages:
+        if message.role == "tool":
+            verb = "returned" if message.status == "ok" else "failed"
+            results.append(f"The tool {names[message.call_id]} {verb}: {message.text}")
+        elif not message.calls:
+            talk.append(Message(message.role, message.text))
+            results = []
+    if results:  # Earlier answers would compete with the fresh result.
+        return [Message("user", REPORTING.format(question=talk[-1].text, results="\n".join(results)))]
+    return talk

@@ -1,0 +1,44 @@
+"""The embedded model's file: downloaded once from its makers, and converted for llama.cpp."""
+
+import os
+from pathlib import Path
+
+from lulu.errors import LuluError, describe
+from lulu.progress import Progress
+from lulu.storage.files import locked
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+REVISION = "31b70e2e869a7173562077fd711b654946d38674"
+DOWNLOAD = "3.4 GB, once"
+FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+
+
+def default_path() -> Path:
+    """Outside Lulu's home, so that every home shares one copy."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "lulu" / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
+
+
+def fetch(target: Path, progress: Progress, repository: str = REPOSITORY, revision: str = REVISION) -> Path:
+    if not target.exists():
+        from lulu.models.local.convert import convert
+
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with locked(target):
+            if not target.exists():  # Another process may have made it meanwhile.
+                draft = target.with_suffix(".partial")
+                convert(_download(repository, revision), draft, progress)
+                draft.replace(target)
+    return target
+
+
+def _download(repository: str, revision: str) -> Path:
+    """The hub's client shows its own progress bar."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        paths = [hf_hub_download(repository, name, revision=revision) for name in FILES]
+    except Exception as error:  # It raises its HTTP library's errors as well as its own.
+        cause = describe(error).splitlines()[0]
+        raise LuluError(f"Cannot download {repository} ({cause}). Check the network, and try again.") from None
+    return Path(paths[0]).parent

@@ -1,0 +1,42 @@
+"""Lulu's own providers, registered like a third party's. Each is imported only when it is chosen."""
+
+from lulu.errors import LuluError
+from lulu.models.protocol import Model, ModelOptions
+from lulu_sandbox.api import hookimpl
+
+FORMS = "anthropic:ID, openai:ID, compatible:ID, ollama:ID, local or local:FILE.gguf"
+OLLAMA_URL = "http://localhost:11434/v1"
+
+
+@hookimpl(trylast=True)
+def lulu_model(provider: str, name: str, options: ModelOptions) -> Model | None:
+    if provider == "local":
+        from lulu.models.local.model import Local
+
+        return Local(name, options.progress)
+    if provider == "anthropic" and name:
+        key = _required("ANTHROPIC_API_KEY", options)
+        from lulu.models.claude import Claude
+
+        return Claude(name, options.base_url, key)
+    if provider == "openai" and name:
+        key = _required("OPENAI_API_KEY", options)
+        from lulu.models.responses import Responses
+
+        return Responses(name, options.base_url, key)
+    if provider in ("compatible", "ollama") and name:
+        if provider == "compatible" and not options.base_url:
+            raise LuluError("A compatible model needs its server's address, as in --base-url http://localhost:8000/v1")
+        from lulu.models.compatible import KEY, Compatible
+
+        url = (options.base_url or OLLAMA_URL).rstrip("/")
+        return Compatible(
+            provider, name, f"{url}/v1" if provider == "ollama" and url.count("/") == 2 else url, options.key(KEY)
+        )
+    return None
+
+
+def _required(variable: str, options: ModelOptions) -> str:
+    if key := options.key(variable):
+        return key
+    raise LuluError(f"{variable} is not set. Export it, or store it with: lulu secrets set {variable}")

@@ -1,0 +1,84 @@
+"""OpenAI's Responses API, the only one on which its current models take tools."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+import openai
+
+from lulu.models.failures import Service
+from lulu.models.protocol import Message, Reply, Request, ToolCall, ToolSchema, Usage
+
+KEY = "OPENAI_API_KEY"
+
+
+class Responses:
+    provider = "openai"
+    window = 200_000
+    max_tools = 128
+
+    def __init__(self, name: str, base_url: str | None, key: str) -> None:
+        self.name = name
+        self._client = openai.AsyncOpenAI(base_url=base_url, api_key=key)
+        self._service = Service(str(self._client.base_url).rstrip("/"), KEY)
+
+    async def respond(self, request: Request) -> AsyncGenerator[str | Reply, None]:
+        reply = None
+        with self._service.explaining(request):
+            # The conversation is stored here and not there, so reasoning travels with it, encrypted.
+            stream = await self._client.responses.create(
+                model=self.name,
+                instructions=request.system,
+                input=[item for message in request.messages for item in _items(message)],
+                tools=[_tool(tool) for tool in request.tools] or openai.omit,
+                store=False,
+                include=["reasoning.encrypted_content"],
+                stream=True,
+            )
+            async with stream:
+                async for event in stream:
+                    if event.type in ("response.output_text.delta", "response.refusal.delta"):
+                        yield event.delta
+                    elif event.type in ("response.completed", "response.incomplete"):
+                        reply = _reply(event.response.to_dict(), cut_off=event.type == "response.incomplete")
+                    elif event.type == "response.failed" and event.response.error:
+                        raise self._service.broke_off(event.response.error.message)
+                    elif event.type == "error":
+                        raise self._service.broke_off(event.message)
+        if reply is None:
+            raise self._service.broke_off()
+        yield reply
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def _tool(tool: ToolSchema) -> Any:
+    # Strict mode, the default, would make every optional field required.
+    named = {"name": tool.name, "description": tool.description}
+    return {"type": "function", **named, "parameters": tool.input_schema, "strict": False}
+
+
+def _items(message: Message) -> list[Any]:
+    if message.role == "tool":
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": message.text}]
+    if message.native:
+        return list(message.native)
+    text = [{"role": message.role, "content": message.text}] if message.text else []
+    calls = [{"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.replayed} for c in message.calls]
+    return [*text, *calls]
+
+
+def _reply(response: dict[str, Any], cut_off: bool) -> Reply:
+    items, usage = response["output"], response.get("usage") or {}
+    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+    calls = [ToolCall(i["call_id"], i["name"], i["arguments"]) for i in items if i["type"] == "function_call"]
+    cached = (usage.get("input_tokens_details") or {}).get("cached_tokens", 0)
+    # Unfinished items would be refused if they were sent back.
+    replayable = not cut_off and all(call.input is not None and call.arguments for call in calls)
+    return Reply(
+        text="".join(part.get("text") or part.get("refusal") or "" for part in parts),
+        calls=tuple(calls),
+        native=items if replayable else None,
+        usage=Usage(usage.get("input_tokens", 0), usage.get("output_tokens", 0), cached),
+        cut_off=cut_off,
+    )
