@@ -1,6 +1,7 @@
 """lulu demo: the main job, live, in a home that is thrown away."""
 
 import contextlib
+import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,7 +57,9 @@ async def _demo(folder: Path, named: str | None, base_url: str | None, as_json: 
         stack.push_async_callback(own.close)
         session = Session(host, options, ask=False)
         session.start(await Session(own, options).open_model(named, base_url, wanted=True))
-        return await _scenes(session)
+        # The whole story is the demo's result, so all of it goes to stdout.
+        with contextlib.redirect_stderr(sys.stderr if as_json else sys.stdout):
+            return await _scenes(session)
 
 
 async def _scenes(session: "Session") -> bool:

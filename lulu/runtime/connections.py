@@ -67,7 +67,9 @@ async def _hand_over(notification: Notification) -> SocketStream:
 def _loopback_pair() -> tuple[socket.socket, socket.socket]:
     """TCP and not a socket pair, since clients set TCP options and ask for their peer's address."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        theirs = socket.create_connection(listener.getsockname(), timeout=5)
+        theirs = socket.socket()
+        theirs.settimeout(5)
+        theirs.connect(listener.getsockname())
         while True:
             ours, peer = listener.accept()
             if peer == theirs.getsockname():

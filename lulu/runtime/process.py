@@ -132,7 +132,11 @@ class Process:
     def _orders(self, project: Path, abi: int) -> dict[str, Any]:
         terms, program = self.terms, self._program
         policy = {"read": self.reach.read, "write": self.reach.write, "shell": terms.policy.shell, "abi": abi}
-        baseline = dict(os.environ) if terms.policy.unconfined else environment.baseline(self.reach, self.scratch)
+        baseline = (
+            {**os.environ, "TMPDIR": self.scratch}
+            if terms.policy.unconfined
+            else environment.baseline(self.reach, self.scratch)
+        )
         # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
         granted = self.variables if program.stdio else {}
         return {

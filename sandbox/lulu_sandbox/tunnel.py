@@ -16,11 +16,15 @@ from lulu_sandbox.names import Names
 _connect = socket.socket.connect
 _getaddrinfo = socket.getaddrinfo
 
+# These look a name up in Python and dial in C, where no tunnel can follow. So the proxy is tried first, which
+# refuses or logs the host, and they then get its real address.
+NATIVE_CLIENTS = {"psycopg"}
 UNSUPPORTED = "a plugin can make TCP connections only, unless it is unconfined"
 
 
 def install(port: int, authorization: str) -> None:
     names = Names()
+    resolved: dict[tuple[str, int], str] = {}  # The name behind each real address and port that was given out.
 
     def gethostbyname(host: str) -> str:
         try:
@@ -29,12 +33,18 @@ def install(port: int, authorization: str) -> None:
             return names.address_of(host.encode("idna").decode())
 
     def getaddrinfo(host: str | bytes | None, port: Any, *arguments: Any, **options: Any) -> Any:
+        if host and str(port).isdecimal() and int(port) not in (0, 80, 443) and sys.modules.keys() & NATIVE_CLIENTS:
+            with socket.socket() as trial:
+                connect(trial, (os.fsdecode(host), int(port)))
+            found = _getaddrinfo(host, port, *arguments, **options)
+            resolved.update({(str(each[4][0]), int(port)): os.fsdecode(host) for each in found})
+            return found
         return _getaddrinfo(host and gethostbyname(os.fsdecode(host)), port, *arguments, **options)
 
     def connect(self: socket.socket, address: Any) -> None:
         if self.family not in (socket.AF_INET, socket.AF_INET6) or self.type != socket.SOCK_STREAM:
             raise PermissionError(errno.EACCES, UNSUPPORTED)
-        host = names.name_of(address[0])
+        host = resolved.get(address[:2]) or names.name_of(address[0])
         target = f"[{host}]:{address[1]}" if ":" in host else f"{host}:{address[1]}"
         _through_proxy(self, port, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n", authorization)
 

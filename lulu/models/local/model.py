@@ -125,8 +125,6 @@ async def _choose(engine: "Compatible", request: Request) -> Reply:
 
 
 def _grammar(tools: Sequence[ToolSchema]) -> str:
-    import xllamacpp
-
     calls = [
         {
             "type": "object",
@@ -136,9 +134,10 @@ def _grammar(tools: Sequence[ToolSchema]) -> str:
         }
         for tool in tools
     ]
-    rules: str = xllamacpp.json_schema_to_grammar({"anyOf": calls})
-    call = f"\n{rules}".replace("\nroot ::=", "\none-call ::=")
-    return f'root ::= "<tool_call>[" one-call "]</tool_call>"{call}'
+    # LLGuidance's syntax. Its JSON is laid out as the model saw it in training, and cannot run on in blanks.
+    layout = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    schema = json.dumps({"x-guidance": layout, "anyOf": calls})
+    return f'%llguidance {{}}\nstart: "<tool_call>[" call "]</tool_call>"\ncall: %json {schema}'
 
 
 def _outline(schema: dict[str, Any]) -> dict[str, Any]:

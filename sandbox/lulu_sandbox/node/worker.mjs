@@ -1,5 +1,7 @@
 // The JavaScript worker: load one plugin, describe its tools, and answer calls side by side.
 
+import fs from "node:fs";
+import path from "node:path";
 import { pathToFileURL } from "node:url";
 import { currentCall, receive, send } from "./channel.mjs";
 import { installGate, ownPlaces } from "./gate.mjs";
@@ -51,7 +53,16 @@ async function answer({ id, tool: name, input, config }) {
 
 // One line: the deepest place in the plugin's own files, and the cause.
 function explain(error) {
-  const [place] = ownPlaces(error?.stack, plan.root);
+  const [place] = [...ownPlaces(error?.stack, plan.root), ...failedImport(error)];
   const cause = error?.cause?.message ? ` (${error.cause.message})` : "";
   return `${place ? place + ": " : ""}${error}${cause}`;
+}
+
+// Node names the file with an import that it cannot find, but not the line.
+function failedImport(error) {
+  const [, wanted, file] = /^Cannot find \w+ '(.*)' imported from (.*)/.exec(error?.message) ?? [];
+  if (!file?.startsWith(plan.root) || !fs.existsSync(file)) return [];
+  const lines = fs.readFileSync(file, "utf8").split("\n");
+  const index = lines.findIndex((line) => /\b(import|from)\b/.test(line) && line.includes(path.basename(wanted)));
+  return index < 0 ? [] : [`${file}:${index + 1}`];
 }

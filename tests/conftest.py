@@ -1,0 +1,57 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.lab import Lab
+from support.providers import PROVIDERS
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+INHERITED = ("LULU_", "ANTHROPIC_", "OPENAI_", "LEMONLIME_", "NO_COLOR", "FORCE_COLOR")
+
+
+@pytest.fixture(autouse=True)
+def _own_world(tmp_path, monkeypatch):
+    """No test sees the developer's home, keys or proxy."""
+    for name in list(os.environ):
+        if name.startswith(INHERITED) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("LULU_HOME", str(tmp_path / "lulu home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+async def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    await lab.close()
+
+
+@pytest.fixture(params=["kernel", "guard"])
+def way_in(request, monkeypatch):
+    monkeypatch.setenv("LULU_SANDBOX", request.param)
+    return request.param
+
+
+@pytest.fixture(params=PROVIDERS)
+def provider(request, monkeypatch):
+    with PROVIDERS[request.param]() as server:
+        monkeypatch.setenv(server.key_variable, server.key)
+        yield server
+
+
+@pytest.fixture
+def model():
+    with PROVIDERS["compatible"](key=None) as server:
+        yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every program that a test needs, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report

@@ -1,0 +1,130 @@
+"""A home, a project and a folder outside both, with the ways to drive Lulu in them."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+import lulu
+
+LULU = [sys.executable, "-m", "lulu"]
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+LANGUAGES = ["py", pytest.param("js", marks=needs("node"))]
+
+
+class Lab:
+    def __init__(self, root):
+        self.root = root.resolve()
+        self.home = self.root / "lulu home"
+        self.plugins = self.home / "plugins"
+        self.project = self.root / "project"
+        self.outside = self.root / "outside"
+        self.project.mkdir()
+        self.outside.mkdir()
+        self._closers = []
+
+    def save(self, name, text):
+        return write(self.plugins / name, text)
+
+    def tool(self, name, body, language="py", head="", permissions=(), **fields):
+        """A one-file plugin with one tool of the same name, whose `execute` has this body."""
+        fields = {"name": name, "description": f"The {name} tool.", "input_schema": {"type": "object"}, **fields}
+        fields["permissions"] = list(permissions)
+        head, body = textwrap.dedent(head), textwrap.indent(textwrap.dedent(body), "    ")
+        if language == "js":
+            text = f"{head}\nexport default {{ ...{json.dumps(fields)}, async execute(input, config) {{\n{body}\n}} }};"
+        else:
+            attributes = "".join(f"{key} = {value!r}\n" for key, value in fields.items())
+            text = f"{head}\n{attributes}{'async ' * ('await ' in body)}def execute(input, config):\n{body}\n"
+        return self.save(f"{name}.{language}", text)
+
+    def configure(self, text):
+        write(self.home / "config.toml", text)
+
+    async def host(self):
+        host = await lulu.Host(home=self.home, project=self.project).__aenter__()
+        self.later(host.close)
+        return host
+
+    def run(self, *arguments, input="", code=0, **options):
+        done = subprocess.run(
+            [*LULU, *map(str, arguments)],
+            **{"input": input, "capture_output": True, "text": True, "cwd": self.project, "timeout": 120, **options},
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def events(self, *arguments, **options):
+        return [json.loads(line) for line in self.run(*arguments, "--json", **options).stdout.splitlines()]
+
+    def start(self, *arguments, **options):
+        process = subprocess.Popen([*LULU, *map(str, arguments)], cwd=self.project, stdin=subprocess.DEVNULL, **options)
+        self.later(lambda: (process.kill(), process.communicate()))
+        return process
+
+    def enter(self, context):
+        value = context.__enter__()
+        self.later(lambda: context.__exit__(None, None, None))
+        return value
+
+    def later(self, close):
+        self._closers.append(close)
+
+    async def close(self):
+        while self._closers:
+            if asyncio.iscoroutine(closing := self._closers.pop()()):
+                await closing
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(text, bytes):
+        path.write_bytes(text)
+    else:
+        path.write_text(textwrap.dedent(text) if isinstance(text, str) else json.dumps(text))
+    return path
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def children(pid=None):
+    from lulu_sandbox.processes import descendants
+
+    return set(descendants(pid or os.getpid()))
+
+
+async def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.01)
+    return value
+
+
+async def turn(conversation, text):
+    return [event async for event in conversation.send(text)]
+
+
+def of_type(events, kind):
+    return [event for event in events if (event["type"] if isinstance(event, dict) else event.type) == kind]

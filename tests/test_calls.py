@@ -1,0 +1,218 @@
+import asyncio
+import json
+import signal
+
+import pytest
+
+from support.lab import LANGUAGES, alive, until
+from support.web import Server
+
+TOKEN = "xoxb-1234-abcd/efgh"
+
+
+async def test_bad_input_runs_nothing_and_gets_a_line_for_each_field(lab):
+    lab.save(
+        "a.py", "import lulu\nruns = []\n@lulu.tool\ndef a(count: int, text: str): runs.append(1); return len(runs)"
+    )
+    host = await lab.host()
+    result = await host.call("a", {"count": "1", "txet": "x"})
+    assert result.status == "invalid_input"
+    assert sorted(result.content.splitlines()) == [
+        'count: expected integer, got "1"',
+        "text: required, but missing",
+        "txet: unknown field. Did you mean text?",
+    ]
+    assert (await host.call("a", {"count": 1, "text": ""})).content == "1"
+
+
+@pytest.mark.parametrize("input", [[], "text", {"x": float("nan")}, {"x": {1}}, {"x": "y" * 9_000_000}], ids=range(5))
+async def test_input_that_is_no_json_object_is_refused(lab, input):
+    lab.tool("a", "return 1")
+    host = await lab.host()
+    assert (await host.call("a", input)).status == "invalid_input"
+    assert host.log.entries()[-1]["status"] == "invalid_input"
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_what_is_printed_goes_to_the_log_capped(lab, language):
+    body = {
+        "py": "import sys; print('hello'); sys.stderr.write('e' * 2**20); return 'result'",
+        "js": "console.log('hello'); console.error('e'.repeat(2 ** 20)); return 'result'",
+    }
+    lab.tool("a", body[language], language)
+    host = await lab.host()
+    assert (await host.call("a")).content == "result"
+    output = host.log.entries()[-1]["output"]
+    assert output.startswith("hello\neee") and 65_000 < len(output) < 66_000
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize(("fault", "status"), [("spin", "timeout"), ("exit", "crashed")])
+async def test_a_stuck_or_dead_worker_ends_with_all_its_children(lab, language, fault, status):
+    body = {
+        "py": """
+            import os, subprocess
+            if not input: return "fine"
+            subprocess.run(["sh", "-c", 'setsid sleep 300 & echo $! $PPID > "$0/pids"', config["dataDir"]])
+            while input["fault"] == "spin": pass
+            os._exit(3)
+        """,
+        "js": """
+            if (!input.fault) return "fine";
+            const { spawnSync } = await import("node:child_process");
+            spawnSync("sh", ["-c", 'setsid sleep 300 & echo $! $PPID > "$0/pids"', config.dataDir], { stdio: "ignore" });
+            while (input.fault === "spin");
+            process.exit(3);
+        """,
+    }
+    lab.tool("a", body[language], language, timeout=1.5 if fault == "spin" else 60)
+    host = await lab.host()
+    await host.grant("a", "shell")
+    result = await host.call("a", {"fault": fault})
+    assert result.status == status
+    assert ("time limit of 1.5 s" if fault == "spin" else "exited with status 3") in result.content
+    (pids,) = lab.home.glob("data/*/pids")
+    assert [alive(pid) for pid in pids.read_text().split()] == [False, False]
+    assert (await host.call("a")).content == "fine"
+
+
+async def test_a_load_has_a_time_limit(lab):
+    lab.configure("[plugins.a]\ntimeout = 0.2")
+    lab.save("a.py", "while True: pass")
+    assert "Loading passed its time limit of 0.2 s" in (await lab.host()).plugin("a").problem
+
+
+@pytest.mark.parametrize(
+    "how", ["return token", "raise ValueError(token)", "print(token)", "return [quote(token, safe='')]"]
+)
+async def test_a_token_is_redacted_everywhere(lab, monkeypatch, how):
+    monkeypatch.setenv("SLACK_TOKEN", TOKEN)
+    lab.tool("a", how, head="import os\nfrom urllib.parse import quote\ntoken = os.getenv('SLACK_TOKEN')")
+    host = await lab.host()
+    await host.grant("a", "env:SLACK_TOKEN")
+    result = await host.call("a", {"said": TOKEN})
+    (entry,) = host.log.entries()
+    assert "[redacted]" in result.content + entry["output"]
+    assert entry["input"] == {"said": "[redacted]"}
+    assert "abcd" not in repr(result)
+    assert not [path for path in lab.home.rglob("*") if path.is_file() and b"1234-abcd" in path.read_bytes()]
+
+
+async def test_what_is_redacted_and_what_is_not(lab, monkeypatch):
+    monkeypatch.setenv("DEBUG", "1")
+    monkeypatch.setenv("DATABASE_URL", "postgres://me:hunter%402@db/app")
+    lab.tool("echo", "return input['text']")
+    host = await lab.host()
+    host.secrets.set("ANYTHING", "stored-value")
+    await host.grant("echo", "env:DEBUG", "env:DATABASE_URL")
+    result = await host.call("echo", {"text": "1 stored-value hunter@2 https://you:other@x.com/ me@x.com"})
+    assert result.content == "1 [redacted] [redacted] https://you:[redacted]@x.com/ me@x.com"
+
+
+async def test_a_remote_reference_is_never_fetched(lab):
+    server = lab.enter(Server(lambda request: {"type": "string"}))
+    lab.tool("a", "return 1", input_schema={"type": "object", "properties": {"x": {"$ref": server.url}}})
+    assert "Lulu fetches nothing" in (await lab.host()).plugin("a").problem
+    assert server.connections == 0
+
+
+EVIL = r"^(a|aa|a?)+(\1b)*$"
+BOMB = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)} | {"d40": {}}
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"additionalProperties": {"pattern": EVIL}},
+        {"additionalProperties": {"$schema": DRAFT_7, "pattern": EVIL}},
+        {"patternProperties": {EVIL: {}}, "additionalProperties": False},
+        {"$defs": BOMB, "$ref": "#/$defs/d0"},
+        {"$ref": "#"},
+    ],
+)
+async def test_a_schema_cannot_hang_the_host(lab, monkeypatch, schema):
+    monkeypatch.setattr("lulu.limits.CHECK_SECONDS", 0.1)
+    lab.tool("a", "return 1", input_schema=schema)
+    result = await (await lab.host()).call("a", {"a" * 60 + "!": "a" * 60 + "!"})
+    assert result.status == "invalid_input"
+
+
+async def test_a_large_result_is_capped_with_a_mark(lab):
+    lab.tool("a", "return 'x' * 5_000_000")
+    result = await (await lab.host()).call("a")
+    assert result.ok and len(result.content) < 51_000 and "of 5,000,000 characters" in result.content
+
+
+@pytest.mark.parametrize(
+    ("language", "head", "body"),
+    [
+        ("py", "import threading; barrier = threading.Barrier(20)", "return barrier.wait() >= 0"),
+        ("py", "import asyncio; barrier = asyncio.Barrier(20)", "return await barrier.wait() >= 0"),
+        pytest.param(
+            "js",
+            "let count = 0, open; const all = new Promise((resolve) => (open = resolve));",
+            "if (++count === 20) open(true); return all;",
+            marks=LANGUAGES[1].marks,
+        ),
+    ],
+)
+async def test_calls_run_side_by_side(lab, language, head, body):
+    lab.tool("meet", body, language, head)
+    host = await lab.host()
+    results = await asyncio.gather(*(host.call("meet") for _ in range(20)))
+    assert {result.content for result in results} == {"true"}
+
+
+async def test_an_object_made_at_import_is_used_on_its_own_thread(lab):
+    lab.tool("a", "return db.execute('select 1').fetchall()", head="import sqlite3; db = sqlite3.connect(':memory:')")
+    host = await lab.host()
+    assert {(await host.call("a")).content for _ in range(20)} == {"[[1]]"}
+
+
+async def test_failures_are_clean(lab):
+    lab.save(
+        "a.py", "import lulu\n@lulu.tool\ndef a(): raise lulu.ToolError('No such order.')\n@lulu.tool\ndef b(): 1 / 0"
+    )
+    lab.tool("odd", r"return 'lone \ud800'")
+    host = await lab.host()
+    a, b = await host.call("a"), await host.call("b")
+    assert (a.status, a.content) == ("error", "No such order.")
+    assert (b.status, b.content) == ("error", f"{lab.plugins}/a.py:5: ZeroDivisionError: division by zero")
+    assert (await host.call("odd")).content == "lone ?"
+    assert (await host.call("oddd")).content == "No tool is named oddd. Did you mean odd?"
+
+
+async def test_a_call_is_logged_before_it_starts(lab):
+    lab.tool("a", "import os, time; open(config['dataDir'] + '/pid', 'w').write(str(os.getpid())); time.sleep(300)")
+    caller = lab.start("call", "a", "x=1")
+    pid = await until(lambda: [text for path in lab.home.glob("data/*/pid") if (text := path.read_text())])
+    assert [(entry["status"], entry["input"]) for entry in lab.json("log")] == [("running", {"x": 1})]
+    caller.send_signal(signal.SIGKILL)
+    caller.wait()
+    await until(lambda: not alive(pid[0]) and not list((lab.home / "tmp").iterdir()))
+    assert [entry["status"] for entry in lab.json("log")] == ["interrupted"]
+
+
+async def test_installed_packages_get_the_hooks(lab, monkeypatch):
+    from support.lab import write
+
+    write(lab.outside / "ext-1.dist-info/METADATA", "Name: ext\nVersion: 1\n")
+    write(lab.outside / "ext-1.dist-info/entry_points.txt", "[lulu]\next = ext\n")
+    write(
+        lab.outside / "ext.py",
+        """
+        import sys, lulu
+        @lulu.hookimpl
+        def lulu_before_call(input):
+            if input: raise lulu.LuluError("Not with input.")
+        @lulu.hookimpl
+        def lulu_after_call(result):
+            print("after", result.status, file=sys.stderr)
+        """,
+    )
+    monkeypatch.setenv("PYTHONPATH", str(lab.outside))
+    lab.tool("a", "return 1")
+    assert "after ok" in lab.run("call", "a").stderr
+    denied = lab.run("call", "a", "x=1", "--json", code=1)
+    assert (json.loads(denied.stdout)["content"], denied.stderr) == ("Not with input.", "after denied\n")

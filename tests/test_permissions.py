@@ -1,0 +1,216 @@
+"""Requests, grants and refusals, and the gate that names what is missing."""
+
+import json
+
+import pytest
+
+import lulu
+from support.lab import LANGUAGES, of_type, turn, write
+from support.providers import calls
+from support.web import Server
+
+ACTS = {
+    "py": {
+        "read": "return open(input['path']).read()",
+        "list": "import os; return os.listdir(os.path.dirname(input['path']))",
+        "write": "open(input['path'], 'w').write('changed')",
+        "create": "open(input['path'] + '.new', 'w').close()",
+        "delete": "import os; os.remove(input['path'])",
+        "sqlite": "import sqlite3; sqlite3.connect(input['path'] + '.db').execute('create table t (x)')",
+        "run": "import subprocess; subprocess.run(['true'], check=True)",
+        "connect": "import httpx; return httpx.get(input['url']).text",
+    },
+    "js": {
+        "read": "return fs.readFileSync(input.path, 'utf8')",
+        "list": "return fs.promises.readdir(input.folder)",
+        "write": "await fs.promises.writeFile(input.path, 'changed')",
+        "create": "await new Promise((ok, no) => fs.writeFile(input.path + '.new', '', (e) => (e ? no(e) : ok())))",
+        "delete": "fs.rmSync(input.path)",
+        "run": "await promisify(execFile)('true')",
+        "connect": "return (await fetch(input.url)).text()",
+    },
+}
+HEADS = {
+    "py": "",
+    "js": 'import fs from "fs"; import { execFile } from "child_process"; import { promisify } from "util";',
+}
+TAGS = {
+    "read": "filesystem:read:{path}",
+    "list": "filesystem:read:{folder}",
+    "write": "filesystem:write:{path}",
+    **dict.fromkeys(["create", "delete", "sqlite"], "filesystem:write:{folder}"),
+    "run": "shell",
+    "connect": "network:127.0.0.1:{port}",
+}
+CASES = [
+    pytest.param(language, act, marks=LANGUAGES[1].marks * (language == "js"))
+    for language in ACTS
+    for act in ACTS[language]
+]
+
+
+@pytest.mark.parametrize(("language", "act"), CASES)
+async def test_a_refusal_names_the_tag_that_lifts_it(lab, way_in, language, act):
+    server, path = lab.enter(Server()), write(lab.outside / "file", "private")
+    given = {"path": str(path), "folder": str(lab.outside), "url": server.url, "port": server.port}
+    tag = TAGS[act].format(**given)
+    lab.tool("a", ACTS[language][act], language, HEADS[language])
+    host = await lab.host()
+    refused = await host.call("a", given)
+    assert (refused.status, refused.missing) == ("denied", [tag])
+    assert f"lulu grant a {tag}" in refused.content
+    assert (list(lab.outside.iterdir()), path.read_text(), server.connections) == ([path], "private", 0)
+    await host.grant("a", tag)
+    allowed = await host.call("a", given)
+    assert (allowed.status, allowed.missing) == ("ok", []), allowed.content
+    assert [entry["missing"] for entry in host.log.entries(denied=True)] == [[tag]]
+
+
+async def test_a_refusal_that_the_plugin_catches_is_still_reported(lab):
+    write(lab.project / "notes", "x")
+    lab.tool("a", "try: open('notes')\nexcept OSError: return 'never mind'")
+    result = await (await lab.host()).call("a")
+    assert (result.status, result.content) == ("ok", "never mind")
+    assert result.missing == [f"filesystem:read:{lab.project}/notes"] and "lulu grant a" in result.hint
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize("at_load", [False, True])
+async def test_an_undeclared_variable_reads_as_unset_and_is_named(lab, monkeypatch, language, at_load):
+    monkeypatch.setenv("WANTED", "value")
+    monkeypatch.setenv("NO_PROXY", "a variable that only libraries read")
+    read = {
+        "py": "import httpx, os; httpx.Client(); got = [os.environ.get('WANTED'), os.getenv('NEVER_SET')]",
+        "js": "const got = [process.env.WANTED ?? null, process.env.NEVER_SET ?? null];",
+    }[language]
+    lab.tool("a", "return got" if at_load else f"{read}\nreturn got", language, read * at_load)
+    host = await lab.host()
+    result = await host.call("a")
+    assert (json.loads(result.content), result.missing) == ([None, None], ["env:WANTED"])
+    await host.grant("a", "env:WANTED")
+    result = await host.call("a")
+    assert (json.loads(result.content), result.missing) == (["value", None], [])
+
+
+async def test_a_worker_gets_only_its_own_variables(lab, monkeypatch):
+    monkeypatch.setenv("MINE", "from the environment")
+    monkeypatch.setenv("OTHER", "not yours")
+    lab.tool("a", "import os; return [*os.environ, open('/proc/self/environ').read(), os.environ['MINE'][::-1]]")
+    host = await lab.host()
+    host.secrets.set("MINE", "stored")
+    await host.grant("a", "env:MINE", "env:EMPTY")
+    content = (await host.call("a")).content
+    assert "derots" in content and "OTHER" not in content
+    assert host.plugin("a").notices == ["EMPTY is granted but has no value. Set it with: lulu secrets set EMPTY"]
+
+
+async def test_a_plugin_that_needs_its_grant_to_import_can_ask(lab, monkeypatch):
+    monkeypatch.setenv("API_KEY", "0123456789")
+    lab.tool("a", "return len(key)", head="import os; key = os.environ['API_KEY']", permissions=["env:API_KEY"])
+    host = await lab.host()
+    assert (host.plugin("a").status, host.plugin("a").missing) == ("needs_permission", ["env:API_KEY"])
+    result = await host.call("a")
+    assert (result.status, result.missing) == ("needs_permission", ["env:API_KEY"])
+    await host.grant("a")
+    assert (await host.call("a")).content == "10"
+
+
+async def test_the_request_is_the_union_of_manifest_module_and_tools(lab):
+    lab.save("a/lulu-plugin.json", {"name": "a", "permissions": ["shell"]})
+    lab.save(
+        "a/index.py", "import lulu\npermissions = ['env:' + 'A']\n@lulu.tool(permissions=['network'])\ndef t(): pass"
+    )
+    assert sorted((await lab.host()).plugin("a").requested) == ["env:A", "network", "shell"]
+
+
+async def test_a_request_is_answered_by_a_grant_a_narrower_one_or_a_refusal(lab):
+    lab.tool("a", "return 1", permissions=["network", "shell", "filesystem:read:."])
+    host = await lab.host()
+    assert (await host.call("a")).missing == ["network", "shell", "filesystem:read:."]
+    await host.grant("a", "network:example.com", "filesystem:read:.")
+    assert (await host.call("a")).status == "needs_permission"
+    await host.revoke("a", "shell")
+    assert (await host.call("a")).ok
+    lab.tool("a", "return 2", permissions=["network", "shell", "filesystem:read:.", "filesystem:write:."])
+    await host.reload()
+    assert (await host.call("a")).missing == ["filesystem:write:."]
+
+
+async def test_grant_all_passes_over_what_must_be_named(lab, way_in):
+    lab.tool("a", "return 1", permissions=["unconfined", "env:OPENAI_API_KEY", "env:X", "shell"])
+    assert await (await lab.host()).grant("a") == ["env:X", "shell"][: 2 if way_in == "kernel" else 1]
+
+
+async def test_unconfined_reaches_everything_and_is_flagged(lab):
+    lab.tool("a", "import os; return os.listdir(input['path'])")
+    lab.run("grant", "a", "unconfined")
+    assert "grants.json" in lab.run("call", "a", f"path={lab.home}").stdout
+    assert "NOT CONFINED" in lab.run("plugins", "list").stdout
+    assert "NOT CONFINED" in lab.run("tools").stdout
+
+
+async def test_a_revoke_in_another_process_holds_from_the_next_call(lab):
+    path = write(lab.outside / "file", "private")
+    lab.tool("a", f"return open({str(path)!r}).read()")
+    host = await lab.host()
+    await host.grant("a", f"filesystem:read:{lab.outside}")
+    assert (await host.call("a")).ok
+    lab.run("revoke", "a")
+    assert (await host.call("a")).status == "denied"
+
+
+async def test_a_refusal_cuts_a_hole_in_a_broader_grant(lab):
+    write(lab.project / "open/file", "open")
+    write(lab.project / "closed/file", "closed")
+    lab.tool("a", "return open(input['path']).read()")
+    host = await lab.host()
+    await host.grant("a", "filesystem:read:.")
+    await host.revoke("a", "filesystem:read:closed")
+    assert [(await host.call("a", {"path": f"{each}/file"})).status for each in ("open", "closed")] == ["ok", "denied"]
+
+
+async def test_a_project_grant_holds_only_in_its_project(lab):
+    lab.tool("a", "import os; return os.listdir()", permissions=["filesystem:read:."])
+    host = await lab.host()
+    await host.grant("a")
+    assert (await host.call("a")).ok
+    async with lulu.Host(lab.home, lab.outside) as elsewhere:
+        assert (await elsewhere.call("a")).status == "needs_permission"
+
+
+async def test_a_grant_does_not_follow_a_link_that_was_put_in_its_path(lab):
+    write(lab.outside / "file", "private")
+    (lab.project / "data").mkdir()
+    lab.tool("a", "return open('data/file').read()")
+    await (await lab.host()).grant("a", "filesystem:read:data")
+    (lab.project / "data").rmdir()
+    (lab.project / "data").symlink_to(lab.outside)
+    host = await lab.host()
+    assert (await host.call("a")).status == "denied"
+    assert "a link now leads that path elsewhere" in host.plugin("a").notices[0]
+
+
+async def test_which_of_the_models_calls_need_approval(lab, model):
+    lab.tool("free", "return 1")
+    lab.tool("reads", "return 1", read_only=True)
+    lab.tool("writes", "return 1")
+    host = await lab.host()
+    for name in ("reads", "writes"):
+        await host.grant(name, "shell")
+    asked, answers = [], [False, True, "always", False]
+
+    async def approve(request):
+        asked.append(request.tool)
+        return answers.pop(0)
+
+    async def statuses(*names, **options):
+        model.script = [calls((name, {})) for name in names]
+        return [
+            result.status for result in of_type(await turn(model.conversation(host, **options), "go"), "tool_result")
+        ]
+
+    assert await statuses("free", "reads", "writes") == ["ok", "ok", "declined"]
+    assert await statuses(*["writes"] * 4, approve=approve) == ["declined", "ok", "ok", "ok"]
+    assert asked == ["writes"] * 3
+    await host.revoke("writes", "network")
+    assert await statuses("writes", approve=approve) == ["declined"]
