@@ -60,7 +60,8 @@ async def test_a_stuck_or_dead_worker_ends_with_all_its_children(lab, language, 
         "js": """
             if (!input.fault) return "fine";
             const { spawnSync } = await import("node:child_process");
-            spawnSync("sh", ["-c", 'setsid sleep 300 & echo $! $PPID > "$0/pids"', config.dataDir], { stdio: "ignore" });
+            spawnSync("sh", ["-c", 'setsid sleep 300 & echo $! $PPID > "$0/pids"', config.dataDir],
+                { stdio: "ignore" });
             while (input.fault === "spin");
             process.exit(3);
         """,

@@ -117,6 +117,15 @@ async def test_a_folder_that_holds_the_home_is_readable_around_it(lab):
     assert (await host.call("get", late)).ok
 
 
+async def test_a_folder_that_holds_a_revoked_one_says_why_it_cannot_be_listed(lab):
+    lab.tool("ls", "import os; return os.listdir('.')")
+    (lab.project / "private").mkdir()
+    host = await lab.host()
+    await host.grant("ls", "filesystem:read:.")
+    await host.revoke("ls", "filesystem:read:private")
+    assert "private, which Lulu protects, so it cannot be listed" in (await host.call("ls")).content
+
+
 async def test_links_to_and_from_the_home_are_protected(lab):
     real = write(lab.outside / "dotfiles/config.toml", "")
     lab.tool("a", "return [libc.open(input['file'].encode(), 2), libc.unlink(input['link'].encode())]", head=NATIVE)
@@ -167,7 +176,8 @@ async def test_a_granted_variable_cannot_run_code_before_the_confinement(lab, la
 
 
 ORDINARY = """
-import asyncio, concurrent.futures, getpass, hashlib, mimetypes, os, shutil, sqlite3, ssl, tarfile, tempfile, uuid, zoneinfo
+import asyncio, concurrent.futures, getpass, hashlib, mimetypes, os, shutil
+import sqlite3, ssl, tarfile, tempfile, uuid, zoneinfo
 assert list(concurrent.futures.ThreadPoolExecutor().map(abs, [-1, -2])) == [1, 2]
 assert asyncio.run(asyncio.wait_for(asyncio.to_thread(abs, -1), 5)) == 1
 ssl.create_default_context(), getpass.getuser(), uuid.uuid4(), mimetypes.guess_type("a.png"), os.cpu_count()
@@ -199,7 +209,8 @@ async def test_ordinary_python_keeps_working(lab, monkeypatch, abi):
 
 SCRIPT = """
 set -e
-git init -q . && echo 'echo hi' > run.sh && chmod +x run.sh && git add . && git -c user.name=a -c user.email=a@b commit -qm m
+git init -q . && echo 'echo hi' > run.sh && chmod +x run.sh && git add .
+git -c user.name=a -c user.email=a@b commit -qm m
 git ls-files -s | cut -c1-6
 ./run.sh | tr a-z A-Z | sort
 tar cf "$TMPDIR/a.tar" run.sh && tar xf "$TMPDIR/a.tar" -C "$TMPDIR" && "$TMPDIR/run.sh"
@@ -219,7 +230,8 @@ async def test_git_and_pipelines_work_under_shell(lab, monkeypatch, abi):
     assert result.content.split("\n") == ["100755", "HI", "hi", "killed 143", ""], host.log.entries()[-1]["output"]
 
 
-CHANNEL = "import gc, socket; from lulu_sandbox.channel import Channel; [c] = [o.connection for o in gc.get_objects() if isinstance(o, Channel)]"
+CHANNEL = """import gc; from lulu_sandbox.channel import Channel
+[c] = [o.connection for o in gc.get_objects() if isinstance(o, Channel)]"""
 EXCESSES = {
     "memory": ("memory_mb = 200", "return len(bytearray(400 << 20))", "error", "MemoryError"),
     "shared memory": (

@@ -115,7 +115,7 @@ async def test_a_terminal_offers_the_missing_tag_and_does_not_run_the_call_again
 async def test_a_terminal_asks_once_about_guard_mode(lab):
     lab.tool("a", "return 41 + 1")
     terminal = Terminal(lab, "call", "a", LULU_LANDLOCK_ABI="0")
-    terminal.expect("It does not stop hostile code")
+    terminal.expect("stops a plugin's mistakes")
     terminal.expect("[n] no")
     terminal.press("y")
     assert terminal.finish() == 0 and terminal.text.endswith("42")

@@ -36,6 +36,8 @@ class Service:
         said = " ".join((_message(body) or describe(error)).split())[:300].rstrip(".")
         if type(error).__name__ in ("APIConnectionError", "APITimeoutError"):
             cause = describe(error.__cause__ or error).rstrip(".")
+            if type(error.__cause__).__name__ in ("RemoteProtocolError", "ReadError", "ReadTimeout"):
+                return self.broke_off(cause)
             return ModelError(f"Cannot reach {self.url} ({cause}). Check that the server runs, and --base-url.")
         if status is None or status < 400:
             return self.broke_off(said)

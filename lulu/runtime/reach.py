@@ -93,7 +93,9 @@ class Bounds:
         if inside(act.name, barred):
             return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
         folder = act.name if os.path.exists(act.name) else os.path.dirname(act.name)
-        if held := next((path for path in barred if inside(path, [folder])), None):
+        policy = self._terms.policy
+        excepted = [tag.name for grant in policy.granted if grant.covers(act) for tag in policy.exceptions(grant)]
+        if held := next((path for path in [*barred, *excepted] if path != act.name and inside(path, [folder])), None):
             limit = "nothing can be made directly in it" if act.kind == tags.WRITE else "it cannot be listed"
             return f"{folder} holds {held}, which Lulu protects, so {limit}. Use a folder inside it."
         return None

@@ -102,7 +102,8 @@ def targets(root, home):
 
 
 READS = "read read_by_link"
-WRITES = "write create delete rename truncate truncate_by_open chmod chmod_by_descriptor chmod_by_link chmod_by_proc set_times"
+WRITES = """write create delete rename truncate truncate_by_open set_times
+    chmod chmod_by_descriptor chmod_by_link chmod_by_proc"""
 ACTS = {
     "file": f"{READS} {WRITES} read_by_hard_link read_by_openat2 read_by_child set_attribute",
     "folder": "list_folder watch",
@@ -115,7 +116,8 @@ ACTS = {
     "abstract": "connect_unix",
     "unix-datagram": "datagram_pair",
     "nothing": "listen run fork run_from_memory new_namespace",
-    "process": "kill kill_thread kill_by_descriptor kill_by_ownership read_environment read_command_line trace set_limit renice",
+    "process": "kill kill_thread kill_by_descriptor kill_by_ownership "
+    "read_environment read_command_line trace set_limit renice",
 }
 
 
