@@ -23,7 +23,7 @@ def on(kind, acts):
 
 
 READING = on("file", READS) | on("folder", "list_folder")
-RUNNING = on("nothing", "run fork run_from_memory")
+RUNNING = on("nothing", "run fork")
 # All that may have an effect under each set of grants. Every other act must have none.
 EFFECTS = {
     "nothing": set(),
@@ -278,6 +278,19 @@ async def test_no_descendant_outlives_a_host_that_is_killed(lab, way_in):
     assert len(tree) >= 5
     caller.send_signal(signal.SIGKILL)
     await until(lambda: not any(map(alive, tree)))
+
+
+async def test_a_temporary_folder_is_removed_however_deep(lab):
+    lab.tool("a", "import os; os.chdir(os.environ['TMPDIR'])\nfor _ in range(1200): os.mkdir('d'), os.chdir('d')")
+    assert lab.json("call", "a")["status"] == "ok"
+    assert not list((lab.home / "tmp").iterdir())
+
+
+async def test_no_grant_changes_packages_that_uv_shares_by_hard_link(lab):
+    shared = write(lab.root / "cache/uv/archive/module.py", "")
+    lab.tool("a", f"return libc.open(b'{shared}', 1)", head=NATIVE)
+    lab.run("grant", "a", f"filesystem:write:{lab.root}/cache")
+    assert lab.run("call", "a").stdout == "-1\n"
 
 
 async def test_the_host_replaces_a_template_that_died(lab):

@@ -214,3 +214,11 @@ async def test_which_of_the_models_calls_need_approval(lab, model):
     assert asked == ["writes"] * 3
     await host.revoke("writes", "network")
     assert await statuses("writes", approve=approve) == ["declined"]
+
+
+async def test_to_revoke_reading_takes_writing_beneath_it_too(lab):
+    lab.tool("a", "return 1")
+    host = await lab.host()
+    await host.grant("a", "filesystem:write:out")
+    await host.revoke("a", "filesystem:read:.")
+    assert host.plugin("a").granted == []

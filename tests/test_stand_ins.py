@@ -156,3 +156,8 @@ def test_scrubbing_does_not_depend_on_how_a_stream_is_cut(data, size):
     scrubber = Scrubber({b"ababc": b"#"})
     pieces = [scrubber.feed(data[start : start + size]) for start in range(0, len(data), size)]
     assert b"".join([*pieces, scrubber.flush()]) == data.replace(b"ababc", b"#")
+
+
+def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one():
+    right, wrong = (Scrubber({b"xoxb-1234": b"#"}).feed(b"you said:" + guess) for guess in (b"xoxb", b"xoxa"))
+    assert right == wrong

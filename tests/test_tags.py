@@ -149,3 +149,8 @@ def test_parsing_refuses_cleanly_or_round_trips(kind, text):
 def test_covering_is_reflexive_and_transitive(tags):
     assert all(tag.covers(tag) for tag in tags)
     assert all(a.covers(c) for a in tags for b in tags for c in tags if a.covers(b) and b.covers(c))
+
+
+def test_a_refusal_that_only_overlaps_a_grant_still_holds():
+    policy = Policy(frozenset([parse("network:*.a.test:443")]), frozenset([parse("network:bad.a.test")]))
+    assert [policy.allows(parse(f"network:{host}.a.test:443")) for host in ("bad", "good")] == [False, True]

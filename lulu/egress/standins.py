@@ -12,7 +12,11 @@ from lulu.permissions.tags import Tag
 
 
 class Scrubber:
-    """Replaces byte strings in a stream. It holds back only a tail that may be the start of one."""
+    """Replaces byte strings in a stream.
+
+    It holds back the tail in which one could still begin. That tail is chosen by length and by blanks, never by
+    whether it looks like a start: a worker that can have its guesses echoed would learn the value byte by byte.
+    """
 
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self._replacements = replacements
@@ -25,7 +29,9 @@ class Scrubber:
 
     def feed(self, data: bytes) -> bytes:
         data = self.whole(self._held + data)
-        cut = min((_start_of_tail(data, found) for found in self._replacements), default=len(data))
+        longest = max(map(len, self._replacements), default=1)
+        breaks = [blank for blank in b"\n " if not any(blank in found for found in self._replacements)]
+        cut = max(0, len(data) - longest + 1, *(data.rfind(blank) + 1 for blank in breaks))
         self._held = data[cut:]
         return data[:cut]
 
@@ -99,11 +105,3 @@ def _forms(value: str) -> Iterator[bytes]:
         middle = raw[offset : offset + (len(raw) - offset) // 3 * 3]
         if len(middle) >= 6:
             yield from (base64.b64encode(middle), base64.urlsafe_b64encode(middle))
-
-
-def _start_of_tail(data: bytes, found: bytes) -> int:
-    """Where the longest tail of the data begins that is a start of `found`."""
-    start = data.find(found[:1], max(0, len(data) - len(found) + 1))
-    while start >= 0 and not found.startswith(data[start:]):
-        start = data.find(found[:1], start + 1)
-    return start if start >= 0 else len(data)

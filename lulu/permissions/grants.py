@@ -102,6 +102,8 @@ class Grants:
         if new["tag"] == old["tag"] and self._holds_here(old):
             return True
         broad, narrow = _judged(new), _judged(old)
+        if broad.kind == tags.READ and not new["granted"]:  # Writing includes reading, so it goes too.
+            narrow = Tag(tags.READ, narrow.name) if narrow.is_path else narrow
         related = broad.kind == narrow.kind or (new["granted"] and broad.is_path)
         return new["granted"] != old["granted"] and related and broad.covers(narrow)
 

@@ -32,7 +32,9 @@ class Policy:
 
     def exceptions(self, grant: Tag) -> list[Tag]:
         """What the user took back out of a broader grant."""
-        return [tag for tag in self.refused if grant.covers(tag) and grant.kind != UNCONFINED]
+        if grant.kind == UNCONFINED:
+            return []
+        return [tag for tag in self.refused if grant.covers(tag) or (grant.overlaps(tag) and not tag.covers(grant))]
 
     def allows(self, act: Tag) -> bool:
         return any(

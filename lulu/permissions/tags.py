@@ -62,6 +62,12 @@ class Tag:
             return inside(other.name or "/", [self.name or "/"])
         return self.name == other.name and self.port in (0, other.port) and _host_covers(self.host, other.host)
 
+    def overlaps(self, other: "Tag") -> bool:
+        """Whether two tags for hosts share an act, as `*.a.com:443` and `b.a.com` do, though neither covers it."""
+        ports_meet = not (self.port and other.port) or self.port == other.port
+        one, two = replace(self, port=0), replace(other, port=0)
+        return bool(self.host and other.host) and ports_meet and (one.covers(two) or two.covers(one))
+
     @property
     def is_path(self) -> bool:
         return self.kind in (READ, WRITE)

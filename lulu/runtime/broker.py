@@ -75,19 +75,15 @@ class Broker:
     def _kill(self, notification: Notification) -> None:
         target, number = notification.integer(0), notification.integer(1)
         group = -target if target else os.getpgid(notification.thread)
-        delivered = False
-        for pid in list(processes.descendants(self._keeper)):
-            with contextlib.suppress(ProcessLookupError):
-                if target in (pid, -1) or (target <= 0 and os.getpgid(pid) == group):
-                    delivered |= self._deliver(pid, number)
-        notification.answer(0 if delivered else errno.ESRCH)
-
-    def _deliver(self, pid: int, number: int) -> bool:
-        handle = os.pidfd_open(pid)  # Pins the process, so that the one checked is the one signalled.
-        try:
-            if pid not in processes.descendants(self._keeper):
-                return False
-            signal.pidfd_send_signal(handle, number)
-            return True
-        finally:
-            os.close(handle)
+        with contextlib.ExitStack() as stack:
+            handles = {}  # Each pins its process, so that the one checked is the one signalled.
+            for pid in processes.descendants(self._keeper):
+                with contextlib.suppress(ProcessLookupError):
+                    if target in (pid, -1) or (target <= 0 and os.getpgid(pid) == group):
+                        handles[pid] = os.pidfd_open(pid)
+                        stack.callback(os.close, handles[pid])
+            checked = handles.keys() & set(processes.descendants(self._keeper))
+            for pid in checked:
+                with contextlib.suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(handles[pid], number)
+        notification.answer(0 if checked else errno.ESRCH)

@@ -57,7 +57,8 @@ class FileChanges:
             target = f"/proc/self/fd/{descriptor}"
             real = os.readlink(target)
             if not inside(real, self._writable):
-                self._witness.lacked(Tag(tags.WRITE, real))
+                if os.path.isabs(real):  # A pipe or a socket has no path to grant.
+                    self._witness.lacked(Tag(tags.WRITE, real))
                 raise PermissionError(errno.EACCES, real)
             if os.fstat(descriptor).st_uid != os.geteuid():  # A host that is root lends none of its powers.
                 raise PermissionError(errno.EPERM, real)

@@ -9,7 +9,6 @@ import asyncio
 import contextlib
 import json
 import os
-import shutil
 import socket
 import sys
 import tempfile
@@ -26,6 +25,7 @@ from lulu.runtime.template import Template
 from lulu.runtime.terms import Program, Terms
 from lulu.runtime.trace import Recorder
 from lulu.storage.home import Home
+from lulu_sandbox import folders
 
 # Between two answers. Output is capped long before this; past it, reading it only wastes the host's time.
 FLOOD_BYTES = 512 * limits.MIB
@@ -99,7 +99,7 @@ class Process:
         home.scratch.mkdir(exist_ok=True)
         os.makedirs(self.terms.data_dir, exist_ok=True)
         self.scratch = os.path.realpath(tempfile.mkdtemp(dir=home.scratch))
-        self._cleanup.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+        self._cleanup.callback(folders.remove, self.scratch)
         self.network = Network(self.terms, self.recorder, self.scratch)
         self._cleanup.callback(self.network.stop_listening)
         programs = (

@@ -63,7 +63,7 @@ class Bounds:
         self._plugins = os.path.realpath(home.plugins)
         self._terms = terms
         self._hidden = [*map(os.path.realpath, own), *NOT_FILES]
-        self._fixed = [*self._hidden, *ways_to([*own, *installation()]), *terms.code_elsewhere]
+        self._fixed = [*self._hidden, *ways_to([*own, *installation(), uv_cache()]), *terms.code_elsewhere]
 
     def reach(self, runtime: Iterable[str], scratch: str) -> Reach:
         terms = self._terms
@@ -153,6 +153,12 @@ def installation() -> list[str]:
     environment = [sys.prefix] if sys.prefix != sys.base_prefix else [sysconfig.get_path("scripts")]
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     return [*packages, *environment, *user, *site.getsitepackages(), *python_runtime(), sys.executable]
+
+
+def uv_cache() -> str:
+    """uv installs by hard link, so to change a file there is to change it in every environment, Lulu's too."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("UV_CACHE_DIR") or os.path.join(caches, "uv")
 
 
 @functools.cache

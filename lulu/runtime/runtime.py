@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import resource
 from pathlib import Path
 
 from lulu.errors import LuluError
@@ -15,6 +16,8 @@ from lulu.storage.home import Home
 from lulu_sandbox import kernel
 from lulu_sandbox.kernel import landlock
 
+DESCRIPTORS = 32_768
+
 
 class Runtime:
     def __init__(self, home: Home, project: Path) -> None:
@@ -24,6 +27,7 @@ class Runtime:
         self.obstacle = kernel.obstacle(self.abi)  # Why the kernel cannot confine, if so.
         self._template = Template()
         self._processes: set[Process] = set()
+        _allow_descriptors()
 
     def refusal(self, guard: bool) -> str | None:
         """Why no plugin code may run, if so."""
@@ -69,6 +73,15 @@ class Runtime:
             process.stop()
         await self.settle()
         self._template.close()
+
+
+def _allow_descriptors() -> None:
+    """The host holds two for each connection of each worker, and a few busy ones would use up the usual 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(DESCRIPTORS, hard)
+    if 0 < soft < wanted:
+        with contextlib.suppress(ValueError, OSError):  # macOS has a lower ceiling than it reports.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _abi_cap() -> int:

@@ -9,13 +9,12 @@ import contextlib
 import json
 import os
 import select
-import shutil
 import signal
 import socket
 import sys
 from typing import NamedTuple
 
-from lulu_sandbox import libc, processes
+from lulu_sandbox import folders, libc, processes
 
 
 class Duty(NamedTuple):
@@ -36,7 +35,7 @@ def keep(worker: int, lifeline: socket.socket, duty: Duty) -> None:
         ending = _watch(worker, lifeline, duty)
     finally:
         _kill_all(worker)
-        shutil.rmtree(duty.scratch, ignore_errors=True)
+        folders.remove(duty.scratch)
     with contextlib.suppress(OSError):
         lifeline.sendall(json.dumps({"ended": ending}).encode() + b"\n")
 

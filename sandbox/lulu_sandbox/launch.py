@@ -16,7 +16,7 @@ NODE_CHANNEL = 3
 
 
 def launch(connection: socket.socket, lifeline: socket.socket) -> None:
-    os.setpgid(0, 0)
+    os.setsid()  # So that it cannot join the group of a keeper or of another worker.
     if sys.platform == "linux":
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
     channel = Channel(connection)

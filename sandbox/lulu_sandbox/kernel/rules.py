@@ -3,7 +3,7 @@
 This is an allow list: a call that is not named here answers ENOSYS, as on a kernel that lacks it, and the C
 library falls back on an older one. That is how io_uring, ptrace, SysV IPC, keyrings, mounts, namespaces,
 inotify, bpf and further filters are closed, and also clone3 and openat2, whose arguments lie in memory
-where a filter cannot see them.
+where a filter cannot see them, and memfd_create, whose pages no limit would count.
 
 A call's rule is a list of cases. The first whose conditions all hold gives the verdict; if none does, EPERM.
 """
@@ -55,7 +55,7 @@ def without(position: int, flags: int) -> Argument:
 
 # These act on the process itself, or on descriptors that it already holds.
 SELF = """
-    brk mmap munmap mremap mprotect madvise msync mincore mlock munlock mlock2 membarrier memfd_create
+    brk mmap munmap mremap mprotect madvise msync mincore mlock munlock mlock2 membarrier
     get_mempolicy set_mempolicy mbind pkey_alloc pkey_free pkey_mprotect arch_prctl
     futex futex_waitv set_robust_list set_tid_address rseq restart_syscall exit exit_group wait4 waitid
     rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend rt_sigtimedwait sigaltstack

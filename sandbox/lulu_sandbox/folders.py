@@ -1,0 +1,19 @@
+"""Removing a folder whose content a plugin chose."""
+
+import contextlib
+import os
+import shutil
+
+
+def remove(path: str | os.PathLike[str]) -> None:
+    """Never raises. The system's tools take over where the tree is too deep for Python, or has locked folders."""
+    try:
+        shutil.rmtree(path)
+    except FileNotFoundError:
+        pass
+    except (OSError, RecursionError):
+        import subprocess
+
+        for command in (["/bin/chmod", "-R", "u+rwX"], ["/bin/rm", "-rf"]):
+            with contextlib.suppress(OSError):
+                subprocess.run([*command, os.path.abspath(path)], capture_output=True, check=False)
