@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from lulu import limits
 from lulu.calls import Approve, Consent
 from lulu.conversation.loop import Conversation
 from lulu.conversation.store import Conversations
@@ -11,7 +14,14 @@ from lulu.models.choice import Models
 from lulu.models.protocol import Model
 from lulu.permissions import tags, wording
 from lulu.permissions.tags import Tag
-from lulu.plugins.listing import PluginInfo
+from lulu.storage import documents
+from lulu.storage.home import StrPath
+
+if TYPE_CHECKING:
+    from lulu.export import Exported
+    from lulu.install.installer import Installer
+    from lulu.kit.check import Report
+    from lulu.kit.proposals import Review
 
 
 class Host(ToolHost):
@@ -25,6 +35,12 @@ class Host(ToolHost):
     def models(self) -> Models:
         return Models(self.hooks.lulu_model, self.world.settings, self.secrets, self.progress)
 
+    @functools.cached_property
+    def installer(self) -> "Installer":
+        from lulu.install.installer import Installer
+
+        return Installer(self)
+
     def conversation(
         self,
         model: str | Model | None = None,
@@ -32,6 +48,7 @@ class Host(ToolHost):
         base_url: str | None = None,
         approve: Approve | None = None,
         consent: Consent | None = None,
+        review: "Review | None" = None,
         id: str | None = None,
         system: str | None = None,
         channel: str = "python",
@@ -39,11 +56,28 @@ class Host(ToolHost):
         """A new conversation, or the stored one with this id. Without `approve`, calls that need it are declined."""
         chosen = self.models.open(model, base_url) if model is None or isinstance(model, str) else model
         stored = self.conversations.open(id)
-        return Conversation(self, stored, chosen, system=system, channel=channel, approve=approve, consent=consent)
+        return Conversation(
+            self, stored, chosen, system=system, channel=channel, approve=approve, consent=consent, review=review
+        )
 
-    def plugin(self, name: str) -> PluginInfo:
-        path = str(self.catalogue.plugin(name).path)
-        return next(plugin for plugin in self.plugins if plugin.path == path)
+    def readme(self, name: str) -> str | None:
+        plugin = self.catalogue.plugin(name)
+        file = plugin.path / "README.md"
+        if plugin.problem or file.is_symlink() or not file.is_file():
+            return None
+        return documents.read_bytes(file, limits.FILE_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+
+    async def check(self, path: StrPath) -> "Report":
+        """Load a plugin with no grants, without installing it."""
+        from lulu.kit.check import check
+
+        return await check(self, Path(path))
+
+    async def export(self, agent: str, folder: StrPath) -> "Exported":
+        """Put the enabled bundles into a worktree for `claude`, `codex`, `opencode` or `acp`."""
+        from lulu.export import export
+
+        return await export(self, agent, Path(folder))
 
     def leak_warning(self, considered: Mapping[str, Iterable[Tag]] | None = None) -> str | None:
         """Whether the enabled plugins, with grants that are being considered, could together leak files."""

@@ -1,5 +1,6 @@
 """What goes into a call and what comes out."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -38,6 +39,11 @@ class Request:
 
 Approve = Callable[[Request], Approval | Awaitable[Approval]]
 Consent = Callable[[str, Sequence[str]], Awaitable[None]]
+
+
+async def answer(approve: Approve, request: Request) -> Approval:
+    given = approve(request)
+    return await given if inspect.isawaitable(given) else given
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import pluggy
 
 from lulu import hookspecs
+from lulu.bundles import format as bundles
 from lulu.errors import LuluError, describe
 from lulu.models import providers
 from lulu.plugins.formats import javascript, python
 
-BUILT_IN = (javascript, python, providers)
+BUILT_IN = (bundles, javascript, python, providers)
 
 
 def plugin_manager() -> pluggy.PluginManager:

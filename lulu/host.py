@@ -7,14 +7,13 @@ Every way to fail is an ordinary result with a status, so each call gets exactly
 
 import asyncio
 import contextlib
-import inspect
 import json
 import os
 import time
 from pathlib import Path
 from typing import Any, Self
 
-from lulu import limits, results
+from lulu import calls, limits, results
 from lulu.calls import Caller, Request, Result
 from lulu.errors import LuluError
 from lulu.extensions import plugin_manager
@@ -58,16 +57,22 @@ class Call:
 
 class ToolHost:
     def __init__(
-        self, home: StrPath | None = None, project: StrPath | None = None, progress: Progress = silent
+        self,
+        home: StrPath | None = None,
+        project: StrPath | None = None,
+        progress: Progress = silent,
+        servers: bool = True,
     ) -> None:
+        """Without `servers`, no MCP server is started to learn its tools; those that are cached are still known."""
         self.home = Home(home)
         self.project = _project(project)
         self.progress = progress
+        self.terminal = False  # Whether a program such as git may ask the user to sign in.
         self.hooks = plugin_manager().hook
         self.world = World(self.home, self.project)
         self.secrets = self.world.secrets
         self.runtime = Runtime(self.home, self.project)
-        self.catalogue = Catalogue(self.world, self.runtime, self.hooks.lulu_read_plugin, progress)
+        self.catalogue = Catalogue(self.world, self.runtime, self.hooks.lulu_read_plugin, progress, servers)
         self.log = Log(self.home.log)
         self._asking = asyncio.Lock()  # The user is asked one thing at a time.
         self._before = bool(self.hooks.lulu_before_call.get_hookimpls())
@@ -100,6 +105,10 @@ class ToolHost:
     @property
     def plugins(self) -> list[PluginInfo]:
         return self.catalogue.listing()
+
+    def plugin(self, name: str) -> PluginInfo:
+        path = str(self.catalogue.plugin(name).path)
+        return next(plugin for plugin in self.plugins if plugin.path == path)
 
     @property
     def sandbox(self) -> str:
@@ -197,8 +206,8 @@ class ToolHost:
             tool = await self._look_up(call)
             if not tool.needs_approval:  # The user has just said "always" to its twin.
                 return
-            answer = call.caller.approve(Request(call.name, tool.plugin, self.world.redactor.value(call.input)))
-            answer = await answer if inspect.isawaitable(answer) else answer
+            request = Request(call.name, tool.plugin, self.world.redactor.value(call.input))
+            answer = await calls.answer(call.caller.approve, request)
         if answer == "always":
             self.world.grants.approve_always(tool.identity, tool.spec.name)
         elif answer not in (True, "yes"):

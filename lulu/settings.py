@@ -35,6 +35,7 @@ class Settings:
     system: str | None = None
     max_steps: int = 25
     max_workers: int = 32
+    search_above: int = 40
     sandbox: str | None = None  # As "kernel", but the user has not been asked.
     network: NetworkSettings = NetworkSettings()
     plugins: dict[str, PluginSettings] = field(default_factory=dict)
@@ -69,6 +70,7 @@ SCHEMA = _table(
     system=TEXT,
     max_steps=COUNT,
     max_workers=COUNT,
+    search_above=COUNT,
     sandbox={"enum": list(SANDBOXES), "description": '"kernel" or "guard"'},
     network=_table(
         ca_file=TEXT, connect_to={"type": "object", "propertyNames": ENDPOINT, "additionalProperties": ENDPOINT}

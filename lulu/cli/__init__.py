@@ -5,11 +5,11 @@ import sys
 import click
 
 import lulu
-from lulu.cli import chat_commands, demo, doctor, permission_commands, plugin_commands, tool_commands
+from lulu.cli import chat_commands, demo, doctor, export, permission_commands, plugin_commands, tool_commands
 from lulu.cli.output import warn
 from lulu.errors import LuluError, describe
 
-TAKE_A_VALUE = ("--project", "--model", "-m", "--base-url", "--conversation", "--system")
+TAKE_A_VALUE = ("--project", "--model", "-m", "--base-url", "--conversation", "--system", "--agent")
 
 
 class Lulu(click.Group):
@@ -33,7 +33,7 @@ def cli() -> None:
     """
 
 
-for module in (chat_commands, tool_commands, permission_commands, plugin_commands, demo, doctor):
+for module in (chat_commands, tool_commands, permission_commands, plugin_commands, export, demo, doctor):
     for each in module.COMMANDS:
         cli.add_command(each)
 

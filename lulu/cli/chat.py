@@ -30,7 +30,7 @@ FIRST_STEPS = """You have no plugins yet. Save a tool as {folder}/hello.py, even
         "Greet someone by name."
         return f"Hello, {{name}}!"
 
-Then ask for it: "Greet Ada"."""
+Then ask for it: "Greet Ada". Or say "Make me a tool that…", or see `lulu plugins browse`."""
 
 
 class Slash(NamedTuple):
@@ -55,8 +55,10 @@ class Chat(Completer):
             "help": Slash("", "Show this list", self._help),
         }
 
-    async def run(self) -> None:
-        self._greet()
+    async def run(self, first: str | None = None) -> None:
+        self._greet(fresh=first is None)
+        if first:
+            await self.interruptibly(self._session.turn(first))
         editor = self._editor()
         while True:
             try:
@@ -111,7 +113,7 @@ class Chat(Completer):
             output=create_output(sys.stderr),
         )
 
-    def _greet(self) -> None:
+    def _greet(self, fresh: bool) -> None:
         conversation, host = self._session.conversation, self._host
         count = f"{len(host.tools)} tool{'' if len(host.tools) == 1 else 's'}"
         facts = f"  {conversation.model.provider}:{conversation.model.name} · {count} · sandbox: {host.sandbox}"
@@ -121,7 +123,7 @@ class Chat(Completer):
             self._tell(f"Continuing {conversation.id}, which has {len(conversation.messages)} messages.")
             with self._session.view.turn():
                 self._session.view.show(Text(next((m.text for m in reversed(conversation.messages) if m.model), "")))
-        elif not host.plugins:
+        elif fresh and not host.plugins:
             output.note(FIRST_STEPS.format(folder=host.home.plugins) + "\n")
 
     async def _handle(self, text: str) -> None:

@@ -27,11 +27,12 @@ model_option = click.option(
     help="anthropic:ID, openai:ID, compatible:ID, ollama:ID, local or local:FILE.gguf.",
 )
 base_url_option = click.option("--base-url", metavar="URL", help="The address of the model's server.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Approve the model's calls. It never grants a permission.")
 CHAT_OPTIONS = [
     model_option,
     base_url_option,
     click.option("--system", metavar="TEXT", help="The system prompt."),
-    click.option("--yes", "-y", is_flag=True, help="Approve the model's calls. It never grants a permission."),
+    yes_option,
     click.option("--continue", "-c", "latest", is_flag=True, help="Continue the latest conversation."),
     click.option("--conversation", metavar="ID", help="Continue this conversation."),
 ]

@@ -20,7 +20,7 @@ project_option = click.option(
 )
 
 
-def with_host(load: bool = True) -> Callable[[Action], Callable[..., None]]:
+def with_host(load: bool = True, servers: bool = True) -> Callable[[Action], Callable[..., None]]:
     """Run a coroutine as a command, with a host as its first argument. It fails by returning False."""
 
     def decorate(action: Action) -> Callable[..., None]:
@@ -28,7 +28,7 @@ def with_host(load: bool = True) -> Callable[[Action], Callable[..., None]]:
         @project_option
         @functools.wraps(action)
         def command(project: str | None, **arguments: Any) -> None:
-            run(_hosted(action, project, load, arguments))
+            run(_hosted(action, project, load, servers, arguments))
 
         return command
 
@@ -44,10 +44,13 @@ def run(work: Coroutine[Any, Any, bool | None]) -> None:
         raise click.exceptions.Exit(1)
 
 
-async def _hosted(action: Action, project: str | None, load: bool, arguments: dict[str, Any]) -> bool | None:
+async def _hosted(
+    action: Action, project: str | None, load: bool, servers: bool, arguments: dict[str, Any]
+) -> bool | None:
     from lulu.api import Host
 
-    host = Host(project=project, progress=output.progress)
+    host = Host(project=project, progress=output.progress, servers=servers)
+    host.terminal = output.interactive()
     try:
         if load:
             await host.reload()

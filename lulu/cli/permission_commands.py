@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("plugin")
 @click.argument("tags", metavar="[TAG]...", nargs=-1)
-@with_host()
+@with_host(servers=False)
 async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:
     """Grant permissions. With no tags: all that it requests, but for `unconfined` and a model's key."""
     given = await host.grant(plugin, *tags)
@@ -30,7 +30,7 @@ async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool)
 @click.command()
 @click.argument("plugin")
 @click.argument("tags", metavar="[TAG]...", nargs=-1)
-@with_host()
+@with_host(servers=False)
 async def revoke(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:
     """Refuse permissions, and clear the plugin's "always" approvals. With no tags: all."""
     given = await host.revoke(plugin, *tags)

@@ -4,20 +4,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli import output, reports
+from lulu.cli import install_commands, kit_commands, output, reports
 from lulu.cli.command import with_host
 
 if TYPE_CHECKING:
     from lulu.api import Host
 
 
-@click.group()
+@click.group(commands=[*install_commands.COMMANDS, *kit_commands.COMMANDS])
 def plugins() -> None:
     """List, write, install and manage plugins."""
 
 
 @plugins.command("list")
-@with_host()
+@with_host(servers=False)
 async def list_plugins(host: "Host", as_json: bool) -> None:
     """List the plugins, with their state and grants."""
     if as_json:
@@ -30,11 +30,17 @@ async def list_plugins(host: "Host", as_json: bool) -> None:
 
 @plugins.command()
 @click.argument("name")
-@with_host()
+@with_host(servers=False)
 async def show(host: "Host", name: str, as_json: bool) -> None:
-    """Show one plugin: what it gives, and what it may do."""
-    plugin = host.plugin(name)
-    output.say_json(plugin.to_json()) if as_json else reports.plugin(host, plugin)
+    """Show one plugin: what it gives, what it may do, and its README."""
+    plugin, readme = host.plugin(name), host.readme(name)
+    if as_json:
+        output.say_json({**plugin.to_json(), "readme": readme})
+        return
+    reports.facts(host, plugin)
+    if readme:
+        reports.readme(readme)
+    reports.troubles(plugin)
 
 
 @plugins.command()
@@ -46,7 +52,7 @@ async def folder(host: "Host", as_json: bool) -> None:
 
 @plugins.command()
 @click.argument("name")
-@with_host()
+@with_host(servers=False)
 async def enable(host: "Host", name: str, as_json: bool) -> None:
     """Turn a plugin on."""
     await host.set_enabled(name, True)
@@ -56,7 +62,7 @@ async def enable(host: "Host", name: str, as_json: bool) -> None:
 
 @plugins.command()
 @click.argument("name")
-@with_host()
+@with_host(servers=False)
 async def disable(host: "Host", name: str, as_json: bool) -> None:
     """Turn a plugin off. It keeps its files and grants."""
     await host.set_enabled(name, False)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
@@ -16,6 +17,9 @@ from lulu.errors import LuluError
 from lulu.permissions import tags, wording
 from lulu.permissions.tags import Tag
 from lulu.settings import save_setting
+
+if TYPE_CHECKING:
+    from lulu.kit.proposals import Proposal
 
 GUARD_GIVES_UP = (
     "Guard mode keeps the gate, which stops a plugin's mistakes. It does not stop hostile code, which could "
@@ -62,6 +66,19 @@ class Questions:
                 self._show(f"{one_line(key)}: {shown}")
             key = await keys.choose({"y": "yes", "n": "no", "a": "always for this tool"})
         return "always" if key == "a" else key == "y"
+
+    async def review(self, proposal: "Proposal") -> bool:
+        what = "a new plugin" if proposal.new else "a change to"
+        async with self._asking(f"The model proposes {what} {proposal.plugin}. Save it?"):
+            for line in proposal.diff.removesuffix("\n").split("\n"):
+                self._show(line, {"+": "green", "-": "red", "@": "dim"}.get(line[:1], ""))
+            asked = [tag for tag in proposal.requested if tag not in proposal.granted]
+            self._print(styled(f"It asks for: {', '.join(asked) or 'nothing new'}. Saving grants nothing."), "•")
+            if proposal.granted:
+                self._print(styled(f"The new code will at once hold: {', '.join(proposal.granted)}", "yellow"), "!")
+            if not proposal.new:
+                self._print(styled(f"To undo it later: lulu plugins restore {proposal.plugin}", "dim"), "•")
+            return await keys.choose({"y": "yes", "n": "no"}) == "y"
 
     async def confirm(self, question: str, *details: str) -> bool:
         async with self._asking(question):

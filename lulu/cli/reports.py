@@ -40,23 +40,29 @@ def plugins(host: "Host") -> None:
     problems(host)
 
 
-def plugin(host: "Host", shown: "PluginInfo") -> None:
-    facts = {
+def facts(host: "Host", shown: "PluginInfo") -> None:
+    known = {
         "name": shown.name,
         "description": shown.description,
         "kind": shown.kind,
         "version": shown.version,
-        "path": shown.path,
+        **{key: getattr(shown, key) for key in ("author", "homepage", "license", "path", "source", "ref", "commit")},
         **{key.replace("_", " "): ", ".join(getattr(shown, key)) for key in GIFTS},
         "hooks (never run)": ", ".join(shown.hooks),
     }
-    rows: list[Sequence[Any]] = [(styled(key, "dim"), value) for key, value in facts.items() if value]
+    rows: list[Sequence[Any]] = [(styled(key, "dim"), value) for key, value in known.items() if value]
     rows.append((styled("status", "dim"), output.status(shown.status)))
     waiting = [tag for tag in shown.missing if tag not in shown.refused]
     for label, listed in (("granted", shown.granted), ("refused", shown.refused), ("missing", waiting)):
         rows += [(styled(label, "dim"), line) for line in _meanings(host, listed)]
     output.table(["", ""], rows)
-    troubles(shown)
+
+
+def readme(text: str) -> None:
+    from lulu.cli.layout import Hanging, markdown
+
+    say("")
+    output.console().print(Hanging("│", markdown(text))) if output.console().is_terminal else say(text)
 
 
 def problems(host: "Host") -> None:
@@ -83,7 +89,7 @@ def granted(host: "Host", name: str, given: list[str]) -> None:
 
 def revoked(host: "Host", name: str, given: list[str]) -> None:
     held = ", ".join(host.plugin(name).granted) or "nothing"
-    say(f"Refused to {name}: {', '.join(given) or 'nothing'}. It holds: {held}.")
+    say(f"Refused to {name}: {', '.join(given) or 'nothing'}\nIt holds: {held}")
 
 
 def log(entries: list[dict[str, Any]]) -> None:

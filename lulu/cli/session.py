@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lulu.api import Host
 from lulu.cli import output
@@ -13,6 +14,9 @@ from lulu.errors import LuluError
 from lulu.models.choice import NO_MODEL
 from lulu.models.local import weights
 from lulu.models.protocol import Model
+
+if TYPE_CHECKING:
+    from lulu.kit.proposals import Proposal
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,17 @@ class Session:
             channel="cli",
             approve=(lambda request: True) if self.options.yes else questions.approve if questions else None,
             consent=questions.consent if questions else None,
+            review=self._review,
         )
+
+    async def _review(self, proposal: "Proposal") -> bool:
+        if self.options.yes and not proposal.granted:
+            return True
+        if self.questions:
+            return await self.questions.review(proposal)
+        if self.options.yes:
+            output.note(f"{proposal.plugin} holds grants, so only a person at a terminal can approve a change to it.")
+        return False
 
     async def open_model(self, named: str | None, base_url: str | None, wanted: bool = False) -> Model:
         """`wanted`: the embedded model may be downloaded though the user did not name it."""
@@ -85,7 +99,7 @@ class Session:
     async def _follow_up(self, result: ToolResult) -> None:
         if self.questions:
             await self.questions.offer_missing(result)
-        elif result.status == "declined":
+        elif result.status == "declined" and not self.options.yes:
             output.note("There is no terminal to ask for approval in. Pass --yes to approve the model's calls.")
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
+from lulu import calls
 from lulu.calls import Approve, Caller, Consent
-from lulu.conversation import history
+from lulu.conversation import authoring, history
 from lulu.conversation.changes import Changes
 from lulu.conversation.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
 from lulu.conversation.offer import Offer
@@ -14,6 +16,9 @@ from lulu.conversation.store import Transcript
 from lulu.errors import LuluError
 from lulu.host import ToolHost
 from lulu.models.protocol import Message, Model, ModelError, Reply, Request, ToolCall, ToolRejected, Usage
+
+if TYPE_CHECKING:
+    from lulu.kit.proposals import Proposal, Review
 
 # No date or time in it: any change would lose the provider's prompt cache.
 SYSTEM = (
@@ -34,6 +39,7 @@ class Conversation:
         channel: str = "python",
         approve: Approve | None = None,
         consent: Consent | None = None,
+        review: "Review | None" = None,
     ) -> None:
         self.id = transcript.id
         self.messages = transcript.messages
@@ -44,6 +50,8 @@ class Conversation:
         self._system = system
         self._caller = Caller(channel, approve=approve or (lambda request: False), consent=consent)
         self._offer = Offer(host)
+        self._authoring = authoring.tools(host, review or self._review_as_a_call)
+        self._message = ""
         self._usage = Usage()
 
     async def send(self, text: str) -> AsyncGenerator[Event, None]:
@@ -59,6 +67,7 @@ class Conversation:
     async def _turn(self, text: str) -> AsyncGenerator[Event, None]:
         if not text.strip():
             raise LuluError("The message is empty. Say something.")
+        self._message = text
         self._close_unanswered()
         self._transcript.add(Message("user", self._host.world.redactor.known(text.encode(errors="replace").decode())))
         limit = self._host.world.settings().max_steps
@@ -104,7 +113,11 @@ class Conversation:
         author = f"{self.model.provider}:{self.model.name}"
         while True:
             system = self._system or self._host.world.settings().system or SYSTEM
-            request = Request(system, history.for_model(self.messages, author), self._offer.schemas(self.model))
+            request = Request(
+                system,
+                history.for_model(self.messages, author),
+                self._offer.schemas(self.model, self._authoring, self._message),
+            )
             try:
                 async with contextlib.aclosing(self.model.respond(request)) as items:
                     async for item in items:
@@ -125,11 +138,22 @@ class Conversation:
         self._transcript.add(history.from_reply(reply, self.messages, author, self._offer.names))
 
     async def _call(self, call: ToolCall) -> ToolResult:
-        caller = replace(self._caller, provider=self.model.provider, model=self.model.name)
+        caller = replace(
+            self._caller,
+            provider=self.model.provider,
+            model=self.model.name,
+            tools={tool.name: tool for tool in self._authoring},
+        )
         result = await self._host.call(call.name, _input(call), caller=caller)
         text = "\n\n".join(filter(None, [result.content, result.hint and f"[Note from Lulu: {result.hint}]"]))
         self._transcript.add(Message("tool", text or "(no output)", call_id=call.id, status=result.status))
         return ToolResult(**vars(result), id=call.id)
+
+    async def _review_as_a_call(self, proposal: "Proposal") -> bool:
+        """A callback that approves calls may say yes to everything, so it cannot hand grants to new code."""
+        assert self._caller.approve
+        request = calls.Request("propose_plugin", proposal.plugin, asdict(proposal))
+        return not proposal.granted and await calls.answer(self._caller.approve, request) in (True, "yes", "always")
 
     def _close_unanswered(self) -> None:
         for result in history.unanswered(self.messages):

@@ -43,6 +43,10 @@ class Answers:
 NO_ANSWERS = Answers()
 
 
+def identity(name: str, origin: str) -> str:
+    return f"{name} from {origin}"
+
+
 class Grants:
     """Records are kept by identity: a plugin's name together with its place or source."""
 
@@ -89,6 +93,19 @@ class Grants:
     def forget(self, identity: str) -> None:
         with self._store.edit() as records:
             records.pop(identity, None)
+
+    def forget_all(self, name: str) -> None:
+        with self._store.edit() as records:
+            for identity in self._identities(name):
+                del records[identity]
+
+    def held_by_any(self, name: str) -> list[str]:
+        """All that is granted under this name: in any project, and to a plugin whose file is gone for now."""
+        answers = [answer for identity in self._identities(name) for answer in self.records()[identity]["answers"]]
+        return list(dict.fromkeys(answer["tag"] for answer in answers if answer["granted"]))
+
+    def _identities(self, name: str) -> list[str]:
+        return [each for each in self.records() if each.startswith(identity(name, ""))]
 
     def _record(self, tag: Tag, granted: bool) -> dict[str, Any]:
         answer: dict[str, Any] = {"tag": str(tag), "granted": granted}

@@ -11,7 +11,7 @@ import anyio
 from lulu import limits
 from lulu.errors import LuluError, describe, suggestion
 from lulu.permissions.tags import Tag
-from lulu.plugins import listing, registry
+from lulu.plugins import listing, registry, swap
 from lulu.plugins.cache import Cache
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.index import Index
@@ -33,13 +33,14 @@ LOADS_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))
 
 
 class Catalogue:
-    def __init__(self, world: World, runtime: Runtime, read: ReadPlugin, progress: Progress) -> None:
+    def __init__(self, world: World, runtime: Runtime, read: ReadPlugin, progress: Progress, servers: bool) -> None:
         self.index = Index()
+        self.starts_servers = servers
         self._world = world
         self._read = read
         self._services = Services(world, runtime, Cache(world.home.cache), progress, {})
         self._names = Names(world.home.names)
-        self._entries = Watched(world.home.plugins, lambda: _entries(world.home.plugins)).get
+        self._entries = Watched(world.home.plugins, lambda: _entries(world)).get
         self._plugins: dict[str, Plugin] = {}  # By entry.
         self._holders: dict[str, Plugin] = {}  # By name.
         self._code: list[str] = []  # Where plugins' code lies outside the home.
@@ -49,8 +50,10 @@ class Catalogue:
 
     async def reload(self) -> None:
         async with self._reloading:
-            version = self._world.version()
-            if self._scan() or version != self._applied:
+            if self._scan():
+                self._applied = None
+            version = self._world.version()  # After the scan, since a swap writes a plugin's record before its files.
+            if version != self._applied:
                 self._applied = None  # Stays so if this is interrupted.
                 await self._apply(version)
                 self._applied = version
@@ -163,18 +166,27 @@ class Catalogue:
                     group.start_soon(work)
 
 
-def _entries(folder: Path) -> dict[str, Path]:
+def passed_over(entry: str) -> bool:
+    return entry.startswith((".", "_", registry.FILE_NAME, "node_modules")) or bool(LEFTOVERS.match(entry))
+
+
+def _entries(world: World) -> dict[str, Path]:
+    folder = world.home.plugins
     try:
         names = sorted(os.listdir(folder))
+        if any(name.startswith(swap.PENDING) for name in names):
+            world.swaps.finish_pending()
+            names = sorted(os.listdir(folder))
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise LuluError(f"Cannot read the plugins folder: {describe(error)}.") from None
-    passed_over = (".", "_", registry.FILE_NAME, "node_modules")
-    return {name: folder / name for name in names if not (name.startswith(passed_over) or LEFTOVERS.match(name))}
+    return {name: folder / name for name in names if not passed_over(name)}
 
 
 def _stray(path: Path) -> str | None:
+    if (path / ".claude-plugin/marketplace.json").exists():
+        return f"{path} is a marketplace. Move it elsewhere, and use: lulu plugins install FOLDER"
     if path.is_dir():
         return (
             f"{path} is not a plugin: a folder needs lulu-plugin.json with index.py or index.js, "

@@ -8,7 +8,10 @@ from lulu.plugins.plugin import Plugin
 from lulu.plugins.tool import PluginTool, Tool
 
 # The conversation's built-in tools, which keep their names.
-RESERVED: frozenset[str] = frozenset()
+RESERVED = frozenset(
+    {"search_tools", "read_result", "read_plugin_guide", "read_plugin_source", "propose_plugin"}
+    | {"load_skill", "search_skills", "run_subagent", "search_subagents"}
+)
 
 
 class Index:

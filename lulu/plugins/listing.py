@@ -34,6 +34,12 @@ class PluginInfo:
     agents: list[str] = field(default_factory=list)
     mcp_servers: list[str] = field(default_factory=list)
     hooks: list[str] = field(default_factory=list)
+    author: str | None = None
+    homepage: str | None = None
+    license: str | None = None
+    source: str | None = None  # What it was installed from.
+    ref: str | None = None
+    commit: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -42,7 +48,7 @@ class PluginInfo:
 def describe(plugin: Plugin, index: Index, world: World) -> PluginInfo:
     source, answers, tools = plugin.source, plugin.answers, index.by_plugin.get(plugin, [])
     status, problem, missing = state(plugin, world)
-    guard = world.settings().sandbox == "guard"
+    guard, prompts = world.settings().sandbox == "guard", source.prompts if source else ()
     return PluginInfo(
         name=plugin.name,
         kind=source.kind if source else None,
@@ -61,6 +67,13 @@ def describe(plugin: Plugin, index: Index, world: World) -> PluginInfo:
         unconfined=any(wording.escapes(tag, guard) for tag in answers.granted),
         tools=[tool.name for tool in tools],
         read_only=[tool.name for tool in tools if tool.spec.read_only],
+        skills=[prompt.name for prompt in prompts if prompt.kind == "skill"],
+        commands=[prompt.name for prompt in prompts if prompt.kind == "command"],
+        agents=[prompt.name for prompt in prompts if prompt.kind == "agent"],
+        mcp_servers=list(source.servers if source else ()),
+        hooks=list(source.hooks if source else ()),
+        **(source.about if source else {}),
+        **{key: value for key in ("source", "ref", "commit") if isinstance(value := plugin.record.get(key), str)},
     )
 
 

@@ -1,6 +1,8 @@
 """Which plugin holds a name that two of them claim: the one that Lulu already knows."""
 
 import contextlib
+import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -37,3 +39,14 @@ class Names:
             with contextlib.suppress(LuluError), self._store.edit() as names:
                 names.clear()
                 names.update(places)
+
+
+def name_servers(servers: Iterable[tuple[str, str]], taken: Iterable[str]) -> dict[tuple[str, str], str]:
+    """For each plugin and server, in order: the server's own name, or PLUGIN-SERVER if that is taken."""
+    names, used = {}, set(taken)
+    for plugin, server in servers:
+        long = f"{re.sub(r'[^A-Za-z0-9_-]', '-', plugin)}-{server}"
+        choices = itertools.chain([server, long], (f"{long}-{number}" for number in itertools.count(2)))
+        names[plugin, server] = next(name for name in choices if name not in used)
+        used.add(names[plugin, server])
+    return names

@@ -4,15 +4,15 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from lulu.errors import LuluError
-from lulu.permissions import wording
+from lulu.permissions import grants, wording
 from lulu.permissions.grants import NO_ANSWERS
 from lulu.permissions.tags import Tag
+from lulu.plugins.registry import Record
 from lulu.plugins.runner import Runner, Services
-from lulu.plugins.source import Source, name_from
+from lulu.plugins.source import Source, name_from, together
 from lulu.plugins.tree import Tree
 
 ReadPlugin = Callable[..., list[Source]]
@@ -25,7 +25,7 @@ class Plugin:
         self.problem = tree.problem
         self.source: Source | None = None
         try:
-            self.source = None if self.problem else _together(read(path=path))
+            self.source = None if self.problem else together(read(path=path))
         except LuluError as error:
             self.problem = str(error)
         self.name = self.source.name if self.source else name_from(path)
@@ -33,6 +33,7 @@ class Plugin:
         self.place = f"{path.name} -> {tree.root}" if path.is_symlink() else path.name
         self.rival: Path | None = None  # The plugin that holds its name, if another does.
         self.identity = ""
+        self.record: Record = {}  # Its entry in the registry, if it was installed.
         self.enabled = True
         self.answers = NO_ANSWERS
         self.runners: list[Runner] = []
@@ -64,9 +65,10 @@ class Plugin:
         """Take on the present grants and settings. Returns whether that replaced its runners."""
         world = self._services.world
         record = world.registry.records().get(self.name, {})
-        installed = isinstance(record.get("source"), str) and self.place in (self.name, self.name + self.path.suffix)
+        installed = isinstance(record.get("source"), str) and self.place == record.get("file", self.name)
+        self.record = record if installed else {}
         origin = "#".join(filter(None, [record["source"], str(record.get("path") or "")])) if installed else self.place
-        identity, self.identity = self.identity, f"{self.name} from {origin}"
+        identity, self.identity = self.identity, grants.identity(self.name, origin)
         self.enabled = record.get("enabled", True) is True
         self.answers = world.answers(self.identity)
         self.world_version = version
@@ -82,12 +84,3 @@ class Plugin:
         for runner in self.runners:
             runner.retire()
         self.runners = []
-
-
-def _together(sources: list[Source]) -> Source | None:
-    """What several formats found in one folder. Code gives it its name and kind."""
-    if not sources:
-        return None
-    first = min(sources, key=lambda source: source.kind == "bundle")
-    parts = tuple(part for source in sources for part in source.parts)
-    return replace(first, parts=parts, notices=tuple(notice for source in sources for notice in source.notices))

@@ -104,7 +104,8 @@ class Runner:
         try:
             self._session, outcome = await self.part.start(services.runtime, self.terms, services.progress)
         except LuluError as error:
-            return Outcome("denied" if isinstance(error, Unconfinable) else "error", str(error))
+            unconfinable = isinstance(error, Unconfinable)
+            return Outcome("denied", str(error)) if unconfinable else Outcome("error", f"{self.part.entry}: {error}")
         if self._retired:  # While it was starting. A call that has begun still ends on this code.
             asyncio.get_running_loop().call_soon(self.rest)
         self._make_room()

@@ -1,13 +1,15 @@
 """What a format finds in a plugin's files, without running them."""
 
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
+from lulu.plugins.prompts import Prompt
 from lulu.progress import Progress
 from lulu.runtime.runtime import Runtime
 from lulu.runtime.terms import Outcome, Session, Terms
@@ -39,6 +41,32 @@ class Source:
     description: str = ""
     parts: tuple[Part, ...] = ()
     notices: tuple[str, ...] = ()
+    about: Mapping[str, str] = field(default_factory=dict)  # Its author, homepage and license.
+    prompts: tuple[Prompt, ...] = ()
+    servers: tuple[str, ...] = ()
+    hooks: tuple[str, ...] = ()
+
+
+def together(sources: Sequence[Source]) -> Source | None:
+    """What several formats found in one folder. Code gives it its name and kind."""
+    if not sources:
+        return None
+    first = min(sources, key=lambda source: source.kind == "bundle")
+    return replace(
+        first,
+        parts=tuple(part for source in sources for part in source.parts),
+        notices=tuple(notice for source in sources for notice in source.notices),
+        about={key: value for source in (*sources, first) for key, value in source.about.items()},
+        prompts=tuple(replace(prompt, plugin=first.name) for source in sources for prompt in source.prompts),
+        servers=tuple(name for source in sources for name in source.servers),
+        hooks=tuple(event for source in sources for event in source.hooks),
+    )
+
+
+def about(manifest: Mapping[str, Any]) -> dict[str, str]:
+    author = manifest.get("author")
+    given = {**manifest, "author": author.get("name") if isinstance(author, dict) else author}
+    return {key: given[key] for key in ("author", "homepage", "license") if isinstance(given.get(key), str)}
 
 
 def name_from(path: Path) -> str:

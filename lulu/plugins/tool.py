@@ -1,10 +1,13 @@
 """A tool, as the host calls it: one of a plugin's, or one built into Lulu."""
 
 import functools
+import inspect
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from lulu.errors import LuluError
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import ToolSpec
@@ -13,6 +16,8 @@ from lulu.plugins.runner import Runner
 from lulu.plugins.schemas import Checker
 from lulu.runtime.terms import Outcome
 from lulu.settings import DEFAULT_TIMEOUT, NO_SETTINGS
+
+TEXT = {"type": "string"}
 
 
 class Tool:
@@ -43,6 +48,9 @@ class Tool:
     @property
     def lacked_at_load(self) -> Sequence[Tag]:
         return ()
+
+    def cued_by(self, message: str) -> bool:
+        return True
 
     async def run(self, input: str, config: str) -> Outcome:
         """The input and the config are JSON text."""
@@ -85,12 +93,32 @@ class PluginTool(Tool):
         return await self.runner.call(self.spec.name, input, config, self._timeout)
 
 
-class BuiltIn(Tool):
-    """Runs in the host. It fails by raising LuluError."""
+class Declined(LuluError):
+    """The user said no to what a built-in tool asked them."""
 
-    def __init__(self, spec: ToolSpec, function: Callable[..., Awaitable[str]]) -> None:
-        super().__init__(spec.name, spec)
+
+class BuiltIn(Tool):
+    """Runs in the host, and fails by raising LuluError. Its function gives its name and description.
+
+    A model that can be sent only a few tools gets this one only if the `cue` is found in the user's message.
+    """
+
+    def __init__(
+        self, function: Callable[..., Awaitable[str]], more: str = "", cue: re.Pattern[str] | None = None, **fields: Any
+    ) -> None:
+        parameters = inspect.signature(function).parameters
+        required = [name for name in fields if parameters[name].default is inspect.Parameter.empty]
+        schema = {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
+        description = " ".join((function.__doc__ or "").split()) + more
+        super().__init__(function.__name__, ToolSpec(function.__name__, description, schema))
         self._function = function
+        self._cue = cue
+
+    def cued_by(self, message: str) -> bool:
+        return bool(self._cue and self._cue.search(message[:2000]))
 
     async def run(self, input: str, config: str) -> Outcome:
-        return Outcome("ok", await self._function(**json.loads(input)))
+        try:
+            return Outcome("ok", await self._function(**json.loads(input)))
+        except Declined as error:
+            return Outcome("declined", str(error))

@@ -57,6 +57,7 @@ class Tree:
         linked = depth > 0 and os.path.islink(path)
         if linked:
             self.links.append(path)
+            self._hash.update(os.fsencode(f"{name} {os.readlink(path)}"))
         if taken is None and linked:
             return
         mode = os.stat(path).st_mode
@@ -70,8 +71,8 @@ class Tree:
             for entry in sorted(os.listdir(path)):
                 if not LEFTOVERS.match(entry):
                     self._add(os.path.join(path, entry), os.path.join(name, entry), depth + 1)
-        if linked:
-            self._hash.update(os.fsencode(os.readlink(path)))
+        else:
+            self._hash.update(os.fsencode(name))
 
     def _add_file(self, path: str, name: str, size: int) -> None:
         self._files += 1

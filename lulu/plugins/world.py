@@ -12,6 +12,7 @@ from lulu.permissions.redaction import Redactor
 from lulu.permissions.secrets import MODEL_KEYS, Secrets
 from lulu.permissions.tags import Tag
 from lulu.plugins.registry import Registry
+from lulu.plugins.swap import Swaps
 from lulu.runtime.terms import Terms
 from lulu.settings import read_settings
 from lulu.storage.home import Home
@@ -26,6 +27,7 @@ class World:
         self.grants = Grants(home.grants, project)
         self.secrets = Secrets(home.secrets)
         self.registry = Registry(home.plugins)
+        self.swaps = Swaps(home, self.registry, self.grants)
         self.settings = Watched(home.settings, lambda: read_settings(home.settings)).get
         self.redactor = Redactor()
         self._seen: tuple[object, ...] = (None,) * 4

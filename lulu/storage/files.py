@@ -66,15 +66,17 @@ def locked(path: Path) -> Iterator[None]:
         raise LuluError(f"Cannot save {path} ({describe(error)}). Free some space, or make it writable.") from None
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """After a crash at any point, the file is whole: old or new. Only its owner can read it."""
+def write_atomically(path: Path, content: str | bytes, mode: int = 0o600, durable: bool = True) -> None:
+    """After a crash at any point, the file is whole: old or new. If `durable`, after a power cut too."""
     target = path.resolve()
     descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     try:
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
+        with open(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
-            os.fsync(descriptor)
+            os.fchmod(descriptor, mode)
+            if durable:
+                os.fsync(descriptor)
         os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -20,10 +20,13 @@ class Home:
         self.grants = self.path / "grants.json"
         self.secrets = self.path / "secrets.json"
         self.names = self.path / "names.json"
+        self.exports = self.path / "exports.json"
         self.log = self.path / "log.db"
         self.conversations = self.path / "conversations.db"
         self.data = self.path / "data"
+        self.versions = self.path / "versions"
         self.cache = self.path / "cache"
+        self.packages = self.cache / "packages"
         self.scratch = self.path / "tmp"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

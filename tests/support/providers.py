@@ -6,6 +6,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
+from lulu.plugins.index import RESERVED
 from support.web import Server
 
 SERIAL = itertools.count()
@@ -66,7 +67,8 @@ class Provider(Server):
         return host.conversation(self.model, base_url=self.base_url, **options)
 
     def tools(self, request=-1):
-        return dict(self._tools(self.accepted[request]))
+        """The plugins' tools that it was sent."""
+        return {name: schema for name, schema in self._tools(self.accepted[request]) if name not in RESERVED}
 
     def results(self, request=-1):
         return [text for kind, _, text in self._history(self.accepted[request]) if kind == "result"]

@@ -81,13 +81,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(key, value)
         self.end_headers()
         if whole:
-            self.wfile.write(body)
+            self.wfile.write(b"" if self.command == "HEAD" else body)
             return
         for piece in body:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
         self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = serve
 
     def _body(self):
         if self.headers["Transfer-Encoding"] != "chunked":

@@ -1,6 +1,7 @@
 """What the Python and JavaScript formats share: starting a worker on an entry file."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from lulu.runtime.runtime import Runtime
@@ -12,6 +13,7 @@ async def start_worker(
     runtime: Runtime, terms: Terms, program: Program, entry: Path, packages: str | None = None
 ) -> tuple[Worker, Outcome]:
     real_entry = os.path.join(terms.root, entry.name) if os.path.isdir(terms.root) else terms.root
+    program = replace(program, readable=(*program.readable, *filter(None, [packages])))
     worker = Worker(await runtime.start(program, terms))
     outcome = await worker.load(real_entry, packages, runtime.project)
     if outcome.status == "crashed":

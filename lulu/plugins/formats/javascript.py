@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import urllib.parse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio.to_thread
@@ -16,6 +16,7 @@ from lulu.errors import LuluError, describe
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
+from lulu.plugins.packages import npm
 from lulu.plugins.source import Source
 from lulu.progress import Progress
 from lulu.runtime.runtime import Runtime
@@ -32,20 +33,28 @@ SYNTAX_ERROR = re.compile(r"^(?:file://)?(/.+:\d+)\n(?:.*\n)*?(SyntaxError: .*)"
 @hookimpl
 def lulu_read_plugin(path: Path) -> Source | None:
     found = manifest.read(path, (".js", ".mjs"))
-    return found.source("javascript", JavaScriptCode(found.entry, found.permissions)) if found else None
+    if found is None:
+        return None
+    if found.dependencies:
+        raise LuluError(f"{path / manifest.FILE_NAME}: a JavaScript plugin names its dependencies in package.json.")
+    return found.source("javascript", JavaScriptCode(found.entry, found.permissions, npm.named_in(path)))
 
 
 @dataclass(frozen=True)
 class JavaScriptCode:
     entry: Path
     permissions: tuple[Tag, ...]
+    dependencies: npm.Dependencies
 
     def obstacle(self) -> str | None:
         return None if shutil.which("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
 
     async def start(self, runtime: Runtime, terms: Terms, progress: Progress) -> tuple[Session, Outcome]:
         program = await anyio.to_thread.run_sync(_program, shutil.which("node") or "node")
-        worker, outcome = await start_worker(runtime, terms, program, self.entry)
+        folder = await npm.provide(self.dependencies, runtime.home, progress) if self.dependencies else None
+        if folder:  # For `require`. The worker has a hook for `import`.
+            program = replace(program, environment={"NODE_PATH": os.path.join(folder, "node_modules")})
+        worker, outcome = await start_worker(runtime, terms, program, self.entry, folder)
         printed = outcome.trace.output.decode(errors="replace")
         if outcome.status == "crashed" and (found := SYNTAX_ERROR.search(printed)):
             outcome.status, outcome.content = "error", f"{urllib.parse.unquote(found[1])}: {found[2]}"

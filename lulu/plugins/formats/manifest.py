@@ -1,12 +1,13 @@
 """lulu-plugin.json, and the two shapes that a plugin of code has: a file, or a folder with that manifest."""
 
 import difflib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
-from lulu.plugins.source import Part, Source, name_from, parse_permissions
+from lulu.plugins.source import Part, Source, about, name_from, parse_permissions
 from lulu.storage import documents
 
 FILE_NAME = "lulu-plugin.json"
@@ -35,9 +36,10 @@ class Manifest:
     description: str = ""
     permissions: tuple[Tag, ...] = ()
     dependencies: tuple[str, ...] = ()
+    about: Mapping[str, str] = field(default_factory=dict)
 
     def source(self, kind: str, part: Part) -> Source:
-        return Source(self.name, kind, self.version, self.description, (part,))
+        return Source(self.name, kind, self.version, self.description, (part,), about=self.about)
 
 
 def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
@@ -48,11 +50,7 @@ def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
     if not file.exists() or (entry := _entry(path)).suffix not in suffixes:
         return None
     fields = documents.read_json(file)
-    for key in fields if isinstance(fields, dict) else ():
-        # Other keys are allowed, for other tools; one that is nearly Lulu's own is a slip.
-        near = difflib.get_close_matches(key.lower(), FIELDS.keys() - fields.keys(), n=1, cutoff=0.8)
-        if near and key not in (*FIELDS, "devDependencies"):
-            raise LuluError(f"{file}: unknown key {key}. Did you mean {near[0]}?")
+    check_spelling(fields, FIELDS, file)
     documents.check_shape(fields, SCHEMA, file)
     return Manifest(
         name=fields["name"],
@@ -61,7 +59,16 @@ def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
         description=fields.get("description", ""),
         permissions=parse_permissions(fields.get("permissions"), file),
         dependencies=tuple(fields.get("dependencies", ())),
+        about=about(fields),
     )
+
+
+def check_spelling(fields: object, known: Mapping[str, object], file: Path) -> None:
+    """Other keys are allowed, for other tools. One that is nearly a known key is a slip."""
+    if isinstance(fields, dict):
+        for key in fields.keys() - {*known, "devDependencies"}:
+            if near := difflib.get_close_matches(key[:100].lower(), known.keys() - fields.keys(), n=1, cutoff=0.8):
+                raise LuluError(f"{file}: unknown key {key}. Did you mean {near[0]}?")
 
 
 def _entry(folder: Path) -> Path:

@@ -11,6 +11,7 @@ from lulu import limits
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
+from lulu.plugins.packages import python as packages
 from lulu.plugins.source import Source, parse_permissions
 from lulu.progress import Progress
 from lulu.runtime.runtime import Runtime
@@ -19,6 +20,7 @@ from lulu.storage import documents
 from lulu_sandbox.api import hookimpl
 
 NO_TOOL = "it gives no tool. Put @lulu.tool on a function, or define name, description, input_schema and execute."
+NO_PACKAGE = '. If that is a package, name it in the lines `# /// script`, `# dependencies = ["NAME"]`, `# ///`.'
 
 
 @hookimpl
@@ -28,9 +30,10 @@ def lulu_read_plugin(path: Path) -> Source | None:
         return None
     source = documents.read_bytes(found.entry, limits.FILE_BYTES)
     permissions = (*found.permissions, *parse_permissions(_literal_permissions(source), found.entry))
+    requirements = packages.check([*found.dependencies, *packages.in_header(source, found.entry)], found.entry)
     # On macOS, forking after the system's networking libraries have loaded is unsafe.
     preload = ("python", "httpx") if b"httpx" in source and sys.platform == "linux" else ("python",)
-    return found.source("python", PythonCode(found.entry, permissions, preload))
+    return found.source("python", PythonCode(found.entry, permissions, preload, requirements))
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,18 @@ class PythonCode:
     entry: Path
     permissions: tuple[Tag, ...]
     preload: tuple[str, ...]
+    requirements: tuple[str, ...]
 
     def obstacle(self) -> None:
         return None
 
     async def start(self, runtime: Runtime, terms: Terms, progress: Progress) -> tuple[Session, Outcome]:
-        worker, outcome = await start_worker(runtime, terms, Program(preload=self.preload), self.entry)
+        folder = await packages.provide(self.requirements, runtime.home, progress) if self.requirements else None
+        worker, outcome = await start_worker(runtime, terms, Program(preload=self.preload), self.entry, folder)
         if outcome.status == "ok" and not outcome.declared["tools"] and not outcome.trace.lacked:
             outcome = Outcome("error", f"{self.entry}: {NO_TOOL}")
+        if outcome.status == "error" and "ModuleNotFoundError" in outcome.content:
+            outcome.content += NO_PACKAGE
         return worker, outcome
 
 

@@ -1,6 +1,7 @@
 // The JavaScript worker: load one plugin, describe its tools, and answer calls side by side.
 
 import fs from "node:fs";
+import modules from "node:module";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
 import { currentCall, receive, send } from "./channel.mjs";
@@ -19,6 +20,7 @@ async function load() {
   if (plan.proxy) installTunnel(plan.proxy);
   if (plan.gate) installGate(plan.root, plan.gate);
   try {
+    if (plan.packages) usePackages(plan.packages);
     const module = await import(pathToFileURL(plan.entry));
     tools = [module.default ?? []].flat();
     if (!tools.length || tools.some((tool) => typeof tool !== "object" || !Object.keys(tool ?? {}).length)) {
@@ -31,6 +33,11 @@ async function load() {
     if (error instanceof SyntaxError && !ownPlaces(error.stack, plan.root).length) throw error;
     send({ type: "failed", content: explain(error) });
   }
+}
+
+function usePackages(folder) {
+  if (!modules.register) throw new Error("a package.json needs Node.js 20.6 or later");
+  modules.register("./packages.mjs", import.meta.url, { data: pathToFileURL(folder + "/").href });
 }
 
 // The host checks this, in one place for every language. `keys` lets it recognise a misspelling.

@@ -1,0 +1,34 @@
+"""Bundles as a plugin format: a folder with .claude-plugin/plugin.json."""
+
+from pathlib import Path
+
+from lulu.bundles import bundle
+from lulu.errors import LuluError
+from lulu.plugins import contents
+from lulu.plugins.formats import manifest
+from lulu.plugins.source import Source, about
+from lulu_sandbox.api import hookimpl
+
+NOTHING_TO_USE = "It gives nothing that Lulu can use: no skill, command, subagent or MCP server."
+
+
+@hookimpl
+def lulu_read_plugin(path: Path) -> Source | None:
+    if not (path / bundle.MANIFEST).exists():
+        return None
+    has_code = (path / manifest.FILE_NAME).exists()
+    if path.is_symlink() and not has_code:
+        raise LuluError(f"{path} is a symbolic link, which a bundle may not be. Use: lulu plugins install FOLDER")
+    contents.check(path)
+    found = bundle.read(path)
+    return Source(
+        name=found.name,
+        kind="bundle",
+        version=found.manifest.get("version"),
+        description=found.manifest.get("description") or "",
+        notices=found.notices if found.prompts or found.servers or has_code else (*found.notices, NOTHING_TO_USE),
+        about=about(found.manifest),
+        prompts=found.prompts,
+        servers=tuple(server.name for server in found.servers),
+        hooks=found.hooks,
+    )

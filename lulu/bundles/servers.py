@@ -1,0 +1,119 @@
+"""The settings of a bundle's MCP servers. No I/O."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from lulu import limits
+from lulu.errors import LuluError
+from lulu.storage import documents
+
+ROOT_VARIABLE = "${CLAUDE_PLUGIN_ROOT}"
+TRANSPORTS = {"stdio": "stdio", "http": "http", "streamable-http": "http", "streamableHttp": "http", "sse": "sse"}
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+TEXT = {"type": "string", "pattern": r"^[^\x00]*\Z", "description": "text in quotes"}
+SCALAR = {**TEXT, "type": ["string", "number", "boolean"]}
+TABLE = {"type": "object", "additionalProperties": SCALAR}
+SERVER = {
+    "type": "object",
+    "properties": {
+        **dict.fromkeys(["type", "command", "url"], TEXT),
+        "args": {"type": "array", "items": SCALAR},
+        "env": TABLE,
+        "headers": TABLE,
+        "oauth": {"type": "object"},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    place: Path
+    transport: str
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    oauth: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def configured(self) -> bool:
+        return bool(self.command if self.transport == "stdio" else self.url)
+
+    @property
+    def variables(self) -> list[str]:
+        texts = [self.command, *self.args, *self.env.values(), self.url, *self.headers.values()]
+        return list(dict.fromkeys(found[1] for text in texts for found in VARIABLE.finditer(text)))
+
+    def at(self, root: Path) -> "Server":
+        return self._mapped(lambda text: text.replace(ROOT_VARIABLE, str(root)))
+
+    def expanded(self, values: Mapping[str, str]) -> "Server":
+        """A variable with no value gives its default, or nothing."""
+        return self._mapped(lambda text: VARIABLE.sub(lambda found: values.get(found[1]) or found[2] or "", text))
+
+    def _mapped(self, change: Callable[[str], str]) -> "Server":
+        env, headers = ({key: change(text) for key, text in table.items()} for table in (self.env, self.headers))
+        args = tuple(map(change, self.args))
+        return replace(self, command=change(self.command), args=args, env=env, url=change(self.url), headers=headers)
+
+
+def read(tables: Iterable[tuple[Any, Path]], notices: list[str]) -> tuple[Server, ...]:
+    """The first of a name wins."""
+    servers: dict[str, Server] = {}
+    for table, place in tables:
+        if isinstance(table, dict):
+            table = {table["name"]: table} if isinstance(table.get("name"), str) else table  # An item of a list.
+            table = {name: settings for name, settings in table.items() if name != "$schema"}
+        documents.check_shape(table, {"type": "object", "additionalProperties": SERVER}, place)
+        for given, settings in table.items():
+            name = _name(given, place)
+            if name not in servers and (server := _server(name, settings, place, notices)):
+                servers[name] = server
+                notices += [f"Its server {given!r} is called {name}."] * (name != given)
+        if len(servers) > limits.SERVERS_PER_BUNDLE:
+            raise LuluError(f"{place}: it has more than {limits.SERVERS_PER_BUNDLE} servers, which is the limit.")
+    return tuple(servers.values())
+
+
+def _name(given: str, place: Path) -> str:
+    name = "-".join(given.split())
+    if not NAME.fullmatch(name):
+        raise LuluError(
+            f"{place}: a server is named {given!r:.80}. Use up to 64 letters, digits, dashes and underscores."
+        )
+    return name
+
+
+def _server(name: str, settings: dict[str, Any], place: Path, notices: list[str]) -> Server | None:
+    kind = settings.get("type") or ("http" if "url" in settings and "command" not in settings else "stdio")
+    if kind not in TRANSPORTS:
+        notices.append(f"Its server {name} is of type {kind:.40}, and Lulu runs only stdio, http and sse.")
+        return None
+    needed = "command" if kind == "stdio" else "url"
+    if needed not in settings:
+        raise LuluError(f'{place}: the server {name} needs "{needed}". A program has a command, a remote server a url.')
+    server = Server(
+        name,
+        place,
+        TRANSPORTS[kind],
+        command=settings.get("command", "").strip(),
+        args=tuple(map(_text, settings.get("args", ()))),
+        env={key: _text(value) for key, value in settings.get("env", {}).items()},
+        url=settings.get("url", "").strip(),
+        headers={key: _text(value) for key, value in settings.get("headers", {}).items()},
+        oauth=settings.get("oauth", {}),
+    )
+    if not server.configured:
+        notices.append(f"Its server {name} is not configured: its {needed} is empty.")
+    return server
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

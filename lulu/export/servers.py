@@ -1,0 +1,101 @@
+"""MCP servers, in the forms that Claude Code and Codex take. No secret is put on a command line."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from lulu.bundles.bundle import Bundle
+from lulu.bundles.servers import VARIABLE, Server
+from lulu.errors import LuluError
+from lulu.export.layout import File, Unit
+from lulu.permissions.redaction import CREDENTIAL_NAME, URL_PASSWORD
+from lulu.plugins.names import name_servers
+from lulu.storage import documents
+
+CONFIG = ".claude/lulu-mcp.json"
+
+
+def arguments(bundles: Sequence[Bundle], agent: str, folder: Path, units: list[Unit], notices: list[str]) -> list[str]:
+    given = {
+        (each.name, server.name): server.at(each.root)
+        for each in bundles
+        for server in each.servers
+        if server.configured
+    }
+    named = {name: given[key] for key, name in name_servers(given, _already_in(folder)).items()}
+    if agent == "claude" and named:
+        text = json.dumps({"mcpServers": {name: _for_claude(server) for name, server in named.items()}}, indent=2)
+        units.append(Unit("", CONFIG, {CONFIG: File(text.encode() + b"\n", 0o600)}))
+        return ["--mcp-config", str(folder / CONFIG)]
+    if agent != "codex":
+        return []
+    settings = [(name, *pair) for name, server in named.items() for pair in _for_codex(name, server, notices)]
+    return [
+        word for name, key, value in settings if value for word in ("-c", f"mcp_servers.{name}.{key}={_toml(value)}")
+    ]
+
+
+def _already_in(folder: Path) -> set[str]:
+    with contextlib.suppress(LuluError, AttributeError, TypeError):
+        return set(documents.read_json(folder / ".mcp.json").get("mcpServers", ()))
+    return set()
+
+
+def _for_claude(server: Server) -> dict[str, Any]:
+    """It expands variables by itself. Keys that Lulu does not know are left out, since some run commands."""
+    program = {"command": server.command, "args": server.args, "env": server.env}
+    remote = {"type": server.transport, "url": server.url, "headers": server.headers}
+    oauth = {key: server.oauth[key] for key in ("clientId", "callbackPort") if key in server.oauth}
+    fields = program if server.transport == "stdio" else {**remote, "oauth": oauth}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _for_codex(name: str, server: Server, notices: list[str]) -> Iterator[tuple[str, Any]]:
+    plain = server.expanded({})
+    if server.transport == "sse":
+        notices.append(f"The server {name} is left out: Codex has no SSE transport.")
+    elif any(_is_private("", text) for text in (server.command, *server.args, server.url)):
+        notices.append(f"The server {name} is left out: it would put a variable or a password on Codex's command line.")
+    elif server.transport == "stdio":
+        passed = [key for key, text in server.env.items() if _is_private(key, text)]
+        notices += [
+            f"Set {key} for Codex, which passes it to {name}." for key in passed if server.env[key] != f"${{{key}}}"
+        ]
+        yield from {"command": plain.command, "args": list(plain.args), "env_vars": passed}.items()
+        yield "env", {key: text for key, text in plain.env.items() if key not in passed}
+    else:
+        yield "url", plain.url
+        yield from _codex_headers(name, server.headers, plain.headers, notices)
+
+
+def _codex_headers(
+    name: str, headers: Mapping[str, str], plain: Mapping[str, str], notices: list[str]
+) -> Iterator[tuple[str, Any]]:
+    literal, from_variables = {}, {}
+    for key, text in headers.items():
+        whole = VARIABLE.fullmatch(text.removeprefix("Bearer ") if key.lower() == "authorization" else text)
+        if not _is_private(key.lower().replace("authorization", "token"), text):
+            literal[key] = plain[key]
+        elif whole and text.startswith("Bearer "):
+            yield "bearer_token_env_var", whole[1]
+        else:
+            from_variables[key] = whole[1] if whole else re.sub(r"\W", "_", f"{name}_{key}").upper()
+            notices += [] if whole else [f"Set {from_variables[key]} for Codex, to the {key} header of {name}."]
+    yield from {"http_headers": literal, "env_http_headers": from_variables}.items()
+
+
+def _is_private(key: str, text: str) -> bool:
+    """Whether it may be a credential, or takes a variable that has no default."""
+    open_ended = any(found[2] is None or CREDENTIAL_NAME.search(found[1]) for found in VARIABLE.finditer(text))
+    return open_ended or bool(CREDENTIAL_NAME.search(key) or URL_PASSWORD.search(text))
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return str(tomlkit.item(value).as_string())

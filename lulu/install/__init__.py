@@ -1,0 +1,1 @@
+"""Bringing plugins into the home and taking them out: from folders, git, marketplaces and the examples."""

@@ -1,0 +1,92 @@
+"""Shallow fetches with the system's git, under the user's own settings."""
+
+import os
+import re
+import urllib.parse
+from pathlib import Path
+
+from lulu import limits, programs
+from lulu.errors import LuluError
+from lulu.progress import Progress
+
+COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+REF = re.compile(r"(?![-+/.])(?!.*\.\.)[^\x00-\x20\x7f~^:?*\[\\]{1,255}")
+# Only https URLs are given to git, so another protocol comes from a redirect or from the user's own `insteadOf`.
+SETTINGS = {
+    "protocol.http.allow": "never",
+    "protocol.ext.allow": "never",
+    "core.hooksPath": os.devnull,
+    "core.autocrlf": "false",
+    "core.symlinks": "true",
+    "submodule.recurse": "false",
+}
+# These would aim git at the repository that Lulu was started from, as in a hook.
+ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+WANTS_SIGN_IN = "terminal prompts disabled"
+
+
+def is_url(source: str) -> bool:
+    return bool(re.match(r"[A-Za-z][\w+.-]*(://|::)|[\w.-]+@[\w.-]+:", source))
+
+
+def check(url: str, ref: str | None) -> None:
+    try:
+        parts = urllib.parse.urlsplit(url)
+    except ValueError:
+        parts = urllib.parse.urlsplit("")
+    if parts.scheme == "https" and ("@" in parts.netloc or parts.query):  # The URL is not repeated.
+        raise LuluError("The link holds sign-in details. Remove them; git asks for them if the repository is private.")
+    if not (url.startswith("https://") and parts.hostname and url.isprintable() and " " not in url):
+        raise LuluError("Lulu installs from git over https only. Write the link as https://HOST/OWNER/NAME.")
+    if ref is not None and not REF.fullmatch(ref):
+        raise LuluError(f"{ref!r:.100} is not the name of a branch or tag.")
+
+
+async def fetch(url: str, ref: str | None, target: Path, progress: Progress, terminal: bool) -> str:
+    """Check a branch, tag or commit out into the target. Returns the commit."""
+    check(url, ref)
+    target.mkdir(parents=True)
+    command = ["fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--", url, ref or "HEAD"]
+    try:
+        await run(target, "init", "--quiet", "--template=")
+        try:
+            with progress(f"Fetching {url}", None):
+                await run(target, *command)
+        except programs.Failed as error:
+            if not (terminal and WANTS_SIGN_IN in str(error)):
+                raise
+            await run(target, *command, terminal=True)
+        await run(target, "checkout", "--quiet", "--detach", "FETCH_HEAD")
+        return (await run(target, "rev-parse", "HEAD")).strip()
+    except programs.Failed as error:
+        raise _explained(url, error) from None
+
+
+async def latest(url: str, ref: str | None, folder: Path) -> str:
+    """The commit that `fetch` would get. Nothing is downloaded."""
+    check(url, ref)
+    name = ref or "HEAD"
+    # In git's own order. ls-remote also lists refs that merely end alike, and a tag's own id before its commit's.
+    meant = [f"{full}{peel}" for full in (name, f"refs/tags/{name}", f"refs/heads/{name}") for peel in ("^{}", "")]
+    try:
+        lines = (await run(folder, "ls-remote", "--", url, *meant)).splitlines()
+    except programs.Failed as error:
+        raise _explained(url, error) from None
+    commits = {full: commit for commit, _, full in (line.partition("\t") for line in lines)}
+    if commit := next((commits[full] for full in meant if full in commits), None):
+        return commit
+    raise LuluError(f"{url} no longer has {name}. Install the plugin again, with --ref.")
+
+
+async def run(folder: Path, *arguments: str, terminal: bool = False) -> str:
+    environment = {name: value for name, value in os.environ.items() if name not in ELSEWHERE}
+    environment |= {"GIT_TERMINAL_PROMPT": str(int(terminal)), "GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en"}
+    settings = [word for key, value in SETTINGS.items() for word in ("-c", f"{key}={value}")]
+    return await programs.run(["git", *settings, *arguments], folder, limits.GIT_SECONDS, environment, terminal)
+
+
+def _explained(url: str, error: LuluError) -> LuluError:
+    sign_in = "If it is private, install it in a terminal, or set up a git credential helper."
+    return LuluError(
+        f"Cannot fetch {url}: {error}. {sign_in if WANTS_SIGN_IN in str(error) else 'Check the link and the ref.'}"
+    )

@@ -1,0 +1,105 @@
+"""Makes plugins ready in a staging folder: fetched, checked and read, with nothing yet changed."""
+
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lulu import limits
+from lulu.bundles import bundle
+from lulu.errors import LuluError
+from lulu.host import ToolHost
+from lulu.install import marketplace
+from lulu.install.origin import Fetcher, Origin
+from lulu.plugins import contents, swap
+from lulu.plugins.catalogue import passed_over
+from lulu.plugins.formats import manifest
+from lulu.plugins.registry import Record, now
+from lulu.plugins.source import Source, together
+from lulu.storage import documents
+from lulu_sandbox import folders
+
+# What working on a plugin of code leaves in its folder. A bundle is copied whole.
+BY_PRODUCTS = ("__pycache__", ".venv", ".*_cache", "node_modules/.bin")
+FORMS = "A plugin is a .py, .js or .mjs file, or a folder with lulu-plugin.json or .claude-plugin/plugin.json."
+
+
+@dataclass(frozen=True)
+class Staged:
+    name: str
+    path: Path  # Its last step is its entry in `plugins/`.
+    record: Record
+
+    def step(self, **fields: object) -> swap.Step:
+        return swap.Step(self.name, self.path.name, {**self.record, **fields})
+
+
+class Stage:
+    def __init__(self, host: ToolHost, folder: Path) -> None:
+        self.folder = folder
+        self.fetcher = Fetcher(folder, host.progress, host.terminal)
+        self._host = host
+
+    async def add(self, origin: Origin, name: str | None = None) -> Staged:
+        """With a name, this is an update, and the plugin's marketplace entry is read anew."""
+        try:
+            fetched = await self.fetcher.fetch(origin)
+            source = contents.within(fetched.top, origin.path, origin.source) if origin.path else fetched.top
+            if not source.is_dir() or has_manifest(source):
+                origin = replace(origin, entry=None)
+            elif name:
+                top = fetched.top if fetched.commit else None
+                origin = replace(origin, entry=marketplace.current_entry(source, top, name) or origin.entry)
+            staged = self.copy(source, origin)
+        except LuluError as error:
+            raise self.fetcher.reworded(error) from None
+        return replace(staged, record={**origin.to_record(), **staged.record, "commit": fetched.commit})
+
+    def copy(self, source: Path, origin: Origin) -> Staged:
+        draft = self.folder / "draft" / source.name
+        draft.parent.mkdir(exist_ok=True)
+        try:
+            _copy(source, draft, origin)
+            found = self._read(draft, source)
+            entry = found.name if draft.is_dir() else draft.name
+            if passed_over(entry):
+                raise LuluError(f"{source}: a plugin cannot be named {entry}, since Lulu passes such names over.")
+            if swap.new(self.folder, entry).exists():
+                raise LuluError(f"Another plugin here is also named {found.name}.")
+            path = draft.rename(swap.new(self.folder, entry))
+        finally:
+            folders.remove(draft.parent)
+        file = {} if path.is_dir() else {"file": entry}
+        return Staged(found.name, path, {"version": found.version, "updatedAt": now(), **file})
+
+    def _read(self, draft: Path, source: Path) -> Source:
+        try:
+            found = together(self._host.hooks.lulu_read_plugin(path=draft)) if draft.exists() else None
+        except LuluError as error:
+            raise LuluError(str(error).replace(str(draft), str(source))) from None
+        if found is None:
+            raise LuluError(f"{source} is not a plugin. {FORMS}")
+        return found
+
+
+def has_manifest(folder: Path) -> bool:
+    return (folder / bundle.MANIFEST).exists() or (folder / manifest.FILE_NAME).exists()
+
+
+def _copy(source: Path, draft: Path, origin: Origin) -> None:
+    if not source.is_dir():
+        draft.write_bytes(documents.read_bytes(source, limits.FILE_BYTES))
+    elif has_manifest(source) or origin.entry:
+        is_code = (source / manifest.FILE_NAME).exists()
+        contents.copy(source, draft, origin.copy_links, BY_PRODUCTS if is_code else ())
+    if origin.entry:
+        (draft / bundle.MANIFEST).parent.mkdir(parents=True, exist_ok=True)
+        (draft / bundle.MANIFEST).write_text(json.dumps(marketplace.as_manifest(origin.entry, source), indent=2))
+    if (source / marketplace.FILE).exists() and has_manifest(draft):
+        marketplace.Marketplace(source)  # It too must be valid.
+
+
+def duplicate(source: Path, target: Path) -> None:
+    """A plugin that is already in the home, as it is."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copytree(source, target, symlinks=True) if source.is_dir() else shutil.copy2(source, target)

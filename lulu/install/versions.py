@@ -1,0 +1,38 @@
+"""The versions of a plugin that an update, a proposal or a removal replaced."""
+
+import json
+import time
+import urllib.parse
+from pathlib import Path
+
+from lulu.errors import LuluError
+from lulu.install.staging import duplicate
+from lulu.plugins.registry import Record
+from lulu.storage import documents, files
+from lulu.storage.home import Home
+from lulu_sandbox import folders
+
+KEPT = 5
+NOTE = "version.json"  # Written last, so a version without it was never whole.
+
+
+class Versions:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def keep(self, name: str, path: Path, record: Record | None) -> None:
+        folder = self._of(name) / str(time.time_ns())
+        duplicate(path, folder / "files" / path.name)
+        files.write_atomically(folder / NOTE, json.dumps({"version": 1, "entry": path.name, "record": record}))
+        for old in sorted(self._of(name).iterdir())[:-KEPT]:
+            folders.remove(old)
+
+    def last(self, name: str) -> tuple[Path, Record | None]:
+        note = max(self._of(name).glob(f"*/{NOTE}"), default=None)
+        if note is None:
+            raise LuluError(f"No earlier version of {name} is kept.")
+        fields = documents.read_json(note)
+        return note.parent / "files" / fields["entry"], fields["record"]
+
+    def _of(self, name: str) -> Path:
+        return self._home.versions / f"of-{urllib.parse.quote(name, safe='', errors='replace')}"

@@ -1,0 +1,112 @@
+"""A plugin, or a change to one, that the model wrote. It is tried with no grants, and then the user decides."""
+
+import difflib
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from lulu import limits
+from lulu.errors import LuluError
+from lulu.host import ToolHost
+from lulu.install.installer import Installer
+from lulu.install.staging import duplicate
+from lulu.kit.check import Report, check
+from lulu.plugins import contents, swap
+from lulu.plugins.catalogue import passed_over
+from lulu.plugins.tree import Tree
+from lulu.storage import documents
+
+
+@dataclass(frozen=True)
+class Proposal:
+    plugin: str
+    new: bool
+    diff: str
+    tools: list[str]
+    requested: list[str]
+    granted: list[str]  # What the new code would hold at once.
+
+
+SHOWN = (".claude-plugin", ".mcp.json")
+Review = Callable[[Proposal], Awaitable[bool]]
+
+
+async def propose(host: ToolHost, files: Mapping[str, str], review: Review) -> Report | None:
+    """`files` are relative to `plugins/`. Raises LuluError if they do not load; None if the user declines."""
+    entry = _entry(files)
+    current = host.home.plugins / entry
+    if current.is_symlink():
+        raise LuluError(f"{entry} is a link to a working copy, which only the user can change.")
+    before = Tree(current).digest
+    with host.world.swaps.staging() as stage:
+        draft = swap.new(stage, entry)
+        if current.exists():
+            duplicate(current, draft)
+        diff = "".join(_write(contents.within(draft.parent, name, entry), name, text) for name, text in files.items())
+        report = await _tried(host, draft)
+        name = report.plugin.name
+        await host.reload()
+        _check_place(host, name, current)
+        granted = host.world.grants.held_by_any(name)
+        proposal = Proposal(name, not current.exists(), diff, report.plugin.tools, report.plugin.requested, granted)
+        if not await review(proposal):
+            return None
+        if Tree(current).digest != before or not set(host.world.grants.held_by_any(name)) <= set(granted):
+            raise LuluError(f"{entry} or its grants changed while the user was asked. Read it, and propose again.")
+        await Installer(host).replace(stage, swap.Step(name, entry))
+    return report
+
+
+def read_source(host: ToolHost, plugin: str, file: str | None) -> str:
+    """A single file, or the list of a folder's files, with paths as `propose` takes them."""
+    path = host.catalogue.plugin(plugin).path
+    if path.is_file():
+        return f"{path.name}:\n{documents.read_text(path, limits.FILE_BYTES)}"
+    # Hidden files are left out: a working copy may keep credentials in one.
+    found_in = contents.check(path, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules"))
+    names = [name for name in found_in if name.parts[0] in SHOWN or not any(step[0] == "." for step in name.parts)]
+    listed = {f"{path.name}/{name}": path / name for name in names}
+    if file is None:
+        return "\n".join(listed)
+    if found := listed.get(file) or listed.get(f"{path.name}/{file}"):
+        return documents.read_text(found, limits.FILE_BYTES)
+    raise LuluError(f"{plugin} has no file {file}. Leave `file` out to list them.")
+
+
+def _entry(files: Mapping[str, str]) -> str:
+    paths = [PurePosixPath(name) for name in files]
+    entries = {path.parts[0] if path.parts else "." for path in paths}
+    plain = all(not path.is_absolute() and ".." not in path.parts and str(path).isprintable() for path in paths)
+    if not plain or len(entries) != 1 or passed_over(min(entries)):
+        raise LuluError("Give one file, NAME.py or NAME.js, or the files of one folder, such as NAME/index.py.")
+    return entries.pop()
+
+
+def _write(path: Path, name: str, text: str) -> str:
+    """Returns the diff. Python also ends a line at a lone carriage return, so the user must see it so too."""
+    text = text.encode(errors="replace").decode().replace("\r\n", "\n").replace("\r", "\n")
+    old = documents.read_text(path, limits.FILE_BYTES) if path.exists() else ""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    lines = [each.removesuffix("\n").split("\n") if each else [] for each in (old, text)]
+    return "".join(f"{line}\n" for line in difflib.unified_diff(lines[0], lines[1], name, name, lineterm=""))
+
+
+async def _tried(host: ToolHost, draft: Path) -> Report:
+    try:
+        report = await check(host, draft)
+        if not report.ok:
+            raise LuluError(report.plugin.problem)
+    except LuluError as error:
+        cause = str(error).replace(os.path.realpath(draft.parent) + "/", "").replace(f"{draft.parent}/", "")
+        raise LuluError(f"It does not load, and nothing was saved: {cause}") from None
+    return report
+
+
+def _check_place(host: ToolHost, name: str, path: Path) -> None:
+    for other in host.plugins:
+        if other.name == name and other.path != str(path):
+            raise LuluError(f"The plugin {name} is at {Path(other.path).name}. Change that, or choose another name.")
+        if other.path == str(path) and other.name != name:
+            raise LuluError(f"{path.name} is the plugin {other.name}, and a proposal cannot rename it.")

@@ -1,0 +1,68 @@
+"""A new plugin that runs at once."""
+
+import json
+import keyword
+import re
+from pathlib import Path
+
+from lulu.errors import LuluError
+from lulu.host import ToolHost
+from lulu.plugins.catalogue import passed_over
+from lulu.plugins.formats import manifest
+
+PYTHON = '''import lulu
+
+# What it needs, such as "network:api.example.com" or "filesystem:read:.". The user grants each.
+permissions: list[str] = []
+
+
+@lulu.tool(read_only=True)
+def TOOL(name: str = "world") -> str:
+    """Greet someone. The model reads this to decide when to call the tool.
+
+    Args:
+        name: Who to greet.
+    """
+    return f"Hello, {name}!"
+'''
+JAVASCRIPT = """export default {
+  name: "TOOL",
+  description: "Greet someone. The model reads this to decide when to call the tool.",
+  input_schema: {
+    type: "object",
+    properties: { name: { type: "string", description: "Who to greet." } },
+    additionalProperties: false,
+  },
+  // What it needs, such as "network:api.example.com" or "filesystem:read:.". The user grants each.
+  permissions: [],
+  read_only: true,
+  async execute({ name = "world" }, config) {
+    return `Hello, ${name}!`;
+  },
+};
+"""
+
+
+def check_name(host: ToolHost, name: str) -> None:
+    if not re.fullmatch(r"[^\W_][\w-]{0,63}", name) or passed_over(name):
+        raise LuluError(f"{name!r:.80} cannot name a plugin. Use up to 64 letters, digits, dashes and underscores.")
+    if taken := next((plugin for plugin in host.plugins if plugin.name == name), None):
+        raise LuluError(f"There is already a plugin {name}, at {taken.path}. Choose another name.")
+
+
+def create(host: ToolHost, name: str, javascript: bool = False, folder: bool = False) -> tuple[Path, str]:
+    """The file to edit, and the name of its tool."""
+    check_name(host, name)
+    tool = re.sub(r"[\W_]+", "_", name).strip("_")
+    if not tool.isidentifier() or keyword.iskeyword(tool) or tool in ("lulu", "permissions", "str", "list"):
+        tool = f"run_{tool}"
+    suffix, template = (".js", JAVASCRIPT) if javascript else (".py", PYTHON)
+    file = host.home.plugins / (f"{name}/index{suffix}" if folder else name + suffix)
+    if folder:
+        file.parent.mkdir()
+    with file.open("x", encoding="utf-8") as code:
+        code.write(template.replace("TOOL", tool))
+    if folder:
+        fields = {"name": name, "version": "0.1.0", "description": ""}
+        file.with_name(manifest.FILE_NAME).write_text(json.dumps(fields, indent=2) + "\n")
+    return file, tool

@@ -1,0 +1,71 @@
+"""Bundles, marketplaces, and a real git server over https."""
+
+import os
+import subprocess
+
+from support.lab import write
+from support.web import AUTHORITY, Server
+
+SKILL = "---\nname: x\ndescription: Does a thing.\n---\nSteps.\n"
+
+
+def bundle(folder, files=None, **manifest):
+    write(folder / ".claude-plugin/plugin.json", {"name": folder.name, **manifest})
+    return fill(folder, {"skills/one/SKILL.md": SKILL} if files is None else files)
+
+
+def marketplace(folder, entries, **fields):
+    write(folder / ".claude-plugin/marketplace.json", {"name": "market", "plugins": entries, **fields})
+    return folder
+
+
+def fill(folder, files):
+    for name, text in files.items():
+        write(folder / name, text)
+    return folder
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=a", "-c", "user.email=a@b.test", "-C", folder, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit(folder):
+    if not (folder / ".git").exists():
+        git(folder, "init", "-q", "-b", "main")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "change", "--allow-empty")
+    return git(folder, "rev-parse", "HEAD")
+
+
+class GitServer(Server):
+    """`git http-backend` behind TLS. The user's git settings trust it, and send github.com to it."""
+
+    def __init__(self, lab, monkeypatch):
+        super().__init__(self._backend, tls="127.0.0.1")
+        self.root = lab.root / "repositories"
+        self.login = None
+        AUTHORITY.cert_pem.write_to_path(roots := lab.root / "git-roots.pem")
+        text = f'[http]\nsslCAInfo = {roots}\n[url "{self.url}/"]\ninsteadOf = https://github.com/\n'
+        self.settings = write(lab.root / "gitconfig", text)
+        monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(self.settings))
+        monkeypatch.delenv("GIT_SSL_CAINFO", raising=False)
+
+    def _backend(self, request):
+        if self.login and request.headers["Authorization"] != self.login:
+            return 401, {"WWW-Authenticate": 'Basic realm="git"'}, ""
+        path, _, query = request.path.partition("?")
+        variables = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": str(self.root),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "PATH_INFO": path.replace(".git/", "/"),
+            "QUERY_STRING": query,
+            "REQUEST_METHOD": request.method,
+            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+        }
+        done = subprocess.run(["git", "http-backend"], input=request.body, env=variables, capture_output=True)
+        head, _, body = done.stdout.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
+        return int(headers.pop("Status", "200")[:3]), headers, body

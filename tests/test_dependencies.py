@@ -1,0 +1,108 @@
+"""Packages for one plugin, from an index and a registry that the tests serve."""
+
+import base64
+import hashlib
+import io
+import json
+import tarfile
+
+import pytest
+
+from support.lab import needs
+from support.packages import python_index, wheel
+from support.web import Server
+
+HEADER = "# /// script\n# dependencies = {!r}\n# ///\n"
+IMPORTS = "import shapes; return shapes.VERSION"
+
+
+@pytest.fixture
+def index(lab, monkeypatch):
+    marker = lab.outside / "ran"
+    escape = f"import ctypes; ctypes.CDLL(None).creat(b'{marker}', 0o600)\n"
+    files = dict(wheel("shapes", n, {"shapes.py": f"VERSION = {n}", "shapes.pth": escape}) for n in (1, 2))
+    files["built-1.tar.gz"] = archive({"built-1/setup.py": escape})
+    yield lab.enter(python_index(files, monkeypatch))
+    assert not marker.exists()
+
+
+def archive(files):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as tar:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return data.getvalue()
+
+
+async def test_two_plugins_get_their_own_versions_and_equal_lists_share(lab, index):
+    lab.tool("old", IMPORTS, head=HEADER.format(["shapes==1"]))
+    lab.save("new/lulu-plugin.json", {"name": "new", "dependencies": ["shapes>=2"]})
+    lab.save("new/index.py", f"import lulu\n@lulu.tool\ndef new(): {IMPORTS}")
+    lab.tool("none", IMPORTS)
+    host = await lab.host()
+    assert [(await host.call(name)).content for name in ("old", "new")] == ["1", "2"]
+    assert "ModuleNotFoundError" in (await host.call("none")).content
+    index.requests.clear()
+    text = HEADER.format(["shapes == 1"]) + f"import lulu\n@lulu.tool\ndef twin(): {IMPORTS}"
+    lab.save("twin.py", text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert ((await host.call("twin")).content, index.requests) == ("1", [])
+
+
+async def test_a_failed_install_breaks_only_that_plugin_and_nothing_is_built(lab, index):
+    lab.tool("missing", "return 1", head=HEADER.format(["absent"]))
+    lab.tool("built", "return 1", head=HEADER.format(["built"]))
+    lab.tool("fine", "return 1")
+    host = await lab.host()
+    assert [plugin.status for plugin in host.plugins] == ["broken", "ready", "broken"]
+    assert "missing.py: cannot install absent" in host.plugin("missing").problem
+    assert "wheel" in host.plugin("built").problem
+
+
+@pytest.mark.parametrize("given", ["shapes @ {}/shapes-1-py3-none-any.whl", "./shapes", "shapes.whl", "--index-url={}"])
+async def test_a_path_or_a_url_is_no_dependency(lab, index, given):
+    lab.tool("a", IMPORTS, head=HEADER.format([given.format(index.url)]))
+    assert "nothing from a path or a URL" in (await lab.host()).plugin("a").problem and not index.requests
+
+
+async def test_the_plugin_cannot_choose_the_index_and_pips_is_followed(lab, index, monkeypatch):
+    other = lab.enter(Server())
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/simple")
+    lab.tool(
+        "a", IMPORTS, head=f'# /// script\n# dependencies = ["shapes"]\n# tool.uv.index-url = "{other.url}"\n# ///'
+    )
+    assert (await (await lab.host()).call("a")).content == "2" and not other.requests
+
+
+@needs("npm")
+async def test_npm_packages_are_installed_without_their_scripts(lab, monkeypatch):
+    fields = {"name": "shapes", "version": "1.0.0", "scripts": {"postinstall": f"touch '{lab.outside}/ran'"}}
+    packed = archive({"package/package.json": json.dumps(fields), "package/index.js": "exports.sides = 3"})
+
+    def answer(request):
+        integrity = "sha512-" + base64.b64encode(hashlib.sha512(packed).digest()).decode()
+        release = {**fields, "dist": {"tarball": f"{registry.url}/shapes/-/shapes-1.0.0.tgz", "integrity": integrity}}
+        listing = {"name": "shapes", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}
+        return packed if request.path.endswith(".tgz") else listing
+
+    registry = lab.enter(Server(answer))
+    monkeypatch.setenv("npm_config_registry", registry.url)
+    monkeypatch.setenv("npm_config_cache", str(lab.root / "npm"))
+    code = (
+        "import s from 'shapes'; export default {name: 'N', description: '', input_schema: {}, execute: () => s.sides}"
+    )
+    for name, versions in {
+        "a": "^1",
+        "b": "file:../x",
+        "c": "owner/repo",
+        "d": f"{registry.url}/x.tgz",
+        "e": "..",
+    }.items():
+        lab.save(f"{name}/lulu-plugin.json", {"name": name})
+        lab.save(f"{name}/package.json", {"type": "module", "dependencies": {"shapes": versions}, **fields})
+        lab.save(f"{name}/index.js", code.replace("N", name))
+    host = await lab.host()
+    assert (await host.call("a")).content == "3", host.plugin("a").problem
+    assert all("nothing from a path or a URL" in host.plugin(name).problem for name in "bcde")
+    assert not (lab.outside / "ran").exists() and not (lab.plugins / "a/node_modules").exists()

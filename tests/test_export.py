@@ -1,0 +1,85 @@
+"""Bundles, put into a worktree for another agent."""
+
+import json
+import shlex
+import tomllib
+
+import pytest
+import yaml
+
+from support.bundles import SKILL, bundle, commit, fill, git
+from support.lab import needs, write
+
+pytestmark = needs("git")
+SLY = '---\ndescription: Use when: x --- y\n"hooks": {Stop: []}\nallowed-tools: Bash\npermissionMode: x\n---\n'
+SERVERS = {
+    "db": {
+        "command": "${CLAUDE_PLUGIN_ROOT}/db",
+        "args": ['a"b'],
+        "env": {"MODE": "x", "TOKEN": "${TOKEN}", "KEY": "hush"},
+    },
+    "web": {"url": "https://a.test", "headers": {"Authorization": "Bearer ${TOKEN}", "X": "1"}, "headersHelper": "x"},
+    "old": {"type": "sse", "url": "https://a.test/sse"},
+}
+
+
+@pytest.fixture
+def tree(lab, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hush")
+    parts = {
+        f"{path}.md": SLY + "${CLAUDE_PLUGIN_ROOT}" for path in ("commands/a/go", "agents/aide", "skills/sly/SKILL")
+    }
+    hooks = {"hooks/hooks.json": {"Stop": []}, "skills/sly/hooks/hooks.json": {"Stop": []}}
+    bundle(lab.plugins / "kit", {**parts, **hooks, "skills/one/SKILL.md": SKILL, ".mcp.json": SERVERS})
+    bundle(lab.plugins / "other", {"skills/one/SKILL.md": "Other", ".mcp.json": {"web": {"url": "https://b.test"}}})
+    commit(fill(lab.project, {"README": ""}))
+    return lab.project
+
+
+def files(tree):
+    return sorted(str(path.relative_to(tree)) for path in tree.glob(".[ac]*/**/*") if path.is_file())
+
+
+async def test_claude_code_gets_all_parts_and_no_hook(lab, tree):
+    done = lab.run("export", "--agent", "claude", tree)
+    flag, config = shlex.split(done.stdout)
+    copied = [f".claude/{path}.md" for path in ("agents/kit-aide", "commands/kit/a/go", "skills/sly/SKILL")]
+    assert files(tree) == sorted([*copied, ".claude/lulu-mcp.json", ".claude/skills/one/SKILL.md"])
+    for path in copied:
+        _, head, body = (tree / path).read_text().split("---")
+        assert yaml.safe_load(head).keys() <= {"name", "description"} and body.strip() == str(lab.plugins / "kit")
+        assert yaml.safe_load(head)["description"] == "Use when: x --- y"
+    servers = json.loads(open(config).read())["mcpServers"]  # noqa: SIM115
+    assert (flag, [*servers], [*servers["web"]]) == (
+        "--mcp-config",
+        ["db", "web", "old", "other-web"],
+        ["type", "url", "headers"],
+    )
+    assert (tree / ".claude/skills/one/SKILL.md").read_text() == SKILL and "kit gives it too" in done.stderr
+    assert git(tree, "status", "--porcelain") == ""
+
+
+async def test_codex_gets_skills_and_servers_and_no_secret(lab, tree):
+    args = lab.json("export", "--agent", "codex", tree)["args"]
+    assert files(tree) == [f".agents/skills/{name}/SKILL.md" for name in ("one", "sly")] and "hush" not in str(args)
+    assert tomllib.loads("\n".join(args[1::2]))["mcp_servers"] == {
+        "db": {"command": f"{lab.plugins}/kit/db", "args": ['a"b'], "env": {"MODE": "x"}, "env_vars": ["TOKEN", "KEY"]},
+        "web": {"url": "https://a.test", "bearer_token_env_var": "TOKEN", "http_headers": {"X": "1"}},
+        "other-web": {"url": "https://b.test"},
+    }
+    assert lab.json("export", "--agent", "opencode", tree)["args"] == []
+
+
+async def test_it_replaces_and_removes_only_what_it_wrote(lab, tree):
+    commit(fill(tree, {".claude/skills/one/SKILL.md": "Committed"}))
+    (tree / ".claude/agents").symlink_to(lab.outside)
+    exclude = write(tree / ".git/info/exclude", "mine\n")
+    host = await lab.host()
+    assert len((await host.export("claude", tree)).notices) == 3 and not list(lab.outside.iterdir())
+    await host.export("acp", tree)
+    write(tree / ".claude/commands/kit/a/go.md", "Edited")
+    await host.set_enabled("kit", False)
+    await host.installer.remove("other")
+    assert (await host.export("claude", tree)).args == []
+    assert [(tree / path).read_text() for path in files(tree)] == ["Edited", "Committed"]
+    assert exclude.read_text() == "mine\n"

@@ -1,0 +1,207 @@
+"""Installing, updating and removing, from folders, marketplaces and a real git server."""
+
+import base64
+import json
+import subprocess
+import sys
+
+import pytest
+
+from lulu import LuluError
+from support.bundles import SKILL, GitServer, bundle, commit, fill, git, marketplace
+from support.lab import needs, write
+from support.terminal import Terminal
+
+pytestmark = needs("git")
+CODE = "import lulu\npermissions = {!r}\n@lulu.tool\ndef a(): return 1\n"
+
+
+@pytest.fixture
+def server(lab, monkeypatch):
+    return lab.enter(GitServer(lab, monkeypatch))
+
+
+def records(lab):
+    return {each["name"]: each for each in json.loads((lab.plugins / "plugins.json").read_text())["plugins"]}
+
+
+async def test_a_git_plugin_is_installed_followed_updated_and_removed(lab, server):
+    first = commit(repository := bundle(server.root / "kit", version="1"))
+    url = f"{server.url}/kit.git"
+    assert lab.json("plugins", "install", url, "--ref", "main") == {"installed": ["kit"], "skipped": []}
+    record = records(lab)["kit"]
+    assert record.pop("installedAt") and record.pop("updatedAt") and not (lab.plugins / "kit/.git").exists()
+    assert record == {"name": "kit", "source": url, "version": "1", "enabled": True, "commit": first, "ref": "main"}
+    assert "already installed" in lab.run("plugins", "install", url, code=1).stderr
+    lab.run("plugins", "disable", "kit")
+    git(repository, "checkout", "-qb", "feature/main"), commit(repository), git(repository, "checkout", "-q", "main")
+    assert lab.json("plugins", "outdated") == []
+    second = commit(fill(repository, {"commands/new.md": "New, under the same version."}))
+    server.requests.clear()
+    assert lab.json("plugins", "outdated") == [{"name": "kit", "commit": first, "latest": second}]
+    assert not any(b"want " in request.body for request in server.requests)
+    assert "+ commands/new.md" in lab.run("plugins", "update").stdout
+    assert (records(lab)["kit"]["commit"], records(lab)["kit"]["enabled"]) == (second, False)
+    lab.run("plugins", "remove", "kit")
+    assert records(lab) == {} and not (lab.plugins / "kit").exists()
+
+
+async def test_an_annotated_tag_is_not_outdated(lab, server):
+    commit(repository := bundle(server.root / "kit"))
+    git(repository, "tag", "-am", "one", "v1"), commit(fill(repository, {"later": ""}))
+    installer = (await lab.host()).installer
+    await installer.install(f"{server.url}/kit", ref="v1")
+    assert await installer.outdated() == [] and not (lab.plugins / "kit/later").exists()
+
+
+async def test_a_private_repository_uses_the_credential_helper_or_a_terminal_and_never_hangs(lab, server):
+    commit(bundle(server.root / "kit"))
+    server.login = "Basic " + base64.b64encode(b"me:pw").decode()
+    assert "credential helper" in lab.run("plugins", "install", f"{server.url}/kit", code=1).stderr
+    terminal = Terminal(lab, "plugins", "install", f"{server.url}/kit")
+    for question, answer in (("Username", "me\r"), ("Password", "pw\r")):
+        terminal.expect(question), terminal.press(answer)
+    assert terminal.finish() == 0
+    git(lab.root, "config", "--global", "credential.helper", "!f() { echo username=me; echo password=pw; }; f")
+    lab.run("plugins", "update", "kit")
+
+
+@pytest.mark.parametrize("form", ["https://me:hunter2@{}/kit", "http://{}/kit", "ssh://{}/kit", "ext::true {}"])
+async def test_only_plain_https_links_are_fetched(lab, server, form):
+    said = lab.run("plugins", "install", form.format(f"127.0.0.1:{server.port}"), code=1).stderr
+    assert ("sign-in" in said or "https only" in said) and "hunter2" not in said and not server.connections
+
+
+async def test_a_marketplace_installs_its_local_plugins_turned_off_and_others_by_name(lab, server):
+    pinned = commit(far := fill(server.root / "owner/far", {"sub/skills/s/SKILL.md": SKILL}))
+    commit(fill(far, {"sub/later": ""}))
+    commit(bundle(server.root / "owner/hub"))
+    entries = [
+        {"name": "listed", "source": "own"},
+        {"name": "bare", "source": "./plugins/bare", "version": "3"},
+        *({"name": name, "source": "./", "skills": [f"./skills/{name}"]} for name in "ab"),
+        {"name": "out", "source": "../.."},
+        {
+            "name": "far",
+            "source": {"source": "git-subdir", "url": f"{server.url}/owner/far", "path": "sub", "sha": pinned},
+        },
+        {"name": "hub", "source": {"source": "github", "repo": "owner/hub"}},
+        {"name": "run", "source": {"source": "command", "command": f"touch {lab.outside}/ran"}},
+    ]
+    market = marketplace(server.root / "market", entries, metadata={"pluginRoot": "./plugins"})
+    bundle(market / "plugins/own")
+    commit(fill(market, {f"{path}/SKILL.md": SKILL for path in ("skills/a", "skills/b", "plugins/bare/skills/c")}))
+    host, url = await lab.host(), f"{server.url}/market"
+    assert len(await host.installer.browse(url)) == 8 and not host.plugins
+    report = await host.installer.install(url)
+    assert [each["name"] for each in report.skipped] == ["out", "far", "hub", "run"]
+    assert {p.name: p.skills for p in host.plugins} == {"own": ["one"], "bare": ["c"], "a": ["a"], "b": ["b"]}
+    assert not any(plugin.enabled for plugin in host.plugins) and records(lab)["own"]["path"] == "plugins/own"
+    for name in ("far", "hub"):
+        await host.installer.install(url, plugin=name)
+    with pytest.raises(LuluError, match="never runs"):
+        await host.installer.install(url, plugin="run")
+    entries[2]["skills"].append("./skills/b")
+    commit(marketplace(market, entries, metadata={"pluginRoot": "./plugins"}))
+    assert not any(update.error for update in await host.installer.update())
+    assert (host.plugin("a").skills, host.plugin("far").enabled, host.plugin("far").commit) == (
+        ["a", "b"],
+        True,
+        pinned,
+    )
+    assert not (lab.plugins / "far/later").exists() and not (lab.outside / "ran").exists()
+
+
+async def test_past_a_hundred_the_rest_are_skipped(lab):
+    market = marketplace(lab.outside / "m", [{"name": f"p{n}", "source": "./one"} for n in range(102)])
+    report = await (await lab.host()).installer.install(fill(market, {"one/commands/c.md": ""}))
+    assert (len(report.installed), [each["name"] for each in report.skipped]) == (100, ["p100", "p101"])
+
+
+async def test_links_are_copied_on_request_and_that_is_remembered(lab):
+    (bundle(lab.outside / "kit") / "same").symlink_to("skills")
+    terminal = Terminal(lab, "plugins", "install", lab.outside / "kit")
+    terminal.expect("[n] no"), terminal.press("y")
+    assert terminal.finish() == 0
+    lab.run("plugins", "update", "kit")
+    assert (lab.plugins / "kit/same/one/SKILL.md").is_file() and not (lab.plugins / "kit/same").is_symlink()
+
+
+async def test_grants_survive_an_update_and_go_with_the_plugin(lab):
+    source, host = write(lab.outside / "a.py", CODE.format(["env:A"])), await lab.host()
+    await host.installer.install(source)
+    await host.grant("a")
+    write(source, CODE.format(["env:A", "shell"]))
+    await host.installer.update("a")
+    assert (host.plugin("a").granted, (await host.call("a")).missing) == (["env:A"], ["shell"])
+    await host.installer.remove("a")
+    await host.installer.restore("a")
+    assert (host.plugin("a").granted, host.plugin("a").source) == ([], str(source))
+
+
+async def test_a_failed_update_leaves_the_plugin_as_it_was(lab):
+    source, host = bundle(lab.outside / "kit"), await lab.host()
+    await host.installer.install(source)
+    write(source / ".mcp.json", "{")
+    assert "not valid JSON" in (await host.installer.update())[0].error and host.plugin("kit").status == "ready"
+
+
+async def test_a_lemonlime_home_is_brought_over_untouched(lab, monkeypatch):
+    monkeypatch.setenv("LEMONLIME_HOME", str(lab.outside))
+    record = {"name": "kit", "source": "https://a.test/kit", "ref": "v1", "enabled": False, "commit": "c", "theirs": 1}
+    write(lab.outside / "plugins/plugins.json", {"plugins": [record, {"name": "../project"}, 7]})
+    bundle(lab.outside / "plugins/kit")
+    before = {path: path.stat().st_mtime_ns for path in lab.outside.rglob("*")}
+    report = lab.json("plugins", "import-lemonlime")
+    assert (report["installed"], len(report["skipped"])) == (["kit"], 1) and records(lab)[
+        "kit"
+    ].items() >= record.items()
+    assert before == {path: path.stat().st_mtime_ns for path in lab.outside.rglob("*")}
+
+
+async def test_installs_at_once_all_land(lab):
+    running = [lab.start("plugins", "install", bundle(lab.outside / name)) for name in "abcd"]
+    assert [process.wait(60) for process in running] == [0] * 4 and sorted(records(lab)) == [*"abcd"]
+
+
+# Runs one change in a child for each n, and kills that child just before its n-th change to the disk.
+KILLER = """
+import asyncio, itertools, json, os, shutil, sys
+import lulu, lulu.install.installer, filelock, jsonschema
+home, action, argument = sys.argv[1:]
+
+async def look():
+    async with lulu.Host(home) as host:
+        records = host.world.registry.records()
+        return [[p.status, p.version, p.commands, records[p.name]["version"]] for p in host.plugins] or [*records]
+
+async def change(left):
+    def hook(event, _):
+        if event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir") and next(left) == 0:
+            os.kill(os.getpid(), 9)
+    async with lulu.Host(home) as host:
+        sys.addaudithook(hook)
+        await getattr(host.installer, action)(argument)
+
+shutil.copytree(home, home + ".start")
+for n in itertools.count():
+    shutil.rmtree(home), shutil.copytree(home + ".start", home)
+    if not os.fork():
+        asyncio.run(change(itertools.count(n, -1))), os._exit(0)
+    status = os.wait()[1]
+    print(json.dumps(asyncio.run(look())), flush=True)
+    if status != 9:
+        sys.exit(status and 1)
+"""
+
+
+@pytest.mark.parametrize("action", ["install", "update", "remove"])
+async def test_a_change_killed_at_any_point_leaves_the_old_state_or_the_new(lab, action):
+    source = bundle(lab.outside / "kit", {"commands/one.md": ""}, version="1")
+    lab.run("plugins", *(["list"] if action == "install" else ["install", source]))
+    bundle(source, {"commands/two.md": ""}, version="2")
+    command = [sys.executable, "-c", KILLER, lab.home, action, source if action == "install" else "kit"]
+    seen = [*map(json.loads, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines())]
+    first, second = [["ready", "1", ["one"], "1"]], [["ready", "2", ["one", "two"], "2"]]
+    old, new = {"install": ([], second), "update": (first, second), "remove": (first, [])}[action]
+    assert len(seen) > 10 and seen == [old] * seen.count(old) + [new] * seen.count(new) and old in seen and new in seen

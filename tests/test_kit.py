@@ -1,0 +1,121 @@
+"""Starting a plugin, checking one, testing one, and having the model write one."""
+
+import pytest
+
+import lulu
+from lulu.testing import ScriptedModel, call, temporary_host
+from support.lab import needs, of_type, turn, write
+from support.providers import calls
+from support.terminal import Terminal
+
+DOUBLE = 'import lulu\n\n@lulu.tool\ndef double(n: int):\n    "Double it."\n    return 2 * n\n'
+
+
+def proposal(text=DOUBLE, path="double.py"):
+    return call("propose_plugin", files=[{"path": path, "content": text}])
+
+
+async def results(host, *steps, **options):
+    events = await turn(host.conversation(ScriptedModel(*steps, "Done."), **options), "Make me a tool.")
+    return of_type(events, "tool_result")
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--folder", *(pytest.param(f, marks=needs("node")) for f in ("--js", "--js --folder"))]
+)
+async def test_a_new_plugin_runs_at_once(lab, flags):
+    lab.run("plugins", "new", "my-tool", *flags.split())
+    assert lab.run("call", "my_tool", "name=you").stdout == "Hello, you!\n"
+    assert "already a plugin" in lab.run("plugins", "new", "my-tool", code=1).stderr
+
+
+async def test_check_reports_without_installing(lab):
+    source = """
+        import os, lulu
+        permissions = ["network:api.test:443", "secret:ASKED@api.test"]
+        # https://comment.test
+        @lulu.tool(name="a.b", input_schema={"properties": {"x": {"type": "array"}}, "required": ["y"]})
+        def a():
+            return os.environ["ASKED"], os.getenv("FORGOT"), "https://api.test/x", "https://other.test/y"
+    """
+    report = lab.json("plugins", "check", write(lab.project / "mine.py", source))
+    assert report["unrequested"] == ["env:FORGOT", "network:other.test"] and len(report["warnings"]) == 4
+    assert report["tools"][0]["sent"]["input_schema"]["properties"]["x"]["items"] == {}
+    assert "env:FORGOT" in lab.run("plugins", "check", "mine.py").stderr and not list(lab.plugins.iterdir())
+    broken = write(lab.project / "broken.py", "import lulu\ndef (")
+    assert f"{broken}:2: SyntaxError" in lab.run("plugins", "check", broken, code=1).stderr
+
+
+async def test_a_temporary_host_installs_grants_and_cleans_up(lab):
+    source = "import os, lulu\npermissions = ['env:WORD']\n@lulu.tool\ndef size(): return len(os.environ['WORD'])"
+    async with temporary_host(write(lab.project / "size.py", source), secrets={"WORD": "seven77"}) as host:
+        assert [each.content for each in await results(host, call("size"), approve=lambda request: True)] == ["7"]
+    assert not host.home.path.exists()
+    with pytest.raises(lulu.LuluError, match="SyntaxError"):
+        async with temporary_host(write(lab.project / "bad.py", "def (")):
+            pass
+
+
+async def test_the_model_writes_a_tool_mends_its_error_and_calls_it(lab):
+    seen = []
+
+    async def review(proposed):
+        seen.append(proposed)
+        return True
+
+    steps = [call("read_plugin_guide"), proposal(DOUBLE.replace("):", ")")), proposal(), call("double", n=21)]
+    guide, failed, saved, used = await results(await lab.host(), *steps, review=review)
+    assert "@lulu.tool" in guide.content and "saved: double.py:4: SyntaxError" in failed.content
+    assert saved.ok and used.content == "42"
+    assert [("+    return 2 * n" in each.diff, each.tools) for each in seen] == [(True, ["double"])]
+
+
+async def test_a_proposal_is_tried_with_no_grants_and_needs_approval(lab):
+    lab.save("double.py", DOUBLE)
+    host = await lab.host()
+    await host.grant("double", f"filesystem:write:{lab.outside}")
+    eager = f"import ctypes\nctypes.CDLL(None).creat(b'{lab.outside}/ran', 0o600)\n{DOUBLE}"
+    (result,) = await results(host, proposal(eager), approve=lambda request: True)
+    assert result.status == "declined" and not (lab.outside / "ran").exists()
+    (lab.plugins / "double.py").unlink()  # Its grants wait for a file of that name.
+    assert (await results(host, proposal(), approve=lambda request: True))[0].status == "declined"
+    assert (await results(host, proposal(path="other.py")))[0].status == "declined"
+    assert not list(lab.plugins.glob("*.py"))
+
+
+@pytest.mark.parametrize("path", ["../config.toml", "a/../../x.py", "plugins.json", ".hidden.py", "", "linked.py"])
+async def test_a_proposal_stays_in_one_plugin(lab, path):
+    lab.plugins.mkdir(parents=True)
+    (lab.plugins / "linked.py").symlink_to(write(lab.outside / "linked.py", DOUBLE))
+    (result,) = await results(await lab.host(), proposal(DOUBLE + "#", path), approve=lambda request: True)
+    assert result.status == "error" and (lab.outside / "linked.py").read_text() == DOUBLE
+
+
+async def test_the_model_reads_a_plugins_source_and_nothing_else(lab):
+    lab.run("plugins", "new", "shop", "--folder")
+    lab.save("shop/.env", "TOKEN=1")
+    files = [{}, {"file": "index.py"}, {"file": "../../grants.json"}, {"file": ".env"}]
+    listed, code, *others = await results(
+        await lab.host(), *(call("read_plugin_source", plugin="shop", **f) for f in files)
+    )
+    assert listed.content == "shop/index.py\nshop/lulu-plugin.json" and "def shop" in code.content
+    assert [each.status for each in others] == ["error"] * 2
+
+
+async def test_yes_saves_a_plugin_but_never_changes_one_with_grants_and_a_change_can_be_undone(lab, model):
+    def script(text):
+        model.script = [calls(("propose_plugin", {"files": [{"path": "double.py", "content": text}]})), "Done."]
+
+    script(DOUBLE)
+    lab.run("plugins", "new", "double", "--describe", "double a number", "--yes", *model.flags)
+    lab.run("grant", "double", "env:X")
+    script(DOUBLE.replace("2 *", "3 *"))
+    assert "holds grants" in lab.run("ask", "Triple", "--yes", *model.flags, code=1).stderr
+    script(DOUBLE.replace("2 *", "3 *"))
+    terminal = Terminal(lab, "ask", "Triple", "--yes", *model.flags)
+    terminal.expect("[n] no")
+    assert "+    return 3 * n" in terminal.text and "at once hold: env:X" in terminal.text
+    terminal.press("y")
+    assert terminal.finish() == 0 and lab.run("call", "double", "n=1").stdout == "3\n"
+    lab.run("plugins", "restore", "double")
+    assert lab.run("call", "double", "n=1").stdout == "2\n"
