@@ -1,12 +1,12 @@
 """`lulu.Host`: the public face of the host, which every front end uses."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lulu import limits
-from lulu.calls import Approve, Consent
+from lulu.calls import Approve, Caller, Consent
 from lulu.conversation.loop import Conversation
 from lulu.conversation.store import Conversations
 from lulu.host import ToolHost
@@ -56,9 +56,8 @@ class Host(ToolHost):
         """A new conversation, or the stored one with this id. Without `approve`, calls that need it are declined."""
         chosen = self.models.open(model, base_url) if model is None or isinstance(model, str) else model
         stored = self.conversations.open(id)
-        return Conversation(
-            self, stored, chosen, system=system, channel=channel, approve=approve, consent=consent, review=review
-        )
+        caller = Caller(channel, approve=approve or (lambda request: False), consent=consent)
+        return Conversation(self, stored, chosen, caller, system, review)
 
     def readme(self, name: str) -> str | None:
         plugin = self.catalogue.plugin(name)
@@ -78,6 +77,15 @@ class Host(ToolHost):
         from lulu.export import export
 
         return await export(self, agent, Path(folder))
+
+    async def log_in(self, plugin: str, server: str | None, show: Callable[[str], object]) -> str:
+        """Sign in to a remote MCP server. `show` is given the page that the user must visit."""
+        from lulu.bundles.mcp.login import log_in
+
+        await self.reload()
+        name = await log_in(self.catalogue.plugin(plugin), server, show)
+        await self.reload()
+        return name
 
     def leak_warning(self, considered: Mapping[str, Iterable[Tag]] | None = None) -> str | None:
         """Whether the enabled plugins, with grants that are being considered, could together leak files."""

@@ -56,3 +56,5 @@ class Caller:
     approve: Approve | None = None  # None: the user makes this call, so it needs no approval.
     consent: Consent | None = None  # Given a plugin and its unanswered tags, asks and records the answers.
     tools: Mapping[str, Tool] = field(default_factory=dict)  # Built-in tools that only this caller has.
+    aliases: Mapping[str, str] = field(default_factory=dict)  # From a name that it uses to a tool's own.
+    may_use: Callable[[Tool, object], bool] | None = None  # Given a tool and its input. None: every tool.

@@ -73,7 +73,7 @@ class ToolHost:
         self.secrets = self.world.secrets
         self.runtime = Runtime(self.home, self.project)
         self.catalogue = Catalogue(self.world, self.runtime, self.hooks.lulu_read_plugin, progress, servers)
-        self.log = Log(self.home.log)
+        self.log = Log(self.home.log, lambda: self.world.settings().log_days)
         self._asking = asyncio.Lock()  # The user is asked one thing at a time.
         self._before = bool(self.hooks.lulu_before_call.get_hookimpls())
         self._after = bool(self.hooks.lulu_after_call.get_hookimpls())
@@ -145,6 +145,12 @@ class ToolHost:
             return await self.catalogue.current(name)
         return tool
 
+    async def ask_for(self, plugin: str, tag: str, caller: Caller) -> None:
+        """Ask about a tag that the plugin did not request and now needs, unless the user has answered."""
+        async with self._asking:
+            if caller.consent and not self.catalogue.plugin(plugin).answers.policy.answers(tags.parse(tag), ()):
+                await caller.consent(plugin, [tag])
+
     def _waiting(self, name: str, tool: Tool | None) -> tuple[str, list[str]] | None:
         if tool:
             return (tool.plugin, [*map(str, tool.unanswered)]) if tool.unanswered else None
@@ -171,7 +177,10 @@ class ToolHost:
         return tool
 
     async def _look_up(self, call: Call) -> Tool:
-        tool = call.caller.tools.get(call.name) or await self.catalogue.current(call.name)
+        caller, name = call.caller, call.caller.aliases.get(call.name, call.name)
+        tool = caller.tools.get(name) or await self.catalogue.current(name)
+        if tool and caller.may_use and not caller.may_use(tool, call.input):
+            raise Stop("unknown_tool", f"{call.name}, or this use of it, is not among the tools that you were given.")
         if tool is None:
             call.plugin, status, content, missing = self.catalogue.explain_absence(call.name)
             raise Stop(status, content, missing)
@@ -209,7 +218,7 @@ class ToolHost:
             request = Request(call.name, tool.plugin, self.world.redactor.value(call.input))
             answer = await calls.answer(call.caller.approve, request)
         if answer == "always":
-            self.world.grants.approve_always(tool.identity, tool.spec.name)
+            self.world.grants.approve_always(tool.identity, tool.key)
         elif answer not in (True, "yes"):
             raise Stop("declined", "The user did not approve this call, so it did not run.")
 
@@ -236,7 +245,9 @@ class ToolHost:
                 self._log_start(call)
             output_kb = call.tool.output_kb if call.tool else 0
             details = results.details(result, outcome.trace, redactor, output_kb)
-            self.log.end(call.row or 0, result.status, seconds, result.content, details)
+            self.log.end(
+                call.row or 0, result.status, seconds, results.cap(result.content, limits.RESULT_CHARS), details
+            )
         if self._after:
             self.hooks.lulu_after_call(result=result)
         return result

@@ -4,6 +4,7 @@ import datetime
 import json
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,22 +29,27 @@ MIGRATIONS = [
     """
 ]
 DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "output": ""}
+TRIMMED_AT_ONCE = 500
 REFUSED = "status IN ('denied', 'needs_permission', 'declined') OR json_array_length(details, '$.missing')"
 
 
 class Log:
     """Callers redact what they write."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, days: Callable[[], int]) -> None:
+        self._days = days
+        self._next_trim = 0.0
         self._database = Database(path, MIGRATIONS)
         self.close = self._database.close
 
     def start(self, channel: str, plugin: str | None, tool: str, input: str) -> int:
         if len(input) > limits.RESULT_CHARS:
             input = json.dumps({"excerpt": input[: limits.RESULT_CHARS]})
+        if (now := time.time()) > self._next_trim:
+            self._trim(now)
         row = self._database.execute(
             "INSERT INTO calls (time, pid, channel, plugin, tool, input) VALUES (?, ?, ?, ?, ?, ?)",
-            (time.time(), os.getpid(), channel, plugin, tool, input),
+            (now, os.getpid(), channel, plugin, tool, input),
         )
         return row.lastrowid or 0
 
@@ -61,6 +67,13 @@ class Log:
             (plugin, denied, last),
         )
         return [_entry(dict(row)) for row in rows][::-1]
+
+    def _trim(self, now: float) -> None:
+        """Only the oldest rows are looked at, so the cost does not grow with the log."""
+        oldest = f"SELECT id FROM calls ORDER BY id LIMIT {TRIMMED_AT_ONCE}"
+        statement = f"DELETE FROM calls WHERE id IN ({oldest}) AND time < ?"
+        gone = self._database.execute(statement, [now - self._days() * 86_400]).rowcount
+        self._next_trim = now if gone == TRIMMED_AT_ONCE else now + 3600
 
 
 def _entry(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From how a call ended to what its caller and the log are told: explained, redacted and capped."""
+"""From how a call ended to what its caller and the log are told: explained and redacted."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def result(
         status = "denied"
     hints = [*trace.barred, *trace.remarks, *([needs(plugin or "", missing)] if missing else [])]
     hint = clean("\n".join(hints), redactor) if hints else ""
-    content = cap(clean(outcome.content, redactor), limits.RESULT_CHARS)
+    content = clean(outcome.content, redactor)
     if status != "ok":
         content, hint = "\n".join(filter(None, [content, hint])), ""
     return Result(tool, plugin, status, content, redactor.value(missing), hint, seconds)

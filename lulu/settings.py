@@ -36,6 +36,8 @@ class Settings:
     max_steps: int = 25
     max_workers: int = 32
     search_above: int = 40
+    window: int | None = None
+    log_days: int = 90
     sandbox: str | None = None  # As "kernel", but the user has not been asked.
     network: NetworkSettings = NetworkSettings()
     plugins: dict[str, PluginSettings] = field(default_factory=dict)
@@ -71,6 +73,8 @@ SCHEMA = _table(
     max_steps=COUNT,
     max_workers=COUNT,
     search_above=COUNT,
+    window=COUNT,
+    log_days=COUNT,
     sandbox={"enum": list(SANDBOXES), "description": '"kernel" or "guard"'},
     network=_table(
         ca_file=TEXT, connect_to={"type": "object", "propertyNames": ENDPOINT, "additionalProperties": ENDPOINT}

@@ -1,15 +1,9 @@
 """Packages for one plugin, from an index and a registry that the tests serve."""
 
-import base64
-import hashlib
-import io
-import json
-import tarfile
-
 import pytest
 
 from support.lab import needs
-from support.packages import python_index, wheel
+from support.packages import archive, npm_registry, python_index, wheel
 from support.web import Server
 
 HEADER = "# /// script\n# dependencies = {!r}\n# ///\n"
@@ -24,15 +18,6 @@ def index(lab, monkeypatch):
     files["built-1.tar.gz"] = archive({"built-1/setup.py": escape})
     yield lab.enter(python_index(files, monkeypatch))
     assert not marker.exists()
-
-
-def archive(files):
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as tar:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            tar.addfile(member, io.BytesIO(text.encode()))
-    return data.getvalue()
 
 
 async def test_two_plugins_get_their_own_versions_and_equal_lists_share(lab, index):
@@ -78,17 +63,7 @@ async def test_the_plugin_cannot_choose_the_index_and_pips_is_followed(lab, inde
 @needs("npm")
 async def test_npm_packages_are_installed_without_their_scripts(lab, monkeypatch):
     fields = {"name": "shapes", "version": "1.0.0", "scripts": {"postinstall": f"touch '{lab.outside}/ran'"}}
-    packed = archive({"package/package.json": json.dumps(fields), "package/index.js": "exports.sides = 3"})
-
-    def answer(request):
-        integrity = "sha512-" + base64.b64encode(hashlib.sha512(packed).digest()).decode()
-        release = {**fields, "dist": {"tarball": f"{registry.url}/shapes/-/shapes-1.0.0.tgz", "integrity": integrity}}
-        listing = {"name": "shapes", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}
-        return packed if request.path.endswith(".tgz") else listing
-
-    registry = lab.enter(Server(answer))
-    monkeypatch.setenv("npm_config_registry", registry.url)
-    monkeypatch.setenv("npm_config_cache", str(lab.root / "npm"))
+    registry = lab.enter(npm_registry(fields, {"index.js": "exports.sides = 3"}, lab, monkeypatch))
     code = (
         "import s from 'shapes'; export default {name: 'N', description: '', input_schema: {}, execute: () => s.sides}"
     )

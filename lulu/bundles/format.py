@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from lulu.bundles import bundle
+from lulu.bundles.helper import Helper
+from lulu.bundles.mcp.part import ServerPart
 from lulu.errors import LuluError
 from lulu.plugins import contents
 from lulu.plugins.formats import manifest
@@ -21,11 +23,13 @@ def lulu_read_plugin(path: Path) -> Source | None:
         raise LuluError(f"{path} is a symbolic link, which a bundle may not be. Use: lulu plugins install FOLDER")
     contents.check(path)
     found = bundle.read(path)
+    servers = [ServerPart(server, path) for server in found.servers if server.configured]
     return Source(
         name=found.name,
         kind="bundle",
         version=found.manifest.get("version"),
         description=found.manifest.get("description") or "",
+        parts=(*servers, *([Helper()] if found.prompts else [])),
         notices=found.notices if found.prompts or found.servers or has_code else (*found.notices, NOTHING_TO_USE),
         about=about(found.manifest),
         prompts=found.prompts,

@@ -5,7 +5,16 @@ import sys
 import click
 
 import lulu
-from lulu.cli import chat_commands, demo, doctor, export, permission_commands, plugin_commands, tool_commands
+from lulu.cli import (
+    chat_commands,
+    demo,
+    doctor,
+    export,
+    permission_commands,
+    plugin_commands,
+    serve_commands,
+    tool_commands,
+)
 from lulu.cli.output import warn
 from lulu.errors import LuluError, describe
 
@@ -33,7 +42,16 @@ def cli() -> None:
     """
 
 
-for module in (chat_commands, tool_commands, permission_commands, plugin_commands, export, demo, doctor):
+for module in (
+    chat_commands,
+    tool_commands,
+    permission_commands,
+    plugin_commands,
+    export,
+    serve_commands,
+    demo,
+    doctor,
+):
     for each in module.COMMANDS:
         cli.add_command(each)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shlex
 import signal
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, NamedTuple
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import get_app
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import InMemoryHistory
@@ -31,6 +33,7 @@ FIRST_STEPS = """You have no plugins yet. Save a tool as {folder}/hello.py, even
         return f"Hello, {{name}}!"
 
 Then ask for it: "Greet Ada". Or say "Make me a tool that…", or see `lulu plugins browse`."""
+ASKED_AT_ONCE = 3  # Of more bundles than this, the user picks with /grant.
 
 
 class Slash(NamedTuple):
@@ -45,6 +48,7 @@ class Chat(Completer):
         self._host = session.host
         # By provider: an address that was given for one must not get another's key.
         self._base_urls = {session.conversation.model.provider: session.options.base_url}
+        self._asked: set[tuple[str, tuple[str, ...]]] = set()
         self._commands = {
             "tools": Slash("", "List the tools", self._tools),
             "plugins": Slash("", "List the plugins and their state", self._plugins),
@@ -92,13 +96,22 @@ class Chat(Completer):
         options: dict[str, str] = {}
         if not earlier and word.startswith("/"):
             options = {f"/{name}": f"{each.hint}  {each.description}".strip() for name, each in self._commands.items()}
+            for name, prompt in self._session.conversation.commands.items():
+                options[f"/{name}"] = f"{prompt.text('argument-hint')}  {prompt.text('description')}".strip()
         elif earlier in (["/grant"], ["/revoke"]):
             options = {shlex.quote(plugin.name): plugin.status for plugin in self._host.plugins}
         elif word and complete_event.completion_requested:
             options = {tool.name: tool.description for tool in self._host.tools}
         for option, description in options.items():
-            if option.startswith(word):
+            if option.startswith(word) or (word.startswith("/") and f":{word[1:]}" in option):
                 yield Completion(option, -len(word), one_line(option), display_meta=one_line(description, 80))
+
+    def _hint(self) -> list[tuple[str, str]]:
+        """What the command that is being typed takes."""
+        name, space, _ = get_app().current_buffer.text.partition(" ")
+        commands = self._session.conversation.commands.items() if space and name.startswith("/") else ()
+        meant = [prompt for full, prompt in commands if f":{full}".endswith(f":{name[1:]}")]
+        return [("italic", one_line(meant[0].text("argument-hint"), 60))] if len(meant) == 1 else []
 
     def _editor(self) -> PromptSession[str]:
         keys = KeyBindings()
@@ -108,6 +121,7 @@ class Chat(Completer):
             prompt_continuation="  ",
             history=InMemoryHistory(self._host.conversations.typed()),
             completer=self,
+            rprompt=lambda: [*self._hint()],
             reserve_space_for_menu=4,
             key_bindings=keys,
             output=create_output(sys.stderr),
@@ -128,13 +142,32 @@ class Chat(Completer):
 
     async def _handle(self, text: str) -> None:
         name, _, rest = text.removeprefix("/").partition(" ")
-        if not text.startswith("/") or "/" in name:  # A path is no command.
-            await self._session.turn(text)
-        elif name in self._commands:
-            await self._host.reload()
+        await self._host.reload()
+        if text.startswith("/") and name in self._commands:
             await self._commands[name].run(rest.strip())
-        else:
+        elif text.startswith("/") and self._is_a_slip(name):
             raise LuluError(f"There is no command /{name}.{suggestion(name, self._commands)} /help lists them.")
+        else:
+            await self._ask_about_servers()
+            await self._session.turn(text)
+
+    def _is_a_slip(self, name: str) -> bool:
+        given = [part for full in self._session.conversation.commands for part in full.split(":")]
+        return (
+            "/" not in name
+            and name not in given
+            and bool(suggestion(name, self._commands))
+            and not os.path.exists(f"/{name}")
+        )
+
+    async def _ask_about_servers(self) -> None:
+        """A server's tools are unknown until it has started, so no call of the model's would bring this up."""
+        waiting = [each for each in self._host.plugins if each.mcp_servers and each.status == "needs_permission"]
+        for plugin in waiting if len(waiting) <= ASKED_AT_ONCE else ():
+            asked = tuple(tag for tag in plugin.missing if tag not in plugin.refused)
+            if self._session.questions and asked and (plugin.name, asked) not in self._asked:
+                self._asked.add((plugin.name, asked))
+                await self._session.questions.consent(plugin.name, asked)
 
     async def _tools(self, _: str) -> None:
         reports.tools(self._host)
@@ -171,6 +204,8 @@ class Chat(Completer):
 
     async def _help(self, _: str) -> None:
         rows = [(f"/{name} {each.hint}", each.description) for name, each in self._commands.items()]
+        given = self._session.conversation.commands.items()
+        rows += [(f"/{name} {p.text('argument-hint')}", one_line(p.text("description"), 70)) for name, p in given]
         keys = [("Alt-Enter", "A new line"), ("Tab", "Complete a command or a tool's name"), ("Ctrl-D, /quit", "Leave")]
         output.table(["", ""], [*rows, *keys])
 

@@ -70,6 +70,15 @@ def warn(text: object, label: str = "warning") -> None:
     click.echo(f"{lead} {safe(text)}", err=True)
 
 
+def open_in_browser(url: str) -> None:
+    """Only on a desktop, or where the user has named a browser: one for the terminal would take it over."""
+    import webbrowser
+
+    desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if "BROWSER" in os.environ or (desktop and interactive()):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+
 def styled(text: object, style: str = "") -> "Text":
     from rich.text import Text
 

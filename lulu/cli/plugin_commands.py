@@ -69,4 +69,19 @@ async def disable(host: "Host", name: str, as_json: bool) -> None:
     output.say_json(host.plugin(name).to_json()) if as_json else output.say(f"{name} is off.")
 
 
+@plugins.command()
+@click.argument("name")
+@click.argument("server", required=False)
+@with_host(servers=False)
+async def login(host: "Host", name: str, server: str | None, as_json: bool) -> None:
+    """Sign in to a bundle's remote MCP server, in your browser."""
+
+    def show(url: str) -> None:
+        output.note(f"Sign in at: {url}")
+        output.open_in_browser(url)
+
+    server = await host.log_in(name, server, show)
+    output.say_json({"plugin": name, "server": server}) if as_json else output.say(f"Signed in to {server}.")
+
+
 COMMANDS = [plugins]

@@ -62,6 +62,8 @@ class Screen(View):
                 mark, style = ("!", "yellow") if level == "warning" else ("·", "dim")
                 self._print(Hanging(mark, styled(text, style), style, indent=2))
             case ToolCalled():
+                if event.tool == "run_subagent":  # Its own calls come before its result, so it needs a heading.
+                    self._print(Hanging("↳", styled(signature(event)), indent=2 + 2 * event.depth))
                 self._running = {**self._running, event.id: event}
             case ToolResult():
                 self._print(_result(self._running[event.id], event))
@@ -103,7 +105,7 @@ class Screen(View):
 
 
 def _result(call: ToolCalled, result: ToolResult) -> RenderableType:
-    style = STATUS_STYLES.get(result.status, "red")
+    style, indent = STATUS_STYLES.get(result.status, "red"), 2 + 2 * result.depth
     time = f"{result.seconds * 1000:.0f} ms" if result.seconds < 1 else f"{result.seconds:.1f} s"
     head = styled(signature(call)).append("" if result.ok else f"  {result.status}", style)
     lines = result.content.strip().splitlines()
@@ -111,8 +113,10 @@ def _result(call: ToolCalled, result: ToolResult) -> RenderableType:
     more = [f"… {len(lines) - len(shown)} more lines"] if len(lines) > len(shown) else []
     body = [("\n".join([*shown, *more]), "dim"), (result.hint, "yellow")]
     return Group(
-        Hanging("✓" if result.ok else "✗", head.append(f"  {time}" if result.seconds else "", "dim"), style, indent=2),
-        *(Hanging("│", styled(text, colour), indent=4) for text, colour in body if text),
+        Hanging(
+            "✓" if result.ok else "✗", head.append(f"  {time}" if result.seconds else "", "dim"), style, indent=indent
+        ),
+        *(Hanging("│", styled(text, colour), indent=indent + 2) for text, colour in body if text),
     )
 
 

@@ -51,10 +51,12 @@ class PlainView(View):
             case Notice(text):
                 note(text)
             case ToolCalled():
-                note(f"→ {signature(event)}")
+                note(f"{'  ' * event.depth}→ {signature(event)}")
             case ToolResult():
                 shown = event.content if not event.ok else f"{one_line(event.content)}\n{event.hint}".strip()
-                note(f"← {one_line(event.tool)} {event.status}: {shown[:2000]}".replace("\n", "\n  "))
+                note(
+                    f"{'  ' * event.depth}← {one_line(event.tool)} {event.status}: {shown[:2000]}".replace("\n", "\n  ")
+                )
             case TurnEnd(error=str(error)):
                 warn(error, label="error")
 

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lulu.host import ToolHost
+from lulu.permissions.wording import grant_command
 from lulu.plugins.listing import PluginInfo
+
+SHOWN = 12
 
 
 class Change(NamedTuple):
@@ -27,7 +30,9 @@ class Changes:
         changes = [change for plugin in plugins if (change := _change(before.pop(plugin.path, None), plugin))]
         changes += [Change(f"{plugin.name} was removed.") for plugin in before.values()]
         told, self._warnings = self._warnings or {}, dict(self._current_warnings())
-        return changes + [change for key, change in self._warnings.items() if key not in told]
+        changes += [change for key, change in self._warnings.items() if key not in told]
+        more = Change(f"There is news of plugins in {len(changes) - SHOWN} more lines. See: lulu plugins list")
+        return changes if len(changes) <= SHOWN + 1 else [*sorted(changes, key=lambda c: not c.for_model)[:SHOWN], more]
 
     def _current_warnings(self) -> Iterator[tuple[tuple[str, str], Change]]:
         for plugin in self._plugins:
@@ -37,6 +42,10 @@ class Changes:
                 yield (plugin.digest, text), Change(text, "warning", for_model=True)
             for notice in plugin.notices if plugin.enabled else ():
                 yield (plugin.name, notice), Change(f"{plugin.name}: {notice}", "warning")
+        for plugin in self._plugins:
+            if plugin.mcp_servers and plugin.status == "needs_permission" and not plugin.problem:
+                text = f"A server of {plugin.name} waits for permission: {grant_command(plugin.name, plugin.missing)}"
+                yield (plugin.name, text), Change(text, "warning", for_model=True)
         for notice in self._host.catalogue.strays():
             yield ("", notice), Change(notice, "warning")
 
@@ -46,7 +55,8 @@ def _change(old: PluginInfo | None, new: PluginInfo) -> Change | None:
         return Change(f"{new.name} is off.") if old and old.enabled else None
     if new.problem:
         return None
-    tools = ", ".join(new.tools[:8]) + (f" and {len(new.tools) - 8} more" if len(new.tools) > 8 else "")
+    names = [*new.tools, *(f"/{new.name}:{name}" for name in (*new.commands, *new.skills))]
+    tools = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
     gives = f": {tools}" if tools else "."
     if old is None or not old.enabled:
         return Change(f"New plugin {new.name}{gives}")

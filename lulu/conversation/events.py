@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
+from lulu import limits, results
 from lulu.calls import Result
 from lulu.models.protocol import Usage
 
@@ -10,6 +11,8 @@ from lulu.models.protocol import Usage
 @dataclass(frozen=True)
 class Event:
     type: ClassVar[str]
+    depth: int = field(default=0, kw_only=True)  # How many subagents deep it happened, and in which.
+    agent: str | None = field(default=None, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         return {"type": self.type, **asdict(self)}
@@ -42,6 +45,11 @@ class ToolCalled(Event):
 class ToolResult(Result, Event):
     type = "tool_result"
     id: str = field(kw_only=True)
+
+    @classmethod
+    def of(cls, result: Result, id: str) -> "ToolResult":
+        """A large result is whole only in the stored conversation."""
+        return cls(**{**vars(result), "content": results.cap(result.content, limits.RESULT_CHARS)}, id=id)
 
     def to_json(self) -> dict[str, Any]:
         return Event.to_json(self)

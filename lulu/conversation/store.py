@@ -35,7 +35,8 @@ class Transcript:
 
     def add(self, message: Message) -> None:
         if self._database:
-            title = " ".join((self.messages or [message])[0].text[:200].split())[:80]
+            first = (self.messages or [message])[0]
+            title = " ".join((first.typed or first.text)[:200].split())[:80]
             with self._database.transaction():
                 self._database.execute(
                     "INSERT INTO conversations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET updated = ?3",
@@ -78,7 +79,7 @@ class Conversations:
         """What the user has sent lately, oldest first, for a line editor's history."""
         rows = self._database.execute("SELECT body FROM messages ORDER BY id DESC LIMIT ?", [last])
         bodies = [json.loads(row["body"]) for row in rows]
-        return [body["text"] for body in reversed(bodies) if body["role"] == "user"]
+        return [body.get("typed") or body["text"] for body in reversed(bodies) if body["role"] == "user"]
 
     def delete(self, id: str) -> None:
         self._database.execute("PRAGMA secure_delete = ON")

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import functools
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 
@@ -79,7 +80,7 @@ class StandIns:
         self._policy = policy
         self._values = values
         self._remark = remark
-        self.variables = {name: f"lulu-stand-in-{secrets.token_hex(16)}" for name in values}
+        self.variables = {name: stand_in_for(name) for name in values}
 
     def swap_for(self, host: str, port: int) -> Swap | None:
         values = {
@@ -93,6 +94,11 @@ class StandIns:
         # Not by `env:VAR`, which would cover every host.
         narrow = Policy(frozenset(self._policy.of_kind(tags.SECRET)), self._policy.refused)
         return narrow.allows(use)
+
+
+@functools.cache
+def stand_in_for(variable: str) -> str:
+    return f"lulu-stand-in-{secrets.token_hex(16)}"
 
 
 def _forms(value: str) -> Iterator[bytes]:

@@ -40,6 +40,7 @@ class Message:
     status: str = "ok"  # Of that call.
     model: str = ""  # PROVIDER:NAME of an assistant message's author.
     native: Any = None  # The message in its provider's own form, which that model gets back unchanged.
+    typed: str = ""  # The slash command that a user message is the expansion of.
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """A plugin's grants and refusals as one value, and the questions that are asked of it. No I/O."""
 
 import ipaddress
+import urllib.parse
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, SHELL, UNCONFINED, Tag, is_address
+from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, SHELL, UNCONFINED, Tag, host_name, is_address
 
 WEB_PORTS = (80, 443)
 
@@ -78,6 +79,11 @@ def is_public(text: str) -> bool:
         else:
             address = address.ipv4_mapped or address.sixtofour or address
     return address.is_global and not address.is_multicast
+
+
+def tag_for_url(url: urllib.parse.SplitResult) -> Tag:
+    """Raises ValueError if it names no host."""
+    return _tag_for(host_name(url.hostname or ""), url.port or 0)
 
 
 def _tag_for(host: str, port: int) -> Tag:

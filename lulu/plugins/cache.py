@@ -30,7 +30,12 @@ class Cache:
             ).fetchall():
                 value = json.loads(row["value"])
                 permissions, lacked = (tuple(Tag(**tag) for tag in value[k]) for k in ("permissions", "lacked"))
-                return Declared(tuple(ToolSpec(**tool) for tool in value["tools"]), permissions, lacked)
+                return Declared(
+                    tuple(ToolSpec(**tool) for tool in value["tools"]),
+                    permissions,
+                    lacked,
+                    tuple(value.get("notices", ())),
+                )
         return None
 
     def put(self, part: str, key: str, declared: Declared) -> None:

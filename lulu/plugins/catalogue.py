@@ -1,23 +1,20 @@
 """All the plugins of a home, kept current at the price of a stat for each of their files."""
 
 import asyncio
-import contextlib
 import os
-import re
 from pathlib import Path
 
 import anyio
 
-from lulu import limits
 from lulu.errors import LuluError, describe, suggestion
-from lulu.permissions.tags import Tag
-from lulu.plugins import listing, registry, swap
+from lulu.plugins import absence, listing, registry, swap
+from lulu.plugins.absence import Absence
 from lulu.plugins.cache import Cache
-from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.index import Index
 from lulu.plugins.listing import PluginInfo
 from lulu.plugins.names import Names
 from lulu.plugins.plugin import Plugin, ReadPlugin
+from lulu.plugins.prompts import Prompt
 from lulu.plugins.runner import Runner, Services
 from lulu.plugins.tool import PluginTool
 from lulu.plugins.tree import LEFTOVERS, Tree
@@ -25,7 +22,6 @@ from lulu.plugins.world import World
 from lulu.progress import Progress
 from lulu.runtime.reach import ways_to
 from lulu.runtime.runtime import Runtime
-from lulu.storage import documents
 from lulu.storage.stamps import Watched
 
 # Loading often waits on something other than the processor.
@@ -38,7 +34,7 @@ class Catalogue:
         self.starts_servers = servers
         self._world = world
         self._read = read
-        self._services = Services(world, runtime, Cache(world.home.cache), progress, {})
+        self._services = Services(world, runtime, Cache(world.home.cache), progress)
         self._names = Names(world.home.names)
         self._entries = Watched(world.home.plugins, lambda: _entries(world)).get
         self._plugins: dict[str, Plugin] = {}  # By entry.
@@ -50,8 +46,8 @@ class Catalogue:
 
     async def reload(self) -> None:
         async with self._reloading:
-            if self._scan():
-                self._applied = None
+            if self._scan() or self._services.news:
+                self._applied, self._services.news = None, False
             version = self._world.version()  # After the scan, since a swap writes a plugin's record before its files.
             if version != self._applied:
                 self._applied = None  # Stays so if this is interrupted.
@@ -93,20 +89,15 @@ class Catalogue:
         unread = [plugin.path for plugin in self._plugins.values() if not (plugin.source or plugin.problem)]
         return [notice for path in unread if (notice := _stray(path))]
 
-    def explain_absence(self, name: str) -> tuple[str | None, str, str, list[Tag]]:
-        """For a name that is no tool: the plugin likely meant, a status, an explanation, and missing tags."""
+    def explain_absence(self, name: str) -> Absence:
         if refusal := self._services.runtime.refusal(self._world.settings().sandbox == "guard"):
-            return None, "denied", refusal, []
-        for plugin in self._holders.values():
-            status, problem, missing = listing.state(plugin, self._world)
-            if (problem or status == "disabled") and _mentions(plugin, name):
-                if status == "needs_permission":
-                    return plugin.name, status, f"{plugin.name} could not load: {problem}", missing
-                why = f"is broken: {problem}" if plugin.enabled else f"is off: lulu plugins enable {plugin.name}"
-                return (plugin.name, "unknown_tool", f"No tool is named {name}. The plugin {plugin.name} {why}", [])
-        long = [f"{giver}{SEPARATOR}{name}" for giver in self.index.givers.get(name, [])]
-        hint = f" Use {' or '.join(long)}." if long else suggestion(name[:200], self.index.by_name)
-        return None, "unknown_tool", f"No tool is named {name[:200]}.{hint}", []
+            return Absence(None, "denied", refusal, [])
+        return absence.explain(name, self._holders.values(), self.index, self._world)
+
+    def prompts(self) -> list[Prompt]:
+        """The skills, commands and subagents of the plugins that are on."""
+        sources = [plugin.source for plugin in self._holders.values() if plugin.enabled and plugin.source]
+        return [prompt for source in sources for prompt in source.prompts]
 
     def _is_current(self, tool: PluginTool) -> bool:
         plugin, version = tool.owner, self._world.version()
@@ -146,9 +137,15 @@ class Catalogue:
             if plugin.world_version != version or plugin.rival != rival or code != self._code:
                 plugin.follow(code, version)
         self._code = code
-        await self._load([runner for plugin in plugins for runner in plugin.runners if not runner.recall()])
+        await self._load(
+            [r for plugin in plugins for r in plugin.runners if not r.recall() and self._may_start(plugin, r)]
+        )
         self.index, self._listing = Index(plugins), None
         await self._services.runtime.settle()
+
+    def _may_start(self, plugin: Plugin, runner: Runner) -> bool:
+        """Code must run to say what it requests. A server's request is known, so it waits for the answer."""
+        return not runner.part.server or (self.starts_servers and not plugin.unanswered(runner))
 
     async def _load(self, runners: list[Runner]) -> None:
         if not runners:
@@ -195,14 +192,3 @@ def _stray(path: Path) -> str | None:
     if path.suffix.lower() in (".ts", ".cjs", ".py", ".js") or path.stem.endswith((".py", ".js")):
         return f"{path} is not a plugin: a file's name must end in .py, .js or .mjs."
     return None
-
-
-def _mentions(plugin: Plugin, tool: str) -> bool:
-    """The tools of a plugin that is not loaded are unknown, but its source will spell their names."""
-    if tool.rpartition(SEPARATOR)[0] == plugin.name or tool == plugin.name:
-        return True
-    declaration = re.compile(rf"""(def |name["']?\s*[:=]\s*["'`]){re.escape(tool)}\b""")
-    with contextlib.suppress(LuluError):
-        entries = [part.entry for part in plugin.source.parts] if plugin.source else [plugin.path]
-        return any(declaration.search(documents.read_text(entry, limits.FILE_BYTES)) for entry in entries)
-    return False

@@ -39,6 +39,7 @@ class Declared:
     tools: tuple[ToolSpec, ...] = ()
     permissions: tuple[Tag, ...] = ()
     lacked: tuple[Tag, ...] = ()  # What it tried and was refused while loading.
+    notices: tuple[str, ...] = ()
 
 
 def scrubbed(message: dict[str, Any], redactor: Redactor, place: object) -> dict[str, Any]:
@@ -62,6 +63,20 @@ def check(message: dict[str, Any], lacked: list[Tag], place: object) -> Declared
             raise LuluError(f"{place}: two tools are named {tool.name}. Rename one.")
         permissions += parse_permissions(given.get("permissions"), f"{place}: {tool.name}")
     return Declared(tuple(tools.values()), tuple(dict.fromkeys(permissions)), tuple(lacked))
+
+
+def check_served(message: dict[str, Any], server: str) -> Declared:
+    """The user cannot mend a server, so a tool that Lulu cannot use is left out, and the rest are kept."""
+    tools: dict[str, ToolSpec] = {}
+    notices = []
+    for given in message["tools"][: limits.TOOLS_PER_PLUGIN]:
+        try:
+            if not NAME.fullmatch(given["name"]):
+                raise LuluError("that is not a legal name.")
+            tools.setdefault(given["name"], ToolSpec(given["name"], **_fields(given)))
+        except LuluError as error:
+            notices.append(f"The tool {given['name']!r:.80} of its server {server} is left out: {error}")
+    return Declared(tuple(tools.values()), notices=tuple(notices))
 
 
 def _tool(given: dict[str, Any], place: object) -> ToolSpec:

@@ -1,13 +1,16 @@
 """A plugin's state, as users and front ends see it."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lulu.permissions import tags, wording
 from lulu.permissions.tags import Tag
+from lulu.plugins import claude_tools
 from lulu.plugins.index import Index
 from lulu.plugins.plugin import Plugin
 from lulu.plugins.world import World
+from lulu.runtime.terms import Outcome
 
 
 @dataclass(frozen=True)
@@ -89,22 +92,45 @@ def state(plugin: Plugin, world: World) -> tuple[str, str | None, list[Tag]]:
     unanswered = [tag for runner in runners for tag in plugin.unanswered(runner)]
     lacked = world.worth_naming([tag for runner in runners for tag in runner.lacked], policy)
     missing = list(dict.fromkeys([*unanswered, *lacked]))
-    failure = next((runner.failure for runner in runners if runner.failure), None)
+    failure = next((runner.failure for runner in runners if runner.failure and not runner.part.server), None)
     if failure is None:
-        return "needs_permission" if unanswered else "ready", None, missing
+        stuck = any(runner.failure and set(runner.lacked) & set(lacked) for runner in runners)
+        return "needs_permission" if unanswered or stuck else "ready", None, missing
     # A variable with no value yet is not named as lacking, but a request for it may be why loading failed.
     wanted = lacked or set(failure.trace.lacked) & set(unanswered)
-    problem = " ".join([failure.content, *failure.trace.barred, *failure.trace.remarks])
-    return "needs_permission" if wanted else "broken", problem, missing
+    return "needs_permission" if wanted else "broken", told(failure), missing
+
+
+def told(failure: Outcome) -> str:
+    return " ".join([failure.content, *failure.trace.barred, *failure.trace.remarks])
+
+
+def _of_servers(plugin: Plugin, index: Index) -> Iterator[str]:
+    for name, (owner, runner) in index.servers.items():
+        if owner is plugin:
+            yield from runner.declared.notices if runner.declared else ()
+            if name != runner.part.server:
+                yield f"The name {runner.part.server} is taken, so its server is called {name}."
+            if runner.failure:
+                yield f"Its server {name} did not start: {told(runner.failure)}"
+            if runner.trouble:
+                yield f"Its server {name} {runner.trouble}. It is started again when it is next needed."
 
 
 def _notices(plugin: Plugin, index: Index, world: World, guard: bool) -> list[str]:
     notices, granted = list(plugin.source.notices if plugin.source else ()), plugin.answers.granted
     for tool in index.by_plugin.get(plugin, []):
-        others = [name for name in index.givers[tool.spec.name] if name != plugin.name]
-        if tool.name != tool.spec.name:
+        others = [name for name in index.givers.get(tool.spec.name, ()) if name != plugin.name]
+        if tool.name != tool.spec.name and not tool.runner.part.server:
             givers = " and ".join(others) or "Lulu itself"
             notices.append(f"{tool.spec.name} is also a tool of {givers}, so this one is called {tool.name}.")
+    if plugin.source and plugin.source.servers:
+        notices += [
+            world.redactor.text(text.encode(errors="replace").decode())[:2000] for text in _of_servers(plugin, index)
+        ]
+    has_workspace = f"{claude_tools.WORKSPACE}__read_file" in index.by_name
+    if plugin.source and plugin.enabled and not has_workspace and claude_tools.need_workspace(plugin.source.prompts):
+        notices.append(claude_tools.NEEDS_WORKSPACE)
     for tag in granted:
         if wording.escapes(tag, guard):
             notices.append(f"It is not confined: with {tag} it may {wording.meaning(tag, guard)}.")

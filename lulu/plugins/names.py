@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from lulu.errors import LuluError
@@ -41,12 +41,16 @@ class Names:
                 names.update(places)
 
 
-def name_servers(servers: Iterable[tuple[str, str]], taken: Iterable[str]) -> dict[tuple[str, str], str]:
+def name_servers(
+    servers: Iterable[tuple[str, str]], taken: Iterable[str], plugins: Collection[str] = ()
+) -> dict[tuple[str, str], str]:
     """For each plugin and server, in order: the server's own name, or PLUGIN-SERVER if that is taken."""
     names, used = {}, set(taken)
     for plugin, server in servers:
         long = f"{re.sub(r'[^A-Za-z0-9_-]', '-', plugin)}-{server}"
         choices = itertools.chain([server, long], (f"{long}-{number}" for number in itertools.count(2)))
-        names[plugin, server] = next(name for name in choices if name not in used)
+        names[plugin, server] = next(
+            name for name in choices if name not in used and (name == plugin or name not in plugins)
+        )
         used.add(names[plugin, server])
     return names

@@ -1,6 +1,7 @@
 """One entry of `plugins/`, for as long as its content stays the same."""
 
 import hashlib
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -35,6 +36,7 @@ class Plugin:
         self.identity = ""
         self.record: Record = {}  # Its entry in the registry, if it was installed.
         self.enabled = True
+        self.rank = 0.0  # Its place in the order of installing.
         self.answers = NO_ANSWERS
         self.runners: list[Runner] = []
         self.world_version = 0
@@ -72,12 +74,16 @@ class Plugin:
         self.enabled = record.get("enabled", True) is True
         self.answers = world.answers(self.identity)
         self.world_version = version
+        if self.source and self.source.servers:
+            self.rank = [*world.registry.records()].index(self.name) if installed else math.inf
         parts = self.source.parts if self.source and self.enabled and not self.rival else ()
         terms = world.terms(self.name, self.tree.root, self.data_dir, self.answers.policy, code) if parts else None
         if identity == self.identity and [runner.terms for runner in self.runners] == [terms] * len(parts):
             return False
         self.retire()
-        self.runners = [Runner(self._services, part, self.identity, self.tree, terms) for part in parts if terms]
+        self.runners = [
+            Runner(self._services, part, self.name, self.identity, self.tree, terms) for part in parts if terms
+        ]
         return True
 
     def retire(self) -> None:

@@ -2,23 +2,26 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lulu.errors import LuluError
+from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins import declarations
 from lulu.plugins.cache import Cache, key_for
 from lulu.plugins.declarations import Declared
-from lulu.plugins.source import Part
+from lulu.plugins.source import Launch, Part
 from lulu.plugins.tree import Tree
 from lulu.plugins.world import World
 from lulu.progress import Progress
 from lulu.runtime.process import Unconfinable
 from lulu.runtime.runtime import Runtime
-from lulu.runtime.terms import Outcome, Session, Terms
+from lulu.runtime.terms import CannotStart, Outcome, Session, Terms
+
+RETRY_SECONDS = (5, 30, 300)  # Before each new try at a server that failed to start. The last is repeated.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Services:
     """What all runners of one host share."""
 
@@ -26,22 +29,26 @@ class Services:
     runtime: Runtime
     cache: Cache
     progress: Progress
-    warm: dict["Runner", None]  # Those that have a worker.
+    warm: dict["Runner", None] = field(default_factory=dict)  # Those that have a worker.
+    news: bool = False  # Whether a runner has changed by itself since the last reload.
 
 
 class Runner:
-    def __init__(self, services: Services, part: Part, identity: str, tree: Tree, terms: Terms) -> None:
+    def __init__(self, services: Services, part: Part, name: str, identity: str, tree: Tree, terms: Terms) -> None:
         self.part = part
         self.terms = terms
-        self.declared: Declared | None = None
-        self.failure: Outcome | None = None  # How loading failed. Only a change makes it try again.
+        self.declared: Declared | None = part.built_in
+        self.failure: Outcome | None = None  # How loading failed. Only a change makes code try again.
+        self.trouble: str | None = None  # What last befell a server that had been running.
         self.last_used = 0.0
         self._services = services
+        self._name, self._identity = name, identity
         self._tree = tree
-        self._slot = ascii([identity, part.entry.name])
+        self._slot = ascii([identity, part.entry.name, part.server])
         self._session: Session | None = None
         self._starting = asyncio.Lock()
         self._retired = False
+        self._retrying: asyncio.Task[None] | None = None
 
     @property
     def warm(self) -> bool:
@@ -49,16 +56,31 @@ class Runner:
 
     @property
     def requested(self) -> tuple[Tag, ...]:
-        return (*self.part.permissions, *(self.declared.permissions if self.declared else ()))
+        unguarded = [Tag(tags.SHELL)] if self.terms.guard and self.part.foreign else []
+        return (*unguarded, *self.part.permissions, *(self.declared.permissions if self.declared else ()))
 
     @property
     def lacked(self) -> list[Tag]:
         """While loading."""
         return list(self.declared.lacked) if self.declared else self.failure.trace.lacked if self.failure else []
 
+    @property
+    def launch(self) -> Launch:
+        services = self._services
+        hearers = (self._redeclare, self._note_trouble)
+        return Launch(
+            services.runtime,
+            self.terms,
+            services.progress,
+            self._name,
+            self._identity,
+            services.world.sign_ins,
+            *hearers,
+        )
+
     def recall(self) -> bool:
         """Whether what it declares is known, from before or from the cache, without starting it."""
-        if refusal := self._services.runtime.refusal(self.terms.guard):
+        if (refusal := self._services.runtime.refusal(self.terms.guard)) and not self.part.built_in:
             self.declared, self.failure = None, Outcome("denied", refusal)
         elif self.declared is None and self.failure is None:
             if obstacle := self.part.obstacle():
@@ -71,21 +93,31 @@ class Runner:
         outcome = await self._start()
         if outcome.status == "ok":
             try:
-                self.declared = self._check(outcome)
+                self.declared, self.failure = self._check(outcome), None
                 return
             except LuluError as error:
                 outcome = Outcome("error", str(error))
         self.rest()
         self.failure = outcome
+        if self.part.server and not (self._retrying or self._retired or outcome.trace.lacked):
+            self._retrying = asyncio.create_task(self._retry())
 
     async def call(self, tool: str, input: str, config: str, timeout: float) -> Outcome:
         if not self.warm:
             async with self._starting:
-                if not self.warm and (outcome := await self._start()).status != "ok":
-                    return outcome
+                if not self.warm:
+                    if (outcome := await self._start()).status != "ok":
+                        return outcome
+                    if self.part.server:
+                        self._redeclare(outcome)
         assert self._session
         self.last_used = time.monotonic()
         return await self._session.call(tool, input, config, timeout)
+
+    def forget(self) -> None:
+        """Load again at the next reload."""
+        self.rest()
+        self.declared, self.failure, self._services.news = None, None, True
 
     def rest(self) -> None:
         """End the worker once its calls have. The next call starts another."""
@@ -96,30 +128,59 @@ class Runner:
 
     def retire(self) -> None:
         self._retired = True
+        if self._retrying:
+            self._retrying.cancel()
         self.rest()
 
     async def _start(self) -> Outcome:
         self.rest()
-        services = self._services
         try:
-            self._session, outcome = await self.part.start(services.runtime, self.terms, services.progress)
+            self._session, outcome = await self.part.start(self.launch)
+        except CannotStart as error:
+            return error.outcome
+        except Unconfinable as error:
+            return Outcome("denied", str(error))
         except LuluError as error:
-            unconfinable = isinstance(error, Unconfinable)
-            return Outcome("denied", str(error)) if unconfinable else Outcome("error", f"{self.part.entry}: {error}")
+            return Outcome("error", str(error) if self.part.server else f"{self.part.entry}: {error}")
         if self._retired:  # While it was starting. A call that has begun still ends on this code.
             asyncio.get_running_loop().call_soon(self.rest)
         self._make_room()
         self.last_used = time.monotonic()
-        services.warm[self] = None
+        self._services.warm[self] = None
         return outcome
+
+    async def _retry(self) -> None:
+        """In the background, since a server that hangs would hold up every turn."""
+        pauses = iter(RETRY_SECONDS)
+        while self.failure:
+            await asyncio.sleep(next(pauses, RETRY_SECONDS[-1]))
+            async with self._starting:
+                if self.failure:
+                    await self.load()
+        self._retrying, self._services.news = None, True
 
     def _check(self, outcome: Outcome) -> Declared:
         message = declarations.scrubbed(outcome.declared, self._services.world.redactor, self.part.entry)
-        declared = declarations.check(message, outcome.trace.lacked, self.part.entry)
+        if self.part.server:
+            declared = declarations.check_served(message, self.part.server)
+        else:
+            declared = declarations.check(message, outcome.trace.lacked, self.part.entry)
         # If the files changed while it loaded, this is not what their digest stands for.
-        if self._tree.again().digest == self._tree.digest:
+        if declared != self.declared and self._tree.again().digest == self._tree.digest:
             self._services.cache.put(self._slot, key_for(self._tree.digest, self.terms), declared)
         return declared
+
+    def _redeclare(self, outcome: Outcome) -> None:
+        try:
+            before, self.declared = self.declared, self._check(outcome)
+        except LuluError as error:
+            self._note_trouble(f"gave tools that cannot be used ({error})")
+        else:
+            self._services.news |= (before, self.trouble) != (self.declared, None)
+            self.trouble = None
+
+    def _note_trouble(self, text: str) -> None:
+        self.trouble, self._services.news = text, True
 
     def _make_room(self) -> None:
         """End idle workers, oldest first, past the limit."""

@@ -1,36 +1,58 @@
 """What a format finds in a plugin's files, without running them."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from lulu.errors import LuluError
 from lulu.permissions import tags
+from lulu.permissions.sign_ins import SignIns
 from lulu.permissions.tags import Tag
 from lulu.plugins.prompts import Prompt
 from lulu.progress import Progress
 from lulu.runtime.runtime import Runtime
 from lulu.runtime.terms import Outcome, Session, Terms
 
+if TYPE_CHECKING:
+    from lulu.plugins.declarations import Declared
 
-class Part(Protocol):
+
+@dataclass(frozen=True)
+class Launch:
+    """All that a part needs in order to start."""
+
+    runtime: Runtime
+    terms: Terms
+    progress: Progress
+    plugin: str
+    identity: str
+    sign_ins: SignIns
+    redeclared: Callable[[Outcome], None]  # To call if its tools change while it runs.
+    troubled: Callable[[str], None]  # To call if it dies or hangs, with words that follow its name.
+
+
+class Part:
     """Something in a plugin that runs and gives tools."""
 
-    @property
-    def entry(self) -> Path:
-        """The file that it is declared in."""
+    entry: Path  # The file that it is declared in.
+    server: str | None = None  # Its name, if it is an MCP server. One starts only after consent.
+    foreign = False  # Whether it is a program in which no gate runs.
+    built_in: "Declared | None" = None  # Tools of Lulu's own that it runs. They are never listed.
 
     @property
     def permissions(self) -> tuple[Tag, ...]:
         """What it is known to request before it runs."""
+        return ()
 
     def obstacle(self) -> str | None:
         """Why it cannot run on this machine, if so."""
+        return None
 
-    async def start(self, runtime: Runtime, terms: Terms, progress: Progress) -> tuple[Session, Outcome]:
+    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
         """Start it, and learn what it declares. Raises LuluError if it cannot even start."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,11 @@ import fcntl
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from lulu.errors import LuluError, describe
-from lulu.permissions.grants import Grants
 from lulu.plugins.registry import Record, Registry, new_record
 from lulu.storage import files
 from lulu.storage.home import Home
@@ -38,10 +37,10 @@ def new(stage: Path, entry: str) -> Path:
 
 
 class Swaps:
-    def __init__(self, home: Home, registry: Registry, grants: Grants) -> None:
+    def __init__(self, home: Home, registry: Registry, forget: Callable[[str], None]) -> None:
         self._home = home
         self._registry = registry
-        self._grants = grants
+        self._forget = forget  # Takes away all that was granted to an identity.
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[Path]:
@@ -92,7 +91,7 @@ class Swaps:
         for step in steps:
             self._move(pending, step)
             if step.remove:
-                self._grants.forget(step.remove)
+                self._forget(step.remove)
                 with self._registry.edit() as records:
                     records.pop(step.name, None)
         folders.remove(pending.rename(pending.with_name(pending.name.replace(PENDING, STAGING))))

@@ -10,7 +10,7 @@ from typing import Any
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
-from lulu.plugins.declarations import ToolSpec
+from lulu.plugins.declarations import SEPARATOR, ToolSpec
 from lulu.plugins.plugin import Plugin
 from lulu.plugins.runner import Runner
 from lulu.plugins.schemas import Checker
@@ -30,6 +30,7 @@ class Tool:
     def __init__(self, name: str, spec: ToolSpec) -> None:
         self.name = name  # As it is offered, which is the long form where two plugins share a name.
         self.spec = spec
+        self.key = spec.name  # What an "always" approval is kept under.
         self.description = spec.description
         self.input_schema = spec.input_schema
 
@@ -70,6 +71,7 @@ class PluginTool(Tool):
     def __init__(self, name: str, spec: ToolSpec, owner: Plugin, runner: Runner) -> None:
         super().__init__(name, spec)
         self.owner, self.runner = owner, runner
+        self.key = SEPARATOR.join(filter(None, [runner.part.server, spec.name]))
         self.plugin, self.identity = owner.name, owner.identity
         self.policy = runner.terms.policy
         self.output_kb = runner.terms.settings.output_kb
@@ -83,7 +85,7 @@ class PluginTool(Tool):
     @property
     def needs_approval(self) -> bool:
         answers = self.owner.answers
-        return bool(answers.granted) and not self.spec.read_only and self.spec.name not in answers.always
+        return bool(answers.granted) and not self.spec.read_only and self.key not in answers.always
 
     @property
     def lacked_at_load(self) -> Sequence[Tag]:

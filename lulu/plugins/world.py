@@ -10,6 +10,7 @@ from lulu.permissions.grants import Answers, Grants
 from lulu.permissions.policy import Policy
 from lulu.permissions.redaction import Redactor
 from lulu.permissions.secrets import MODEL_KEYS, Secrets
+from lulu.permissions.sign_ins import SignIns
 from lulu.permissions.tags import Tag
 from lulu.plugins.registry import Registry
 from lulu.plugins.swap import Swaps
@@ -26,8 +27,9 @@ class World:
         self.data = os.path.realpath(home.data)
         self.grants = Grants(home.grants, project)
         self.secrets = Secrets(home.secrets)
+        self.sign_ins = SignIns(home.sign_ins, self._hide)
         self.registry = Registry(home.plugins)
-        self.swaps = Swaps(home, self.registry, self.grants)
+        self.swaps = Swaps(home, self.registry, self._forget)
         self.settings = Watched(home.settings, lambda: read_settings(home.settings)).get
         self.redactor = Redactor()
         self._seen: tuple[object, ...] = (None,) * 4
@@ -73,6 +75,14 @@ class World:
             for tag in dict.fromkeys(lacked)
             if tag.kind != tags.ENV or (self.secrets.value(tag.name) is not None and not policy.allows(tag))
         ]
+
+    def _forget(self, identity: str) -> None:
+        self.grants.forget(identity)
+        self.sign_ins.forget(identity)
+
+    def _hide(self, values: Iterable[str]) -> None:
+        self._hidden.update(values)
+        self.redactor = Redactor(self._hidden, self._variables)
 
     def _values(self, granted: Iterable[Tag]) -> dict[str, str]:
         return {tag.name: value for tag in granted if (value := self.secrets.value(tag.name)) is not None}

@@ -140,7 +140,7 @@ class Process:
         # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
         granted = self.variables if program.stdio else {}
         return {
-            "directory": str(project),
+            "directory": program.directory or str(project),
             "memory_mb": terms.settings.memory_mb,
             "kernel": None if terms.guard or terms.policy.unconfined else policy,
             "environment": {**baseline, **self.network.environment, **granted, **program.environment},

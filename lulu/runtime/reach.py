@@ -71,7 +71,7 @@ class Bounds:
         write = ["/dev/null", terms.data_dir, scratch]
         in_home = os.path.dirname(terms.root) == self._plugins
         read += [terms.root] if in_home else carve(terms.root, self._hidden)
-        read += [path for root in _system() for path in carve(root, self._hidden)]
+        read += [path for root in system() for path in carve(root, self._hidden)]
         carved = False
         for grant in terms.policy.of_kind(tags.READ, tags.WRITE):
             root, excepted = grant.name or "/", [tag.name or "/" for tag in terms.policy.exceptions(grant)]
@@ -162,7 +162,7 @@ def uv_cache() -> str:
 
 
 @functools.cache
-def _system() -> list[str]:
+def system() -> list[str]:
     return list(dict.fromkeys(os.path.realpath(path) for path in SYSTEM if os.path.exists(path)))
 
 

@@ -4,18 +4,22 @@ import asyncio
 import contextlib
 import os
 import resource
+from collections.abc import Callable, Coroutine
 from pathlib import Path
+from typing import Any, TypeVar
 
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy
 from lulu.runtime.process import Process, Unconfinable
 from lulu.runtime.template import Template
 from lulu.runtime.terms import Program, Terms
+from lulu.runtime.trace import IDLE, Trace
 from lulu.settings import NO_SETTINGS, NetworkSettings
 from lulu.storage.home import Home
 from lulu_sandbox import kernel
 from lulu_sandbox.kernel import landlock
 
+T = TypeVar("T")
 DESCRIPTORS = 32_768
 
 
@@ -27,6 +31,8 @@ class Runtime:
         self.obstacle = kernel.obstacle(self.abi)  # Why the kernel cannot confine, if so.
         self._template = Template()
         self._processes: set[Process] = set()
+        self._adopted: dict[asyncio.Task[Any], Callable[[], None]] = {}
+        self.closing = False
         _allow_descriptors()
 
     def refusal(self, guard: bool) -> str | None:
@@ -38,11 +44,13 @@ class Runtime:
             f'stops mistakes but not hostile code, set sandbox = "guard" in {self.home.settings}.'
         )
 
-    async def start(self, program: Program, terms: Terms) -> Process:
+    async def start(self, program: Program, terms: Terms, trace: Trace | None = None) -> Process:
         """A process that is confined, and has yet to run any code of the plugin's."""
         if refusal := self.refusal(terms.guard):
             raise Unconfinable(refusal)
         process = Process(self.home, program, terms)
+        if trace:
+            process.recorder.traces[IDLE] = trace
         self._processes.add(process)
         process.ended.add_done_callback(lambda _: self._processes.discard(process))
         try:
@@ -54,6 +62,13 @@ class Runtime:
                 raise Unconfinable(self.refusal(terms.guard)) from None
             raise
         return process
+
+    def adopt(self, work: Coroutine[Any, Any, T], stop: Callable[[], None]) -> asyncio.Task[T]:
+        """Run work that serves a plugin. When the host closes, it is told to stop and is waited for."""
+        task = asyncio.create_task(work)
+        self._adopted[task] = stop
+        task.add_done_callback(self._adopted.pop)
+        return task
 
     async def probe(self) -> str | None:
         """Find out by trying whether the kernel can confine. Returns why not."""
@@ -69,9 +84,11 @@ class Runtime:
             await asyncio.wait(stopping)
 
     async def close(self) -> None:
-        for process in list(self._processes):
-            process.stop()
+        self.closing = True
+        for stop in [*self._adopted.values(), *(process.stop for process in self._processes)]:
+            stop()
         await self.settle()
+        await asyncio.gather(*self._adopted, return_exceptions=True)
         self._template.close()
 
 

@@ -37,6 +37,7 @@ class Program:
     preload: tuple[str, ...] = ()  # What the template should import first.
     stdio: bool = False  # Its channel is its stdin and stdout.
     environment: Mapping[str, str] = field(default_factory=dict)
+    directory: str | None = None  # By default, the project.
 
 
 @dataclass
@@ -47,6 +48,11 @@ class Outcome:
     content: str
     trace: Trace = field(default_factory=Trace)
     declared: Any = None  # What a load found, unchecked.
+
+
+class CannotStart(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 class Session(Protocol):

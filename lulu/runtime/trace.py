@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 # Kept beyond the limit on output, so that a secret which straddles the cut is still whole when redacted.
 OUTPUT_MARGIN = 256 * limits.KIB
+IDLE = 0  # The number of a trace that is kept while no call is under way.
 
 
 @dataclass

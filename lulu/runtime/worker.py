@@ -41,7 +41,7 @@ class Worker(asyncio.Protocol):
     def busy(self) -> bool:
         return bool(self._waiting)
 
-    async def load(self, entry: str, packages: str | None, project: os.PathLike[str]) -> Outcome:
+    async def load(self, entry: str, packages: str | None, project: os.PathLike[str], root: str) -> Outcome:
         process, terms = self._process, self._process.terms
         await self._loop.create_connection(lambda: self, sock=process.channel.dup())
         process.ended.add_done_callback(self._ended)
@@ -49,7 +49,7 @@ class Worker(asyncio.Protocol):
         config = {"projectRoot": os.fspath(project), "projectName": os.path.basename(project)}
         plan = {
             "entry": entry,
-            "root": terms.root,
+            "root": root,
             "packages": packages,
             "variables": process.variables,
             "gate": None if terms.policy.unconfined else gate,

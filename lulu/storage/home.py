@@ -19,6 +19,8 @@ class Home:
         self.settings = self.path / "config.toml"
         self.grants = self.path / "grants.json"
         self.secrets = self.path / "secrets.json"
+        self.sign_ins = self.path / "sign-ins.json"
+        self.skills = self.path / "skills"
         self.names = self.path / "names.json"
         self.exports = self.path / "exports.json"
         self.log = self.path / "log.db"

@@ -2,14 +2,11 @@
 
 import contextlib
 import json
-import shutil
 import subprocess
 
-import filelock
 import httpx
-import pytest
 
-from support.examples import LASTING_CACHE
+from support.packages import npm_installed
 from support.web import Server
 
 VERSION = "0.12.2"  # Pinned: the latest release of that name is another package.
@@ -23,25 +20,14 @@ process.stdin.on("end", () => process.exit()).resume();
 """
 
 
-def installed():
-    if not shutil.which("npm"):
-        pytest.skip("npm is not installed")
-    folder = LASTING_CACHE / f"emulate-{VERSION}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / "lock"):
-        if not (folder / "complete").exists():
-            options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
-            subprocess.run(["npm", "install", *options, f"emulate@{VERSION}"], check=True, timeout=120)
-            (folder / "complete").touch()
-    return folder
-
-
 @contextlib.contextmanager
 def emulator(service, hostname, seed):
     """Yields the TLS front, whose `direct` is a client with which the test can look behind it."""
     command = ["node", "--input-type=module", "-e", START, service, json.dumps({service: seed})]
     with (
-        subprocess.Popen(command, cwd=installed(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process,
+        subprocess.Popen(
+            command, cwd=npm_installed(f"emulate@{VERSION}"), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{int(process.stdout.readline())}") as direct,
     ):
 

@@ -1,8 +1,18 @@
-"""A Python package index on loopback."""
+"""Packages: registries on loopback, and published ones that tests run."""
 
+import base64
+import hashlib
 import io
+import json
+import shutil
+import subprocess
+import tarfile
 import zipfile
 
+import filelock
+import pytest
+
+from support.examples import LASTING_CACHE
 from support.web import Server
 
 
@@ -30,3 +40,42 @@ def python_index(files, monkeypatch):
     server = Server(answer)
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{server.url}/simple")
     return server
+
+
+def archive(files):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as tar:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+    return data.getvalue()
+
+
+def npm_registry(fields, files, lab, monkeypatch):
+    """It has one package, with this package.json."""
+    packed = archive({f"package/{name}": text for name, text in {"package.json": json.dumps(fields), **files}.items()})
+
+    def answer(request):
+        integrity = "sha512-" + base64.b64encode(hashlib.sha512(packed).digest()).decode()
+        release = {**fields, "dist": {"tarball": f"{server.url}/{fields['name']}/-/x.tgz", "integrity": integrity}}
+        listing = {"name": fields["name"], "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}
+        return packed if request.path.endswith(".tgz") else listing
+
+    server = Server(answer)
+    monkeypatch.setenv("npm_config_registry", server.url)
+    monkeypatch.setenv("npm_config_cache", str(lab.root / "npm"))
+    return server
+
+
+def npm_installed(*packages):
+    """A folder with these published packages, which lasts from one run to the next."""
+    if not shutil.which("npm"):
+        pytest.skip("npm is not installed")
+    folder = LASTING_CACHE / "+".join(packages).replace("/", "-")
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / "lock"):
+        if not (folder / "complete").exists():
+            options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
+            subprocess.run(["npm", "install", *options, *packages], check=True, timeout=170)
+            (folder / "complete").touch()
+    return folder

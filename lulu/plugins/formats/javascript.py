@@ -17,10 +17,8 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
 from lulu.plugins.packages import npm
-from lulu.plugins.source import Source
-from lulu.progress import Progress
-from lulu.runtime.runtime import Runtime
-from lulu.runtime.terms import Outcome, Program, Session, Terms
+from lulu.plugins.source import Launch, Part, Source
+from lulu.runtime.terms import Outcome, Program, Session
 from lulu_sandbox.api import hookimpl
 
 SCRIPTS = Path(lulu_sandbox.__file__).resolve().parent / "node"
@@ -41,20 +39,26 @@ def lulu_read_plugin(path: Path) -> Source | None:
 
 
 @dataclass(frozen=True)
-class JavaScriptCode:
+class JavaScriptCode(Part):
     entry: Path
-    permissions: tuple[Tag, ...]
+    requests: tuple[Tag, ...]
     dependencies: npm.Dependencies
 
     def obstacle(self) -> str | None:
         return None if shutil.which("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
 
-    async def start(self, runtime: Runtime, terms: Terms, progress: Progress) -> tuple[Session, Outcome]:
-        program = await anyio.to_thread.run_sync(_program, shutil.which("node") or "node")
-        folder = await npm.provide(self.dependencies, runtime.home, progress) if self.dependencies else None
+    @property
+    def permissions(self) -> tuple[Tag, ...]:
+        return self.requests
+
+    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
+        program = await anyio.to_thread.run_sync(node_program, shutil.which("node") or "node")
+        folder = (
+            await npm.provide(self.dependencies, launch.runtime.home, launch.progress) if self.dependencies else None
+        )
         if folder:  # For `require`. The worker has a hook for `import`.
             program = replace(program, environment={"NODE_PATH": os.path.join(folder, "node_modules")})
-        worker, outcome = await start_worker(runtime, terms, program, self.entry, folder)
+        worker, outcome = await start_worker(launch, program, self.entry, folder)
         printed = outcome.trace.output.decode(errors="replace")
         if outcome.status == "crashed" and (found := SYNTAX_ERROR.search(printed)):
             outcome.status, outcome.content = "error", f"{urllib.parse.unquote(found[1])}: {found[2]}"
@@ -62,7 +66,7 @@ class JavaScriptCode:
 
 
 @functools.cache
-def _program(command: str) -> Program:
+def node_program(command: str) -> Program:
     """Ask Node where it really is, since what is on the PATH may be a version manager's shim."""
     try:
         asked = [command, "-p", "process.versions.node + ' ' + process.execPath"]

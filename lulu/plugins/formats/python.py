@@ -12,10 +12,8 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
 from lulu.plugins.packages import python as packages
-from lulu.plugins.source import Source, parse_permissions
-from lulu.progress import Progress
-from lulu.runtime.runtime import Runtime
-from lulu.runtime.terms import Outcome, Program, Session, Terms
+from lulu.plugins.source import Launch, Part, Source, parse_permissions
+from lulu.runtime.terms import Outcome, Program, Session
 from lulu.storage import documents
 from lulu_sandbox.api import hookimpl
 
@@ -37,18 +35,23 @@ def lulu_read_plugin(path: Path) -> Source | None:
 
 
 @dataclass(frozen=True)
-class PythonCode:
+class PythonCode(Part):
     entry: Path
-    permissions: tuple[Tag, ...]
+    requests: tuple[Tag, ...]
     preload: tuple[str, ...]
     requirements: tuple[str, ...]
 
-    def obstacle(self) -> None:
-        return None
+    @property
+    def permissions(self) -> tuple[Tag, ...]:
+        return self.requests
 
-    async def start(self, runtime: Runtime, terms: Terms, progress: Progress) -> tuple[Session, Outcome]:
-        folder = await packages.provide(self.requirements, runtime.home, progress) if self.requirements else None
-        worker, outcome = await start_worker(runtime, terms, Program(preload=self.preload), self.entry, folder)
+    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
+        folder = (
+            await packages.provide(self.requirements, launch.runtime.home, launch.progress)
+            if self.requirements
+            else None
+        )
+        worker, outcome = await start_worker(launch, Program(preload=self.preload), self.entry, folder)
         if outcome.status == "ok" and not outcome.declared["tools"] and not outcome.trace.lacked:
             outcome = Outcome("error", f"{self.entry}: {NO_TOOL}")
         if outcome.status == "error" and "ModuleNotFoundError" in outcome.content:

@@ -1,0 +1,29 @@
+"""What runs a bundle's scripts and reads its `@file`s: a worker with code of Lulu's, under the bundle's grants."""
+
+from pathlib import Path
+
+import lulu_sandbox
+from lulu.plugins.declarations import Declared, ToolSpec
+from lulu.plugins.source import Launch, Part
+from lulu.runtime.terms import Outcome, Program, Session
+from lulu.runtime.worker import Worker
+
+CODE = Path(lulu_sandbox.__file__).resolve().with_name("bundle_tools.py")
+# No plugin can declare a name that starts so. They are called as PLUGIN__NAME, and are never listed.
+RUN, READ = "_run", "_read"
+TEXT = {"type": "string"}
+RUN_FIELDS = {"command": TEXT, "arguments": {"type": "array", "items": TEXT}, "variables": {"type": "object"}}
+TOOLS = (
+    ToolSpec(RUN, "Run a command.", {"type": "object", "properties": RUN_FIELDS, "required": ["command"]}),
+    ToolSpec(READ, "Read a file.", {"type": "object", "properties": {"path": TEXT}, "required": ["path"]}),
+)
+
+
+class Helper(Part):
+    entry = CODE
+    built_in = Declared(TOOLS)
+
+    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
+        program = Program(preload=("python",), environment={"CLAUDE_PLUGIN_ROOT": launch.terms.root})
+        worker = Worker(await launch.runtime.start(program, launch.terms))
+        return worker, await worker.load(str(CODE), None, launch.runtime.project, root=str(CODE))

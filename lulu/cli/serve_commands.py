@@ -1,0 +1,41 @@
+"""lulu mcp."""
+
+import secrets
+from typing import TYPE_CHECKING
+
+import click
+
+from lulu.cli import output, reports
+from lulu.cli.command import with_host
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+
+PORT = click.IntRange(0, 65535)
+TOKEN = "LULU_MCP_TOKEN"
+
+
+@click.command()
+@click.option("--http", "port", type=PORT, metavar="PORT", help="Serve on loopback, with a token, and not over stdio.")
+@with_host()
+async def mcp(host: "Host", port: int | None, as_json: bool) -> None:
+    """Serve your tools to an MCP client. Grants hold; approving calls is the client's job."""
+    from lulu.serve import loopback
+    from lulu.serve.mcp import ToolServer
+
+    reports.problems(host)
+    if port is None:
+        await ToolServer(host).over_stdio()
+        return
+    token = host.secrets.value(TOKEN) or secrets.token_urlsafe(24)
+    with loopback.listen(port) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        output.say_json({"url": url, "token": token}, None) if as_json else output.say(
+            f"{url}\nAuthorization: Bearer {token}"
+        )
+        if not host.secrets.value(TOKEN):
+            output.note(f"The token is new at each start. To keep one: lulu secrets set {TOKEN}")
+        await ToolServer(host).over_http(listener, token)
+
+
+COMMANDS = [mcp]

@@ -1,0 +1,60 @@
+"""Why a name is no tool: the plugin that was likely meant, and what would help."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lulu import limits
+from lulu.errors import LuluError, suggestion
+from lulu.permissions.tags import Tag
+from lulu.plugins import listing
+from lulu.plugins.declarations import SEPARATOR
+from lulu.plugins.index import Index
+from lulu.plugins.plugin import Plugin
+from lulu.plugins.runner import Runner
+from lulu.plugins.world import World
+from lulu.storage import documents
+
+
+class Absence(NamedTuple):
+    plugin: str | None
+    status: str
+    content: str
+    missing: list[Tag]
+
+
+def explain(name: str, plugins: Iterable[Plugin], index: Index, world: World) -> Absence:
+    server = index.servers.get(name.partition(SEPARATOR)[0])
+    if server and not server[1].declared:
+        return _of_server(*server, world)
+    for plugin in plugins:
+        status, problem, missing = listing.state(plugin, world)
+        if (problem or status == "disabled") and _mentions(plugin, name):
+            if status == "needs_permission":
+                return Absence(plugin.name, status, f"{plugin.name} could not load: {problem}", missing)
+            why = f"is broken: {problem}" if plugin.enabled else f"is off: lulu plugins enable {plugin.name}"
+            return Absence(plugin.name, "unknown_tool", f"No tool is named {name}. The plugin {plugin.name} {why}", [])
+    long = [f"{giver}{SEPARATOR}{name}" for giver in index.givers.get(name, [])]
+    hint = f" Use {' or '.join(long)}." if long else suggestion(name[:200], (tool.name for tool in index.offered))
+    return Absence(None, "unknown_tool", f"No tool is named {name[:200]}.{hint}", [])
+
+
+def _of_server(plugin: Plugin, runner: Runner, world: World) -> Absence:
+    missing = plugin.unanswered(runner) or world.worth_naming(runner.lacked, plugin.answers.policy)
+    why = f"did not start: {listing.told(runner.failure)}" if runner.failure else "has not been started."
+    return Absence(
+        plugin.name, "needs_permission" if missing else "error", f"The server {runner.part.server} {why}", missing
+    )
+
+
+def _mentions(plugin: Plugin, tool: str) -> bool:
+    """The tools of a plugin that is not loaded are unknown, but its source will spell their names."""
+    servers = plugin.source.servers if plugin.source else ()
+    if tool.rpartition(SEPARATOR)[0] in (plugin.name, *servers) or tool == plugin.name:
+        return True
+    declaration = re.compile(rf"""(def |name["']?\s*[:=]\s*["'`]){re.escape(tool)}\b""")
+    with contextlib.suppress(LuluError):
+        entries = [part.entry for part in plugin.source.parts] if plugin.source else [plugin.path]
+        return any(declaration.search(documents.read_text(entry, limits.FILE_BYTES)) for entry in entries)
+    return False

@@ -1,0 +1,59 @@
+"""Claude Code's names for tools, as bundles write them, and which of Lulu's they stand for."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+
+from lulu.plugins.prompts import Prompt
+from lulu.plugins.tool import PluginTool, Tool
+
+WORKSPACE = "workspace"
+IN_WORKSPACE = {
+    "Read": "read_file",
+    "Write": "write_file",
+    "Edit": "edit_file",
+    "MultiEdit": "edit_file",
+    "Glob": "find_files",
+    "LS": "find_files",
+    "Grep": "search_files",
+    "Bash": "run_command",
+}
+BUILT_IN = {
+    **dict.fromkeys(["Task", "Agent"], ("run_subagent", "search_subagents")),
+    "Skill": ("load_skill", "search_skills", "run_skill_command"),
+}
+NEEDS_WORKSPACE = "It uses Claude Code's file and shell tools. To give it those: lulu plugins install example:workspace"
+ONE_COMMAND = re.compile(r"[^;&|<>`$()\n]*")
+
+
+def need_workspace(prompts: Iterable[Prompt]) -> bool:
+    listed = (name for prompt in prompts for key in ("tools", "allowed-tools") for name in prompt.tools(key) or ())
+    return any(name.partition("(")[0] in IN_WORKSPACE for name in listed)
+
+
+def lists(listed: Sequence[str], tool: Tool, input: object = None) -> bool:
+    """With an input, `Bash(git diff:*)` is held to its pattern."""
+    for entry in listed:
+        name, _, patterns = entry.removesuffix(")").partition("(")
+        if _means(name, tool) and (name != "Bash" or not patterns or input is None or _fits(patterns, input)):
+            return True
+    return False
+
+
+def _means(name: str, tool: Tool) -> bool:
+    if name in IN_WORKSPACE:
+        return (tool.plugin, tool.spec.name) == (WORKSPACE, IN_WORKSPACE[name])
+    if name in BUILT_IN:
+        return tool.name in BUILT_IN[name]
+    if name.startswith("mcp__") and isinstance(tool, PluginTool) and (server := tool.runner.part.server):
+        given, _, wanted = name.removeprefix("mcp__").partition("__")
+        return given in (server, f"plugin_{tool.plugin}_{server}") and fnmatch.fnmatchcase(
+            tool.spec.name, wanted or "*"
+        )
+    return name in ("*", tool.name, f"{tool.plugin}__{tool.spec.name}")
+
+
+def _fits(patterns: str, input: object) -> bool:
+    command = str(input.get("command", "")).strip() if isinstance(input, dict) else ""
+    forms = [pattern.strip().replace(":*", tail) for pattern in patterns.split(",") for tail in ("", " *")]
+    return "*" in forms or bool(ONE_COMMAND.fullmatch(command) and any(fnmatch.fnmatchcase(command, f) for f in forms))

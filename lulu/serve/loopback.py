@@ -1,0 +1,49 @@
+"""Serving on loopback. Other users of the machine, and any page in a browser, can reach such a port."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp
+
+from lulu.errors import LuluError, describe
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise LuluError(f"Cannot listen on port {port}: {describe(error).partition(' (')[0]}. Give another.") from None
+
+
+def is_local(headers: Headers, port: int) -> bool:
+    """The Host rules out DNS rebinding, and the Origin a page from elsewhere, another local port included."""
+    host = headers.get("host")
+    return host in (f"127.0.0.1:{port}", f"localhost:{port}") and headers.get("origin") in (None, f"http://{host}")
+
+
+async def serve(app: ASGIApp, listener: socket.socket) -> None:
+    """Until it is cancelled."""
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, proxy_headers=False, server_header=False, ws="none", lifespan="off"
+    )
+    server = _Server(config)
+    try:
+        await server.serve([listener])
+    finally:
+        for each in getattr(server, "servers", ()):
+            each.close()
+        for connection in list(server.server_state.connections):
+            connection.transport.close()
+        if tasks := list(server.server_state.tasks):
+            await asyncio.wait(tasks, timeout=2)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Ctrl-C is the command line's to handle, so that the host closes too."""
+        yield

@@ -1,0 +1,56 @@
+"""`lulu mcp`, through the official SDK's client."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+
+import httpx2
+import pytest
+from mcp import Client, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+
+from support.lab import LULU
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_a_client_sees_a_new_tool_without_reconnecting(lab, transport, mode):
+    lab.tool("a", "print('noise'); return 1")
+    lab.tool("waiting", "return 1", permissions=["shell"])
+    server = StdioServerParameters(command=LULU[0], args=[*LULU[1:], "mcp"], env=dict(os.environ))
+    if transport == "http":
+        process = lab.start("mcp", "--http", 0, "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        url, token = json.loads(process.stdout.readline()).values()
+        http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=60)
+        lab.later(http.aclose)
+        for headers, status in (
+            ({"Authorization": "x"}, 401),
+            ({"Origin": "http://a.test"}, 403),
+            ({"Host": "a.test"}, 403),
+        ):
+            assert (await http.post(url, headers=headers)).status_code == status
+        server = streamable_http_client(url, http_client=http)
+    told = asyncio.Event()
+
+    async def hear(message):
+        if isinstance(message, types.ToolListChangedNotification):
+            told.set()
+
+    async with asyncio.timeout(60), Client(server, mode=mode, message_handler=hear) as client:
+        assert client.server_capabilities.tools.list_changed and (await client.call_tool("a")).content[0].text == "1"
+        refused = await client.call_tool("waiting")
+        assert refused.is_error and "lulu grant waiting shell" in refused.content[0].text
+        if mode == "legacy":
+            lab.tool("b", "return 2")
+            await told.wait()
+        else:
+            async with client.listen(tools_list_changed=True) as news:
+                lab.tool("b", "return 2")
+                await anext(news)
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["a", "b", "waiting"]
+        assert (await client.call_tool("b")).content[0].text == "2"
+    if transport == "http":
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130 and b"Traceback" not in process.stderr.read()
