@@ -1,6 +1,8 @@
 """What goes into a call and what comes out."""
 
+import functools
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -58,3 +60,8 @@ class Caller:
     tools: Mapping[str, Tool] = field(default_factory=dict)  # Built-in tools that only this caller has.
     aliases: Mapping[str, str] = field(default_factory=dict)  # From a name that it uses to a tool's own.
     may_use: Callable[[Tool, object], bool] | None = None  # Given a tool and its input. None: every tool.
+
+    @functools.cached_property
+    def config(self) -> str:
+        """What a tool is told of its caller, as JSON."""
+        return json.dumps({"provider": self.provider, "model": self.model, "channel": self.channel})

@@ -32,6 +32,7 @@ from lulu.storage.documents import check_nesting
 from lulu.storage.home import Home, StrPath
 
 DIRECT = Caller()
+STRICT_JSON = json.JSONEncoder(allow_nan=False)
 
 
 class Stop(Exception):
@@ -121,8 +122,7 @@ class ToolHost:
         try:
             tool = await self._admit(call)
             self._log_start(call)
-            config = {"provider": caller.provider, "model": caller.model, "channel": caller.channel}
-            outcome = await tool.run(call.encoded, json.dumps(config))
+            outcome = await tool.run(call.encoded, caller.config)
         except Stop as stop:
             outcome = stop.outcome
         except LuluError as error:
@@ -179,7 +179,7 @@ class ToolHost:
     async def _look_up(self, call: Call) -> Tool:
         caller, name = call.caller, call.caller.aliases.get(call.name, call.name)
         tool = caller.tools.get(name) or await self.catalogue.current(name)
-        if tool and caller.may_use and not caller.may_use(tool, call.input):
+        if tool and ((tool.hidden and name == call.name) or (caller.may_use and not caller.may_use(tool, call.input))):
             raise Stop("unknown_tool", f"{call.name}, or this use of it, is not among the tools that you were given.")
         if tool is None:
             call.plugin, status, content, missing = self.catalogue.explain_absence(call.name)
@@ -235,7 +235,7 @@ class ToolHost:
 
     def _finish(self, call: Call, outcome: Outcome) -> Result:
         lacked, redactor = outcome.trace.lacked, self.world.redactor
-        if call.tool and call.row:
+        if call.tool and call.row and (lacked or call.tool.lacked_at_load):
             lacked = self.world.worth_naming([*call.tool.lacked_at_load, *lacked], call.tool.policy)
         seconds = time.perf_counter() - call.started if call.row else 0.0
         result = results.result(call.name, call.plugin, outcome, [str(tag) for tag in lacked], redactor, seconds)
@@ -273,7 +273,7 @@ class ToolHost:
 
 def _encode(input: Any) -> str:
     try:
-        text = json.dumps(input, allow_nan=False)
+        text = STRICT_JSON.encode(input)
     except RecursionError:
         raise ValueError(f"it is nested more than {limits.NESTING} levels deep.") from None
     if len(text) > limits.INPUT_BYTES:

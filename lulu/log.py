@@ -39,7 +39,7 @@ class Log:
     def __init__(self, path: Path, days: Callable[[], int]) -> None:
         self._days = days
         self._next_trim = 0.0
-        self._database = Database(path, MIGRATIONS)
+        self._database = Database(path, MIGRATIONS, page_bytes=1024)  # Each commit sums and writes a whole page.
         self.close = self._database.close
 
     def start(self, channel: str, plugin: str | None, tool: str, input: str) -> int:

@@ -22,11 +22,13 @@ def result(
     content = clean(outcome.content, redactor)
     if status != "ok":
         content, hint = "\n".join(filter(None, [content, hint])), ""
-    return Result(tool, plugin, status, content, redactor.value(missing), hint, seconds)
+    return Result(tool, plugin, status, content, missing and redactor.value(missing), hint, seconds)
 
 
 def details(result: Result, trace: Trace, redactor: Redactor, output_kb: int) -> dict[str, Any]:
     """What the log keeps beside a result."""
+    if not (result.missing or trace.hosts or trace.requests or trace.output):
+        return {}
     output = trace.output and cap(redactor.text(trace.output.decode(errors="replace")), output_kb * limits.KIB)
     given = {"missing": result.missing, "hosts": trace.hosts, "requests": trace.requests}
     kept = {key: redactor.value(value) for key, value in given.items() if value}

@@ -41,6 +41,7 @@ async def test_a_skill_is_described_then_loaded_with_its_files_and_runs_its_scri
     assert (reference.content, [each.status for each in outside]) == ("Flour.", ["error"] * 2)
     assert (ran.status, ran.plugin, ran.missing) == ("denied", "kit", ["shell"])
     await host.grant("kit", "shell")
+    assert (await host.call("kit___run", {"command": "true"})).status == "unknown_tool"
     assert of_type((await talk(host, "Bake.", run))[1], "tool_result")[0].status == "declined"
     (ran,) = of_type((await talk(host, "Bake.", run, approve=lambda request: True))[1], "tool_result")
     assert ran.content.startswith("hi\n") and "Permission denied" in ran.content and not host.tools

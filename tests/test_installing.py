@@ -205,3 +205,13 @@ async def test_a_change_killed_at_any_point_leaves_the_old_state_or_the_new(lab,
     first, second = [["ready", "1", ["one"], "1"]], [["ready", "2", ["one", "two"], "2"]]
     old, new = {"install": ([], second), "update": (first, second), "remove": (first, [])}[action]
     assert len(seen) > 10 and seen == [old] * seen.count(old) + [new] * seen.count(new) and old in seen and new in seen
+
+
+async def test_remove_clears_what_a_plugin_deleted_by_hand_has_left(lab):
+    file, host = lab.tool("a", "return 1"), await lab.host()
+    await host.grant("a", "shell")
+    file.unlink()
+    await host.installer.remove("a")
+    assert not list((lab.home / "data").iterdir())
+    lab.tool("a", "return 2"), await host.reload()
+    assert host.plugin("a").granted == []

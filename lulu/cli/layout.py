@@ -23,7 +23,11 @@ class Hanging:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         inner = options.update(width=max(options.max_width - self._first.cell_length, 8), height=None)
-        for number, line in enumerate(console.render_lines(self._content, inner, pad=False)):
+        lines = console.render_lines(self._content, inner, pad=False)
+        if isinstance(self._content, Markdown):  # It sets a list or a code block off with blank lines of its own.
+            filled = [at for at, line in enumerate(lines) if any(piece.text.strip() for piece in line)]
+            lines = lines[filled[0] : filled[-1] + 1] if filled else []
+        for number, line in enumerate(lines):
             yield from [self._rest if number else self._first, *line, Segment.line()]
 
 

@@ -22,6 +22,8 @@ def may_use(agent: Prompt, outer: MayUse | None) -> MayUse:
         if isinstance(tool, BuiltIn) and tool.name in (*ALWAYS, *NEVER):
             return tool.name in ALWAYS
         allowed = listed is None or claude_tools.lists(listed, tool, input)
+        if tool.name == "run_skill_command" and any(name.partition("(")[0] == "Bash" for name in barred):
+            return False
         return allowed and not claude_tools.lists(barred, tool) and (outer is None or outer(tool, input))
 
     return check

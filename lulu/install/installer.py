@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lulu import limits
+from lulu.bundles.mcp import launchers
 from lulu.errors import LuluError
 from lulu.host import ToolHost
 from lulu.install import git, lemonlime, marketplace
@@ -17,7 +18,7 @@ from lulu.install.origin import Origin, examples
 from lulu.install.staging import Stage, Staged, duplicate, has_manifest
 from lulu.install.versions import Versions
 from lulu.plugins import swap
-from lulu.plugins.plugin import Plugin
+from lulu.plugins.plugin import Plugin, installed_identity
 from lulu.plugins.registry import now
 from lulu.plugins.source import together
 from lulu_sandbox import folders
@@ -132,6 +133,8 @@ class Installer:
                 staged = [each for each in staged if each.name in self._records()]  # Not one removed meanwhile.
                 updates += [self._compare(each) for each in staged]
                 self._swaps.commit(stage.folder, [each.step() for each in staged])
+        for plugin in (self._host.catalogue.plugin(each.name) for each in staged):
+            launchers.forget_fetched(self._host.world.data_dir(plugin.name, plugin.identity))
         await self._host.reload()
         return updates
 
@@ -148,9 +151,7 @@ class Installer:
     async def remove(self, name: str) -> None:
         """With its grants and data. Its files are kept as a version to restore; a link's target is left alone."""
         await self._host.reload()
-        if name in self._records() and not any(plugin.name == name for plugin in self._host.plugins):
-            with self._host.world.registry.edit() as records:  # Its folder was deleted by hand.
-                self._host.world.grants.forget_all(records.pop(name)["name"])
+        if not any(plugin.name == name for plugin in self._host.plugins) and self._remove_traces(name):
             return
         plugin = self._host.catalogue.plugin(name)
         with self._staging() as stage, self._swaps.exclusive():
@@ -158,7 +159,7 @@ class Installer:
                 self.versions.keep(name, plugin.path, self._records().get(name))
             self._swaps.commit(stage.folder, [swap.Step(name, plugin.path.name, remove=plugin.identity)])
         await self._host.reload()
-        folders.remove(plugin.data_dir)
+        folders.remove(self._host.world.data_dir(name, plugin.identity))
 
     async def restore(self, name: str) -> None:
         """Put back the version that was last replaced. To restore again undoes that."""
@@ -235,6 +236,19 @@ class Installer:
         if old and (update.added or update.removed or update.changed):
             self.versions.keep(staged.name, path, record)
         return update
+
+    def _remove_traces(self, name: str) -> bool:
+        """Of a plugin whose files were deleted by hand. Returns whether it had left any."""
+        world = self._host.world
+        left = world.grants.identities(name)
+        if record := self._records().get(name):
+            left.append(installed_identity(record))
+            with world.registry.edit() as records:
+                records.pop(name, None)
+        for identity in left:
+            world.forget(identity)
+            folders.remove(world.data_dir(name, identity))
+        return bool(left)
 
     async def _latest(self, url: str, ref: str | None) -> tuple[str | None, str | None]:
         try:

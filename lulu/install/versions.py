@@ -12,7 +12,7 @@ from lulu.storage import documents, files
 from lulu.storage.home import Home
 from lulu_sandbox import folders
 
-KEPT = 5
+KEPT = 5  # `restore` takes the last. The others are there to copy from.
 NOTE = "version.json"  # Written last, so a version without it was never whole.
 
 

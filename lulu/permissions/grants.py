@@ -94,17 +94,12 @@ class Grants:
         with self._store.edit() as records:
             records.pop(identity, None)
 
-    def forget_all(self, name: str) -> None:
-        with self._store.edit() as records:
-            for identity in self._identities(name):
-                del records[identity]
-
     def held_by_any(self, name: str) -> list[str]:
         """All that is granted under this name: in any project, and to a plugin whose file is gone for now."""
-        answers = [answer for identity in self._identities(name) for answer in self.records()[identity]["answers"]]
+        answers = [answer for identity in self.identities(name) for answer in self.records()[identity]["answers"]]
         return list(dict.fromkeys(answer["tag"] for answer in answers if answer["granted"]))
 
-    def _identities(self, name: str) -> list[str]:
+    def identities(self, name: str) -> list[str]:
         return [each for each in self.records() if each.startswith(identity(name, ""))]
 
     def _record(self, tag: Tag, granted: bool) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Index:
             self.by_name[long] = tool
 
     def _add(self, tool: PluginTool) -> None:
-        if self.by_name.setdefault(tool.name, tool) is tool and not tool.runner.part.built_in:
+        if self.by_name.setdefault(tool.name, tool) is tool and not tool.hidden:
             self.by_plugin[tool.owner].append(tool)
 
 

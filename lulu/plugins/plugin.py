@@ -1,9 +1,6 @@
 """One entry of `plugins/`, for as long as its content stays the same."""
 
-import hashlib
 import math
-import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -48,12 +45,6 @@ class Plugin:
         known = [tag for part in parts for tag in part.permissions]
         return list(dict.fromkeys([*known, *(tag for runner in self.runners for tag in runner.requested)]))
 
-    @property
-    def data_dir(self) -> str:
-        mark = hashlib.sha256(os.fsencode(self.identity)).hexdigest()[:12]
-        name = re.sub(r"[^\w.-]", "_", self.name)[:50]
-        return os.path.join(self._services.world.data, f"{name}-{mark}")
-
     def unanswered(self, runner: Runner) -> list[Tag]:
         resolve, policy = self._services.world.grants.resolve, self.answers.policy
         requests = {tag: resolve(tag) for tag in runner.requested}
@@ -69,15 +60,17 @@ class Plugin:
         record = world.registry.records().get(self.name, {})
         installed = isinstance(record.get("source"), str) and self.place == record.get("file", self.name)
         self.record = record if installed else {}
-        origin = "#".join(filter(None, [record["source"], str(record.get("path") or "")])) if installed else self.place
-        identity, self.identity = self.identity, grants.identity(self.name, origin)
+        identity, self.identity = (
+            self.identity,
+            installed_identity(record) if installed else grants.identity(self.name, self.place),
+        )
         self.enabled = record.get("enabled", True) is True
         self.answers = world.answers(self.identity)
         self.world_version = version
         if self.source and self.source.servers:
             self.rank = [*world.registry.records()].index(self.name) if installed else math.inf
         parts = self.source.parts if self.source and self.enabled and not self.rival else ()
-        terms = world.terms(self.name, self.tree.root, self.data_dir, self.answers.policy, code) if parts else None
+        terms = world.terms(self.name, self.identity, self.tree.root, self.answers.policy, code) if parts else None
         if identity == self.identity and [runner.terms for runner in self.runners] == [terms] * len(parts):
             return False
         self.retire()
@@ -90,3 +83,7 @@ class Plugin:
         for runner in self.runners:
             runner.retire()
         self.runners = []
+
+
+def installed_identity(record: Record) -> str:
+    return grants.identity(record["name"], "#".join(str(record[key]) for key in ("source", "path") if record.get(key)))

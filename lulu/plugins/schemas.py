@@ -15,6 +15,7 @@ from typing import Any
 
 from lulu import limits
 from lulu.errors import LuluError, suggestion
+from lulu.storage.shapes import surely_valid
 
 Schema = dict[str, Any]
 
@@ -74,10 +75,13 @@ def follow(reference: str, root: Schema) -> Any:
 class Checker:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
+        self._surely_valid = surely_valid(schema)
         self._deadline = 0.0
 
     def problems(self, input: dict[str, Any]) -> list[str]:
         """One short line for each field that is wrong."""
+        if self._surely_valid(input):
+            return []
         validator = self._validator  # Building it does not count against the deadline.
         self._deadline = time.monotonic() + limits.CHECK_SECONDS
         lines: dict[str, None] = {}

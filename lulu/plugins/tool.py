@@ -25,6 +25,7 @@ class Tool:
 
     plugin = identity = "lulu"
     policy = Policy()
+    hidden = False  # Reached only through an alias that Lulu itself sets.
     output_kb = NO_SETTINGS.output_kb
 
     def __init__(self, name: str, spec: ToolSpec) -> None:
@@ -73,6 +74,7 @@ class PluginTool(Tool):
         self.owner, self.runner = owner, runner
         self.key = SEPARATOR.join(filter(None, [runner.part.server, spec.name]))
         self.plugin, self.identity = owner.name, owner.identity
+        self.hidden = runner.part.built_in is not None
         self.policy = runner.terms.policy
         self.output_kb = runner.terms.settings.output_kb
         # The user's setting has the last word.

@@ -1,7 +1,9 @@
 """All outside a plugin's files that decides how it runs: grants, secrets, settings and the registry."""
 
+import hashlib
 import operator
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,12 +26,12 @@ from lulu_sandbox.gate import inside
 class World:
     def __init__(self, home: Home, project: Path) -> None:
         self.home = home
-        self.data = os.path.realpath(home.data)
+        self._data = os.path.realpath(home.data)
         self.grants = Grants(home.grants, project)
         self.secrets = Secrets(home.secrets)
         self.sign_ins = SignIns(home.sign_ins, self._hide)
         self.registry = Registry(home.plugins)
-        self.swaps = Swaps(home, self.registry, self._forget)
+        self.swaps = Swaps(home, self.registry, self.forget)
         self.settings = Watched(home.settings, lambda: read_settings(home.settings)).get
         self.redactor = Redactor()
         self._seen: tuple[object, ...] = (None,) * 4
@@ -50,7 +52,7 @@ class World:
     def answers(self, identity: str) -> Answers:
         return self.grants.answers(self.grants.records().get(identity))
 
-    def terms(self, name: str, root: str, data_dir: str, policy: Policy, code: Iterable[str]) -> Terms:
+    def terms(self, name: str, identity: str, root: str, policy: Policy, code: Iterable[str]) -> Terms:
         settings = self.settings()
         secrets = self._values(policy.of_kind(tags.SECRET))
         variables = self.secrets.stored() if policy.unconfined else self._values(policy.of_kind(tags.ENV))
@@ -58,7 +60,7 @@ class World:
         overlapping = (path for path in code if inside(path, writable) or any(inside(w, [path]) for w in writable))
         return Terms(
             root=root,
-            data_dir=data_dir,
+            data_dir=self.data_dir(name, identity),
             policy=policy,
             settings=settings.of(name),
             network=settings.network,
@@ -76,7 +78,11 @@ class World:
             if tag.kind != tags.ENV or (self.secrets.value(tag.name) is not None and not policy.allows(tag))
         ]
 
-    def _forget(self, identity: str) -> None:
+    def data_dir(self, name: str, identity: str) -> str:
+        mark = hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]
+        return os.path.join(self._data, "-".join([re.sub(r"[^\w.-]", "_", name)[:50], mark]))
+
+    def forget(self, identity: str) -> None:
         self.grants.forget(identity)
         self.sign_ins.forget(identity)
 

@@ -14,7 +14,8 @@ from lulu.storage.files import locked
 class Database:
     """`migrations[n]` takes the format from version n to n + 1. Once released, a step never changes."""
 
-    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
+    def __init__(self, path: Path, migrations: Sequence[str], page_bytes: int = 4096) -> None:
+        self._page_bytes = page_bytes
         self._path = path
         self._migrations = migrations
         self._connection: sqlite3.Connection | None = None
@@ -50,6 +51,7 @@ class Database:
         connection.row_factory = sqlite3.Row
         # A commit survives the death of the process, though not always a power cut, and costs no fsync.
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA cache_size = -256")  # KiB. Rows are appended, and seldom read twice.
         connection.execute("PRAGMA foreign_keys = ON")
         if self._version(connection) < len(self._migrations):
             self._migrate(connection)
@@ -58,6 +60,7 @@ class Database:
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
         with locked(self._path):  # Turning WAL on does not wait for other processes by itself.
+            connection.execute(f"PRAGMA page_size = {self._page_bytes}")
             connection.execute("PRAGMA journal_mode = WAL")
             for step in range(self._version(connection), len(self._migrations)):
                 script = f"BEGIN IMMEDIATE; {self._migrations[step]}; PRAGMA user_version = {step + 1}; COMMIT"

@@ -9,6 +9,7 @@ from typing import Any
 
 from lulu import limits
 from lulu.errors import LuluError, describe, suggestion
+from lulu.storage.shapes import surely_valid
 
 TYPE_WORDS = {
     "array": 'a list, such as ["one", "two"]',
@@ -70,7 +71,9 @@ def check_nesting(value: Any, source: str) -> None:
 
 def check_shape(value: Any, schema: Mapping[str, Any], source: object) -> None:
     """Hold a document to one of Lulu's own schemas. A `description` there says what the right form is."""
-    import jsonschema  # Slow to import, and many runs read no document.
+    if surely_valid(schema)(value):
+        return
+    import jsonschema
 
     error = jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(value))
     if error is None:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import httpx2
 
 from lulu import limits
-from lulu.bundles.mcp.launchers import Launcher
+from lulu.bundles.mcp.launchers import FETCHED, Launcher
 from lulu.bundles.mcp.remote import Gateway
 from lulu.bundles.servers import Server
 from lulu.permissions import tags
@@ -22,19 +22,17 @@ from lulu.plugins.source import Launch
 from lulu.runtime.terms import CannotStart, Outcome, Program, Terms
 from lulu.runtime.trace import Trace
 
-FETCHED = "fetched"
-
 
 async def prepare(launcher: Launcher, settings: Server, launch: Launch) -> tuple[Program, Terms]:
     terms = launch.terms
     key = ascii([launcher.fetch, launcher.registry]).encode()
     home = os.path.join(terms.data_dir, f"launcher-{hashlib.sha256(key).hexdigest()[:12]}")
     environment = {**launcher.environment, "HOME": home, "XDG_CACHE_HOME": os.path.join(home, "cache")}
-    if not os.path.exists(os.path.join(home, FETCHED)):
+    if not os.path.exists(home + FETCHED):
         with launch.progress(f"Fetching {launcher.package:.100}", None):
             program = Program(launcher.fetch, launcher.readable, stdio=True, environment=environment, directory=home)
             await _fetch(launcher, program, launch, await _for_fetching(launcher, launch, home))
-        os.close(os.open(os.path.join(home, FETCHED), os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
+        os.close(os.open(home + FETCHED, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
     environment = {**environment, **settings.env, **launcher.offline}
     policy = replace(terms.policy, granted=terms.policy.granted - {launcher.registry_tag})
     return Program(launcher.run, launcher.readable, stdio=True, environment=environment), replace(terms, policy=policy)

@@ -3,6 +3,7 @@
 The first has the registry, and none of the bundle's files or variables. The second has those, and no registry.
 """
 
+import contextlib
 import functools
 import os
 import re
@@ -12,6 +13,7 @@ import sys
 import urllib.parse
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from lulu.bundles.servers import Server
 from lulu.errors import LuluError, describe
@@ -20,6 +22,7 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.formats.javascript import INSTALL, node_program
 from lulu.plugins.packages.python import uv, uv_environment
 
+FETCHED = ".fetched"  # Ends the name of a mark beside a launcher's folder.
 NPX_TAKE_A_VALUE = ("-p", "--package", "--registry", "--loglevel", "--node-options")
 UVX_TAKE_A_VALUE = (
     *("--from", "--with", "-w", "--python", "-p", "--index", "--default-index", "--index-url", "-i"),
@@ -47,6 +50,13 @@ def recognise(settings: Server) -> Launcher | None:
     if settings.command == "npx":
         return _npx(settings.args)
     return _uvx(settings.args) if settings.command == "uvx" else None
+
+
+def forget_fetched(data_dir: str) -> None:
+    """Each server's package is fetched again, at its newest, when the server next starts."""
+    for mark in Path(data_dir).glob(f"*{FETCHED}"):
+        with contextlib.suppress(OSError):
+            mark.unlink()
 
 
 def _npx(args: Sequence[str]) -> Launcher:

@@ -1,0 +1,185 @@
+"""Lulu beside the `mcp` SDK, FastMCP and the bare limit, interleaved in one run.
+
+Confinement, input checks and the log are on. Name measures to run only those. It needs Linux, Node and `fastmcp`.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from pathlib import Path
+
+import subjects
+from subjects import INPUT, Call
+
+import lulu
+from lulu_sandbox.processes import descendants
+
+BIN = Path(sys.executable).parent
+
+
+async def medians(calls: Mapping[str, Call], rounds: int, repeats: int = 1) -> dict[str, float]:
+    """Seconds for each. They take turns, so that a busy moment falls on all of them."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _, (name, call) in itertools.product(range(rounds), calls.items()):
+        for _ in range(repeats):
+            start = time.perf_counter()
+            await call()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def report(title: str, values: Mapping[str, float], base: str, unit: str = "ms", scale: float = 1e3) -> None:
+    print(f"\n{title}")
+    for name, value in values.items():
+        print(f"  {name:<28}{value * scale:>10.3f} {unit}{value / values[base]:>10.2f} x {base}", flush=True)
+
+
+def host_with(folder: Path, plugins: Mapping[str, str]) -> lulu.Host:
+    host = lulu.Host(tempfile.mkdtemp(dir=folder), folder)
+    assert host.sandbox == "kernel"
+    for name, text in plugins.items():
+        (host.home.plugins / name).write_text(text)
+    return host
+
+
+def many(count: int) -> dict[str, str]:
+    return {f"p{number}.py": subjects.plugin(f"echo_{number}") for number in range(count)}
+
+
+def calling(host: lulu.Host, tool: str, expected: str = "hello") -> Call:
+    async def call() -> None:
+        result = await host.call(tool, INPUT)
+        assert result.content == expected, result
+
+    return call
+
+
+async def warm(folder: Path) -> None:
+    plugins = {"a.py": subjects.plugin("echo"), "s.py": subjects.plugin("echo_sync", kind="def")}
+    async with (
+        host_with(folder, {**plugins, "j.js": subjects.JAVASCRIPT}) as host,
+        subjects.bare_echo() as bare,
+        subjects.server_client(folder / "sdk.py") as sdk,
+        subjects.server_client(folder / "fast.py") as fast,
+    ):
+        calls: dict[str, Call] = {
+            "bare socket pair": bare,
+            "Lulu, async": calling(host, "echo"),
+            "Lulu, sync": calling(host, "echo_sync"),
+            "Lulu, JavaScript": calling(host, "echo_js"),
+            "mcp SDK": lambda: sdk.call_tool("echo", INPUT),
+            "FastMCP": lambda: fast.call_tool("echo", INPUT),
+        }
+        await medians(calls, 1, 200)
+        report("A warm call", await medians(calls, 20, 100), "Lulu, async")
+
+
+async def edit(folder: Path) -> None:
+    versions = itertools.count()
+
+    async def save_and_call() -> None:
+        mark = str(next(versions))
+        (host.home.plugins / "a.py").write_text(subjects.plugin("echo", f"return {mark!r}", imports="httpx"))
+        await host.reload()
+        await calling(host, "echo", mark)()
+
+    async def restart(file: str) -> None:
+        client = await stack.enter_async_context(subjects.server_client(folder / file))  # Stopping is not timed.
+        await client.call_tool("echo", INPUT)
+
+    async with host_with(folder, {}) as host, contextlib.AsyncExitStack() as stack:
+        await save_and_call()
+        calls = {"Lulu": save_and_call, "mcp SDK": lambda: restart("sdk.py"), "FastMCP": lambda: restart("fast.py")}
+        report("From saving a tool that imports httpx to its new result", await medians(calls, 7), "Lulu")
+
+
+async def memory(folder: Path) -> None:
+    def each_of_ten(pids: Iterable[int]) -> float:
+        found = (re.search(r"Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()) for pid in pids)
+        return sum(int(match[1]) for match in found if match) / 10
+
+    plugins = {
+        f"p{n}.py": subjects.plugin(f"echo_{n}", "import os; return os.getpid()", imports="httpx") for n in range(10)
+    }
+    async with host_with(folder, plugins) as host:
+        workers = [int((await host.call(f"echo_{number}", INPUT)).content) for number in range(10)]
+        sizes = {"Lulu": each_of_ten(workers), "Lulu, with keeper, template": each_of_ten(descendants(os.getpid()))}
+    for name, file in (("mcp SDK", "sdk.py"), ("FastMCP", "fast.py")):
+        async with contextlib.AsyncExitStack() as stack:
+            for _ in range(10):
+                await (await stack.enter_async_context(subjects.server_client(folder / file))).call_tool("echo", INPUT)
+            sizes[name] = each_of_ten(descendants(os.getpid()))
+    report("Memory (PSS) of an idle process that imports httpx, over ten", sizes, "Lulu", "MB", 1 / 1024)
+
+
+async def catalogue(folder: Path) -> None:
+    first: dict[str, float] = {}
+    for count in (100, 1000):
+        host, start = host_with(folder, many(count)), time.perf_counter()
+        async with host:
+            first[f"{count} plugins"] = time.perf_counter() - start
+            assert len(host.tools) == count
+            await unchanged(host)
+    report("First load", first, "100 plugins")
+
+
+async def unchanged(host: lulu.Host) -> None:
+    paths = [str(path) for path in (host.home.plugins, *host.home.plugins.iterdir())]
+
+    async def sweep() -> None:
+        for path in paths:
+            os.stat(path)
+
+    running = set(descendants(os.getpid()))
+    times = await medians({"stat sweep": sweep, "Lulu": host.reload}, 20, 5)
+    assert set(descendants(os.getpid())) <= running
+    report(f"A reload of {len(host.tools)} unchanged plugins", times, "stat sweep")
+
+
+async def command(folder: Path) -> None:
+    async with host_with(folder, {"a.py": subjects.plugin("echo")}) as host:
+        environment = {**os.environ, "LULU_HOME": str(host.home.path), "FASTMCP_CHECK_FOR_UPDATES": "off"}
+
+    async def run(program: str, *arguments: str) -> None:
+        words = [str(BIN / program), "call", *arguments, "echo", "text=hello"]
+        assert b"hello" in subprocess.run(words, env=environment, capture_output=True, check=True).stdout
+
+    calls: dict[str, Call] = {
+        "lulu call": lambda: run("lulu"),
+        "fastmcp call": lambda: run("fastmcp", str(folder / "fast.py")),
+    }
+    await medians(calls, 1)
+    report("One call, as a whole process", await medians(calls, 7), "lulu call")
+
+
+async def parallel(folder: Path) -> None:
+    async with host_with(
+        folder, {"a.py": subjects.plugin("nap", "await asyncio.sleep(0.1); return text", imports="asyncio")}
+    ) as host:
+        nap = calling(host, "nap")
+        calls: dict[str, Call] = {"1 call": nap, "100 calls": lambda: asyncio.gather(*(nap() for _ in range(100)))}
+        report("Calls at once to a tool that sleeps 100 ms", await medians(calls, 9), "1 call")
+
+
+MEASURES: list[Callable[[Path], Awaitable[None]]] = [warm, edit, memory, catalogue, command, parallel]
+
+
+async def main(names: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sdk.py").write_text(subjects.SDK)
+        Path(folder, "fast.py").write_text(subjects.FASTMCP)
+        for measure in MEASURES:
+            if not names or measure.__name__ in names:
+                await measure(Path(folder))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1:]))
