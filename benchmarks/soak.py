@@ -45,7 +45,7 @@ async def size() -> dict[str, int]:
 async def main() -> bool:
     with tempfile.TemporaryDirectory() as home:
         async with lulu.Host(home) as host:
-            await exercise(host, CALLS // 5)
+            await exercise(host, CALLS)  # Python's own caches, which are bounded, take this long to fill.
             before = await size()
             await exercise(host, CALLS)
             after = await size()

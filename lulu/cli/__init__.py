@@ -7,6 +7,7 @@ import click
 import lulu
 from lulu.cli import (
     chat_commands,
+    completion,
     demo,
     doctor,
     export,
@@ -51,6 +52,7 @@ for module in (
     serve_commands,
     demo,
     doctor,
+    completion,
 ):
     for each in module.COMMANDS:
         cli.add_command(each)

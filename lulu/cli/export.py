@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.option(
     "--agent", required=True, type=click.Choice(["claude", "codex", "opencode", "acp"]), help="Who it is for."
 )
-@click.argument("folder")
+@click.argument("folder", type=click.Path(readable=False))
 @with_host(servers=False)
 async def export(host: "Host", agent: str, folder: str, as_json: bool) -> None:
     """Put the enabled bundles into a worktree, and print the arguments to start that agent with."""

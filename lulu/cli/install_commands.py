@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli import output, reports
+from lulu.cli import completion, output, reports
 from lulu.cli.command import with_host
 from lulu.cli.output import note, one_line, say, say_json, warn
 
@@ -18,7 +18,7 @@ ref_option = click.option("--ref", metavar="REF", help="A branch, tag or commit 
 
 
 @click.command()
-@click.argument("source")
+@click.argument("source", type=click.Path(readable=False))
 @click.option("--plugin", metavar="NAME", help="Install just this one of a marketplace's plugins, turned on.")
 @ref_option
 @click.option("--copy-links", is_flag=True, help="Put copies in place of links that stay inside the plugin.")
@@ -66,7 +66,7 @@ async def import_lemonlime(host: "Host", as_json: bool) -> bool:
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.plugins)
 @with_host(servers=False)
 async def update(host: "Host", name: str | None, as_json: bool) -> bool:
     """Fetch a plugin's source again, or every plugin's, and swap the new files in."""
@@ -104,7 +104,7 @@ async def outdated(host: "Host", as_json: bool) -> bool:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.plugins)
 @with_host(servers=False)
 async def remove(host: "Host", name: str, as_json: bool) -> None:
     """Remove a plugin, with its grants and data. `restore` brings its files back."""
@@ -113,7 +113,7 @@ async def remove(host: "Host", name: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.plugins)
 @with_host(servers=False)
 async def restore(host: "Host", name: str, as_json: bool) -> None:
     """Put back the version that an update, a removal or the model last replaced."""

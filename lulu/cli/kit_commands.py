@@ -51,7 +51,7 @@ async def _with_the_model(host: "Host", request: str, options: dict[str, Any]) -
 
 
 @click.command()
-@click.argument("path")
+@click.argument("path", type=click.Path(readable=False))
 @with_host(load=False)
 async def check(host: "Host", path: str, as_json: bool) -> bool:
     """Load a plugin with no grants, without installing it, and report on it."""

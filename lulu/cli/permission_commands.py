@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli import output, reports
+from lulu.cli import completion, output, reports
 from lulu.cli.command import with_host
 from lulu.permissions.redaction import SHORTEST
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("plugin")
+@click.argument("plugin", shell_complete=completion.plugins)
 @click.argument("tags", metavar="[TAG]...", nargs=-1)
 @with_host(servers=False)
 async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:
@@ -28,7 +28,7 @@ async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool)
 
 
 @click.command()
-@click.argument("plugin")
+@click.argument("plugin", shell_complete=completion.plugins)
 @click.argument("tags", metavar="[TAG]...", nargs=-1)
 @with_host(servers=False)
 async def revoke(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:

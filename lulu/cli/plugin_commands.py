@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli import install_commands, kit_commands, output, reports
+from lulu.cli import completion, install_commands, kit_commands, output, reports
 from lulu.cli.command import with_host
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ async def list_plugins(host: "Host", as_json: bool) -> None:
 
 
 @plugins.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.plugins)
 @with_host(servers=False)
 async def show(host: "Host", name: str, as_json: bool) -> None:
     """Show one plugin: what it gives, what it may do, and its README."""
@@ -51,7 +51,7 @@ async def folder(host: "Host", as_json: bool) -> None:
 
 
 @plugins.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.plugins)
 @with_host(servers=False)
 async def enable(host: "Host", name: str, as_json: bool) -> None:
     """Turn a plugin on."""
@@ -61,7 +61,7 @@ async def enable(host: "Host", name: str, as_json: bool) -> None:
 
 
 @plugins.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.plugins)
 @with_host(servers=False)
 async def disable(host: "Host", name: str, as_json: bool) -> None:
     """Turn a plugin off. It keeps its files and grants."""
@@ -70,7 +70,7 @@ async def disable(host: "Host", name: str, as_json: bool) -> None:
 
 
 @plugins.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.plugins)
 @click.argument("server", required=False)
 @with_host(servers=False)
 async def login(host: "Host", name: str, server: str | None, as_json: bool) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli import output, reports
+from lulu.cli import completion, output, reports
 from lulu.cli.command import with_host
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ async def tools(host: "Host", as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("tool")
+@click.argument("tool", shell_complete=completion.tools)
 @click.argument("pairs", metavar="[KEY=VALUE]...", nargs=-1)
 @click.option("--input", "given", metavar="JSON", help="The whole input as a JSON object, or - to read it from stdin.")
 @with_host()

@@ -2,11 +2,13 @@
 
 import json
 import keyword
+import os
 import re
 from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.host import ToolHost
+from lulu.plugins import swap
 from lulu.plugins.catalogue import passed_over
 from lulu.plugins.formats import manifest
 
@@ -57,12 +59,16 @@ def create(host: ToolHost, name: str, javascript: bool = False, folder: bool = F
     if not tool.isidentifier() or keyword.iskeyword(tool) or tool in ("lulu", "permissions", "str", "list"):
         tool = f"run_{tool}"
     suffix, template = (".js", JAVASCRIPT) if javascript else (".py", PYTHON)
-    file = host.home.plugins / (f"{name}/index{suffix}" if folder else name + suffix)
-    if folder:
-        file.parent.mkdir()
-    with file.open("x", encoding="utf-8") as code:
-        code.write(template.replace("TOOL", tool))
+    entry, swaps = name if folder else name + suffix, host.world.swaps
+    files = {f"{name}/index{suffix}" if folder else entry: template.replace("TOOL", tool)}
     if folder:
         fields = {"name": name, "version": "0.1.0", "description": ""}
-        file.with_name(manifest.FILE_NAME).write_text(json.dumps(fields, indent=2) + "\n")
-    return file, tool
+        files[f"{name}/{manifest.FILE_NAME}"] = json.dumps(fields, indent=2) + "\n"
+    with swaps.staging() as stage, swaps.exclusive():
+        if os.path.lexists(host.home.plugins / entry):
+            raise LuluError(f"{host.home.plugins / entry} is already there. Choose another name.")
+        for file, text in files.items():
+            swap.new(stage, file).parent.mkdir(exist_ok=True)
+            swap.new(stage, file).write_text(text, encoding="utf-8")
+        swaps.commit(stage, [swap.Step(name, entry)])
+    return host.home.plugins / next(iter(files)), tool

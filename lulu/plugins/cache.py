@@ -14,6 +14,7 @@ from lulu.runtime.terms import Terms
 from lulu.storage.database import Database
 
 MIGRATIONS = ["CREATE TABLE declared (part TEXT PRIMARY KEY, key TEXT NOT NULL, value TEXT NOT NULL)"]
+OFFERED = "offered"  # The row that holds the names of all tools, for shell completion.
 
 
 class Cache:
@@ -42,6 +43,17 @@ class Cache:
         value = json.dumps(dataclasses.asdict(declared))
         with contextlib.suppress(LuluError):
             self._database.execute("REPLACE INTO declared VALUES (?, ?, ?)", (part, key, value))
+
+    def offered(self) -> list[str]:
+        with contextlib.suppress(LuluError):
+            for row in self._database.execute("SELECT value FROM declared WHERE part = ?", [OFFERED]).fetchall():
+                return list(json.loads(row["value"]))
+        return []
+
+    def note_offered(self, names: list[str]) -> None:
+        if names != self.offered():
+            with contextlib.suppress(LuluError):
+                self._database.execute("REPLACE INTO declared VALUES (?, '', ?)", (OFFERED, json.dumps(names)))
 
 
 def key_for(digest: str, terms: Terms) -> str:

@@ -141,6 +141,7 @@ class Catalogue:
             [r for plugin in plugins for r in plugin.runners if not r.recall() and self._may_start(plugin, r)]
         )
         self.index, self._listing = Index(plugins), None
+        self._services.cache.note_offered([tool.name for tool in self.index.offered])
         await self._services.runtime.settle()
 
     def _may_start(self, plugin: Plugin, runner: Runner) -> bool:

@@ -16,6 +16,9 @@ class Names:
     def __init__(self, path: Path) -> None:
         self._store = JsonStore(path, "names", {"type": "string"})
 
+    def known(self) -> list[str]:
+        return list(self._store.read())
+
     def assign(self, plugins: Iterable[Plugin]) -> dict[str, Plugin]:
         known = self._store.read()
         by_place = {place: name for name, place in known.items()}

@@ -82,12 +82,12 @@ class Swaps:
     def _carry_out(self, pending: Path) -> None:
         steps = [Step(**step) for step in json.loads((pending / STEPS).read_text())]
         # Records come first and go last, so that no plugin is ever seen without its own.
-        with self._registry.edit() as records:
-            for step in steps:
-                if step.record is not None:
+        if recorded := {step.name: step.record for step in steps if step.record is not None}:
+            with self._registry.edit() as records:
+                for name, fields in recorded.items():
                     # An update keeps the rest of its record. What an earlier plugin of that name left is dropped.
-                    old = records.get(step.name, {}) if "enabled" not in step.record else {}
-                    records[step.name] = {**new_record(step.name), **old, **step.record}
+                    old = records.get(name, {}) if "enabled" not in fields else {}
+                    records[name] = {**new_record(name), **old, **fields}
         for step in steps:
             self._move(pending, step)
             if step.remove:

@@ -54,7 +54,9 @@ class Process:
         except BaseException as error:
             self._cleanup.close()
             if isinstance(error, OSError):
-                raise LuluError(f"Cannot prepare the plugin's folders: {describe(error)}.") from None
+                raise LuluError(
+                    f"Cannot prepare its folders ({describe(error)}). Lulu's home must be writable."
+                ) from None
             raise
         # How it ended, in words that follow "It". Set once the last descendant is gone.
         self.ended = asyncio.create_task(self._outlast())

@@ -1,0 +1,54 @@
+"""Shell completion. It reads names that Lulu has already stored, and loads no plugin."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable
+
+import click
+
+from lulu.errors import LuluError
+from lulu.storage.home import Home, default_path
+
+Complete = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+def _from(names: Callable[[Home], Iterable[str]]) -> Complete:
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        with contextlib.suppress(LuluError):
+            known = names(Home()) if default_path().is_dir() else ()
+            # A shell pastes a completion as it is, so only plain words are offered.
+            return sorted(name for name in known if name.startswith(typed) and re.fullmatch(r"[\w.:-]+", name))
+        return []
+
+    return complete
+
+
+@_from
+def plugins(home: Home) -> Iterable[str]:
+    from lulu.plugins.names import Names
+
+    return Names(home.names).known()
+
+
+@_from
+def tools(home: Home) -> Iterable[str]:
+    from lulu.plugins.cache import Cache
+
+    with contextlib.closing(Cache(home.cache)) as cache:
+        return cache.offered()
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands, plugins and tools.
+
+    In ~/.bashrc, write: eval "$(lulu completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    root = click.get_current_context().find_root().command
+    shell_complete(root, {}, "lulu", "_LULU_COMPLETE", f"{shell}_source")
+
+
+COMMANDS = [completion]

@@ -1,0 +1,116 @@
+"""Kills hosts at random moments of their work, and checks the home after each: python victim.py FOLDER KILLS"""
+
+import asyncio
+import itertools
+import json
+import os
+import random
+import select
+import sqlite3
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import jsonschema  # noqa: F401  These are imported before the fork, so that a kill lands in the work.
+
+import lulu
+import lulu.install.installer
+from lulu.testing import ScriptedModel, call
+from lulu_sandbox import keeper
+
+CODE = "import lulu, os\n@lulu.tool(read_only=True)\ndef version(): os.system('sleep 300 &'); return {}\n"
+
+
+def publish(folder, name, number):
+    (folder / name).mkdir(exist_ok=True)
+    (folder / name / "lulu-plugin.json").write_text(json.dumps({"name": name, "version": str(number)}))
+    (folder / name / "index.py").write_text(CODE.format(number))
+    return folder / name
+
+
+async def work(folder, first, acknowledge):
+    async with lulu.Host(folder / "home", folder) as host:
+        for number in itertools.count(first):
+            action = random.choice(["grant", "update", "install", "turn"])
+            done = number
+            if action == "grant":
+                await host.grant("main", f"env:V{number}")
+            elif action == "update":
+                publish(folder, "main", number)
+                await host.installer.update("main")
+            elif action == "install":
+                for other in (plugin for plugin in host.plugins if plugin.name != "main"):
+                    acknowledge(["install", None])
+                    await host.installer.remove(other.name)
+                await host.installer.install(publish(folder, done := f"p{number}", number))
+            else:
+                conversation = host.conversation(ScriptedModel(call("main__version"), "Done."))
+                done = [event async for event in conversation.send("Go.")][-1].conversation
+            acknowledge([action, done])
+
+
+async def inspect(folder, acknowledged):
+    for store in folder.glob("home/**/*.db"):
+        assert sqlite3.connect(store).execute("PRAGMA integrity_check").fetchone() == ("ok",)
+    async with lulu.Host(folder / "home", folder) as host:
+        records, latest = host.world.registry.records(), dict(acknowledged)
+        assert {p.name: (p.status, p.version) for p in host.plugins} == {
+            n: ("ready", r["version"]) for n, r in records.items()
+        }
+        main = host.plugin("main")
+        assert (await host.call("main__version")).content == main.version and int(main.version) >= latest.get(
+            "update", 0
+        )
+        assert {f"env:V{n}" for action, n in acknowledged if action == "grant"} <= set(main.granted)
+        assert latest.get("install") in (None, *records)
+        assert "running" not in {entry["status"] for entry in host.log.entries(last=20)}
+        for id in (id for action, id in acknowledged[-20:] if action == "turn"):
+            assert host.conversations.open(id).messages[3].text == "Done."
+        for each in host.conversations.all()[:1]:
+            conversation = host.conversation(model := ScriptedModel("Resumed."), id=each["id"])
+            assert [event async for event in conversation.send("Go on.")][-1].status == "ok"
+            sent = model.requests[0].messages
+            assert [c.id for m in sent for c in m.calls] == [m.call_id for m in sent if m.role == "tool"]
+
+
+async def prepare(folder):
+    async with lulu.Host(folder / "home", folder) as host:
+        await host.installer.install(publish(folder, "main", 0))
+        await host.grant("main", "shell")
+
+
+def none_survives():
+    """This process adopts every orphan, so it has no child left only once all of them have ended."""
+    deadline = time.monotonic() + 30
+    try:
+        while time.monotonic() < deadline:
+            os.waitpid(-1, os.WNOHANG)[0] or time.sleep(0.005)
+    except ChildProcessError:
+        return True
+    return False
+
+
+def main(folder, kills):
+    keeper.adopt_orphans()
+    asyncio.run(prepare(folder))
+    acknowledged, moments = [], random.Random(0)
+    for number in range(1, kills + 1):
+        heard, told = os.pipe()
+        if not (victim := os.fork()):
+            random.seed(number)
+            try:
+                asyncio.run(work(folder, number * 1000, lambda done: os.write(told, json.dumps(done).encode() + b"\n")))  # noqa: B023
+            finally:
+                traceback.print_exc(), os._exit(1)
+        os.close(told), select.select([heard], [], [], 30), time.sleep(moments.uniform(0, 0.3))
+        os.kill(victim, 9)
+        assert os.waitpid(victim, 0)[1] == 9 and none_survives()
+        with open(heard) as lines:
+            acknowledged += map(json.loads, lines)
+        asyncio.run(inspect(folder, acknowledged))
+    print(f"{kills} kills, {len(acknowledged)} acknowledged")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

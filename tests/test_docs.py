@@ -1,0 +1,108 @@
+"""The manual's examples run, its links lead somewhere, and the public names stay."""
+
+import inspect
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import lulu
+import lulu.testing
+from support.lab import needs, write
+from support.packages import python_index, wheel
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("plugins_examples/*/README.md"),
+]
+# The blocks whose first line names a file.
+FILES = {
+    name: code
+    for page in PAGES
+    for code, name in re.findall(r"```\w+\n((?:#|//) (\S+\.\w+)\n.*?)```", page.read_text(), re.DOTALL)
+}
+
+
+@needs("node")
+async def test_every_plugin_in_the_docs_loads_and_the_readmes_calls_work(lab, monkeypatch):
+    lab.enter(python_index(dict([wheel("humanize", 4, {"humanize.py": ""})]), monkeypatch))
+    saved = [lab.save(Path(name).name, code) for name, code in FILES.items() if name.startswith("~/.lulu/plugins/")]
+    assert [plugin["problem"] for plugin in lab.json("plugins", "list")] == [None] * len(saved) and len(saved) > 8
+    write(lab.project / "README.md", "one\ntwo\n")
+    commands = re.findall(r"^lulu ((?:call|grant) [^#\n]*)", PAGES[0].read_text(), re.MULTILINE)
+    said = [lab.run(*command.split()).stdout for command in commands]
+    assert "Hello, world!\n" in said and "2\n" in said
+
+
+async def test_the_test_in_the_docs_passes(lab):
+    tests = [write(lab.project / name, code) for name, code in FILES.items() if name.startswith("test_")]
+    done = subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=lab.project, capture_output=True, text=True)
+    assert tests and done.returncode == 0, done.stdout
+
+
+async def test_the_format_and_the_provider_for_contributors_work_as_installed_extensions(lab):
+    for name in ("prompt_format", "parrot_provider"):
+        write(lab.outside / f"{name}.py", FILES[f"{name}.py"])
+        write(lab.outside / f"{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1\n")
+        write(lab.outside / f"{name}-1.dist-info/entry_points.txt", f"[lulu]\n{name} = {name}\n")
+    lab.save("greet.prompt", "Hello, $1.")
+    environment = {**os.environ, "PYTHONPATH": str(lab.outside)}
+    assert lab.run("ask", "/greet you", "--model", "parrot", env=environment).stdout == "Hello, you.\n"
+
+
+def test_the_command_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "scripts/reference.py"))
+    assert reference["PAGE"].read_text() == reference["page"](), "Run scripts/reference.py."
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                page,
+                anchor,
+            )
+
+
+def test_the_public_names_stay():
+    assert lulu.__all__ == ["Config", "Host", "LuluError", "Result", "Tool", "ToolError", "hookimpl", "tool"]
+    assert lulu.testing.__all__ == ["ScriptedModel", "call", "temporary_host"]
+    assert all(getattr(lulu, name) for name in lulu.__all__)
+    arguments = {
+        "__init__": "home project progress servers",
+        "reload": "",
+        "call": "name input caller",
+        "grant": "plugin given",
+        "revoke": "plugin given",
+        "plugin": "name",
+        "readme": "name",
+        "set_enabled": "plugin enabled",
+        "check": "path",
+        "export": "agent folder",
+        "log_in": "plugin server show",
+        "conversation": "model base_url approve consent review id system channel",
+    }
+    assert {
+        name: " ".join([*inspect.signature(getattr(lulu.Host, name)).parameters][1:]) for name in arguments
+    } == arguments
+    assert {"tools", "plugins", "sandbox", "installer", "conversations", "models"} <= set(dir(lulu.Host))
+
+
+async def test_the_shell_completes_commands_plugins_and_tools(lab):
+    lab.save("shop.py", "import lulu\n@lulu.tool\ndef get_price(): pass"), lab.run("tools")
+    script = """eval "$(lulu completion bash)"; COMP_WORDS=($0); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+        _lulu_completion lulu; echo $COMPREPLY"""
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for typed, word in {"lulu plugins ins": "install", "lulu grant sh": "shop", "lulu call g": "get_price"}.items():
+        assert (
+            subprocess.run(["bash", "-c", script, typed], env=environment, capture_output=True, text=True).stdout
+            == f"{word}\n"
+        )
