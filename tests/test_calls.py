@@ -139,10 +139,12 @@ async def test_a_schema_cannot_hang_the_host(lab, monkeypatch, schema):
     assert result.status == "invalid_input"
 
 
-async def test_a_large_result_is_capped_with_a_mark(lab):
+async def test_a_large_result_reaches_its_caller_whole_and_the_log_capped_with_a_mark(lab):
     lab.tool("a", "return 'x' * 5_000_000")
-    result = await (await lab.host()).call("a")
-    assert result.ok and len(result.content) < 51_000 and "of 5,000,000 characters" in result.content
+    host = await lab.host()
+    assert len((await host.call("a")).content) == 5_000_000
+    logged = host.log.entries()[-1]["content"]
+    assert len(logged) < 51_000 and "of 5,000,000 characters" in logged
 
 
 @pytest.mark.parametrize(
