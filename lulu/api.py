@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lulu import limits
+from lulu.access import Access
 from lulu.calls import Approve, Caller, Consent
 from lulu.conversation.loop import Conversation
 from lulu.conversation.store import Conversations
@@ -14,6 +15,7 @@ from lulu.models.choice import Models
 from lulu.models.protocol import Model
 from lulu.permissions import tags, wording
 from lulu.permissions.tags import Tag
+from lulu.plugins.prompts import Prompt
 from lulu.storage import documents
 from lulu.storage.home import StrPath
 
@@ -60,11 +62,20 @@ class Host(ToolHost):
         return Conversation(self, stored, chosen, caller, system, review)
 
     def readme(self, name: str) -> str | None:
-        plugin = self.catalogue.plugin(name)
-        file = plugin.path / "README.md"
-        if plugin.problem or file.is_symlink() or not file.is_file():
-            return None
-        return documents.read_bytes(file, limits.FILE_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        return self._document(name, "README.md")
+
+    def license(self, name: str) -> str | None:
+        """The text of a plugin's licence file."""
+        return self._document(name, "LICENSE", "LICENSE.md", "LICENSE.txt", "LICENCE", "COPYING")
+
+    def prompts(self, name: str) -> list[Prompt]:
+        """A plugin's skills, commands and subagents."""
+        source = self.catalogue.plugin(name).source
+        return list(source.prompts if source else ())
+
+    def access(self) -> Access:
+        """What the plugins request, hold and have used, as of now."""
+        return Access(self)
 
     async def check(self, path: StrPath) -> "Report":
         """Load a plugin with no grants, without installing it."""
@@ -103,3 +114,12 @@ class Host(ToolHost):
         await self.models.close()
         self.conversations.close()
         await super().close()
+
+    def _document(self, name: str, *files: str) -> str | None:
+        plugin = self.catalogue.plugin(name)
+        for path in (plugin.path / file for file in files):
+            if path.is_file() and not (plugin.problem or path.is_symlink()):
+                return (
+                    documents.read_bytes(path, limits.FILE_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+                )
+        return None

@@ -270,6 +270,17 @@ class ToolHost:
         await self.reload()
         return [str(tag) for tag in chosen]
 
+    async def narrow(self, plugin: str, tag: str, *narrower: str) -> None:
+        """Put grants of a part of what a tag allows in its place."""
+        await self.reload()
+        grants, broad, parts = self.world.grants, tags.parse(tag), [*dict.fromkeys(map(tags.parse, narrower))]
+        whole = grants.resolve(broad)
+        for part in parts:
+            if not whole.covers(real := grants.resolve(part)) or real.covers(whole):
+                raise LuluError(f"{part} is not narrower than {broad}. Give a part of what that allows.")
+        grants.narrow(self.catalogue.plugin(plugin).identity, broad, parts)
+        await self.reload()
+
 
 def _encode(input: Any) -> str:
     try:

@@ -30,6 +30,8 @@ MIGRATIONS = [
 ]
 DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "output": ""}
 TRIMMED_AT_ONCE = 500
+TALLIED = 10_000
+RAN = "status NOT IN ('unknown_tool', 'invalid_input', 'needs_permission', 'declined')"
 REFUSED = "status IN ('denied', 'needs_permission', 'declined') OR json_array_length(details, '$.missing')"
 
 
@@ -41,6 +43,7 @@ class Log:
         self._next_trim = 0.0
         self._database = Database(path, MIGRATIONS, page_bytes=1024)  # Each commit sums and writes a whole page.
         self.close = self._database.close
+        self.version = self._database.version
 
     def start(self, channel: str, plugin: str | None, tool: str, input: str) -> int:
         if len(input) > limits.RESULT_CHARS:
@@ -67,6 +70,17 @@ class Log:
             (plugin, denied, last),
         )
         return [_entry(dict(row)) for row in rows][::-1]
+
+    def tally(self) -> dict[str, list[tuple[list[str], int]]]:
+        """For each plugin, how many of its calls reached which hosts. To bound the cost, only the latest count."""
+        rows = self._database.execute(
+            "SELECT plugin, json_extract(details, '$.hosts') AS hosts, count(*) FROM calls"
+            f" WHERE id > (SELECT max(id) FROM calls) - {TALLIED} AND {RAN} GROUP BY plugin, hosts"
+        )
+        tally: dict[str, list[tuple[list[str], int]]] = {}
+        for plugin, hosts, calls in rows:
+            tally.setdefault(plugin, []).append((json.loads(hosts or "[]"), calls))
+        return tally
 
     def _trim(self, now: float) -> None:
         """Only the oldest rows are looked at, so the cost does not grow with the log."""

@@ -222,3 +222,17 @@ async def test_to_revoke_reading_takes_writing_beneath_it_too(lab):
     await host.grant("a", "filesystem:write:out")
     await host.revoke("a", "filesystem:read:.")
     assert host.plugin("a").granted == []
+
+
+async def test_narrowing_keeps_exceptions_and_never_widens(lab):
+    private, public = write(lab.project / "docs/private", "no"), write(lab.project / "docs/public", "yes")
+    lab.tool("a", "return open(input['path']).read()", permissions=["filesystem:read:."])
+    host = await lab.host()
+    await host.grant("a")
+    await host.revoke("a", "filesystem:read:docs/private")
+    for wider in ("filesystem:write:docs", "filesystem:read:..", f"filesystem:read:{lab.project}", "shell"):
+        with pytest.raises(lulu.LuluError, match="is not narrower"):
+            await host.narrow("a", "filesystem:read:.", wider)
+    await host.narrow("a", "filesystem:read:.", "filesystem:read:docs")
+    paths = [public, private, write(lab.project / "other", "no")]
+    assert [(await host.call("a", {"path": str(path)})).status for path in paths] == ["ok", "denied", "denied"]

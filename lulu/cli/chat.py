@@ -18,9 +18,10 @@ from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
 from lulu.cli import output, reports
-from lulu.cli.output import console, one_line, styled
+from lulu.cli.output import console, styled
 from lulu.cli.session import Session
 from lulu.conversation.events import Notice, Text
+from lulu.display import counted, one_line
 from lulu.errors import LuluError, suggestion
 
 FIRST_STEPS = """You have no plugins yet. Save a tool as {folder}/hello.py, even while this chat is open:
@@ -129,7 +130,7 @@ class Chat(Completer):
 
     def _greet(self, fresh: bool) -> None:
         conversation, host = self._session.conversation, self._host
-        count = f"{len(host.tools)} tool{'' if len(host.tools) == 1 else 's'}"
+        count = counted(len(host.tools), "tool")
         facts = f"  {conversation.model.provider}:{conversation.model.name} · {count} · sandbox: {host.sandbox}"
         console(stderr=True).print(styled("Lulu", "bold").append(styled(facts, "dim")))
         console(stderr=True).print(styled("/help lists commands. Ctrl-C stops a turn, and Ctrl-D leaves.\n", "dim"))

@@ -12,8 +12,9 @@ import anyio.to_thread
 import click
 
 from lulu import limits
-from lulu.cli import output, reports
+from lulu.cli import output
 from lulu.cli.command import with_host
+from lulu.display import local_time
 from lulu.errors import LuluError
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ async def conversations(host: "Host", as_json: bool) -> None:
     if click.get_current_context().invoked_subcommand:
         return
     stored = host.conversations.all()
-    rows = [(each["id"], reports.local_time(each["updated"]), str(each["messages"]), each["title"]) for each in stored]
+    rows = [(each["id"], local_time(each["updated"]), str(each["messages"]), each["title"]) for each in stored]
     if as_json:
         output.say_json(stored)
     else:

@@ -7,7 +7,8 @@ import click
 
 from lulu.cli import completion, output, reports
 from lulu.cli.command import with_host
-from lulu.cli.output import note, one_line, say, say_json, warn
+from lulu.cli.output import note, say, say_json, warn
+from lulu.display import one_line
 
 if TYPE_CHECKING:
     from lulu.api import Host
@@ -128,7 +129,7 @@ def _tell(host: "Host", report: "Installed", as_json: bool) -> bool:
         say_json(asdict(report))
     else:
         for plugin in installed:
-            title, gives = " ".join(filter(None, [plugin.name, plugin.version])), reports.gives(plugin)
+            title, gives = " ".join(filter(None, [plugin.name, plugin.version])), plugin.gives
             say(f"Installed {title}{': ' + gives if gives else '.'}")
         for skipped in sorted(report.skipped, key=lambda each: "--plugin" in each["reason"])[:SHOWN]:
             warn(f"Skipped {skipped['name']}: {skipped['reason']}")

@@ -9,6 +9,7 @@ import click
 from lulu.cli import output, reports
 from lulu.cli.chat_commands import base_url_option, begin, model_option, yes_option
 from lulu.cli.command import with_host
+from lulu.display import one_line
 
 if TYPE_CHECKING:
     from lulu.api import Host
@@ -61,7 +62,7 @@ async def check(host: "Host", path: str, as_json: bool) -> bool:
         return report.ok
     reports.facts(host, report.plugin)
     for sent in (tool["sent"] for tool in report.tools):
-        output.say(f"\nProviders are sent {sent['name']}: {output.one_line(sent['description'])}")
+        output.say(f"\nProviders are sent {sent['name']}: {one_line(sent['description'])}")
         output.say(f"  {json.dumps(sent['input_schema'], ensure_ascii=False)}")
     for warning in [*report.plugin.notices, *report.warnings]:
         output.warn(warning)

@@ -12,14 +12,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from lulu.display import safe
 from lulu.progress import Advance
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
-
-# Control characters but for tab and newline, lone surrogates, and the marks that reorder text.
-UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
 
 STATUS_STYLES = {
     **dict.fromkeys(["ok", "ready"], "green"),
@@ -27,16 +25,6 @@ STATUS_STYLES = {
     **dict.fromkeys(["disabled", "running"], "dim"),
 }
 PATIENCE_SECONDS = 0.4  # Work that is over sooner shows no progress.
-
-
-def safe(text: object) -> str:
-    """Shows what would have controlled the terminal, in place of obeying it."""
-    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
-
-
-def one_line(text: object, limit: int = 200) -> str:
-    line = " ".join(safe(str(text)[: limit * 4]).split())
-    return line if len(line) <= limit else f"{line[: limit - 1]}…"
 
 
 def interactive() -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,8 @@ from lulu.api import Host
 from lulu.calls import Approval, Request, Result
 from lulu.cli import keys
 from lulu.cli.layout import Hanging
-from lulu.cli.output import console, one_line, safe, styled
+from lulu.cli.output import console, styled
+from lulu.display import one_line, plain, safe
 from lulu.errors import LuluError
 from lulu.permissions import tags, wording
 from lulu.permissions.tags import Tag
@@ -41,8 +41,8 @@ class Questions:
         offers = [wording.safer_answer(tag, requested) or tag for tag in requests]
         async with self._asking(f"{plugin} asks for permission. It could then:"):
             self._explain(plugin, offers)
-            plain = {"e": "allow, and let it see the value"} if offers != requests else {}
-            key = await keys.choose({"y": "allow", **plain, "c": "choose or narrow", "n": "refuse", "l": "later"})
+            seen = {"e": "allow, and let it see the value"} if offers != requests else {}
+            key = await keys.choose({"y": "allow", **seen, "c": "choose or narrow", "n": "refuse", "l": "later"})
             if key == "n":
                 await self._host.revoke(plugin, *asked)
             elif key != "l":
@@ -54,16 +54,14 @@ class Questions:
         if not (result.missing and result.plugin) or result.status == "needs_permission":
             return False
         before = self._host.plugin(result.plugin)
-        for text in result.missing[:5]:
-            with contextlib.suppress(LuluError):  # A path that no tag can spell.
-                await self._offer(result.plugin, tags.parse(text))
+        for text in filter(tags.is_tag, result.missing[:5]):
+            await self._offer(result.plugin, tags.parse(text))
         return self._host.plugin(result.plugin).granted != before.granted
 
     async def approve(self, request: Request) -> Approval:
         async with self._asking(f"Run {request.tool}, of the plugin {request.plugin}?"):
             for key, value in request.input.items():  # Whole: the user approves what they see.
-                shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                self._show(f"{one_line(key)}: {shown}")
+                self._show(f"{one_line(key)}: {plain(value)}")
             key = await keys.choose({"y": "yes", "n": "no", "a": "always for this tool"})
         return "always" if key == "a" else key == "y"
 

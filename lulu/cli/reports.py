@@ -1,18 +1,17 @@
 """Tables and summaries for people, shared by the commands and the chat."""
 
-import datetime
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lulu.cli import output
-from lulu.cli.output import note, one_line, say, styled, warn
+from lulu.cli.output import note, say, styled, warn
+from lulu.display import arguments, local_time, one_line
 from lulu.permissions import tags, wording
+from lulu.plugins.listing import GIFTS
 
 if TYPE_CHECKING:
     from lulu.api import Host
     from lulu.plugins.listing import PluginInfo
-
-GIFTS = {"tools": "tool", "skills": "skill", "commands": "command", "agents": "subagent", "mcp_servers": "server"}
 
 
 def tools(host: "Host") -> None:
@@ -30,7 +29,7 @@ def tools(host: "Host") -> None:
 
 def plugins(host: "Host") -> None:
     rows = [
-        (styled(each.name, "bold"), each.kind or "", output.status(each.status), gives(each), _holds(each))
+        (styled(each.name, "bold"), each.kind or "", output.status(each.status), each.gives, _holds(each))
         for each in host.plugins
     ]
     if rows:
@@ -93,8 +92,6 @@ def revoked(host: "Host", name: str, given: list[str]) -> None:
 
 
 def log(entries: list[dict[str, Any]]) -> None:
-    from lulu.cli.views import arguments
-
     rows = [
         (
             styled(local_time(entry["time"]), "dim"),
@@ -108,16 +105,6 @@ def log(entries: list[dict[str, Any]]) -> None:
         for entry in entries
     ]
     output.table(["TIME", "CALL", "PLUGIN", "STATUS", "REACHED"], rows) if rows else note("No such calls are logged.")
-
-
-def gives(plugin: "PluginInfo") -> str:
-    counts = {word: len(getattr(plugin, key)) for key, word in GIFTS.items()}
-    return ", ".join(f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count)
-
-
-def local_time(stamp: str) -> str:
-    moment = datetime.datetime.fromisoformat(stamp).astimezone()
-    return moment.strftime("%H:%M:%S" if moment.date() == datetime.date.today() else "%Y-%m-%d %H:%M")
 
 
 def _meanings(host: "Host", listed: Iterable[str]) -> list[str]:

@@ -8,9 +8,10 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 from lulu.cli.layout import Hanging, finished_blocks, markdown
-from lulu.cli.output import STATUS_STYLES, console, one_line, styled
+from lulu.cli.output import STATUS_STYLES, console, styled
 from lulu.cli.views import View, signature
 from lulu.conversation.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.display import duration, one_line
 from lulu.models.protocol import Usage
 
 RESULT_LINES = 4
@@ -106,16 +107,14 @@ class Screen(View):
 
 def _result(call: ToolCalled, result: ToolResult) -> RenderableType:
     style, indent = STATUS_STYLES.get(result.status, "red"), 2 + 2 * result.depth
-    time = f"{result.seconds * 1000:.0f} ms" if result.seconds < 1 else f"{result.seconds:.1f} s"
+    time = f"  {duration(result.seconds)}" if result.seconds else ""
     head = styled(signature(call)).append("" if result.ok else f"  {result.status}", style)
     lines = result.content.strip().splitlines()
     shown = [one_line(line, 160 if result.ok else 600) for line in lines[: RESULT_LINES * (1 if result.ok else 3)]]
     more = [f"… {len(lines) - len(shown)} more lines"] if len(lines) > len(shown) else []
     body = [("\n".join([*shown, *more]), "dim"), (result.hint, "yellow")]
     return Group(
-        Hanging(
-            "✓" if result.ok else "✗", head.append(f"  {time}" if result.seconds else "", "dim"), style, indent=indent
-        ),
+        Hanging("✓" if result.ok else "✗", head.append(time, "dim"), style, indent=indent),
         *(Hanging("│", styled(text, colour), indent=indent + 2) for text, colour in body if text),
     )
 

@@ -1,4 +1,4 @@
-"""lulu mcp."""
+"""lulu mcp and web."""
 
 import secrets
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from lulu.cli import output, reports
+from lulu.cli.chat_commands import base_url_option, model_option
 from lulu.cli.command import with_host
 
 if TYPE_CHECKING:
@@ -38,4 +39,23 @@ async def mcp(host: "Host", port: int | None, as_json: bool) -> None:
         await ToolServer(host).over_http(listener, token)
 
 
-COMMANDS = [mcp]
+@click.command()
+@click.option("--port", type=PORT, default=0, metavar="PORT", help="The port on 127.0.0.1. Default: a free one.")
+@model_option
+@base_url_option
+@with_host()
+async def web(host: "Host", port: int, model: str | None, base_url: str | None, as_json: bool) -> None:
+    """Manage plugins and permissions, watch calls and chat, in your browser."""
+    from lulu.serve import loopback
+    from lulu.web.app import serve
+    from lulu.web.site import Site
+
+    token = secrets.token_urlsafe(24)
+    with loopback.listen(port) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
+        output.say_json({"url": url}, None) if as_json else output.say(url)
+        output.note("Open this link in your browser. Whoever has it can grant permissions. Ctrl-C stops the server.")
+        await serve(Site(host, model, base_url), listener, token)
+
+
+COMMANDS = [mcp, web]

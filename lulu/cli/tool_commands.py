@@ -7,6 +7,7 @@ import click
 
 from lulu.cli import completion, output, reports
 from lulu.cli.command import with_host
+from lulu.display import safe
 
 if TYPE_CHECKING:
     from lulu.api import Host
@@ -49,7 +50,7 @@ async def call(host: "Host", tool: str, pairs: tuple[str, ...], given: str | Non
         output.say_json(result.to_json())
     elif result.ok:
         # A program that reads the result gets it exactly.
-        text = output.safe(result.content) if sys.stdout.isatty() else result.content
+        text = safe(result.content) if sys.stdout.isatty() else result.content
         click.echo(text, nl=not text.endswith("\n"), color=True)
     else:
         output.warn(result.content, label=result.status)

@@ -1,13 +1,13 @@
 """How a turn's events are printed when no one is watching: as JSON lines, or as plain text."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 
 import click
 
-from lulu.cli.output import note, one_line, safe, say_json, warn
+from lulu.cli.output import note, say_json, warn
 from lulu.conversation.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.display import arguments, one_line, safe
 
 
 class View:
@@ -63,9 +63,3 @@ class PlainView(View):
 
 def signature(call: ToolCalled) -> str:
     return f"{one_line(call.tool)}({arguments(call.input)})"
-
-
-def arguments(input: object, limit: int = 160) -> str:
-    if not isinstance(input, dict):
-        return one_line(input, limit)
-    return one_line(", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in input.items()), limit)

@@ -51,6 +51,7 @@ class Conversations:
     def __init__(self, path: Path) -> None:
         self._database = Database(path, MIGRATIONS)
         self.close = self._database.close
+        self.version = self._database.version
 
     def open(self, id: str | None = None) -> Transcript:
         """A stored conversation, or else a new one, which is stored from its first message."""

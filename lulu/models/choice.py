@@ -37,10 +37,15 @@ class Models:
                 return model, f"{key} is set"
         return "local", "no provider's key is set"
 
-    def open(self, named: str | None = None, base_url: str | None = None) -> Model:
+    def lacking(self, named: str | None = None) -> bool:
+        """Whether all that there is to use is a download that the user has not asked for."""
         chosen, why = self.choose(named)
-        if chosen == "local" and why and not weights.default_path().exists():
+        return chosen == "local" and bool(why) and not weights.default_path().exists()
+
+    def open(self, named: str | None = None, base_url: str | None = None) -> Model:
+        if self.lacking(named):
             raise LuluError(NO_MODEL)
+        chosen, _ = self.choose(named)
         provider, _, name = chosen.partition(":")
         # A key must not follow an address that was set for another provider.
         settings = self._settings()

@@ -85,6 +85,15 @@ class Grants:
             if not granted:
                 record["always"] = []
 
+    def narrow(self, identity: str, broad: Tag, narrower: Iterable[Tag]) -> None:
+        """Refuse a tag and grant parts of it, in one step. Other answers stand, so no exception is lifted."""
+        answers = [self._record(broad, False), *(self._record(tag, True) for tag in narrower)]
+        changed = {answer["tag"] for answer in answers}
+        with self._store.edit() as records:
+            record = records.setdefault(identity, {"answers": [], "always": []})
+            kept = [old for old in record["answers"] if old["tag"] not in changed or not self._holds_here(old)]
+            record["answers"] = [*kept, *answers]
+
     def approve_always(self, identity: str, tool: str) -> None:
         with self._store.edit() as records:
             record = records.setdefault(identity, {"answers": [], "always": []})

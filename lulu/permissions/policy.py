@@ -43,10 +43,12 @@ class Policy:
         )
 
     def answers(self, request: Tag, requests: Collection[Tag]) -> bool:
+        return request in self.refused or self.allows(request) or self.narrows(request, requests)
+
+    def narrows(self, request: Tag, requests: Collection[Tag]) -> bool:
         """A narrower grant is an answer, unless it answers a request of its own."""
-        narrowed = any(request.covers(grant) and grant not in requests for grant in self.granted)
-        settled = request in self.refused or self.allows(request)
-        return settled or (narrowed and request.kind != UNCONFINED)
+        narrower = (grant for grant in self.granted if request.covers(grant))
+        return request.kind != UNCONFINED and any(grant not in requests for grant in narrower)
 
     def lacks_for_host(self, host: str, port: int) -> Tag | None:
         """The tag that is missing to connect to a name or an address, before any look-up."""

@@ -77,6 +77,12 @@ class Tag:
         return self.kind in (ENV, SECRET)
 
     @property
+    def divisible(self) -> bool:
+        """Whether any tag is narrower."""
+        exact = self.port and not self.host.startswith("*.")
+        return not exact and self.kind not in (PRIVATE_NETWORK, SHELL, UNCONFINED)
+
+    @property
     def in_project(self) -> bool:
         return self.is_path and bool(self.name) and not self.name.startswith(("/", "~"))
 
@@ -96,6 +102,15 @@ def parse(text: str) -> Tag:
         return _with_target(kind, target) if text != kind or kind in (ENV, SECRET) else Tag(kind)
     except ValueError:
         raise LuluError(f"{text!r} is not a permission tag. Write {_right_form(kind, target)}.") from None
+
+
+def is_tag(text: str) -> bool:
+    """What a call lacked is not always one: no tag can spell some paths."""
+    try:
+        parse(text)
+    except LuluError:
+        return False
+    return True
 
 
 def host_name(text: str) -> str:

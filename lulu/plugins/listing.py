@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from lulu.display import counted
 from lulu.permissions import tags, wording
 from lulu.permissions.tags import Tag
 from lulu.plugins import claude_tools
@@ -11,6 +12,8 @@ from lulu.plugins.index import Index
 from lulu.plugins.plugin import Plugin
 from lulu.plugins.world import World
 from lulu.runtime.terms import Outcome
+
+GIFTS = {"tools": "tool", "skills": "skill", "commands": "command", "agents": "subagent", "mcp_servers": "server"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class PluginInfo:
     source: str | None = None  # What it was installed from.
     ref: str | None = None
     commit: str | None = None
+
+    @property
+    def gives(self) -> str:
+        return ", ".join(counted(len(names), noun) for key, noun in GIFTS.items() if (names := getattr(self, key)))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

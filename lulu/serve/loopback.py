@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hmac
 import socket
 from collections.abc import Iterator
 
@@ -23,6 +24,10 @@ def is_local(headers: Headers, port: int) -> bool:
     """The Host rules out DNS rebinding, and the Origin a page from elsewhere, another local port included."""
     host = headers.get("host")
     return host in (f"127.0.0.1:{port}", f"localhost:{port}") and headers.get("origin") in (None, f"http://{host}")
+
+
+def has_token(headers: Headers, token: str) -> bool:
+    return hmac.compare_digest(headers.get("authorization", "").encode(), f"Bearer {token}".encode())
 
 
 async def serve(app: ASGIApp, listener: socket.socket) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hmac
 import socket
 from collections.abc import AsyncIterator
 from typing import Any
@@ -58,7 +57,7 @@ class ToolServer(Server[Any]):
             headers = Headers(scope=scope)
             if not loopback.is_local(headers, port):
                 await PlainTextResponse("Only clients on this machine are served.", 403)(scope, receive, send)
-            elif not hmac.compare_digest(headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
+            elif not loopback.has_token(headers, token):
                 await PlainTextResponse("Send the token, as `Authorization: Bearer TOKEN`.", 401)(scope, receive, send)
             else:
                 await manager.handle_request(scope, receive, send)

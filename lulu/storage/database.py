@@ -29,6 +29,10 @@ class Database:
                 "Check that the disk has room and the file is writable; if it is damaged, move it away."
             ) from None
 
+    def version(self) -> tuple[int, int]:
+        """Differs after any change, by this process or another."""
+        return tuple(self.execute("SELECT data_version, total_changes() FROM pragma_data_version").fetchone())
+
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         connection = self.execute("BEGIN IMMEDIATE").connection

@@ -1,6 +1,7 @@
 """A home, a project and a folder outside both, with the ways to drive Lulu in them."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -33,7 +34,8 @@ class Lab:
         self.outside = self.root / "outside"
         self.project.mkdir()
         self.outside.mkdir()
-        self._closers = []
+        self._closers = contextlib.AsyncExitStack()
+        self.enter, self.close = self._closers.enter_context, self._closers.aclose
 
     def save(self, name, text):
         return write(self.plugins / name, text)
@@ -78,17 +80,10 @@ class Lab:
         self.later(lambda: (process.kill(), process.communicate()))
         return process
 
-    def enter(self, context):
-        value = context.__enter__()
-        self.later(lambda: context.__exit__(None, None, None))
-        return value
-
     def later(self, close):
-        self._closers.append(close)
-
-    async def close(self):
-        while self._closers:
-            if asyncio.iscoroutine(closing := self._closers.pop()()):
+        @self._closers.push_async_callback
+        async def closer():
+            if asyncio.iscoroutine(closing := close()):
                 await closing
 
 

@@ -1,0 +1,116 @@
+"""Each permission of a plugin as a person weighs it: what it means, how it stands, and whether calls use it."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from lulu.host import ToolHost
+from lulu.permissions import tags, wording
+from lulu.permissions.policy import WEB_PORTS
+from lulu.permissions.tags import Tag
+
+# "covered": allowed by a broader grant. "narrowed": a part of it is granted in its place.
+State = Literal["granted", "covered", "narrowed", "refused", "waiting"]
+
+
+@dataclass(frozen=True)
+class Permission:
+    plugin: str
+    tag: Tag
+    meaning: str
+    state: State
+    requested: bool
+    must_be_named: bool
+    safer: Tag | None  # What to grant in its place, if that is likely to do.
+    path: str | None  # Where its path really leads.
+    unset: bool  # Whether it names a variable that has no value.
+    calls: int  # How many logged calls may have used it.
+    hosts: list[str]  # Those that they reached under it.
+
+    @property
+    def narrower(self) -> list[str]:
+        """Tags that would have served the logged calls, or else one to start from."""
+        reached = [f"{tags.NETWORK}:{host}" for host in self.hosts] if self.tag.kind == tags.NETWORK else []
+        return reached or [str(self.offer)]
+
+    @property
+    def traced(self) -> bool:
+        """The log has the hosts that a call reached, but not the files, variables or programs that it used."""
+        return _traced(self.tag)
+
+    @property
+    def offer(self) -> Tag:
+        return self.safer or self.tag
+
+    @property
+    def unused(self) -> bool:
+        return self.state == "granted" and not self.calls
+
+
+class Access:
+    def __init__(self, host: ToolHost) -> None:
+        self._host = host
+        self._guard = host.sandbox == "guard"
+
+    def of(self, plugin: str, also: Iterable[str] = ()) -> list[Permission]:
+        """All that it requests, lacks, holds or was refused."""
+        known = self._host.plugin(plugin)
+        listed = dict.fromkeys([*known.requested, *known.missing, *also, *known.granted, *known.refused])
+        return [self.permission(plugin, tag) for tag in listed if tags.is_tag(tag)]
+
+    def permission(self, plugin: str, text: str) -> Permission:
+        tag, known = tags.parse(text), self._host.catalogue.plugin(plugin)
+        calls, hosts = self._use(plugin, tag)
+        return Permission(
+            plugin=plugin,
+            tag=tag,
+            meaning=wording.meaning(tag, self._guard),
+            state=self._state(plugin, tag),
+            requested=tag in known.requested,
+            must_be_named=wording.must_be_named(tag, self._guard),
+            safer=wording.safer_answer(tag, {*known.requested, *known.answers.granted}),
+            path=self._host.world.grants.resolve(tag).name if tag.is_path else None,
+            unset=tag.is_variable and self._host.secrets.value(tag.name) is None,
+            calls=calls,
+            hosts=hosts,
+        )
+
+    def waits(self, plugin: str, tag: str) -> bool:
+        return self._state(plugin, tags.parse(tag)) == "waiting"
+
+    def _state(self, plugin: str, tag: Tag) -> State:
+        known, resolve = self._host.catalogue.plugin(plugin), self._host.world.grants.resolve
+        real, policy = resolve(tag), known.answers.policy
+        if tag in known.answers.granted:
+            return "granted"
+        if policy.allows(real):  # Even so, `network` does not reach this machine.
+            lacking = tag.kind == tags.NETWORK and tag.host and policy.lacks_for_host(tag.host, tag.port)
+            if not lacking or policy.unconfined:
+                return "covered"
+        elif policy.narrows(real, [*map(resolve, known.requested)]):
+            return "narrowed"
+        return "refused" if real in policy.refused else "waiting"
+
+    def _use(self, plugin: str, tag: Tag) -> tuple[int, list[str]]:
+        tally = self._tally.get(plugin, [])
+        if not _traced(tag):
+            return sum(calls for _, calls in tally), []
+        used = [(under, calls) for hosts, calls in tally if (under := [host for host in hosts if _leads_to(tag, host)])]
+        return sum(calls for _, calls in used), sorted({host for hosts, _ in used for host in hosts})
+
+    @functools.cached_property
+    def _tally(self) -> dict[str, list[tuple[list[str], int]]]:
+        return self._host.log.tally()
+
+
+def _traced(tag: Tag) -> bool:
+    return tag.kind in (tags.NETWORK, tags.SECRET)
+
+
+def _leads_to(tag: Tag, place: str) -> bool:
+    """The log leaves out the ports of the web. A place that was redacted may have been any."""
+    if not tags.is_tag(reached := f"{tags.NETWORK}:{place}"):
+        return True
+    act = tags.parse(reached)
+    return any(tag.covers(Tag(tag.kind, tag.name, act.host, port)) for port in ([act.port] if act.port else WEB_PORTS))

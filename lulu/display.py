@@ -1,0 +1,41 @@
+"""Text for people to read, in a terminal or on a page."""
+
+import datetime
+import json
+import re
+
+# Control characters but for tab and newline, lone surrogates, and the marks that reorder text.
+UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+
+
+def safe(text: object) -> str:
+    """Shows what would have controlled the display, in place of obeying it."""
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def one_line(text: object, limit: int = 200) -> str:
+    line = " ".join(safe(str(text)[: limit * 4]).split())
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def plain(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def arguments(input: object, limit: int = 160) -> str:
+    if not isinstance(input, dict):
+        return one_line(input, limit)
+    return one_line(", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in input.items()), limit)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+def local_time(stamp: str) -> str:
+    moment = datetime.datetime.fromisoformat(stamp).astimezone()
+    return moment.strftime("%H:%M:%S" if moment.date() == datetime.date.today() else "%Y-%m-%d %H:%M")

@@ -1,0 +1,139 @@
+"""What each form does. A mistake is a LuluError, which the form shows."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from starlette.datastructures import QueryParams as Form
+
+from lulu.calls import Caller
+from lulu.display import counted
+from lulu.errors import LuluError
+from lulu.web import fields
+from lulu.web.chat import Step
+from lulu.web.render import address
+from lulu.web.site import Site
+
+SKIPPED_SHOWN = 5
+WEB = Caller("web")
+
+
+class Done(NamedTuple):
+    say: str = ""
+    go: str = ""
+
+
+async def install(site: Site, form: Form) -> Done:
+    report = await site.host.installer.install(
+        _needed(form, "source"),
+        plugin=form.get("plugin", "").strip() or None,
+        ref=form.get("ref", "").strip() or None,
+        copy_links="copy_links" in form,
+    )
+    names, skipped = report.installed, [f"Skipped {each['name']}: {each['reason']}" for each in report.skipped]
+    if len(skipped) > SKIPPED_SHOWN:
+        skipped[SKIPPED_SHOWN:] = [f"Skipped {len(skipped) - SKIPPED_SHOWN} more."]
+    if not names:
+        raise LuluError("\n".join(skipped) or "That marketplace lists no plugins.")
+    if len(names) == 1:
+        return Done("\n".join([f"Installed {names[0]}.", *skipped]), address("plugin", name=names[0]))
+    said = f"Installed {len(names)} plugins. Each is off until you turn it on."
+    return Done("\n".join([said, *skipped]), address("plugins"))
+
+
+async def switch(site: Site, form: Form) -> None:
+    await site.host.set_enabled(_plugin(form), form.get("enabled") == "true")
+
+
+async def remove(site: Site, form: Form) -> Done:
+    await site.host.installer.remove(name := _plugin(form))
+    return Done(f"Removed {name}.", address("plugins"))
+
+
+async def check(site: Site, form: Form) -> None:
+    site.outdated = {each.name: each for each in await site.host.installer.outdated()}
+
+
+async def update(site: Site, form: Form) -> Done:
+    [done] = await site.host.installer.update(name := _plugin(form))
+    if site.outdated:
+        site.outdated.pop(name, None)
+    if not (files := len(done.added + done.changed + done.removed)):
+        return Done(f"{name} is up to date.")
+    versions = f" from {done.previous} to {done.version}" if done.previous != done.version else ""
+    asks = " It asks for permission." if site.host.plugin(name).status == "needs_permission" else ""
+    return Done(f"Updated {name}{versions}: {counted(files, 'file')} changed.{asks}")
+
+
+async def grant(site: Site, form: Form) -> None:
+    """Buttons send `tag`. A tag that must be named is granted only as `typed`."""
+    plugin, access = _plugin(form), site.host.access()
+    for tag in form.getlist("tag"):
+        if access.permission(plugin, tag).must_be_named:
+            raise LuluError(f"Type {tag} to grant it.")
+    await site.host.grant(plugin, *(form.getlist("tag") or [_needed(form, "typed")]))
+
+
+async def revoke(site: Site, form: Form) -> None:
+    await site.host.revoke(_plugin(form), *(form.getlist("tag") or [_needed(form, "tag")]))
+
+
+async def narrow(site: Site, form: Form) -> None:
+    narrower = filter(str.strip, _needed(form, "narrower").splitlines())
+    await site.host.narrow(_plugin(form), _needed(form, "tag"), *narrower)
+
+
+async def secret(site: Site, form: Form) -> Done:
+    site.host.secrets.set(name := _needed(form, "name"), _needed(form, "value"))
+    await site.host.reload()
+    return Done(f"Stored {name}.")
+
+
+async def call(site: Site, form: Form) -> None:
+    tool = await site.host.find(name := _needed(form, "tool"))
+    step = site.tried[name] = Step(name, fields.read(tool.input_schema if tool else {}, form))
+    site.pulse.beat()
+    step.result = await site.host.call(name, step.input, caller=WEB)
+
+
+async def send(site: Site, form: Form) -> Done:
+    text = f"{form.get('lead', '')} {_needed(form, 'text')}".strip()
+    return Done(go=address("chat", id=site.chats.send(form.get("chat", ""), text).id))
+
+
+async def answer(site: Site, form: Form) -> None:
+    site.chats.get(_needed(form, "chat")).answer(_needed(form, "question"), _needed(form, "answer"))
+
+
+async def stop(site: Site, form: Form) -> None:
+    await site.chats.get(_needed(form, "chat")).stop()
+
+
+async def delete(site: Site, form: Form) -> Done:
+    await site.chats.delete(_needed(form, "chat"))
+    return Done("Deleted the conversation.", address("chat"))
+
+
+async def embed(site: Site, form: Form) -> None:
+    site.chats.model = "local"
+
+
+def _plugin(form: Form) -> str:
+    """A file's name may start or end with a space."""
+    return form.get("plugin") or _needed(form, "plugin")
+
+
+def _needed(form: Form, key: str) -> str:
+    if value := form.get(key, "").strip():
+        return value
+    raise LuluError("A field is empty. Fill it in.")
+
+
+ACTIONS: dict[str, Callable[[Site, Form], Awaitable[Done | None]]] = {
+    action.__name__: action
+    for group in (
+        (install, switch, remove, check, update),
+        (grant, revoke, narrow, secret, call),
+        (send, answer, stop, delete, embed),
+    )
+    for action in group
+}

@@ -1,0 +1,111 @@
+"""The routes, and the guard before them.
+
+The token travels in a header, and never in a cookie: a browser would send that to every port of this machine.
+"""
+
+import asyncio
+import hmac
+import socket
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders, QueryParams
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from lulu import limits
+from lulu.display import safe
+from lulu.errors import LuluError, describe
+from lulu.serve import loopback
+from lulu.web.actions import ACTIONS, Done
+from lulu.web.render import Renderer
+from lulu.web.site import Site
+from lulu.web.views import VIEWS
+
+STATIC = Path(__file__).with_name("static")
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+REVISION = "Lulu-Revision"
+
+
+async def serve(site: Site, listener: socket.socket, token: str) -> None:
+    """Until it is cancelled."""
+    async with site.running():
+        await loopback.serve(_guarded(_routes(site), listener.getsockname()[1], token), listener)
+
+
+def _guarded(app: ASGIApp, port: int, token: str) -> ASGIApp:
+    def choose(request: Request) -> ASGIApp:
+        path = request.scope["path"]
+        if not loopback.is_local(request.headers, port):
+            return PlainTextResponse("Only Lulu's own page, on this machine, is served.", 403)
+        if path == "/" and request.method == "GET":
+            # It holds no data. After a reload its script still has the token; without one it says what to do.
+            invited = hmac.compare_digest(request.query_params.get("token", "").encode(), token.encode())
+            return FileResponse(STATIC / "index.html", 200 if invited else 401)
+        if path.startswith("/static/") or loopback.has_token(request.headers, token):
+            return app
+        return PlainTextResponse("Open the link that `lulu web` printed when it started.", 401)
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        await choose(Request(scope))(scope, receive, send_with_headers)
+
+    return guarded
+
+
+def _routes(site: Site) -> Starlette:
+    renderer = Renderer(site)
+
+    async def view(request: Request) -> Response:
+        """If the browser has this revision, the answer waits for the next."""
+        while request.headers.get(REVISION) == str(site.pulse.revision):
+            if await request.is_disconnected():
+                return Response(status_code=204)
+            await asyncio.wait([site.pulse.next], timeout=0.5)
+        name, headers = request.path_params["name"], {REVISION: str(site.pulse.revision)}
+        try:
+            if name not in VIEWS:
+                raise LuluError("There is no such page.")
+            html = renderer.page(name, sandbox=site.host.sandbox, **VIEWS[name](site, request.query_params))
+        except LuluError as error:  # It may be the settings that are broken, so this page reads none.
+            html = renderer.page("trouble", sandbox=None, trouble=str(error))
+        return HTMLResponse(html, headers=headers)
+
+    async def act(request: Request) -> Response:
+        if (action := ACTIONS.get(request.path_params["name"])) is None:
+            raise HTTPException(404)
+        try:
+            done = await action(site, await _form(request)) or Done()
+        except (LuluError, OSError) as error:
+            return PlainTextResponse(safe(site.redact(describe(error))), 400)
+        finally:
+            site.pulse.beat()
+        return JSONResponse({"say": safe(site.redact(done.say)), "go": done.go})
+
+    static = Mount("/static", StaticFiles(directory=STATIC))
+    return Starlette(routes=[Route("/view/{name}", view), Route("/do/{name}", act, methods=["POST"]), static])
+
+
+async def _form(request: Request) -> QueryParams:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.INPUT_BYTES:
+            raise LuluError(f"The form is larger than {limits.INPUT_BYTES // limits.MIB} MiB, which is the limit.")
+    return QueryParams(bytes(body))

@@ -1,0 +1,203 @@
+"""Conversations that are open in the browser: what has been said, and what the user is being asked."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lulu.api import Host
+from lulu.calls import Approval, Request, Result
+from lulu.conversation.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.conversation.loop import Conversation
+from lulu.errors import LuluError
+from lulu.kit.proposals import Proposal
+from lulu.models.protocol import Message, Usage
+from lulu.web.pulse import Pulse
+
+
+@dataclass(frozen=True)
+class Said:
+    type = "said"
+    text: str
+
+
+@dataclass
+class Step:
+    """A call, with its result once it has one."""
+
+    type = "step"
+    tool: str
+    input: Any
+    result: Result | None = None
+    depth: int = 0
+
+    def interrupt(self) -> None:
+        self.result = self.result or Result(self.tool, None, "interrupted", "")
+
+
+@dataclass
+class Question:
+    type: str  # approval, consent or review
+    about: Request | Proposal | tuple[str, Sequence[str]]
+    # An answer names its question, so that a late click cannot approve the next one.
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    answer: str | None = None
+
+
+Item = Said | Text | Notice | Step
+
+
+class Chat:
+    def __init__(self, host: Host, pulse: Pulse, id: str | None = None) -> None:
+        self.id = id or ""
+        self.items: list[Item] = []
+        self.questions: list[Question] = []
+        self.usage = Usage()  # Of the last turn.
+        self.conversation: Conversation | None = None  # Reading a stored one takes no model.
+        self._host = host
+        self._pulse = pulse
+        self._steps: dict[str, Step] = {}
+        self._turn: asyncio.Task[None] | None = None
+        for message in host.conversations.open(id).messages:
+            self._recall(message)
+        self._close_steps()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._turn and not self._turn.done())
+
+    def send(self, text: str, model: str | None, base_url: str | None) -> None:
+        if self.busy:
+            raise LuluError("The model is still answering. Wait for it, or stop it.")
+        self.conversation = self.conversation or self._host.conversation(
+            model,
+            base_url=base_url,
+            id=self.id or None,
+            channel="web",
+            approve=self._approve,
+            consent=self._consent,
+            review=self._review,
+        )
+        self.id = self.conversation.id
+        self.items.append(Said(text))
+        self._turn = asyncio.create_task(self._take_turn(self.conversation, text))
+        self._turn.add_done_callback(lambda _: self._pulse.beat())
+
+    def answer(self, question: str, answer: str) -> None:
+        for each in self.questions:
+            if each.id == question and each.answer is None:
+                each.answer = answer
+                return
+        raise LuluError("That question is no longer open.")
+
+    async def stop(self) -> None:
+        if self._turn and self._turn.cancel():
+            await asyncio.wait([self._turn])
+            self.items.append(Notice("Stopped."))
+
+    async def _take_turn(self, conversation: Conversation, text: str) -> None:
+        try:
+            async with contextlib.aclosing(conversation.send(text)) as events:
+                async for event in events:
+                    self._show(event)
+                    self._pulse.beat()
+        finally:
+            self._close_steps()
+
+    def _show(self, event: Event) -> None:
+        match event:
+            case Text(text) if self.items and isinstance(last := self.items[-1], Text):
+                self.items[-1] = replace(last, text=last.text + text)
+            case Text() | Notice():
+                self.items.append(event)
+            case ToolCalled(id, tool, input):
+                self._steps[id] = Step(tool, input, depth=event.depth)
+                self.items.append(self._steps[id])
+            case ToolResult() if event.id in self._steps:
+                self._steps.pop(event.id).result = event
+            case TurnEnd():
+                self.usage = event.usage
+                self.items += [Notice(event.error, "warning")] if event.error else []
+
+    def _recall(self, message: Message) -> None:
+        if message.role == "tool":
+            self._show(ToolResult.of(Result("", None, message.status, message.text), message.call_id))
+        elif message.role == "user":
+            self.items.append(Said(message.typed or message.text))
+        elif message.text:
+            self._show((Text if message.role == "assistant" else Notice)(message.text))
+        for call in message.calls:
+            self._show(ToolCalled(call.id, call.name, call.arguments if call.input is None else call.input))
+
+    def _close_steps(self) -> None:
+        while self._steps:
+            self._steps.popitem()[1].interrupt()
+
+    async def _approve(self, request: Request) -> Approval:
+        answer = await self._ask(Question("approval", request))
+        return "always" if answer == "always" else answer == "yes"
+
+    async def _review(self, proposal: Proposal) -> bool:
+        return await self._ask(Question("review", proposal)) == "yes"
+
+    async def _consent(self, plugin: str, asked: Sequence[str]) -> None:
+        """Answered by the grants themselves, wherever they are given, or else put off."""
+        with self._asking(Question("consent", (plugin, asked))) as question:
+            while question.answer is None and any(self._host.access().waits(plugin, tag) for tag in asked):
+                await asyncio.wait([self._pulse.next])
+
+    async def _ask(self, question: Question) -> str:
+        with self._asking(question):
+            while question.answer is None:
+                await asyncio.wait([self._pulse.next])
+        return question.answer
+
+    @contextlib.contextmanager
+    def _asking(self, question: Question) -> Iterator[Question]:
+        self.questions.append(question)
+        self._pulse.beat()
+        try:
+            yield question
+        finally:
+            self.questions.remove(question)
+            self._pulse.beat()
+
+
+class Chats:
+    def __init__(self, host: Host, pulse: Pulse, model: str | None, base_url: str | None) -> None:
+        self.model = model
+        self._base_url = base_url
+        self._host = host
+        self._pulse = pulse
+        self._open: dict[str, Chat] = {}
+
+    @property
+    def asking(self) -> list[Chat]:
+        return [chat for chat in self._open.values() if chat.questions]
+
+    def get(self, id: str) -> Chat:
+        """One that a terminal has continued meanwhile is read again."""
+        chat = self._open.get(id)
+        if chat and chat.conversation and (chat.busy or len(chat.conversation.messages) == self._stored(id)):
+            return chat
+        return Chat(self._host, self._pulse, id or None)
+
+    def send(self, id: str, text: str) -> Chat:
+        chat = self.get(id)
+        chat.send(text, self.model, self._base_url)
+        self._open[chat.id] = chat
+        return chat
+
+    async def delete(self, id: str) -> None:
+        if chat := self._open.pop(id, None):
+            await chat.stop()
+        self._host.conversations.delete(id)
+
+    async def close(self) -> None:
+        for chat in list(self._open.values()):
+            await chat.stop()
+
+    def _stored(self, id: str) -> int:
+        return sum(each["messages"] for each in self._host.conversations.all() if each["id"] == id)

@@ -1,0 +1,15 @@
+"""How open pages learn that something has changed."""
+
+import asyncio
+
+
+class Pulse:
+    def __init__(self) -> None:
+        self.revision = 0
+        self._loop = asyncio.get_running_loop()
+        self.next: asyncio.Future[None] = self._loop.create_future()  # Shared, so wait for it with asyncio.wait.
+
+    def beat(self) -> None:
+        self.revision += 1
+        self.next.set_result(None)
+        self.next = self._loop.create_future()

@@ -1,0 +1,87 @@
+"""HTML. Every value is redacted and escaped on its way into a page, and Markdown can bring in no HTML or image."""
+
+import functools
+import re
+import urllib.parse
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+from lulu import display, limits, results
+from lulu.permissions import tags
+from lulu.web.site import Site
+
+PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+WEB_LINK = re.compile(r"https?://", re.IGNORECASE)
+
+
+class Renderer:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._jinja = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            finalize=self._shown,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._jinja.globals |= {"site": site, "host": site.host, "link": link}
+        self._jinja.tests |= {"tag": tags.is_tag, "web_link": WEB_LINK.match}
+        self._jinja.filters |= {
+            "counted": display.counted,
+            "duration": display.duration,
+            "local_time": display.local_time,
+            "plain": display.plain,
+            "exact": lambda value: escape(_encodable(value)),  # For what a form sends back.
+            # These cut text or change it, after which a secret would no longer be recognised.
+            "arguments": lambda input: display.arguments(site.host.world.redactor.value(input)),
+            "cap": lambda text, limit=limits.RESULT_CHARS: results.cap(site.redact(text), limit),
+            "markdown": lambda text: markdown(results.cap(site.redact(text), 4 * limits.RESULT_CHARS)),
+            "one_line": lambda text, limit=200: display.one_line(site.redact(text), limit),
+        }
+
+    def page(self, name: str, /, **values: Any) -> str:
+        return self._jinja.get_template(f"{name}.html").render(values)
+
+    def _shown(self, value: object) -> object:
+        return value if isinstance(value, Markup | int | float) else display.safe(self._site.redact(str(value)))
+
+
+def link(view: str, **query: object) -> Markup:
+    return escape(address(view, **query))
+
+
+def address(view: str, **query: object) -> str:
+    given = urllib.parse.urlencode({key: _encodable(value) for key, value in query.items() if value})
+    return f"#/{view}?{given}".removesuffix("?")
+
+
+@functools.lru_cache(256)  # A conversation is drawn again for each piece of an answer.
+def markdown(text: str) -> Markup:
+    tokens = PARSER.parse(display.safe(text))
+    _tame(tokens)
+    return Markup(display.safe(PARSER.renderer.render(tokens, PARSER.options, {})))
+
+
+def _tame(tokens: Sequence[Token]) -> None:
+    for token in tokens:
+        href, token.attrs = (
+            str(token.attrs.get("href", "")),
+            {key: token.attrs[key] for key in {"start"} & {*token.attrs}},
+        )
+        if WEB_LINK.match(href):
+            token.attrs = {"href": href, "title": href, "target": "_blank", "rel": "noopener noreferrer"}
+        if token.type == "image":
+            token.type, token.children = "text", None
+        if token.type.startswith("heading"):  # The page has the first two levels.
+            token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
+        _tame(token.children or ())
+
+
+def _encodable(value: object) -> str:
+    return str(value).encode(errors="replace").decode()

@@ -1,0 +1,88 @@
+"""What the pages share while the server runs."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+
+import anyio
+
+from lulu.api import Host
+from lulu.errors import LuluError
+from lulu.install.installer import Newest
+from lulu.progress import Advance
+from lulu.web.chat import Chats, Step
+from lulu.web.pulse import Pulse
+
+WATCH_SECONDS = 0.4
+
+
+@dataclass(eq=False)
+class Work:
+    label: str
+    total: float | None
+    done: float = 0.0
+
+    def advance(self, amount: float) -> None:
+        self.done += amount
+
+
+class Site:
+    def __init__(self, host: Host, model: str | None, base_url: str | None) -> None:
+        self.host = host
+        self.pulse = Pulse()
+        self.chats = Chats(host, self.pulse, model, base_url)
+        self.work: list[Work] = []
+        self.trouble: str | None = None  # Why the plugins cannot be reloaded, such as a half-saved setting.
+        self.tried: dict[str, Step] = {}  # The last call of each tool from its form.
+        self.outdated: dict[str, Newest] | None = None  # None until the repositories have been asked.
+        host.progress = self._progress
+        host.terminal = False  # The user is not looking at it.
+
+    def redact(self, text: str) -> str:
+        return self.host.world.redactor.text(text)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._reload)
+                group.start_soon(self._watch)
+                yield
+                group.cancel_scope.cancel()
+        finally:
+            await self.chats.close()
+
+    async def _reload(self) -> None:
+        while True:
+            try:
+                await self.host.reload()
+                self.trouble = None
+            except LuluError as error:
+                self.trouble = str(error)
+            await asyncio.sleep(WATCH_SECONDS)
+
+    async def _watch(self) -> None:
+        """Apart from reloading, so that a plugin that is slow to load does not hold the pages still."""
+        seen = None
+        while True:
+            if (now := self._state()) != seen:
+                seen = now
+                self.pulse.beat()
+            await asyncio.sleep(WATCH_SECONDS / 2)
+
+    def _state(self) -> object:
+        host = self.host
+        try:
+            stores = host.world.version(), host.log.version(), host.conversations.version()
+            return self.trouble, [work.done for work in self.work], stores, host.plugins, host.catalogue.strays()
+        except LuluError as error:
+            return self.trouble, str(error)
+
+    @contextlib.contextmanager
+    def _progress(self, label: str, total: float | None) -> Iterator[Advance]:
+        self.work.append(work := Work(label, total))
+        try:
+            yield work.advance
+        finally:
+            self.work.remove(work)

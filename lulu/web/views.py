@@ -1,0 +1,78 @@
+"""What each page shows. A view has the name of its template, and changes nothing."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lulu import limits
+from lulu.errors import LuluError
+from lulu.models.local import weights
+from lulu.web import fields, picture
+from lulu.web.site import Site
+
+Query = Mapping[str, str]
+Values = dict[str, Any]
+
+CALLS_SHOWN = 100
+
+
+def plugins(site: Site, query: Query) -> Values:
+    return {"strays": site.host.catalogue.strays()}
+
+
+def plugin(site: Site, query: Query) -> Values:
+    host, name = site.host, query.get("name", "")
+    return {
+        "plugin": host.plugin(name),
+        "permissions": host.access().of(name),
+        "tools": [tool for tool in host.tools if tool.name in host.plugin(name).tools],
+        "prompts": host.prompts(name),
+        "readme": host.readme(name),
+        "license": host.license(name),
+    }
+
+
+def new(site: Site, query: Query) -> Values:
+    return {"examples": site.host.installer.examples(), "installed": {each.source for each in site.host.plugins}}
+
+
+def updates(site: Site, query: Query) -> Values:
+    return {"plugins": [each for each in site.host.plugins if each.source]}
+
+
+def permissions(site: Site, query: Query) -> Values:
+    access = site.host.access()
+    held = {name: access.of(name) for name in dict.fromkeys(each.name for each in site.host.plugins if each.enabled)}
+    everything = [each for listed in held.values() for each in listed]
+    return {"held": held, "picture": picture.draw(everything), "unused": [each for each in everything if each.unused]}
+
+
+def tools(site: Site, query: Query) -> Values:
+    name = query.get("name")
+    tool = next((each for each in site.host.tools if each.name == name), None)
+    if name and not tool:
+        raise LuluError(site.host.catalogue.explain_absence(name).content)
+    return {"tool": tool, "fields": fields.fields(tool.input_schema) if tool else [], "access": site.host.access()}
+
+
+def activity(site: Site, query: Query) -> Values:
+    plugin, refused = query.get("plugin") or None, bool(query.get("refused"))
+    entries = site.host.log.entries(plugin, refused, CALLS_SHOWN)[::-1]
+    shown = {"entries": entries, "full": len(entries) == CALLS_SHOWN, "chars": limits.RESULT_CHARS // 10}
+    return {**shown, "plugin": plugin, "refused": refused, "access": site.host.access()}
+
+
+def chat(site: Site, query: Query) -> Values:
+    host, chats = site.host, site.chats
+    return {
+        "chat": chats.get(query.get("id", "")),
+        "conversations": host.conversations.all(),
+        "model": host.models.choose(chats.model)[0],
+        "no_model": host.models.lacking(chats.model),
+        "download": weights.DOWNLOAD,
+        "access": host.access(),
+    }
+
+
+VIEWS: dict[str, Callable[[Site, Query], Values]] = {
+    view.__name__: view for view in (plugins, plugin, new, updates, permissions, tools, activity, chat)
+}

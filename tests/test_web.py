@@ -1,0 +1,258 @@
+"""`lulu web`, in Chromium."""
+
+import json
+import threading
+
+from playwright.async_api import expect
+
+from support.browser import click, go, open_page, sees, start_web
+from support.bundles import GitServer, bundle, commit, fill
+from support.lab import needs, write
+from support.providers import Say, calls
+from support.web import Server
+
+pytestmark = needs("chromium")
+
+READER = '''
+    import lulu, pathlib
+
+    @lulu.tool
+    def read(path: str) -> str:
+        """Read a file."""
+        return pathlib.Path(path).read_text()
+'''
+
+
+async def visit(lab, *options, **page):
+    return await open_page(lab, start_web(lab, *options)[1], **page)
+
+
+def granted(lab):
+    return lab.json("plugins", "list")[0]["granted"]
+
+
+async def test_install_grant_call_refusal_grant_success(lab):
+    manifest = {"name": "reader", "permissions": ["filesystem:read:."]}
+    source = fill(lab.outside / "reader", {"lulu-plugin.json": manifest, "index.py": READER})
+    write(lab.project / "note.txt", "A note.")
+    diary = write(lab.outside / "diary.txt", "Dear diary.")
+    page = await visit(lab)
+    await sees(page, "No plugins yet")
+    await click(page, "New plugin")
+    await page.get_by_label("Path on this machine").fill(f"{source}-misspelt")
+    await page.keyboard.press("Enter")
+    await sees(page, "reader-misspelt does not exist")
+    await page.get_by_label("Path on this machine").fill(str(source))
+    await page.keyboard.press("Enter")
+    await sees(page, "Read this project")
+    await click(page, "Grant")
+    await sees(page, "Ready")
+
+    await click(page, "Try")
+    await page.get_by_label("path").fill("note.txt")
+    await click(page, "Run")
+    await sees(page, "A note.")
+    await page.get_by_label("path").fill(str(diary))
+    await click(page, "Run")
+    await sees(page, "Denied")
+    await go(page, "Activity")
+    await click(page, "Refusals")
+    await click(page, "Grant")
+    await sees(page, "by your choice")
+    assert granted(lab) == ["filesystem:read:.", f"filesystem:read:{diary}"]
+    await go(page, "Try a tool")
+    await click(page, "read")
+    await page.get_by_label("path").fill(str(diary))
+    await page.keyboard.press("Enter")
+    await sees(page, "Dear diary.")
+    assert [(e["channel"], e["status"]) for e in lab.json("log")] == [("web", s) for s in ("ok", "denied", "ok")]
+
+
+async def test_saved_files_and_other_processes_calls_show_without_a_reload_and_typing_survives(lab):
+    page = await visit(lab)
+    await sees(page, "No plugins yet")
+    lab.save("reader.py", READER)
+    await sees(page, "Read a file.")
+    lab.save("reader.py", "def (")
+    await sees(page, "SyntaxError")
+    lab.save("reader.py", READER)
+    await page.get_by_role("switch").press("Space")
+    await expect(page.get_by_role("switch")).not_to_be_checked()
+    await page.keyboard.press("Space")
+    await sees(page, "Ready")
+
+    await go(page, "Try a tool")
+    await click(page, "read")
+    await page.get_by_label("path").fill("half")
+    lab.save("reader.py", READER.replace("path: str", "more_new: int, path: str"))
+    await sees(page, "more_new")
+    await page.keyboard.type(" typed")
+    await expect(page.get_by_label("path")).to_have_value("half typed")
+
+    await go(page, "Activity")
+    await sees(page, "No calls yet")
+    lab.run("call", "read", "path=elsewhere", code=1)
+    await sees(page, "Invalid input")
+    lab.configure("sandbox = ")
+    await sees(page, "config.toml")
+    lab.configure("")
+    await sees(page, "Invalid input")
+
+
+async def test_a_bundle_from_git_is_shown_updated_and_removed(lab, monkeypatch):
+    server = lab.enter(GitServer(lab, monkeypatch))
+    files = {
+        "README.md": "# Kit\nUse it **daily**.",
+        "LICENSE": "Do as you please.",
+        "skills/plan/SKILL.md": "Plans the week.",
+        "commands/ship.md": "Ships it.",
+        "agents/critic.md": "Finds fault.",
+        "hooks/hooks.json": {"hooks": {"PreToolUse": []}},
+        ".mcp.json": {"mcpServers": {"wiki": {"type": "http", "url": "https://wiki.test/mcp"}}},
+    }
+    commit(source := bundle(server.root / "kit", files, version="1", license="MIT"))
+    page = await visit(lab)
+    await click(page, "New plugin")
+    await page.get_by_label("Repository").fill(f"{server.url}/kit.git")
+    await click(page.get_by_role("region", name="From a git URL"), "Install")
+    await click(page, "The licence's text")
+    for text in ("daily", "as you please", "Plans the week", "/ship", "Finds fault", "PreToolUse", "to wiki.test"):
+        await sees(page, text)
+    newest = commit(bundle(source, version="2"))
+    await go(page, "Plugins")
+    await click(page, "Updates")
+    await sees(page, f"New commit {newest[:8]}")
+    await click(page, "Update")
+    await sees(page, "Updated kit from 1 to 2")
+    assert lab.json("plugins", "list")[0]["commit"] == newest
+    await click(page, "kit")
+    await click(page, "Remove…")
+    await click(page, "Remove")
+    await sees(page, "No plugins yet")
+
+
+async def test_permissions_show_their_use_and_are_narrowed_and_revoked_in_place(lab):
+    used, idle = lab.enter(Server()), lab.enter(Server())
+    tags = ["network:127.0.0.1", "network:idle.test", "env:SHOP_TOKEN", "unconfined"]
+    lab.tool("shop", "import httpx; return httpx.get(input['url']).text", permissions=tags)
+    page = await visit(lab)
+    await go(page, "Permissions")
+    await click(page, "Grant all")
+    await page.get_by_label("Value of SHOP_TOKEN").fill("a-secret-value")
+    await click(page, "Store")
+    await sees(page, "Stored SHOP_TOKEN.")
+    await click(page, "Refuse")
+    await sees(page, "Refused")
+    lab.run("call", "shop", f"url={used.url}")
+    broad, unused = (page.locator(".permission", has_text=tag) for tag in tags[:2])
+    await sees(broad, f"Used by 1 call, to reach 127.0.0.1:{used.port}")
+    await sees(unused, "No logged call has needed it")
+    await expect(page.get_by_role("figure").locator(".node")).to_contain_text(["shop", "127.0.0.1", "idle", "SHOP"])
+    await click(unused, "Revoke")
+    await click(broad, "Narrow")
+    await click(broad, "Save")
+    await sees(page, "Narrowed")
+    assert granted(lab) == ["env:SHOP_TOKEN", f"network:127.0.0.1:{used.port}"]
+    assert lab.json("call", "shop", f"url={idle.url}", code=1)["status"] == "denied"
+    await page.get_by_label("Type unconfined to grant it").fill("unconfined")
+    await page.keyboard.press("Enter")
+    await sees(page.get_by_role("figure"), "Everything: no sandbox")
+
+
+async def test_the_form_of_a_tool_gives_each_value_its_type(lab):
+    fields = {
+        "text": {"type": "string"},
+        "count": {"type": "integer"},
+        "loud": {"type": "boolean"},
+        "size": {"enum": [1, 2]},
+        "numbers": {"type": "array", "items": {"type": "number"}},
+        "table": {"type": "object"},
+        "left": {"type": "string"},
+    }
+    lab.tool("echo", "return input", input_schema={"type": "object", "properties": fields})
+    page = await visit(lab)
+    await go(page, "Try a tool")
+    await click(page, "echo")
+    for key, text in {"text": "007\né", "count": "3", "numbers": "1\n2.5\n", "table": '{"a": 1}'}.items():
+        await page.get_by_label(f"{key} optional").fill(text)
+    await page.get_by_label("loud").select_option("false")
+    await page.get_by_label("size").select_option("2")
+    await click(page, "Run")
+    sent = {"text": "007\né", "count": 3, "loud": False, "size": 2, "numbers": [1, 2.5], "table": {"a": 1}}
+    assert json.loads(await page.locator(".result").inner_text()) == sent
+
+
+async def test_a_chat_turn_streams_asks_stops_and_is_kept(lab, model):
+    lab.tool("deploy", "return 'Shipped.'", permissions=["shell"])
+    go_on, never = threading.Event(), threading.Event()
+    lab.later(never.set)
+    model.script += [calls(("deploy", {"to": "staging"}), text="One *moment*.", hold=go_on), "All done."]
+    page = await visit(lab, *model.flags, viewport={"width": 360, "height": 640})
+    await go(page, "Chat")
+    await page.get_by_label("Message").fill("Deploy it.")
+    await page.keyboard.press("Enter")
+    await sees(page, "One moment.")
+    go_on.set()
+    await sees(page, "deploy asks for permission")
+    await click(page, "Grant")
+    await sees(page, "Run deploy, of the plugin deploy?")
+    await page.reload()
+    await click(page, "Run it")
+    await sees(page, "All done.")
+    assert model.results() == ["Shipped."]
+    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+
+    model.script += [calls(("deploy", {})), Say("A long story", hold=never)]
+    await page.get_by_label("Message").fill("Again.")
+    await click(page, "Send")
+    await click(page, "Decline")
+    await sees(page, "A long story")
+    await click(page, "Stop")
+    await sees(page, "Stopped.")
+    assert [entry["status"] for entry in lab.json("log")] == ["ok", "declined"]
+
+    await click(page, "New chat")
+    await sees(page, "Ask for something")
+    lab.run("ask", "-c", "From a terminal.", *model.flags)
+    await click(page, "Past conversations")
+    await click(page, "Deploy it.")
+    for text in ("All done.", "Declined", "From a terminal."):
+        await sees(page, text)
+
+
+async def test_a_new_plugin_comes_from_the_agent_or_from_the_examples(lab, model):
+    code = "import lulu\n@lulu.tool\ndef twice(n: int): return 2 * n\n"
+    model.script += [calls(("propose_plugin", {"files": [{"path": "maths.py", "content": code}]}))]
+    page = await visit(lab, *model.flags)
+    await click(page, "New plugin")
+    await click(page.get_by_role("listitem").filter(has_text="dice"), "Install")
+    await sees(page, "Installed dice.")
+    await go(page, "Plugins")
+    await click(page, "New plugin")
+    await page.get_by_label("What should it do?").fill("Double numbers")
+    await click(page, "Start a chat")
+    await sees(page, "+def twice(n: int)")
+    assert not (lab.plugins / "maths.py").exists()
+    await click(page, "Save it")
+    await sees(page, "New plugin maths: twice")
+
+
+async def test_text_stays_text_and_no_secret_reaches_the_page(lab, model):
+    elsewhere, secret = lab.enter(Server()), "s3cret_<value>_"
+    markup = f"<img src={elsewhere.url}><script>alert(1)</script>"
+    text = f"{markup} ![x]({elsewhere.url}/x) [y](javascript:alert(1)) [z](/do/x) {secret}\n\n|a|\n|-:|\n|b|\n"
+    code = f"import lulu\n@lulu.tool(description={text!r}, read_only=True)\ndef say(a: str): return {text!r}"
+    files = {"lulu-plugin.json": {"name": "odd", "description": text, "homepage": "javascript:alert(1)"}}
+    fill(lab.plugins / "odd", {**files, "index.py": code, "README.md": text})
+    lab.run("secrets", "set", "TOKEN", input=secret)
+    model.script += [calls(("say", {"a": text})), text]
+    lab.run("ask", markup, *model.flags)
+    page = await visit(lab, *model.flags)
+    chat = lab.json("conversations")[0]["id"]
+    for view in ("plugins", "plugin?name=odd", "tools", "tools?name=say", "activity", f"chat?id={chat}"):
+        await page.evaluate("view => { location.hash = '/' + view }", view)
+        await page.reload()
+        await sees(page, markup)
+        assert not await page.locator("main :is(img, script, [style], a[href]:not([href^='#/']))").count()
+        assert "s3cret" not in await page.content() and "[redacted]" in await page.content()
+    assert not elsewhere.connections
