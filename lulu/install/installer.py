@@ -99,7 +99,7 @@ class Installer:
         """Each installs as `example:NAME`."""
         sources = {name: together(self._host.hooks.lulu_read_plugin(path=path)) for name, path in examples().items()}
         return [
-            Offer(name, each.description or f"One {each.kind} file.", each.version, True)
+            Offer(name, each.description or f"A whole plugin in one {examples()[name].suffix} file. It needs no grant.", each.version, True)
             for name, each in sources.items()
             if each
         ]
