@@ -119,7 +119,5 @@ class Host(ToolHost):
         plugin = self.catalogue.plugin(name)
         for path in (plugin.path / file for file in files):
             if path.is_file() and not (plugin.problem or path.is_symlink()):
-                return (
-                    documents.read_bytes(path, limits.FILE_BYTES).decode("utf-8-sig", "replace").replace("\r\n", "\n")
-                )
+                return documents.decode(documents.read_bytes(path, limits.FILE_BYTES), "replace")
         return None

@@ -169,13 +169,29 @@ async def test_a_bom_crlf_accents_and_spaces_change_nothing(lab, language):
 
     source = lab.tool("greet", 'return "olá"', language, permissions=["env:X"])
     lab.save(f"mon café/index.{language}", as_windows_saves(source.read_text()))
-    lab.save("mon café/lulu-plugin.json", as_windows_saves('{\n"name": "café"\n}'))
+    lab.save("mon café/lulu-plugin.json", as_windows_saves('{\n"name": "cafe\u0301"\n}'))
     source.rename(lab.plugins / f"é #1.{language}")
     write(lab.home / "config.toml", as_windows_saves("max_steps = 3\n"))
     host = await lab.host()
     for name in ("café", "é #1"):
         assert await host.grant(name) == ["env:X"]
         assert (await host.call(f"{name}__greet")).content == "olá"
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert [plugin["problem"] for plugin in lab.json("plugins", "list", env=ascii_only)] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", ":1:1: not valid JSON: it is empty"),
+        ('{\n  // Mine\n  "name": "a"}', ":2:3: not valid JSON: JSON allows no comments"),
+        ('```json\n{"name": "a"}\n```', "backticks"),
+        ("{\u201cname\u201d: 1}", "straight double quotes"),
+    ],
+)
+async def test_a_slip_in_json_is_named(lab, text, said):
+    lab.save("a/index.py", ""), lab.save("a/lulu-plugin.json", text)
+    assert said in (await lab.host()).plugins[0].problem
 
 
 async def test_typed_functions_get_the_values_that_their_hints_name(lab):

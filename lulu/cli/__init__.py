@@ -1,5 +1,6 @@
 """The command line. It is thin, and works only through `lulu.Host`."""
 
+import os
 import sys
 
 import click
@@ -59,6 +60,8 @@ for module in (
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":  # Workers read names as UTF-8, and the host must mean the same files.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", "-P", "-m", "lulu", *sys.argv[1:]])
     try:
         cli(prog_name="lulu")
     except (LuluError, OSError) as error:

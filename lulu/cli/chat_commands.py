@@ -16,6 +16,7 @@ from lulu.cli import output
 from lulu.cli.command import with_host
 from lulu.display import local_time
 from lulu.errors import LuluError
+from lulu.storage import documents
 
 if TYPE_CHECKING:
     from lulu.api import Host
@@ -136,7 +137,7 @@ async def _read(read: Callable[[int], bytes]) -> str:
     if len(data) > limits.INPUT_BYTES:
         raise LuluError(f"The piped text is larger than {limits.INPUT_BYTES // limits.MIB} MiB, which is the limit.")
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return documents.decode(data)
     except UnicodeDecodeError:
         raise LuluError("The piped text is not UTF-8. Convert it first, as with iconv.") from None
 

@@ -16,7 +16,6 @@ from lulu.storage import documents
 Function = Callable[..., Awaitable[str]]
 
 RUN_SKILL_COMMAND = "run_skill_command"
-FOUND_AT_ONCE = 8
 LISTED_CHARS = 16_000
 LISTED_FILES = 100
 ALWAYS = re.compile("")
@@ -105,4 +104,4 @@ def _offer(
 
 
 def _found(each: Collection, query: str) -> str:
-    return each.described(each.search.best(query, FOUND_AT_ONCE)) or f"No {each.noun} matches. Try other words."
+    return each.described(each.search.best(query, limits.FOUND_AT_ONCE)) or f"No {each.noun} matches. Try other words."

@@ -8,13 +8,13 @@ import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
 
+from lulu import limits
 from lulu.conversation.search import Search
 from lulu.host import ToolHost
 from lulu.models.adapt import adapt_tool
 from lulu.models.protocol import Model, ToolSchema
 from lulu.plugins.tool import TEXT, BuiltIn, Tool
 
-FOUND_AT_ONCE = 8
 SMALLEST_THAT_SEARCHES = 16
 
 
@@ -32,7 +32,7 @@ class Offer:
     async def search_tools(self, query: str) -> str:
         """Find tools by what they do. The user has many more than you see; those found can then be called."""
         shelf = self._current()
-        found = shelf.search.best(query, FOUND_AT_ONCE)
+        found = shelf.search.best(query, limits.FOUND_AT_ONCE)
         self.remember(reversed(found))
         lines = [f"{name}: {' '.join(shelf.tools[name].description.split())[:300]}" for name in found]
         return "\n".join(lines) or f"None of the {len(shelf.tools)} tools matches. Try other words."
@@ -69,7 +69,7 @@ class Offer:
         """A tool that appears in the middle of a conversation is likely wanted, unless many come at once."""
         if self._shelf.source is not self._host.tools:
             before, self._shelf = self._shelf.tools, _Shelf(self._host.tools, self._allowed)
-            if len(new := [name for name in self._shelf.tools if name not in before]) <= FOUND_AT_ONCE:
+            if len(new := [name for name in self._shelf.tools if name not in before]) <= limits.FOUND_AT_ONCE:
                 self.remember(new)
         return self._shelf
 

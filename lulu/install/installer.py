@@ -98,8 +98,9 @@ class Installer:
     def examples(self) -> list[Offer]:
         """Each installs as `example:NAME`."""
         sources = {name: together(self._host.hooks.lulu_read_plugin(path=path)) for name, path in examples().items()}
+        one_file = "A whole plugin in one {} file. It needs no grant."
         return [
-            Offer(name, each.description or f"A whole plugin in one {examples()[name].suffix} file. It needs no grant.", each.version, True)
+            Offer(name, each.description or one_file.format(examples()[name].suffix), each.version, True)
             for name, each in sources.items()
             if each
         ]

@@ -79,8 +79,8 @@ class World:
         ]
 
     def data_dir(self, name: str, identity: str) -> str:
-        mark = hashlib.sha256(os.fsencode(identity)).hexdigest()[:12]
-        return os.path.join(self._data, "-".join([re.sub(r"[^\w.-]", "_", name)[:50], mark]))
+        mark = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()[:12]
+        return os.path.join(self._data, "-".join([re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:50], mark]))
 
     def forget(self, identity: str) -> None:
         self.grants.forget(identity)

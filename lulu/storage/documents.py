@@ -1,5 +1,6 @@
 """Reading the small files that people write, with errors that name the file, the place and the cure."""
 
+import io
 import json
 import re
 import stat
@@ -19,6 +20,11 @@ TYPE_WORDS = {
     "object": "a table of keys and values",
     "string": "text in quotes",
 }
+JSON_SLIPS = {
+    ("//", "/*", "#"): "JSON allows no comments; remove it",
+    ("```",): "remove the lines of backticks around it",
+    ("'", "\u201c", "\u2018"): "JSON takes straight double quotes",
+}
 
 
 def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
@@ -35,9 +41,13 @@ def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
     try:
-        return read_bytes(path, limit).decode("utf-8-sig").replace("\r\n", "\n")
+        return decode(read_bytes(path, limit))
     except UnicodeDecodeError:
         raise LuluError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors).read()
 
 
 def read_json(path: Path, limit: int = limits.DOCUMENT_BYTES) -> Any:
@@ -48,9 +58,7 @@ def parse_json(text: str, source: str) -> Any:
     try:
         value = json.loads(text, parse_constant=_not_json)
     except json.JSONDecodeError as error:
-        trailing = re.match(r",\s*[\]}]", text[text.rfind(",", 0, error.pos + 1) :])
-        cause = "JSON allows no comma before a closing bracket; remove it" if trailing else error.msg
-        raise LuluError(f"{source}:{error.lineno}:{error.colno}: not valid JSON: {cause}.") from None
+        raise LuluError(f"{source}:{error.lineno}:{error.colno}: not valid JSON: {_slip(error)}.") from None
     except ValueError as error:
         raise LuluError(f"{source}: not valid JSON: {error}.") from None
     except RecursionError:
@@ -90,6 +98,15 @@ def check_shape(value: Any, schema: Mapping[str, Any], source: object) -> None:
     if form:
         raise LuluError(f"{source}: {place or 'the whole file'} must be {form}.")
     raise LuluError(f"{source}: {place}{': ' if place else ''}{error.message[:200]}.")
+
+
+def _slip(error: json.JSONDecodeError) -> str:
+    text, at = error.doc, error.pos
+    if not text.strip():
+        return "it is empty"
+    if re.match(r",\s*[\]}]", text[text.rfind(",", 0, at + 1) :]):
+        return "JSON allows no comma before a closing bracket; remove it"
+    return next((cause for starts, cause in JSON_SLIPS.items() if text.startswith(starts, at)), error.msg)
 
 
 def _nests(value: object) -> bool:

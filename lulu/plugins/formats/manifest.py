@@ -1,6 +1,7 @@
 """lulu-plugin.json, and the two shapes that a plugin of code has: a file, or a folder with that manifest."""
 
 import difflib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +52,8 @@ def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
         return None
     fields = documents.read_json(file)
     check_spelling(fields, FIELDS, file)
+    if isinstance(fields, dict) and isinstance(fields.get("name"), str):
+        fields["name"] = unicodedata.normalize("NFC", fields["name"])  # As a file's name is.
     documents.check_shape(fields, SCHEMA, file)
     return Manifest(
         name=fields["name"],
