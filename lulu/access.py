@@ -1,13 +1,13 @@
 """Each permission of a plugin as a person weighs it: what it means, how it stands, and whether calls use it."""
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lulu.host import ToolHost
 from lulu.permissions import tags, wording
-from lulu.permissions.policy import WEB_PORTS
+from lulu.permissions.policy import WEB_PORTS, Policy
 from lulu.permissions.tags import Tag
 
 # "covered": allowed by a broader grant. "narrowed": a part of it is granted in its place.
@@ -22,6 +22,8 @@ class Permission:
     state: State
     requested: bool
     must_be_named: bool
+    escapes: bool  # Whether it ends confinement.
+    exceptions: bool  # Whether parts of it were taken back.
     safer: Tag | None  # What to grant in its place, if that is likely to do.
     path: str | None  # Where its path really leads.
     unset: bool  # Whether it names a variable that has no value.
@@ -31,8 +33,8 @@ class Permission:
     @property
     def narrower(self) -> list[str]:
         """Tags that would have served the logged calls, or else one to start from."""
-        reached = [f"{tags.NETWORK}:{host}" for host in self.hosts] if self.tag.kind == tags.NETWORK else []
-        return reached or [str(self.offer)]
+        reached = [_reached(host) for host in self.hosts] if self.tag.kind == tags.NETWORK else []
+        return [str(replace(act, port=act.port or self.tag.port)) for act in reached if act] or [str(self.offer)]
 
     @property
     def traced(self) -> bool:
@@ -61,7 +63,7 @@ class Access:
 
     def permission(self, plugin: str, text: str) -> Permission:
         tag, known = tags.parse(text), self._host.catalogue.plugin(plugin)
-        calls, hosts = self._use(plugin, tag)
+        real, (calls, hosts) = self._host.world.grants.resolve(tag), self._use(plugin, tag)
         return Permission(
             plugin=plugin,
             tag=tag,
@@ -69,48 +71,64 @@ class Access:
             state=self._state(plugin, tag),
             requested=tag in known.requested,
             must_be_named=wording.must_be_named(tag, self._guard),
+            escapes=wording.escapes(tag, self._guard),
+            exceptions=bool(known.answers.policy.exceptions(real)),
             safer=wording.safer_answer(tag, {*known.requested, *known.answers.granted}),
-            path=self._host.world.grants.resolve(tag).name if tag.is_path else None,
+            path=real.name if tag.is_path else None,
             unset=tag.is_variable and self._host.secrets.value(tag.name) is None,
             calls=calls,
             hosts=hosts,
         )
 
     def waits(self, plugin: str, tag: str) -> bool:
-        return self._state(plugin, tags.parse(tag)) == "waiting"
+        return self._host.plugin(plugin).enabled and self._state(plugin, tags.parse(tag)) == "waiting"
+
+    def leak_warning(self, plugin: str = "", considered: Collection[Tag] = ()) -> str | None:
+        """Whether the enabled plugins could together leak files; or if grants are considered, would with those."""
+        if plugin and not any(map(wording.helps_to_leak, considered)):
+            return None
+        return wording.leak_warning({**self._leaky, plugin: [*self._leaky.get(plugin, ()), *considered]})
 
     def _state(self, plugin: str, tag: Tag) -> State:
         known, resolve = self._host.catalogue.plugin(plugin), self._host.world.grants.resolve
         real, policy = resolve(tag), known.answers.policy
         if tag in known.answers.granted:
             return "granted"
-        if policy.allows(real):  # Even so, `network` does not reach this machine.
-            lacking = tag.kind == tags.NETWORK and tag.host and policy.lacks_for_host(tag.host, tag.port)
-            if not lacking or policy.unconfined:
-                return "covered"
-        elif policy.narrows(real, [*map(resolve, known.requested)]):
+        if policy.serves(real):
+            return "covered"
+        if policy.narrows(real, [*map(resolve, known.requested)]):
             return "narrowed"
         return "refused" if real in policy.refused else "waiting"
 
     def _use(self, plugin: str, tag: Tag) -> tuple[int, list[str]]:
-        tally = self._tally.get(plugin, [])
+        tally, policy = self._tally.get(plugin, []), self._host.catalogue.plugin(plugin).answers.policy
         if not _traced(tag):
             return sum(calls for _, calls in tally), []
-        used = [(under, calls) for hosts, calls in tally if (under := [host for host in hosts if _leads_to(tag, host)])]
-        return sum(calls for _, calls in used), sorted({host for hosts, _ in used for host in hosts})
+        alone = replace(policy, granted=frozenset([tag, *policy.of_kind(tags.PRIVATE_NETWORK)]))
+        used = [([host for host in hosts if _leads_to(tag, alone, host)], calls) for hosts, calls in tally]
+        return sum(calls for hosts, calls in used if hosts), sorted({host for hosts, _ in used for host in hosts})
 
     @functools.cached_property
     def _tally(self) -> dict[str, list[tuple[list[str], int]]]:
         return self._host.log.tally()
+
+    @functools.cached_property
+    def _leaky(self) -> dict[str, list[Tag]]:
+        held = {each.name: [*map(tags.parse, each.granted)] for each in self._host.plugins if each.enabled}
+        return {name: granted for name, granted in held.items() if any(map(wording.helps_to_leak, granted))}
 
 
 def _traced(tag: Tag) -> bool:
     return tag.kind in (tags.NETWORK, tags.SECRET)
 
 
-def _leads_to(tag: Tag, place: str) -> bool:
-    """The log leaves out the ports of the web. A place that was redacted may have been any."""
-    if not tags.is_tag(reached := f"{tags.NETWORK}:{place}"):
-        return True
-    act = tags.parse(reached)
-    return any(tag.covers(Tag(tag.kind, tag.name, act.host, port)) for port in ([act.port] if act.port else WEB_PORTS))
+def _reached(place: str) -> Tag | None:
+    """None for a place in the log that was redacted."""
+    return tags.parse(text) if tags.is_tag(text := f"{tags.NETWORK}:{place}") else None
+
+
+def _leads_to(tag: Tag, policy: Policy, place: str) -> bool:
+    """The log leaves out the ports of the web. A place that cannot be read may have been any."""
+    act = _reached(place)
+    ports = [act.port] if act and act.port else WEB_PORTS
+    return act is None or any(policy.serves(replace(tag, host=act.host, port=port)) for port in ports)

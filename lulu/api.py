@@ -1,7 +1,7 @@
 """`lulu.Host`: the public face of the host, which every front end uses."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +13,6 @@ from lulu.conversation.store import Conversations
 from lulu.host import ToolHost
 from lulu.models.choice import Models
 from lulu.models.protocol import Model
-from lulu.permissions import tags, wording
-from lulu.permissions.tags import Tag
 from lulu.plugins.prompts import Prompt
 from lulu.storage import documents
 from lulu.storage.home import StrPath
@@ -97,13 +95,6 @@ class Host(ToolHost):
         name = await log_in(self.catalogue.plugin(plugin), server, show)
         await self.reload()
         return name
-
-    def leak_warning(self, considered: Mapping[str, Iterable[Tag]] | None = None) -> str | None:
-        """Whether the enabled plugins, with grants that are being considered, could together leak files."""
-        held = {each.name: [*map(tags.parse, each.granted)] for each in self.plugins if each.enabled}
-        for name, more in (considered or {}).items():
-            held[name] = [*held.get(name, []), *more]
-        return wording.leak_warning(held)
 
     async def set_enabled(self, plugin: str, enabled: bool) -> None:
         await self.reload()

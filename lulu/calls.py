@@ -32,7 +32,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Request:
-    """A call that waits for the user's approval. The input is redacted."""
+    """A call that waits for the user's approval. Secrets that Lulu holds are redacted from the input."""
 
     tool: str
     plugin: str

@@ -10,6 +10,8 @@ import contextlib
 import json
 import os
 import time
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -108,8 +110,7 @@ class ToolHost:
         return self.catalogue.listing()
 
     def plugin(self, name: str) -> PluginInfo:
-        path = str(self.catalogue.plugin(name).path)
-        return next(plugin for plugin in self.plugins if plugin.path == path)
+        return self.catalogue.info(name)
 
     @property
     def sandbox(self) -> str:
@@ -215,7 +216,8 @@ class ToolHost:
             tool = await self._look_up(call)
             if not tool.needs_approval:  # The user has just said "always" to its twin.
                 return
-            request = Request(call.name, tool.plugin, self.world.redactor.value(call.input))
+            # What merely looks like a password may be a command, which the user must see.
+            request = Request(call.name, tool.plugin, self.world.redactor.value(call.input, only_known=True))
             answer = await calls.answer(call.caller.approve, request)
         if answer == "always":
             self.world.grants.approve_always(tool.identity, tool.key)
@@ -270,16 +272,23 @@ class ToolHost:
         await self.reload()
         return [str(tag) for tag in chosen]
 
+    async def answer(self, plugin: str, granted: Iterable[str] = (), refused: Iterable[str] = ()) -> None:
+        """Answer exactly these tags. Unlike with `grant` and `revoke`, answers to narrower ones stand."""
+        answers = {tags.parse(tag): True for tag in granted} | {tags.parse(tag): False for tag in refused}
+        await self.reload()
+        self.world.grants.answer_exactly(self.catalogue.plugin(plugin).identity, answers)
+        await self.reload()
+
     async def narrow(self, plugin: str, tag: str, *narrower: str) -> None:
         """Put grants of a part of what a tag allows in its place."""
         await self.reload()
-        grants, broad, parts = self.world.grants, tags.parse(tag), [*dict.fromkeys(map(tags.parse, narrower))]
-        whole = grants.resolve(broad)
-        for part in parts:
-            if not whole.covers(real := grants.resolve(part)) or real.covers(whole):
-                raise LuluError(f"{part} is not narrower than {broad}. Give a part of what that allows.")
-        grants.narrow(self.catalogue.plugin(plugin).identity, broad, parts)
-        await self.reload()
+        resolve, policy = self.world.grants.resolve, self.catalogue.plugin(plugin).answers.policy
+        whole = resolve(tags.parse(tag))
+        at_most = replace(policy, granted=policy.granted | {whole})
+        for text in narrower:
+            if (part := resolve(tags.parse(text))).covers(whole) or not (whole.covers(part) and at_most.serves(part)):
+                raise LuluError(f"{text} is not narrower than what {tag} allows {plugin}. Give a part of that.")
+        await self.answer(plugin, narrower, [tag])
 
 
 def _encode(input: Any) -> str:

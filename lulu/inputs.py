@@ -16,11 +16,17 @@ def from_text(text: str, schema: dict[str, Any]) -> Any:
         return text
     if "boolean" in kinds and text.lower() in TRUTH:
         return TRUTH[text.lower()]
-    if "array" in kinds and not text.lstrip().startswith("["):
-        return [from_text(text, next(each["items"] for each in _options(schema) if "items" in each))]
+    for number in (int, float) if kinds & {"integer", "number"} else ():  # As people write them: .5 and 007.
+        with contextlib.suppress(ValueError):
+            return number(text)
+    value = text
     with contextlib.suppress(LuluError):
-        return parse_json(text, "value")
-    return text
+        value = parse_json(text, "value")
+    return [item_from_text(text, schema)] if "array" in kinds and not isinstance(value, list) else value
+
+
+def item_from_text(text: str, schema: dict[str, Any]) -> Any:
+    return from_text(text, next(each["items"] for each in _options(schema) if "items" in each))
 
 
 def types(schema: dict[str, Any]) -> set[str]:
@@ -28,11 +34,21 @@ def types(schema: dict[str, Any]) -> set[str]:
 
 
 def choices(schema: dict[str, Any]) -> list[Any]:
-    return [choice for each in _options(schema) for choice in each.get("enum", [])]
+    return [choice for each in _options(schema) for choice in _own_choices(each)]
+
+
+def is_closed(schema: dict[str, Any]) -> bool:
+    """Whether its choices are all the values that it takes, but for null."""
+    alternatives = [each for key in ("anyOf", "oneOf") for each in schema.get(key, []) if each.get("type") != "null"]
+    return bool(_own_choices(schema) or (alternatives and all(map(_own_choices, alternatives))))
+
+
+def _own_choices(schema: dict[str, Any]) -> list[Any]:
+    return [schema["const"]] if "const" in schema else list(schema.get("enum", []))
 
 
 def _options(schema: dict[str, Any]) -> list[dict[str, Any]]:
-    return [schema, *schema.get("anyOf", []), *schema.get("oneOf", [])]
+    return [schema, *(each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, []))]
 
 
 def _listed(kinds: str | list[str]) -> list[str]:

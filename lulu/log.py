@@ -31,7 +31,7 @@ MIGRATIONS = [
 DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "output": ""}
 TRIMMED_AT_ONCE = 500
 TALLIED = 10_000
-RAN = "status NOT IN ('unknown_tool', 'invalid_input', 'needs_permission', 'declined')"
+RAN = "seconds IS NOT 0"  # A call that was stopped before it ran took no time.
 REFUSED = "status IN ('denied', 'needs_permission', 'declined') OR json_array_length(details, '$.missing')"
 
 

@@ -82,6 +82,7 @@ def test_the_public_names_stay():
         "call": "name input caller",
         "grant": "plugin given",
         "revoke": "plugin given",
+        "answer": "plugin granted refused",
         "narrow": "plugin tag narrower",
         "access": "",
         "plugin": "name",

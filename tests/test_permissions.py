@@ -228,11 +228,46 @@ async def test_narrowing_keeps_exceptions_and_never_widens(lab):
     private, public = write(lab.project / "docs/private", "no"), write(lab.project / "docs/public", "yes")
     lab.tool("a", "return open(input['path']).read()", permissions=["filesystem:read:."])
     host = await lab.host()
-    await host.grant("a")
-    await host.revoke("a", "filesystem:read:docs/private")
-    for wider in ("filesystem:write:docs", "filesystem:read:..", f"filesystem:read:{lab.project}", "shell"):
+    await host.grant("a", "filesystem:read:.", "network")
+    await host.revoke("a", "filesystem:read:docs/private", "env:GONE")
+    for broad, wider in [
+        *(("filesystem:read:.", f"filesystem:read:{path}") for path in ("..", lab.project, "docs/private/inner")),
+        ("filesystem:read:.", "filesystem:write:docs"),
+        ("network", "network:localhost"),
+        ("env:GONE", "secret:GONE@a.test"),
+    ]:
         with pytest.raises(lulu.LuluError, match="is not narrower"):
-            await host.narrow("a", "filesystem:read:.", wider)
+            await host.narrow("a", broad, wider)
     await host.narrow("a", "filesystem:read:.", "filesystem:read:docs")
     paths = [public, private, write(lab.project / "other", "no")]
     assert [(await host.call("a", {"path": str(path)})).status for path in paths] == ["ok", "denied", "denied"]
+
+
+async def test_an_answer_leaves_the_answers_to_narrower_tags(lab):
+    lab.tool("a", "return 1", permissions=["network", "network:ads.test", "network:api.test"])
+    host = await lab.host()
+
+    def states():
+        return [each.state for each in host.access().of("a")]
+
+    await host.answer("a", granted=["network:api.test"], refused=["network:ads.test"])
+    await host.answer("a", granted=["network"])
+    assert states() == ["granted", "refused", "granted"]
+    await host.answer("a", refused=["network"])
+    assert states() == ["refused", "refused", "granted"]
+
+
+async def test_a_grant_counts_as_used_only_by_calls_that_ran_and_that_it_allows(lab, model):
+    kept, dropped = lab.enter(Server()), lab.enter(Server())
+    lab.tool("a", "import httpx; httpx.get(input['url'])", permissions=["network", "network:127.0.0.1", "shell"])
+    host = await lab.host()
+    await host.grant("a")
+    model.script += [calls(("a", {}))]
+    await turn(model.conversation(host), "Go, and be declined.")
+    assert [each.unused for each in host.access().of("a")] == [True] * 3
+    for server in (kept, dropped):
+        await host.call("a", {"url": server.url})
+    await host.revoke("a", f"network:127.0.0.1:{dropped.port}")
+    anywhere, local, shell, _ = host.access().of("a")
+    assert (anywhere.calls, local.calls, shell.calls) == (0, 1, 2)
+    assert local.narrower == [f"network:127.0.0.1:{kept.port}"]

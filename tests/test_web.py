@@ -84,6 +84,8 @@ async def test_saved_files_and_other_processes_calls_show_without_a_reload_and_t
     await go(page, "Try a tool")
     await click(page, "read")
     await page.get_by_label("path").fill("half")
+    lab.save("reader.py", "def (")
+    await sees(page, "SyntaxError")
     lab.save("reader.py", READER.replace("path: str", "more_new: int, path: str"))
     await sees(page, "more_new")
     await page.keyboard.type(" typed")
@@ -168,17 +170,24 @@ async def test_the_form_of_a_tool_gives_each_value_its_type(lab):
         "numbers": {"type": "array", "items": {"type": "number"}},
         "table": {"type": "object"},
         "left": {"type": "string"},
+        "share": {"type": "number"},
+        "nothing": {"enum": ["null", None]},
+        "code": {"oneOf": [{"const": "5"}, {"const": "6"}]},
+        "either": {"anyOf": [{"enum": ["all"]}, {"type": "integer"}]},
+        "tasks": {"type": "array", "items": {"type": "string"}},
     }
     lab.tool("echo", "return input", input_schema={"type": "object", "properties": fields})
     page = await visit(lab)
     await go(page, "Try a tool")
     await click(page, "echo")
-    for key, text in {"text": "007\né", "count": "3", "numbers": "1\n2.5\n", "table": '{"a": 1}'}.items():
+    typed = {"text": "007\né", "count": "003", "numbers": "1\n2.5\n", "table": '{"a": 1}'}
+    for key, text in {**typed, "share": ".5", "either": "4", "tasks": "[x] done"}.items():
         await page.get_by_label(f"{key} optional").fill(text)
-    await page.get_by_label("loud").select_option("false")
-    await page.get_by_label("size").select_option("2")
+    for key, index in {"loud": 2, "size": 2, "nothing": 2, "code": 1}.items():
+        await page.get_by_label(f"{key} optional").select_option(index=index)
     await click(page, "Run")
     sent = {"text": "007\né", "count": 3, "loud": False, "size": 2, "numbers": [1, 2.5], "table": {"a": 1}}
+    sent |= {"share": 0.5, "nothing": None, "code": "5", "either": 4, "tasks": ["[x] done"]}
     assert json.loads(await page.locator(".result").inner_text()) == sent
 
 
@@ -186,7 +195,10 @@ async def test_a_chat_turn_streams_asks_stops_and_is_kept(lab, model):
     lab.tool("deploy", "return 'Shipped.'", permissions=["shell"])
     go_on, never = threading.Event(), threading.Event()
     lab.later(never.set)
-    model.script += [calls(("deploy", {"to": "staging"}), text="One *moment*.", hold=go_on), "All done."]
+    model.script += [
+        calls(("deploy", {"to": "http://a:$(hidden)@b.test"}), text="One *moment*.", hold=go_on),
+        "All done.",
+    ]
     page = await visit(lab, *model.flags, viewport={"width": 360, "height": 640})
     await go(page, "Chat")
     await page.get_by_label("Message").fill("Deploy it.")
@@ -197,6 +209,7 @@ async def test_a_chat_turn_streams_asks_stops_and_is_kept(lab, model):
     await click(page, "Grant")
     await sees(page, "Run deploy, of the plugin deploy?")
     await page.reload()
+    await sees(page.locator(".question"), "$(hidden)")
     await click(page, "Run it")
     await sees(page, "All done.")
     assert model.results() == ["Shipped."]
@@ -221,7 +234,7 @@ async def test_a_chat_turn_streams_asks_stops_and_is_kept(lab, model):
 
 
 async def test_a_new_plugin_comes_from_the_agent_or_from_the_examples(lab, model):
-    code = "import lulu\n@lulu.tool\ndef twice(n: int): return 2 * n\n"
+    code = "import lulu\n@lulu.tool\ndef twice(n: int): return 2 * n  # http://a:seen@b\n"
     model.script += [calls(("propose_plugin", {"files": [{"path": "maths.py", "content": code}]}))]
     page = await visit(lab, *model.flags)
     await click(page, "New plugin")
@@ -231,7 +244,7 @@ async def test_a_new_plugin_comes_from_the_agent_or_from_the_examples(lab, model
     await click(page, "New plugin")
     await page.get_by_label("What should it do?").fill("Double numbers")
     await click(page, "Start a chat")
-    await sees(page, "+def twice(n: int)")
+    await sees(page, "+def twice(n: int): return 2 * n  # http://a:seen@b")
     assert not (lab.plugins / "maths.py").exists()
     await click(page, "Save it")
     await sees(page, "New plugin maths: twice")
@@ -256,3 +269,20 @@ async def test_text_stays_text_and_no_secret_reaches_the_page(lab, model):
         assert not await page.locator("main :is(img, script, [style], a[href]:not([href^='#/']))").count()
         assert "s3cret" not in await page.content() and "[redacted]" in await page.content()
     assert not elsewhere.connections
+
+
+async def test_a_click_does_not_land_on_a_grant_that_has_just_appeared_or_on_a_plugins_namesake(lab):
+    page = await visit(lab)
+    await go(page, "Permissions")
+    await page.evaluate("""new MutationObserver((_, observer) => {
+        const button = document.querySelector('.permission button');
+        if (button) observer.disconnect(), button.click();
+    }).observe(document.body, { childList: true, subtree: true })""")
+    lab.tool("a", "return 1", permissions=["shell", "env:A"])
+    await click(page.locator(".permission", has_text="env:A"), "Grant")
+    await sees(page, "as requested")
+    assert granted(lab) == ["env:A"]
+    lab.save("a.js", "")
+    await go(page, "Plugins")
+    await sees(page, "are both named a")
+    await expect(page.get_by_role("switch")).to_have_count(1)

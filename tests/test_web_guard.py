@@ -34,6 +34,8 @@ async def test_requests_without_the_token_or_from_elsewhere_read_and_change_noth
     assert client.get("/static/%2e%2e/view/plugins").status_code == 404
     assert client.get("/do/grant", params=form, headers=right).status_code == 405
     assert "Type unconfined" in client.post("/do/grant", data={**form, "tag": "unconfined"}, headers=right).text
+    key = {**form, "tag": "env:OPENAI_API_KEY", "narrower": "secret:OPENAI_API_KEY@a.test"}
+    assert "Type secret:" in client.post("/do/narrow", data=key, headers=right).text
     assert client.post("/do/grant", data={"plugin": "shop"}, headers=right).status_code == 400
     assert lab.json("plugins", "list") == before and not lab.json("log")
 
@@ -53,6 +55,8 @@ async def test_a_browser_needs_the_link_and_gives_another_local_page_nothing(lab
     page = await open_page(lab, address)
     await sees(page, "This page needs its link")
     await page.goto(link)
+    await sees(page, "shop")
+    await page.goto(f"{address}?token=of-an-earlier-run")
     await sees(page, "shop")
     await expect(page).to_have_url(address)
 

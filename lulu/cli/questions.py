@@ -44,7 +44,7 @@ class Questions:
             seen = {"e": "allow, and let it see the value"} if offers != requests else {}
             key = await keys.choose({"y": "allow", **seen, "c": "choose or narrow", "n": "refuse", "l": "later"})
             if key == "n":
-                await self._host.revoke(plugin, *asked)
+                await self._host.answer(plugin, refused=asked)
             elif key != "l":
                 for request, offer in zip(requests, requests if key == "e" else offers, strict=True):
                     await self._settle(plugin, request, offer, ask=key == "c")
@@ -113,13 +113,13 @@ class Questions:
             if key == "l" or answer is None:
                 return
             if key == "n":
-                await self._host.revoke(plugin, str(request))
+                await self._host.answer(plugin, refused=[str(request)])
                 return
         assert answer
         unset = answer.is_variable and self._host.secrets.value(answer.name) is None
         if unset and (value := await keys.line(f"  Value of {answer.name} (hidden; Enter to skip): ", hidden=True)):
             self._host.secrets.set(answer.name, value)
-        await self._host.grant(plugin, str(answer))
+        await self._host.answer(plugin, granted=[str(answer)])
 
     async def _typed_tag(self, request: Tag, start: str) -> Tag | None:
         prompt = "  Tag: " if start else f"  Type {safe(request)} to grant it: "
@@ -140,7 +140,7 @@ class Questions:
             return
         if unasked := self._host.plugin(plugin).read_only:
             self._show(f"It says that these only read, so they will run unasked: {', '.join(unasked)}", "dim")
-        if warning := self._host.leak_warning({plugin: offers}):
+        if warning := self._host.access().leak_warning(plugin, offers):
             self._print(styled(warning, "yellow"), "!")
 
     @property

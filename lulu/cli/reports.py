@@ -82,7 +82,7 @@ def troubles(plugin: "PluginInfo") -> None:
 def granted(host: "Host", name: str, given: list[str]) -> None:
     say("\n  ".join([f"{name} may now:", *_meanings(host, given)]) if given else f"Nothing was granted to {name}.")
     troubles(host.plugin(name))
-    if given and (warning := host.leak_warning()):
+    if given and (warning := host.access().leak_warning()):
         warn(warning)
 
 

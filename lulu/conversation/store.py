@@ -71,6 +71,9 @@ class Conversations:
         )
         return [{**row, "updated": _time(row["updated"])} for row in map(dict, rows)]
 
+    def length(self, id: str) -> int:
+        return int(self._database.execute("SELECT count(*) FROM messages WHERE conversation = ?", [id]).fetchone()[0])
+
     def latest(self) -> str:
         for row in self._database.execute("SELECT id FROM conversations ORDER BY updated DESC LIMIT 1").fetchall():
             return str(row["id"])

@@ -50,7 +50,7 @@ async def examine(host: Host) -> Report:
         return Report("none", [Check("the kernel confines plugins", False, refusal)])
     with tempfile.TemporaryDirectory(prefix="lulu-doctor-") as folder:
         checks = await _try_acts(Path(folder).resolve(), host.sandbox)
-    leak = host.leak_warning()
+    leak = host.access().leak_warning()
     apart = Check("private files and the open network stay apart", not leak, leak or "by today's grants", False)
     return Report(host.sandbox, [*checks, apart])
 

@@ -1,7 +1,7 @@
 """What the user has answered for each plugin: grants, refusals, and tools approved for good."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -85,14 +85,14 @@ class Grants:
             if not granted:
                 record["always"] = []
 
-    def narrow(self, identity: str, broad: Tag, narrower: Iterable[Tag]) -> None:
-        """Refuse a tag and grant parts of it, in one step. Other answers stand, so no exception is lifted."""
-        answers = [self._record(broad, False), *(self._record(tag, True) for tag in narrower)]
-        changed = {answer["tag"] for answer in answers}
+    def answer_exactly(self, identity: str, answers: Mapping[Tag, bool]) -> None:
+        """Record answers. Each replaces only an answer that means the same, so no exception is lifted."""
         with self._store.edit() as records:
             record = records.setdefault(identity, {"answers": [], "always": []})
-            kept = [old for old in record["answers"] if old["tag"] not in changed or not self._holds_here(old)]
-            record["answers"] = [*kept, *answers]
+            for new in (self._record(tag, granted) for tag, granted in answers.items()):
+                record["answers"] = [*(old for old in record["answers"] if not self._same(new, old)), new]
+            if not all(answers.values()):
+                record["always"] = []
 
     def approve_always(self, identity: str, tool: str) -> None:
         with self._store.edit() as records:
@@ -119,8 +119,11 @@ class Grants:
             answer["project"] = self._project
         return answer
 
+    def _same(self, new: dict[str, Any], old: dict[str, Any]) -> bool:
+        return self._holds_here(old) and (new["tag"] == old["tag"] or _judged(new) == _judged(old))
+
     def _replaces(self, new: dict[str, Any], old: dict[str, Any]) -> bool:
-        if new["tag"] == old["tag"] and self._holds_here(old):
+        if self._same(new, old):
             return True
         broad, narrow = _judged(new), _judged(old)
         if broad.kind == tags.READ and not new["granted"]:  # Writing includes reading, so it goes too.

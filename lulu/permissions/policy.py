@@ -42,6 +42,11 @@ class Policy:
             grant.covers(act) and not any(tag.covers(act) for tag in self.exceptions(grant)) for grant in self.granted
         )
 
+    def serves(self, tag: Tag) -> bool:
+        """Whether a grant of this tag would add nothing. `network` covers this machine, yet does not reach it."""
+        lacking = tag.kind == NETWORK and tag.host and self.lacks_for_host(tag.host, tag.port)
+        return self.allows(tag) and not lacking
+
     def answers(self, request: Tag, requests: Collection[Tag]) -> bool:
         return request in self.refused or self.allows(request) or self.narrows(request, requests)
 

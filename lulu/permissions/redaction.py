@@ -40,13 +40,13 @@ class Redactor:
     def json(self, text: str) -> str:
         return json.dumps(self.value(json.loads(text)))
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Any, only_known: bool = False) -> Any:
         if isinstance(value, dict):
-            return {self.value(key): self.value(item) for key, item in value.items()}
+            return {self.value(key, only_known): self.value(item, only_known) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.value(item) for item in value]
+            return [self.value(item, only_known) for item in value]
         if isinstance(value, str):
-            return self.text(value)
+            return self.known(value) if only_known else self.text(value)
         return MARK if isinstance(value, int) and str(value) in self._forms else value
 
 

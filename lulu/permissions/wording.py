@@ -52,11 +52,14 @@ def safer_answer(tag: Tag, requested: Collection[Tag]) -> Tag | None:
     return None
 
 
+def helps_to_leak(tag: Tag) -> bool:
+    return _reads(tag) or _sends(tag)
+
+
 def leak_warning(granted: Mapping[str, Collection[Tag]]) -> str | None:
     """The model carries text from one plugin to the next, so what they can do together counts."""
-    anywhere = {Tag(tags.NETWORK), Tag(tags.UNCONFINED)}
-    senders = [name for name, held in granted.items() if anywhere & set(held)]
-    readers = [name for name, held in granted.items() if any(t.is_path or t.kind == tags.UNCONFINED for t in held)]
+    senders = [name for name, held in granted.items() if any(map(_sends, held))]
+    readers = [name for name, held in granted.items() if any(map(_reads, held))]
     if not (readers and senders):
         return None
     return (
@@ -68,6 +71,14 @@ def leak_warning(granted: Mapping[str, Collection[Tag]]) -> str | None:
 
 def grant_command(plugin: str, missing: Iterable[object]) -> str:
     return shlex.join(["lulu", "grant", plugin, *map(str, missing)])
+
+
+def _reads(tag: Tag) -> bool:
+    return tag.is_path or tag.kind == tags.UNCONFINED
+
+
+def _sends(tag: Tag) -> bool:
+    return tag.kind in (tags.NETWORK, tags.UNCONFINED) and not tag.host
 
 
 def _hosts(tag: Tag) -> str:

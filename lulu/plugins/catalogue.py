@@ -42,6 +42,7 @@ class Catalogue:
         self._code: list[str] = []  # Where plugins' code lies outside the home.
         self._applied: int | None = None  # The version of the world that all of this follows.
         self._listing: list[PluginInfo] | None = None
+        self._described: dict[Plugin, PluginInfo] = {}
         self._reloading = asyncio.Lock()
 
     async def reload(self) -> None:
@@ -81,8 +82,15 @@ class Catalogue:
         if self._listing is None:
             plugins = [plugin for plugin in self._plugins.values() if plugin.source or plugin.problem]
             plugins.sort(key=lambda plugin: (plugin.name, plugin.rival is not None))
-            self._listing = [listing.describe(plugin, self.index, self._world) for plugin in plugins]
+            self._described = {plugin: listing.describe(plugin, self.index, self._world) for plugin in plugins}
+            self._listing = list(self._described.values())
         return self._listing
+
+    def info(self, name: str) -> PluginInfo:
+        """One that is still loading is not in the listing yet."""
+        plugin = self.plugin(name)
+        self.listing()
+        return self._described.get(plugin) or listing.describe(plugin, self.index, self._world)
 
     def strays(self) -> list[str]:
         """A notice for each entry that looks as if it were meant to be a plugin."""

@@ -65,21 +65,22 @@ async def update(site: Site, form: Form) -> Done:
 
 
 async def grant(site: Site, form: Form) -> None:
-    """Buttons send `tag`. A tag that must be named is granted only as `typed`."""
-    plugin, access = _plugin(form), site.host.access()
-    for tag in form.getlist("tag"):
-        if access.permission(plugin, tag).must_be_named:
-            raise LuluError(f"Type {tag} to grant it.")
-    await site.host.grant(plugin, *(form.getlist("tag") or [_needed(form, "typed")]))
+    """Buttons send `tag`, and a field sends `typed`."""
+    granted = form.getlist("tag") or [_needed(form, "typed")]
+    _check_named(site, form, granted)
+    await site.host.answer(_plugin(form), granted=granted)
 
 
 async def revoke(site: Site, form: Form) -> None:
-    await site.host.revoke(_plugin(form), *(form.getlist("tag") or [_needed(form, "tag")]))
+    await site.host.answer(_plugin(form), refused=[_needed(form, "tag")])
 
 
 async def narrow(site: Site, form: Form) -> None:
-    narrower = filter(str.strip, _needed(form, "narrower").splitlines())
-    await site.host.narrow(_plugin(form), _needed(form, "tag"), *narrower)
+    plugin, tag = _plugin(form), _needed(form, "tag")
+    narrower = [*filter(str.strip, _needed(form, "narrower").splitlines())]
+    if tag not in site.host.plugin(plugin).granted:
+        _check_named(site, form, narrower)
+    await site.host.narrow(plugin, tag, *narrower)
 
 
 async def secret(site: Site, form: Form) -> Done:
@@ -110,16 +111,22 @@ async def stop(site: Site, form: Form) -> None:
 
 async def delete(site: Site, form: Form) -> Done:
     await site.chats.delete(_needed(form, "chat"))
-    return Done("Deleted the conversation.", address("chat"))
+    return Done("Deleted the conversation.", address("chat") if form.get("open") == form["chat"] else "")
 
 
 async def embed(site: Site, form: Form) -> None:
     site.chats.model = "local"
 
 
+def _check_named(site: Site, form: Form, granted: list[str]) -> None:
+    access = site.host.access()
+    for tag in granted:
+        if access.permission(_plugin(form), tag).must_be_named and tag != form.get("typed", "").strip():
+            raise LuluError(f"Type {tag} to grant it.")
+
+
 def _plugin(form: Form) -> str:
-    """A file's name may start or end with a space."""
-    return form.get("plugin") or _needed(form, "plugin")
+    return form.get("plugin", "")  # Not stripped: a file's name may start or end with a space.
 
 
 def _needed(form: Form, key: str) -> str:
@@ -128,12 +135,8 @@ def _needed(form: Form, key: str) -> str:
     raise LuluError("A field is empty. Fill it in.")
 
 
+ON_PLUGINS = [install, switch, remove, check, update, grant, revoke, narrow, secret, call]
+ON_CHATS = [send, answer, stop, delete, embed]
 ACTIONS: dict[str, Callable[[Site, Form], Awaitable[Done | None]]] = {
-    action.__name__: action
-    for group in (
-        (install, switch, remove, check, update),
-        (grant, revoke, narrow, secret, call),
-        (send, answer, stop, delete, embed),
-    )
-    for action in group
+    action.__name__: action for action in [*ON_PLUGINS, *ON_CHATS]
 }

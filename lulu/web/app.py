@@ -84,7 +84,7 @@ def _routes(site: Site) -> Starlette:
                 raise LuluError("There is no such page.")
             html = renderer.page(name, sandbox=site.host.sandbox, **VIEWS[name](site, request.query_params))
         except LuluError as error:  # It may be the settings that are broken, so this page reads none.
-            html = renderer.page("trouble", sandbox=None, trouble=str(error))
+            return HTMLResponse(renderer.page("trouble", sandbox=None, trouble=str(error)), 409, headers)
         return HTMLResponse(html, headers=headers)
 
     async def act(request: Request) -> Response:

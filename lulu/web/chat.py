@@ -180,7 +180,11 @@ class Chats:
     def get(self, id: str) -> Chat:
         """One that a terminal has continued meanwhile is read again."""
         chat = self._open.get(id)
-        if chat and chat.conversation and (chat.busy or len(chat.conversation.messages) == self._stored(id)):
+        if (
+            chat
+            and chat.conversation
+            and (chat.busy or len(chat.conversation.messages) == self._host.conversations.length(id))
+        ):
             return chat
         return Chat(self._host, self._pulse, id or None)
 
@@ -198,6 +202,3 @@ class Chats:
     async def close(self) -> None:
         for chat in list(self._open.values()):
             await chat.stop()
-
-    def _stored(self, id: str) -> int:
-        return sum(each["messages"] for each in self._host.conversations.all() if each["id"] == id)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from lulu import inputs
-from lulu.display import plain
 from lulu.errors import LuluError
 from lulu.models.adapt import adapt_schema
 from lulu.storage.documents import parse_json
@@ -24,8 +23,11 @@ class Field:
         return PREFIX + self.key
 
     @property
-    def choices(self) -> list[str]:
-        return ["true", "false"] if self._types == {"boolean"} else [*map(plain, inputs.choices(self.schema))]
+    def choices(self) -> list[Any]:
+        """A form sends the number of the one that was chosen."""
+        if self._types == {"boolean"}:
+            return [True, False]
+        return inputs.choices(self.schema) if inputs.is_closed(self.schema) else []
 
     @property
     def control(self) -> str:
@@ -39,15 +41,13 @@ class Field:
         return "json" if self._types == {"object"} else "text"
 
     def value(self, text: str) -> Any:
-        if self.control == "lines" and not text.lstrip().startswith("["):
-            return [item for line in text.splitlines() if line.strip() for item in self._listed(line)]
-        if self.control in ("lines", "json"):
-            return parse_json(text, self.key)
-        return inputs.from_text(text, self.schema)
-
-    def _listed(self, line: str) -> list[Any]:
-        value = inputs.from_text(line, self.schema)
-        return value if isinstance(value, list) else [value]
+        if self.control == "choice":
+            return {str(number): choice for number, choice in enumerate(self.choices)}.get(text, text)
+        if self.control == "lines":
+            whole = inputs.from_text(text, {})
+            lines = filter(str.strip, text.splitlines())
+            return whole if isinstance(whole, list) else [inputs.item_from_text(line, self.schema) for line in lines]
+        return parse_json(text, self.key) if self.control == "json" else inputs.from_text(text, self.schema)
 
     @property
     def _types(self) -> set[str]:

@@ -1,5 +1,6 @@
 """Which plugin can reach what: two columns, with a line for each grant."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,18 +38,34 @@ class Picture:
     places: list[Place]
     lines: list[Line]
 
+    @functools.cached_property
+    def reachers(self) -> list[list[str]]:
+        """For each place, the plugins that reach it."""
+        names: list[list[str]] = [[] for _ in self.places]
+        for line in self.lines:
+            names[line.place].append(line.permission.plugin)
+        return names
+
 
 def draw(permissions: Iterable[Permission]) -> Picture:
-    granted = [(each, _place(each.tag)) for each in permissions if each.state == "granted"]
-    plugins = list(dict.fromkeys(each.plugin for each, _ in granted))
-    # In the order of the plugins that reach them, so that few lines cross.
-    places = list(dict.fromkeys(place for _, place in granted))
-    return Picture(plugins, places, [Line(each, plugins.index(each.plugin), places.index(at)) for each, at in granted])
+    plugins: dict[str, int] = {}
+    places: dict[Place, int] = {}  # In the order of the plugins that reach them, so that few lines cross.
+    lines = [
+        Line(each, plugins.setdefault(each.plugin, len(plugins)), places.setdefault(_place(each), len(places)))
+        for each in permissions
+        if each.state == "granted"
+    ]
+    return Picture([*plugins], [*places], lines)
 
 
-def _place(tag: Tag) -> Place:
+def _place(permission: Permission) -> Place:
+    place = BROAD[tags.UNCONFINED] if permission.escapes else _named_by(permission.tag)
+    return place._replace(label=f"{place.label}, with exceptions") if permission.exceptions else place
+
+
+def _named_by(tag: Tag) -> Place:
     if tag.is_variable:
-        return Place("secret", tag.name)
+        return Place("secret", f"{tag.name}, for {tag.host}" if tag.host else f"{tag.name}, its value")
     if tag.host:
         return Place("host", str(tag).removeprefix(f"{tag.kind}:"))
     if tag.name in ("", "/", "~"):

@@ -38,6 +38,7 @@ class Renderer:
             "local_time": display.local_time,
             "plain": display.plain,
             "exact": lambda value: escape(_encodable(value)),  # For what a form sends back.
+            "in_full": self._in_full,
             # These cut text or change it, after which a secret would no longer be recognised.
             "arguments": lambda input: display.arguments(site.host.world.redactor.value(input)),
             "cap": lambda text, limit=limits.RESULT_CHARS: results.cap(site.redact(text), limit),
@@ -47,6 +48,10 @@ class Renderer:
 
     def page(self, name: str, /, **values: Any) -> str:
         return self._jinja.get_template(f"{name}.html").render(values)
+
+    def _in_full(self, text: str) -> Markup:
+        """For what the user approves. Only known secrets are hidden, since code can pass for a URL's password."""
+        return escape(display.safe(self._site.host.world.redactor.known(text)))
 
     def _shown(self, value: object) -> object:
         return value if isinstance(value, Markup | int | float) else display.safe(self._site.redact(str(value)))

@@ -23,8 +23,8 @@ def plugin(site: Site, query: Query) -> Values:
     host, name = site.host, query.get("name", "")
     return {
         "plugin": host.plugin(name),
-        "permissions": host.access().of(name),
-        "tools": [tool for tool in host.tools if tool.name in host.plugin(name).tools],
+        "access": host.access(),
+        "tools": [tool for tool in host.tools if tool.plugin == name],
         "prompts": host.prompts(name),
         "readme": host.readme(name),
         "license": host.license(name),
@@ -43,7 +43,8 @@ def permissions(site: Site, query: Query) -> Values:
     access = site.host.access()
     held = {name: access.of(name) for name in dict.fromkeys(each.name for each in site.host.plugins if each.enabled)}
     everything = [each for listed in held.values() for each in listed]
-    return {"held": held, "picture": picture.draw(everything), "unused": [each for each in everything if each.unused]}
+    unused = sum(each.unused for each in everything)
+    return {"access": access, "held": held, "picture": picture.draw(everything), "unused": unused}
 
 
 def tools(site: Site, query: Query) -> Values:

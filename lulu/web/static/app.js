@@ -3,7 +3,9 @@
 import { morphChildren } from "./morph.js";
 
 const REVISION = "Lulu-Revision";
+const HOLD_MILLISECONDS = 800;
 const page = document.getElementById("page");
+const banner = document.getElementById("banner");
 const toast = document.getElementById("toast");
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -11,8 +13,8 @@ let following = new AbortController();
 let shown = null; // The address of the view on the page.
 let toastTimer;
 
-function ask(path, options) {
-  const headers = { ...options.headers, Authorization: `Bearer ${localStorage.getItem("token")}` };
+function ask(path, options, token = localStorage.getItem("token")) {
+  const headers = { ...options.headers, Authorization: `Bearer ${token}` };
   return fetch(path, { ...options, headers });
 }
 
@@ -35,20 +37,22 @@ async function follow() {
       const html = await response.text();
       document.getElementById("locked").hidden = !(page.hidden = response.status === 401);
       if (page.hidden) return;
-      if (!response.ok) throw new Error(html);
-      revision = response.headers.get(REVISION);
-      show(view, new DOMParser().parseFromString(html, "text/html").body);
+      if (!(revision = response.headers.get(REVISION))) throw new Error(html);
+      show(view, new DOMParser().parseFromString(html, "text/html").body, response.ok);
       await pause(50);
     } catch {
       if (signal.aborted) return;
-      say("Lulu does not answer. Look at the terminal where you ran lulu web.");
+      banner.textContent = "This page is out of date: Lulu has stopped or failed. Its terminal says which.";
       revision = "";
       await pause(2000);
     }
   } while (!signal.aborted && !document.hidden);
 }
 
-function show(view, fresh) {
+function show(view, fresh, ok) {
+  // Trouble often passes, as when a file is half saved, so it does not replace what the user was typing into.
+  banner.textContent = view === shown && !ok && page.querySelector("form") ? fresh.querySelector("main p").textContent : "";
+  if (banner.textContent) return;
   if (view === shown) update(fresh);
   else arrive(fresh);
   shown = view;
@@ -69,8 +73,10 @@ function update(fresh) {
   const atEnd = thread && thread.scrollHeight - thread.scrollTop - thread.clientHeight < 80;
   const around = [];
   for (let node = document.activeElement; page.contains(node); node = node.parentElement) around.push(node);
+  const places = new Map(consenting().map((button) => [button, button.getBoundingClientRect().top]));
   morphChildren(page, fresh);
   if (atEnd) thread.scrollBy(0, 1e9);
+  consenting().filter((button) => button.getBoundingClientRect().top !== places.get(button)).forEach(hold);
   // Where the focused button has gone, the keyboard carries on from what held it.
   const holder = around.find((node) => node.isConnected);
   if (holder && holder !== around[0]) {
@@ -79,11 +85,22 @@ function update(fresh) {
   }
 }
 
+function consenting() {
+  return [...page.querySelectorAll('form:is([action="/do/grant"], [action="/do/answer"]) button')];
+}
+
+// A click on a button that has only just come, or moved, was likely meant for what stood there before.
+function hold(button) {
+  button.setAttribute("aria-disabled", "true");
+  clearTimeout(button.holding);
+  button.holding = setTimeout(() => button.removeAttribute("aria-disabled"), HOLD_MILLISECONDS);
+}
+
 async function submit(event) {
   event.preventDefault();
   const form = event.target;
   const output = form.querySelector("output");
-  if (form.hasAttribute("data-busy")) return;
+  if (form.hasAttribute("data-busy") || (form.matches(".inline, .actions") && event.submitter?.ariaDisabled)) return;
   form.toggleAttribute("data-busy", true);
   output.textContent = "";
   try {
@@ -112,7 +129,7 @@ function sendOnEnter(event) {
 // Storage belongs to this port alone. The token leaves the address bar, so that it is not shown or bookmarked.
 const token = new URLSearchParams(location.search).get("token");
 if (token) {
-  localStorage.setItem("token", token);
+  if ((await ask("/view/plugins", {}, token)).status !== 401) localStorage.setItem("token", token);
   history.replaceState(null, "", `/${location.hash}`);
 }
 addEventListener("hashchange", follow);

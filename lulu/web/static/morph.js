@@ -1,6 +1,6 @@
 // Brings an element up to date with a fresh drawing of it, and keeps what the user has typed, opened and focused.
 
-const OWN_ATTRIBUTES = ["open", "data-busy", "tabindex"];
+const OWN_ATTRIBUTES = ["open", "aria-disabled", "data-busy", "tabindex"];
 
 export function morph(old, fresh) {
   if (old.nodeName === "OUTPUT" || old.isEqualNode(fresh)) return;
