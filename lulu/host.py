@@ -146,11 +146,13 @@ class ToolHost:
             return await self.catalogue.current(name)
         return tool
 
-    async def ask_for(self, plugin: str, tag: str, caller: Caller) -> None:
-        """Ask about a tag that the plugin did not request and now needs, unless the user has answered."""
+    async def ask_for(self, plugin: str, needed: Iterable[str], caller: Caller) -> None:
+        """Ask about tags that the plugin did not request and now needs, but for those that the user has answered."""
         async with self._asking:
-            if caller.consent and not self.catalogue.plugin(plugin).answers.policy.answers(tags.parse(tag), ()):
-                await caller.consent(plugin, [tag])
+            policy, resolve = self.catalogue.plugin(plugin).answers.policy, self.world.grants.resolve
+            asked = [tag for tag in needed if not policy.answers(resolve(tags.parse(tag)), ())]
+            if caller.consent and asked:
+                await caller.consent(plugin, asked)
 
     def _waiting(self, name: str, tool: Tool | None) -> tuple[str, list[str]] | None:
         if tool:
@@ -238,6 +240,8 @@ class ToolHost:
     def _finish(self, call: Call, outcome: Outcome) -> Result:
         lacked, redactor = outcome.trace.lacked, self.world.redactor
         if call.tool and call.row and (lacked or call.tool.lacked_at_load):
+            unset = [tag.name for tag in lacked if tag.kind == tags.ENV and self.secrets.value(tag.name) is None]
+            outcome.trace.remarks += results.about_unset(unset, outcome, call.tool)
             lacked = self.world.worth_naming([*call.tool.lacked_at_load, *lacked], call.tool.policy)
         seconds = time.perf_counter() - call.started if call.row else 0.0
         result = results.result(call.name, call.plugin, outcome, [str(tag) for tag in lacked], redactor, seconds)

@@ -1,12 +1,13 @@
 """From how a call ended to what its caller and the log are told: explained and redacted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lulu import limits
 from lulu.calls import Result
 from lulu.permissions import wording
 from lulu.permissions.redaction import Redactor
+from lulu.plugins.tool import Tool
 from lulu.runtime.terms import Outcome
 from lulu.runtime.trace import Trace
 
@@ -33,6 +34,15 @@ def details(result: Result, trace: Trace, redactor: Redactor, output_kb: int) ->
     given = {"missing": result.missing, "hosts": trace.hosts, "requests": trace.requests}
     kept = {key: redactor.value(value) for key, value in given.items() if value}
     return {**kept, "output": output} if output else kept
+
+
+def about_unset(variables: list[str], outcome: Outcome, tool: Tool) -> Iterator[str]:
+    """To read a variable that has no value is normal, so one is mentioned only if a failure names it."""
+    granted = {tag.name for tag in tool.policy.granted if tag.is_variable}
+    for name in variables:
+        if outcome.status == "error" and repr(name) in outcome.content:
+            grant = "" if name in granted else f" && {wording.grant_command(tool.plugin, [f'env:{name}'])}"
+            yield f"{name} has no value. The user can give it one with: lulu secrets set {name}{grant}"
 
 
 def needs(plugin: str, missing: Sequence[object]) -> str:

@@ -144,3 +144,18 @@ async def test_the_example_bundle_works(lab):
     ]
     _, events = await talk(host, "/tighten this", *steps, approve=lambda request: True)
     assert [each.status for each in of_type(events, "tool_result")] == ["ok"] * 3
+
+
+async def test_a_command_asks_to_see_the_project_and_names_that_grant_if_it_fails_without(lab, model):
+    bundle(lab.plugins / "kit", {"commands/look.md": "Here: !`cat note`"})
+    write(lab.project / "note", "A note.")
+    host, asked = await lab.host(), []
+
+    async def consent(plugin, tags):
+        asked.append(tags)
+        await host.grant(plugin, tags[0])
+
+    conversation = model.conversation(host, consent=consent)
+    [failed], [read] = [of_type(await turn(conversation, "/look"), "tool_result") for _ in range(2)]
+    assert asked == [["shell", "filesystem:read:."], ["filesystem:read:."]]
+    assert (failed.missing, read.content) == ([f"filesystem:read:{lab.project}"], "A note.")

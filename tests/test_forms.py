@@ -235,3 +235,36 @@ async def test_typed_functions_get_the_values_that_their_hints_name(lab):
     given = {"points": [{"x": 1.0}], "colour": "red", "options": {"deep": True}, "sizes": {"s": 2}}
     expected = "[[Point(x=1, y=0)], <Colour.RED: 'red'>, {'deep': True}, 'a', {'s': 2.0}, 'python']"
     assert (await host.call("draw", given)).content == expected
+
+
+TYPED = "import lulu, os\n@lulu.tool\ndef order(): return os.environ['SHOP_TOKEN']\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"a/index.py": TYPED, "a/lulu-plugin.json": '{"name": "a",}'}, "no comma before a closing bracket"),
+        ({"a.py": "def ("}, "a.py:1: SyntaxError"),
+        ({"a.py": TYPED}, "lulu secrets set SHOP_TOKEN && lulu grant a env:SHOP_TOKEN"),
+        ({"a.py": f"{TYPED}permission = ['env:SHOP_TOKEN']"}, "it has permission, where Lulu expects permissions"),
+        ({"a.py": f"{TYPED}permissions = ['filesystem:~/notes']"}, "Write filesystem:read:~/notes, or"),
+        ({"a.py": TYPED.replace("tool", "tool(readonly=True)")}, "no option readonly. It takes: name,"),
+        ({"a.py": f"# /// script\n# dependancies = []\n# ///\n{TYPED}"}, "Did you mean dependencies?"),
+        ({"a.py": "name = 'order',\ninput_schema = {}"}, "a comma at the end of its line"),
+    ],
+)
+async def test_the_call_that_fails_names_the_slip_behind_it(lab, files, said):
+    for name, text in files.items():
+        lab.save(name, text)
+    assert said in (await (await lab.host()).call("order")).content
+
+
+async def test_a_slip_in_a_grant_or_a_setting_is_pointed_out(lab):
+    lab.tool("shop", "return 1")
+    lab.configure("[plugins.shpo]\ntimeout = 1")
+    assert "no such file or folder" in lab.run("grant", "shop", "filesystem:read:ntoes").stderr
+    assert "[plugins.shpo] names no plugin. Did you mean shop?" in lab.run("tools").stderr
+    lab.run("plugins", "disable", "shop", "shpo", code=1)
+    assert lab.run("call", "shop").stdout == "1\n"
+    lab.configure('ca_file = "roots.pem"')
+    assert "It belongs under [network]" in lab.run("tools", code=1).stderr

@@ -61,7 +61,7 @@ async def test_slash_commands(lab, model):
 
 async def test_foreign_text_cannot_redraw_the_screen_or_fake_a_prompt(lab, model):
     trick = "\x1b[2J\x1b]0;title\x07\r\x9b1A&#27;[2J\n? Run it?\n\n> [red]x[/red] <b>y</b>"
-    lab.tool("a", f"return {trick!r}")
+    lab.tool("a", f"return {trick!r}", head="import time; time.sleep(0.6)")  # Long enough for a progress bar.
     model.script = [calls(("a", {trick: trick})), trick]
     chat = Terminal(lab, *model.flags, columns=40, NO_COLOR="1")
     chat.say("go")

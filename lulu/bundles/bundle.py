@@ -10,7 +10,6 @@ from lulu.bundles import servers
 from lulu.bundles.servers import ROOT_VARIABLE, Server
 from lulu.errors import LuluError
 from lulu.plugins import contents
-from lulu.plugins.formats.manifest import check_spelling
 from lulu.plugins.prompts import Kind, Prompt, skills_in
 from lulu.storage import documents
 
@@ -64,7 +63,7 @@ class _Reader:
 
     def bundle(self) -> Bundle:
         try:
-            check_spelling(self._manifest, FIELDS, self._place)
+            documents.check_spelling(self._manifest, FIELDS, self._place)
         except LuluError as slip:  # Other hosts add keys of their own, so this is no reason to refuse.
             self._notices.append(str(slip))
         documents.check_shape(self._manifest, SCHEMA, self._place)

@@ -11,6 +11,7 @@ from lulu.runtime.worker import Worker
 CODE = Path(lulu_sandbox.__file__).resolve().with_name("bundle_tools.py")
 # No plugin can declare a name that starts so. They are called as PLUGIN__NAME, and are never listed.
 RUN, READ = "_run", "_read"
+NEEDS = ("shell", "filesystem:read:.")  # For a command to run, and to see the project that it runs in.
 TEXT = {"type": "string"}
 RUN_FIELDS = {"command": TEXT, "arguments": {"type": "array", "items": TEXT}, "variables": {"type": "object"}}
 TOOLS = (

@@ -43,7 +43,10 @@ def tools(home: Home) -> Iterable[str]:
 def completion(shell: str) -> None:
     """Print the script that completes commands, plugins and tools.
 
-    In ~/.bashrc, write: eval "$(lulu completion bash)"
+    \b
+    In ~/.bashrc:                   eval "$(lulu completion bash)"
+    In ~/.zshrc, after compinit:    eval "$(lulu completion zsh)"
+    In ~/.config/fish/config.fish:  lulu completion fish | source
     """
     from click.shell_completion import shell_complete
 

@@ -67,7 +67,7 @@ async def check(host: "Host", path: str, as_json: bool) -> bool:
     for warning in [*report.plugin.notices, *report.warnings]:
         output.warn(warning)
     for tag in report.unrequested:
-        output.warn(f"Its source names what takes {tag}, which it does not request. Add that to `permissions`.")
+        output.warn(f"It seems to need {tag}, but does not request it. Add that to `permissions`.")
     if report.plugin.problem:
         output.warn(report.plugin.problem, label="warning" if report.ok else "error")
     return report.ok

@@ -50,23 +50,32 @@ async def folder(host: "Host", as_json: bool) -> None:
     output.say_json({"path": str(host.home.plugins)}) if as_json else output.say(host.home.plugins)
 
 
-@plugins.command()
-@click.argument("name", shell_complete=completion.plugins)
-@with_host(servers=False)
-async def enable(host: "Host", name: str, as_json: bool) -> None:
-    """Turn a plugin on."""
-    await host.set_enabled(name, True)
-    output.say_json(host.plugin(name).to_json()) if as_json else output.say(f"{name} is on.")
-    reports.troubles(host.plugin(name))
+names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=completion.plugins)
 
 
 @plugins.command()
-@click.argument("name", shell_complete=completion.plugins)
+@names_argument
 @with_host(servers=False)
-async def disable(host: "Host", name: str, as_json: bool) -> None:
-    """Turn a plugin off. It keeps its files and grants."""
-    await host.set_enabled(name, False)
-    output.say_json(host.plugin(name).to_json()) if as_json else output.say(f"{name} is off.")
+async def enable(host: "Host", names: tuple[str, ...], as_json: bool) -> None:
+    """Turn plugins on. With --json, each is printed in turn."""
+    await _switch(host, names, True, as_json)
+
+
+@plugins.command()
+@names_argument
+@with_host(servers=False)
+async def disable(host: "Host", names: tuple[str, ...], as_json: bool) -> None:
+    """Turn plugins off. They keep their files and grants."""
+    await _switch(host, names, False, as_json)
+
+
+async def _switch(host: "Host", names: tuple[str, ...], enabled: bool, as_json: bool) -> None:
+    for name in [host.plugin(name).name for name in names]:  # One that is misspelt stops them all.
+        await host.set_enabled(name, enabled)
+        plugin = host.plugin(name)
+        output.say_json(plugin.to_json()) if as_json else output.say(f"{name} is {'on' if enabled else 'off'}.")
+        if enabled:
+            reports.troubles(plugin)
 
 
 @plugins.command()

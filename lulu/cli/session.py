@@ -12,7 +12,7 @@ from lulu.conversation.events import Notice, ToolResult, TurnEnd
 from lulu.conversation.loop import Conversation
 from lulu.errors import LuluError
 from lulu.models.choice import NO_MODEL
-from lulu.models.local import weights
+from lulu.models.local import server, weights
 from lulu.models.protocol import Model
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ class Session:
         """`wanted`: the embedded model may be downloaded though the user did not name it."""
         chosen, why = self.host.models.choose(named)
         if chosen == "local" and not weights.default_path().exists():
+            server.check_installed()
             question = f"Download the embedded model, {weights.REPOSITORY} ({weights.DOWNLOAD})?"
             if not (await self.questions.confirm(question) if self.questions else wanted or not why):
                 raise LuluError(NO_MODEL)

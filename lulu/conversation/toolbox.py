@@ -18,7 +18,6 @@ from lulu.conversation.offer import SMALLEST_THAT_SEARCHES, Offer
 from lulu.errors import LuluError
 from lulu.host import ToolHost
 from lulu.models.protocol import Message, Model, ToolSchema
-from lulu.permissions.tags import SHELL
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.prompts import Prompt
 from lulu.plugins.tool import TEXT, BuiltIn, Tool
@@ -66,7 +65,7 @@ class Toolbox:
             found = self.library.skills.matching(str(input.get("skill")))
             if len(found) == 1 and found[0].plugin and isinstance(input.get("command"), str):
                 variables = {"CLAUDE_SKILL_DIR": os.path.realpath(found[0].path.parent)}
-                await self._host.ask_for(found[0].plugin, SHELL, self.caller)
+                await self._host.ask_for(found[0].plugin, helper.NEEDS, self.caller)
                 input = {"command": quoted_places(input["command"]), "variables": variables}
                 return await self._for_bundle(found[0].plugin, helper.RUN, name, input, self.caller)
         return await self._host.call(name, input, caller=self.caller)
@@ -84,7 +83,7 @@ class Toolbox:
             return result
 
         if plugin and expansion.runs_commands:
-            await self._host.ask_for(plugin, SHELL, self.caller)
+            await self._host.ask_for(plugin, helper.NEEDS, self.caller)
         return await expansion.text(run if plugin else None) + (about_files(prompt) if prompt.kind == "skill" else "")
 
     async def read_result(self, id: str, offset: int = 0) -> str:

@@ -77,7 +77,10 @@ class _Relay:
                 self._server, hostname=self._host, ssl_context=trust.for_servers(), standard_compatible=False
             )
         except ssl.SSLError as error:
-            self._exit.witness.remark(f"Lulu did not trust {self._host}, and sent it nothing: {describe(error)}")
+            cure = "The setting `ca_file` names an authority of your own."
+            self._exit.witness.remark(
+                f"Lulu did not trust {self._host}, and sent it nothing: {describe(error)}. {cure}"
+            )
             raise
         client = await TLSStream.wrap(
             self._client, server_side=True, ssl_context=trust.as_host(self._host), standard_compatible=False

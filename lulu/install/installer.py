@@ -205,11 +205,12 @@ class Installer:
     def _land(self, stage: Stage, staged: Sequence[Staged], report: Installed, **fields: object) -> None:
         steps = []
         with self._swaps.exclusive():
-            taken = {plugin.name: plugin.path for plugin in self._host.plugins}
+            taken = {plugin.name: plugin.enabled for plugin in self._host.plugins}
             for each in staged:
                 with report.skipping(each.name):
                     if each.name in taken or os.path.lexists(self._host.home.plugins / each.path.name):
-                        cure = f"Use `lulu plugins update {each.name}`, or remove it first."
+                        verb = "update" if taken.get(each.name, True) else "enable"
+                        cure = f"Use `lulu plugins {verb} {each.name}`, or remove it first."
                         raise LuluError(f"A plugin named {each.name} is already installed. {cure}")
                     steps.append(each.step(**fields))
             if steps:

@@ -189,5 +189,7 @@ def _right_form(kind: str, target: str) -> str:
 def _likely_meant(text: str) -> str:
     if "://" in text:
         return f" Write {_right_form(NETWORK, text)}."
+    if path := re.fullmatch(r"(?:files?|filesystem|fs)(?::([~./].*))?", text, re.IGNORECASE):
+        return f" Write {READ}:{path[1] or 'PATH'}, or {WRITE}:{path[1] or 'PATH'} to change files too."
     head = ":".join(text.lower().split(":")[: 2 if text.lower().startswith("f") else 1])
     return suggestion(head, FORMS) or f" The tags are: {', '.join(FORMS)}."

@@ -28,8 +28,11 @@ def explain(name: str, plugins: Iterable[Plugin], index: Index, world: World) ->
     server = index.servers.get(name.partition(SEPARATOR)[0])
     if server and not server[1].declared:
         return _of_server(*server, world)
+    broken = []
     for plugin in plugins:
         status, problem, missing = listing.state(plugin, world)
+        if status == "broken":
+            broken.append(f" The plugin {plugin.name} is broken: {problem}")
         if (problem or status == "disabled") and _mentions(plugin, name):
             if status == "needs_permission":
                 return Absence(plugin.name, status, f"{plugin.name} could not load: {problem}", missing)
@@ -37,7 +40,7 @@ def explain(name: str, plugins: Iterable[Plugin], index: Index, world: World) ->
             return Absence(plugin.name, "unknown_tool", f"No tool is named {name}. The plugin {plugin.name} {why}", [])
     long = [f"{giver}{SEPARATOR}{name}" for giver in index.givers.get(name, [])]
     hint = f" Use {' or '.join(long)}." if long else suggestion(name[:200], (tool.name for tool in index.offered))
-    return Absence(None, "unknown_tool", f"No tool is named {name[:200]}.{hint}", [])
+    return Absence(None, "unknown_tool", f"No tool is named {name[:200]}.{hint or ''.join(broken[:3])}", [])
 
 
 def _of_server(plugin: Plugin, runner: Runner, world: World) -> Absence:
@@ -54,7 +57,9 @@ def _mentions(plugin: Plugin, tool: str) -> bool:
     if tool.rpartition(SEPARATOR)[0] in (plugin.name, *servers) or tool == plugin.name:
         return True
     declaration = re.compile(rf"""(def |name["']?\s*[:=]\s*["'`]){re.escape(tool)}\b""")
-    with contextlib.suppress(LuluError):
-        entries = [part.entry for part in plugin.source.parts] if plugin.source else [plugin.path]
-        return any(declaration.search(documents.read_text(entry, limits.FILE_BYTES)) for entry in entries)
+    unread = [plugin.path, *plugin.path.glob("index.*")]
+    for entry in [part.entry for part in plugin.source.parts] if plugin.source else unread:
+        with contextlib.suppress(LuluError):
+            if declaration.search(documents.read_text(entry, limits.FILE_BYTES)):
+                return True
     return False

@@ -93,9 +93,14 @@ class Catalogue:
         return self._described.get(plugin) or listing.describe(plugin, self.index, self._world)
 
     def strays(self) -> list[str]:
-        """A notice for each entry that looks as if it were meant to be a plugin."""
+        """A notice for each entry that looks as if it were meant to be a plugin, and each table meant for one."""
         unread = [plugin.path for plugin in self._plugins.values() if not (plugin.source or plugin.problem)]
-        return [notice for path in unread if (notice := _stray(path))]
+        tables = (name for name in self._world.settings().plugins if name not in self._holders)
+        return [notice for path in unread if (notice := _stray(path))] + [
+            f"{self._world.home.settings}: [plugins.{name}] names no plugin.{hint}"
+            for name in tables
+            if (hint := suggestion(name, self._holders))
+        ]
 
     def explain_absence(self, name: str) -> Absence:
         if refusal := self._services.runtime.refusal(self._world.settings().sandbox == "guard"):

@@ -62,6 +62,8 @@ def check(message: dict[str, Any], lacked: list[Tag], place: object) -> Declared
         if tools.setdefault(tool.name, tool) is not tool:
             raise LuluError(f"{place}: two tools are named {tool.name}. Rename one.")
         permissions += parse_permissions(given.get("permissions"), f"{place}: {tool.name}")
+    if not permissions and isinstance(message.get("keys"), list) and "permission" in message["keys"]:
+        raise LuluError(f"{place}: {_misspelt(message, 'permissions')}")
     return Declared(tuple(tools.values()), tuple(dict.fromkeys(permissions)), tuple(lacked))
 
 
@@ -81,6 +83,8 @@ def check_served(message: dict[str, Any], server: str) -> Declared:
 
 def _tool(given: dict[str, Any], place: object) -> ToolSpec:
     name = given.get("name")
+    if isinstance(name, list) and len(name) == 1:
+        raise LuluError(f"{place}: a tool's name is a list, {name!r:.80}. Is there a comma at the end of its line?")
     if not isinstance(name, str) or not NAME.fullmatch(name) or SEPARATOR in name:
         found = "has no name" if name is None else f"is named {name!r:.80}"
         raise LuluError(

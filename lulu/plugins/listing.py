@@ -1,5 +1,6 @@
 """A plugin's state, as users and front ends see it."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -143,6 +144,8 @@ def _notices(plugin: Plugin, index: Index, world: World, guard: bool) -> list[st
             notices.append(f"It is not confined: with {tag} it may {wording.meaning(tag, guard)}.")
         if tag.is_variable and world.secrets.value(tag.name) is None:
             notices.append(f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}")
+        if tag.kind == tags.READ and tag.name and not os.path.exists(world.grants.resolve(tag).name):
+            notices.append(f"{tag} is granted, but there is no such file or folder.")
         if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
             notices.append(f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted.")
     for tag in plugin.answers.moved:

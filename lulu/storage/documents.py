@@ -1,10 +1,11 @@
 """Reading the small files that people write, with errors that name the file, the place and the cure."""
 
+import difflib
 import io
 import json
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -91,13 +92,22 @@ def check_shape(value: Any, schema: Mapping[str, Any], source: object) -> None:
     if error.validator == "additionalProperties":
         known = error.schema["properties"]
         key = next(key for key in error.instance if key not in known)
-        hint = suggestion(key, known) or f" The keys here are: {', '.join(known)}."
+        tables = [f" It belongs under [{name}]." for name, each in known.items() if key in each.get("properties", ())]
+        hint = "".join(tables) or suggestion(key, known) or f" The keys here are: {', '.join(known)}."
         raise LuluError(f"{source}: unknown key {f'{place}.{key}'.lstrip('.')}.{hint}")
     by_type = TYPE_WORDS.get(str(error.validator_value)) if error.validator == "type" else None
     form = None if error.validator == "required" else error.schema.get("description", by_type)
     if form:
         raise LuluError(f"{source}: {place or 'the whole file'} must be {form}.")
     raise LuluError(f"{source}: {place}{': ' if place else ''}{error.message[:200]}.")
+
+
+def check_spelling(fields: object, known: Iterable[str], source: object) -> None:
+    """Other keys are allowed, for other tools. One that is nearly a known key is a slip."""
+    if isinstance(fields, dict):
+        for key in fields.keys() - {*known, "devDependencies"}:
+            if near := difflib.get_close_matches(key[:100].lower(), {*known} - fields.keys(), n=1, cutoff=0.8):
+                raise LuluError(f"{source}: unknown key {key}. Did you mean {near[0]}?")
 
 
 def _slip(error: json.JSONDecodeError) -> str:

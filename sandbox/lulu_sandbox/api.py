@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypedDict, TypeVar, overload
 
 import pluggy
@@ -68,6 +68,9 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         return functools.partial(tool, **options)
     if not callable(function):
         raise TypeError(f"lulu.tool takes its options by keyword, as in @lulu.tool(name={function!r})")
+    known = [field.name for field in fields(Tool) if field.name != "execute"]
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"lulu.tool has no option {unknown[0]}. It takes: {', '.join(known)}")
     signature = Signature(function, config_type=Config)
 
     def execute(input: dict[str, Any], config: Config) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import inspect
+import os
 import pathlib
 import re
 import types
@@ -30,7 +31,7 @@ SCALARS: dict[Any, Shape] = {
     float: Shape({"type": "number"}, float),
     bool: Shape({"type": "boolean"}),
     type(None): Shape({"type": "null"}),
-    pathlib.Path: Shape({"type": "string"}, pathlib.Path),
+    pathlib.Path: Shape({"type": "string"}, lambda text: pathlib.Path(os.path.expanduser(text))),
     datetime.date: Shape({"type": "string", "format": "date"}, datetime.date.fromisoformat),
     datetime.datetime: Shape({"type": "string", "format": "date-time"}, datetime.datetime.fromisoformat),
 }

@@ -34,7 +34,9 @@ def main(channel: Channel) -> None:
         module = loader.import_plugin(plan["entry"], plan["root"], plan["packages"])
         tools = loader.collect_tools(module)
         described = [_describe(tool) for tool in tools]
-        _send(channel, {"type": "loaded", "tools": described, "permissions": vars(module).get("permissions")})
+        asked = {"permissions": vars(module).get("permissions")}
+        lists = [name for name, value in vars(module).items() if isinstance(value, list)]  # One may be a misspelling.
+        _send(channel, {"type": "loaded", "tools": described, **asked, "keys": lists})
     except BaseException as error:
         _send(channel, {"type": "failed", "content": explain(error, plan["root"])})
     else:

@@ -11,7 +11,7 @@ from support.lab import LULU
 
 class Terminal:
     def __init__(self, lab, *arguments, columns=100, **variables):
-        environment = {**os.environ, "TERM": "xterm-256color", **variables}
+        environment = {**os.environ, "TERM": "xterm-256color", "COLUMNS": str(columns), **variables}
         command = [*LULU[1:], *map(str, arguments)]
         self._child = pexpect.spawn(LULU[0], command, cwd=lab.project, env=environment, dimensions=(300, columns))
         self._child.delaybeforesend = None

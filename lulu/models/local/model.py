@@ -6,7 +6,6 @@ call fits, answered under a grammar; and, if none does or the result is in, what
 
 import asyncio
 import contextlib
-import importlib
 import json
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ import anyio.to_thread
 
 from lulu.errors import LuluError
 from lulu.models.local import weights
-from lulu.models.local.server import CONTEXT_TOKENS, Server
+from lulu.models.local.server import CONTEXT_TOKENS, Server, check_installed
 from lulu.models.protocol import Message, Reply, Request, ToolCall, ToolSchema, Usage
 from lulu.progress import Progress
 
@@ -58,13 +57,7 @@ class Local:
         self.name = file or weights.REPOSITORY.partition("/")[2]
         if self._file and not self._file.is_file():
             raise LuluError(f"There is no file {self._file}. Give the path of a GGUF file, or just `local`.")
-        try:
-            importlib.import_module("xllamacpp")
-        except ImportError as error:
-            raise LuluError(
-                f"The embedded model cannot run ({error}). Install Lulu with its extra `local`, as in "
-                "pip install '.[local]'. On Linux it also needs the system's libgomp."
-            ) from None
+        check_installed()
         self._progress = progress
         self._running: tuple[Server, Compatible] | None = None
         self._starting = asyncio.Lock()

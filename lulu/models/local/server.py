@@ -1,5 +1,6 @@
 """llama.cpp's server, inside this process, on a loopback port that only its key opens."""
 
+import importlib
 import os
 import secrets
 from pathlib import Path
@@ -7,6 +8,17 @@ from pathlib import Path
 from lulu.errors import LuluError
 
 CONTEXT_TOKENS = 8192
+
+
+def check_installed() -> None:
+    try:
+        importlib.import_module("xllamacpp")
+    except ImportError as error:
+        raise LuluError(
+            f"The embedded model cannot run ({error}). Install Lulu with its extra `local`, as in "
+            "pip install '.[local]'; on Linux it also needs the system's libgomp. "
+            "Or set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name another model with --model."
+        ) from None
 
 
 class Server:

@@ -1,6 +1,5 @@
 """lulu-plugin.json, and the two shapes that a plugin of code has: a file, or a folder with that manifest."""
 
-import difflib
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -51,7 +50,7 @@ def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
     if not file.exists() or (entry := _entry(path)).suffix not in suffixes:
         return None
     fields = documents.read_json(file)
-    check_spelling(fields, FIELDS, file)
+    documents.check_spelling(fields, FIELDS, file)
     if isinstance(fields, dict) and isinstance(fields.get("name"), str):
         fields["name"] = unicodedata.normalize("NFC", fields["name"])  # As a file's name is.
     documents.check_shape(fields, SCHEMA, file)
@@ -64,14 +63,6 @@ def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
         dependencies=tuple(fields.get("dependencies", ())),
         about=about(fields),
     )
-
-
-def check_spelling(fields: object, known: Mapping[str, object], file: Path) -> None:
-    """Other keys are allowed, for other tools. One that is nearly a known key is a slip."""
-    if isinstance(fields, dict):
-        for key in fields.keys() - {*known, "devDependencies"}:
-            if near := difflib.get_close_matches(key[:100].lower(), known.keys() - fields.keys(), n=1, cutoff=0.8):
-                raise LuluError(f"{file}: unknown key {key}. Did you mean {near[0]}?")
 
 
 def _entry(folder: Path) -> Path:

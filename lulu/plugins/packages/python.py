@@ -31,6 +31,7 @@ def in_header(source: bytes, place: Path) -> list[str]:
         fields = tomllib.loads(re.sub(r"(?m)^# ?", "", found[1].decode()))
     except (ValueError, RecursionError) as error:
         raise LuluError(f'{place}: its header is not TOML ({error}). Write: # dependencies = ["name>=1"]') from None
+    documents.check_spelling(fields, ["dependencies"], place)
     documents.check_shape(fields, HEADER_FIELDS, place)
     return list(fields.get("dependencies", []))
 
