@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,9 @@ from support.providers import PROVIDERS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+# A suite that was started in the background ignores Ctrl-C, and so would the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 INHERITED = ("LULU_", "ANTHROPIC_", "OPENAI_", "LEMONLIME_", "NO_COLOR", "FORCE_COLOR")
 
