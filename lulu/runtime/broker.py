@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import errno
 import os
-import signal
 from collections.abc import Callable
 
 from lulu.egress.exit import Exit
@@ -14,7 +13,10 @@ from lulu.runtime import notifications
 from lulu.runtime.connections import Connections
 from lulu.runtime.file_changes import FileChanges
 from lulu.runtime.notifications import Notification
-from lulu_sandbox import processes
+from lulu_sandbox import libc, processes
+
+# The same on every architecture. Some builds of Python, such as conda's, have no wrapper for them.
+PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
 
 
 class Broker:
@@ -80,10 +82,10 @@ class Broker:
             for pid in processes.descendants(self._keeper):
                 with contextlib.suppress(ProcessLookupError):
                     if target in (pid, -1) or (target <= 0 and os.getpgid(pid) == group):
-                        handles[pid] = os.pidfd_open(pid)
+                        handles[pid] = libc.call("syscall", PIDFD_OPEN, pid, 0)
                         stack.callback(os.close, handles[pid])
             checked = handles.keys() & set(processes.descendants(self._keeper))
             for pid in checked:
                 with contextlib.suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(handles[pid], number)
+                    libc.call("syscall", PIDFD_SEND_SIGNAL, handles[pid], number, None, 0)
         notification.answer(0 if checked else errno.ESRCH)

@@ -140,6 +140,7 @@ def python_runtime() -> list[str]:
         *import_path(),
         sysconfig.get_path("stdlib"),
         *(os.path.join(prefix, "lib") for prefix in (sys.base_prefix, sys.base_exec_prefix)),
+        *filter(None, (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)),
         os.path.join(sys.prefix, "pyvenv.cfg"),
         sys.executable,
     ]

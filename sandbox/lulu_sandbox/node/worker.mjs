@@ -46,15 +46,24 @@ function describe(tool) {
   return { ...declared, runnable: typeof tool.execute === "function", keys: Object.keys(tool) };
 }
 
-async function answer({ id, tool: name, input, config }) {
+async function answer(call) {
+  const reply = await run(call);
+  // What a call printed must be in the pipe before its answer, to be logged with it.
+  for (const stream of [process.stdout, process.stderr]) {
+    if (stream.writableLength) await new Promise((resolve) => stream.write("", resolve));
+  }
+  send({ ...reply, id: call.id });
+}
+
+async function run({ tool: name, input, config }) {
   try {
     const tool = tools.find((each) => each.name === name);
-    if (!tool) return send({ type: "error", id, content: `The plugin no longer gives ${name}.` });
+    if (!tool) return { type: "error", content: `The plugin no longer gives ${name}.` };
     const value = await tool.execute(input, { ...plan.config, ...config });
-    send({ type: "ok", id, content: typeof value === "string" ? value : (JSON.stringify(value) ?? "null") });
+    return { type: "ok", content: typeof value === "string" ? value : (JSON.stringify(value) ?? "null") };
   } catch (error) {
     console.error(error); // For the log.
-    send({ type: "error", id, content: explain(error) });
+    return { type: "error", content: explain(error) };
   }
 }
 
