@@ -59,7 +59,7 @@ FAULTS = {
     "depth": (lambda root: write(root / ("d/" * 17 + "f"), ""), "more than 16 folders deep"),
     "path": (lambda root: bundle(root, skills="../x"), "points outside"),
     "name": (lambda root: bundle(root, name="a..b"), "name must be"),
-    "comma": (lambda root: write(root / ".mcp.json", '{"a": {},}'), ".mcp.json:1:(9|10): not valid JSON"),
+    "comma": (lambda root: write(root / ".mcp.json", '{"a": {},}'), ".mcp.json:1:9: not valid JSON"),
     "hooks": (lambda root: write(root / "hooks/hooks.json", "{"), "hooks.json:1:2: not valid JSON"),
     "server": (lambda root: write(root / ".mcp.json", {"a/b": {"command": "x"}}), "a server is named"),
 }

@@ -144,7 +144,7 @@ MISTAKES = [
     ("p.py", "def helper(): pass", "it gives no tool"),
     ("p.py", "import lulu\n@lulu.tool\ndef f(x: complex): pass", "complex has no JSON form"),
     ("p.py", "import lulu\n@lulu.hookimpl\ndef lulu_tool(): pass", "unknown hook 'lulu_tool'"),
-    ("p/lulu-plugin.json", '{"name": "p",\n}', "lulu-plugin.json:2:1: not valid JSON: JSON allows no comma"),
+    ("p/lulu-plugin.json", '{"name": "p",\n}', "lulu-plugin.json:1:13: not valid JSON: JSON allows no comma"),
     ("p/lulu-plugin.json", '{"name": "p", "permisions": []}', "Did you mean permissions?"),
     ("p/lulu-plugin.json", '{"name": "../p"}', "name must be up to 64 letters"),
     ("p/lulu-plugin.json", "[" * 100_000, "nested more than 64 levels"),
@@ -159,7 +159,7 @@ async def test_a_mistake_is_named_with_its_file_and_the_right_form(lab, file, te
         lab.save("p/index.py", GOOD)
     (plugin,) = (await lab.host()).plugins
     assert plugin.status == "broken"
-    assert str(path) in plugin.problem and said in plugin.problem.replace(":1:13:", ":2:1:")
+    assert str(path) in plugin.problem and said in plugin.problem
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

@@ -59,7 +59,8 @@ def parse_json(text: str, source: str) -> Any:
     try:
         value = json.loads(text, parse_constant=_not_json)
     except json.JSONDecodeError as error:
-        raise LuluError(f"{source}:{error.lineno}:{error.colno}: not valid JSON: {_slip(error)}.") from None
+        slip = _slip(error)
+        raise LuluError(f"{source}:{slip.lineno}:{slip.colno}: not valid JSON: {slip.msg}.") from None
     except ValueError as error:
         raise LuluError(f"{source}: not valid JSON: {error}.") from None
     except RecursionError:
@@ -110,13 +111,13 @@ def check_spelling(fields: object, known: Iterable[str], source: object) -> None
                 raise LuluError(f"{source}: unknown key {key}. Did you mean {near[0]}?")
 
 
-def _slip(error: json.JSONDecodeError) -> str:
+def _slip(error: json.JSONDecodeError) -> json.JSONDecodeError:
+    """The same error, in the words and at the place of the likely mistake."""
     text, at = error.doc, error.pos
-    if not text.strip():
-        return "it is empty"
-    if re.match(r",\s*[\]}]", text[text.rfind(",", 0, at + 1) :]):
-        return "JSON allows no comma before a closing bracket; remove it"
-    return next((cause for starts, cause in JSON_SLIPS.items() if text.startswith(starts, at)), error.msg)
+    if re.match(r",\s*[\]}]", text[(comma := text.rfind(",", 0, at + 1)) :]):
+        return json.JSONDecodeError("JSON allows no comma before a closing bracket; remove it", text, comma)
+    cause = next((cause for starts, cause in JSON_SLIPS.items() if text.startswith(starts, at)), error.msg)
+    return json.JSONDecodeError(cause if text.strip() else "it is empty", text, at)
 
 
 def _nests(value: object) -> bool:
