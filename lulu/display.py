@@ -13,6 +13,11 @@ def safe(text: object) -> str:
     return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 
+def encodable(text: str) -> str:
+    """Free of the lone surrogates that JSON and file names can carry, and UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def one_line(text: object, limit: int = 200) -> str:
     line = " ".join(safe(str(text)[: limit * 4]).split())
     return line if len(line) <= limit else f"{line[: limit - 1]}…"

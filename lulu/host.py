@@ -263,7 +263,7 @@ class ToolHost:
         await self.reload()
         known = self.catalogue.plugin(plugin)
         chosen = [tags.parse(tag) for tag in given] or known.grantable(self.sandbox == "guard")
-        self.world.grants.answer(known.identity, chosen, granted=True)
+        self.world.grants.answer(known.identity, dict.fromkeys(chosen, True))
         await self.reload()
         return [str(tag) for tag in chosen]
 
@@ -272,7 +272,7 @@ class ToolHost:
         await self.reload()
         known = self.catalogue.plugin(plugin)
         chosen = [tags.parse(tag) for tag in given] or [*dict.fromkeys([*known.answers.granted, *known.requested])]
-        self.world.grants.answer(known.identity, chosen, granted=False, afresh=not given)
+        self.world.grants.answer(known.identity, dict.fromkeys(chosen, False), afresh=not given)
         await self.reload()
         return [str(tag) for tag in chosen]
 
@@ -280,7 +280,7 @@ class ToolHost:
         """Answer exactly these tags. Unlike with `grant` and `revoke`, answers to narrower ones stand."""
         answers = {tags.parse(tag): True for tag in granted} | {tags.parse(tag): False for tag in refused}
         await self.reload()
-        self.world.grants.answer_exactly(self.catalogue.plugin(plugin).identity, answers)
+        self.world.grants.answer(self.catalogue.plugin(plugin).identity, answers, exactly=True)
         await self.reload()
 
     async def narrow(self, plugin: str, tag: str, *narrower: str) -> None:

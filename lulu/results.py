@@ -5,6 +5,7 @@ from typing import Any
 
 from lulu import limits
 from lulu.calls import Result
+from lulu.display import encodable
 from lulu.permissions import wording
 from lulu.permissions.redaction import Redactor
 from lulu.plugins.tool import Tool
@@ -51,8 +52,7 @@ def needs(plugin: str, missing: Sequence[object]) -> str:
 
 
 def clean(text: str, redactor: Redactor) -> str:
-    """Redacted, and free of the lone surrogates that JSON can carry and UTF-8 cannot."""
-    return redactor.text(text if text.isascii() else text.encode(errors="replace").decode())
+    return redactor.text(encodable(text))
 
 
 def cap(text: str, limit: int) -> str:

@@ -16,6 +16,7 @@ from lulu.conversation.events import Event, Notice, Text, ToolCalled, ToolResult
 from lulu.conversation.expansion import Expansion
 from lulu.conversation.store import Transcript
 from lulu.conversation.toolbox import Toolbox
+from lulu.display import encodable
 from lulu.errors import LuluError
 from lulu.host import ToolHost
 from lulu.models.protocol import Message, Model, ModelError, Reply, Request, ToolCall, TooLong, ToolRejected, Usage
@@ -105,9 +106,7 @@ class Conversation:
             if commands.matching(found[1]) or not os.path.exists(f"/{found[1]}"):
                 prompt = commands.find(found[1], mark="/")
                 typed, text = text, await self._toolbox.expand(prompt, (found[2] or "").strip(), by_user=True)
-        text, typed = (
-            self._host.world.redactor.known(each.encode(errors="replace").decode()) for each in (text, typed)
-        )
+        text, typed = (self._host.world.redactor.known(encodable(each)) for each in (text, typed))
         self._transcript.add(Message("user", text if text.strip() else typed, typed=typed))
 
     async def _reload(self) -> list[Notice]:
@@ -189,7 +188,7 @@ class Conversation:
 
     def _keep(self, reply: Reply, author: str) -> None:
         self._usage += reply.usage
-        reply = replace(reply, text=reply.text.encode(errors="replace").decode())
+        reply = replace(reply, text=encodable(reply.text))
         self._transcript.add(history.from_reply(reply, self.messages, author, self._toolbox.offer.names))
 
     async def _call(self, call: ToolCall) -> None:

@@ -5,6 +5,8 @@ import sqlite3
 import weakref
 from collections.abc import Iterable
 
+from lulu.display import encodable
+
 # These would match nearly everything.
 FILLERS = frozenset(
     re.findall(
@@ -28,7 +30,7 @@ class Search:
         words = [word for word in dict.fromkeys(_words(query[:2000])) if word not in FILLERS][:64]
         rows = self._database.execute(
             "SELECT name FROM things WHERE things MATCH ? ORDER BY name != ?, bm25(things, 0, 4, 1), name LIMIT ?",
-            (" OR ".join(f'"{word}"' for word in words) or '""', query.encode(errors="replace").decode(), count),
+            (" OR ".join(f'"{word}"' for word in words) or '""', encodable(query), count),
         )
         return [name for (name,) in rows]
 

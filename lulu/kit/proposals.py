@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from lulu import limits
+from lulu.display import encodable
 from lulu.errors import LuluError
 from lulu.host import ToolHost
 from lulu.install.installer import Installer
@@ -85,7 +86,7 @@ def _entry(files: Mapping[str, str]) -> str:
 
 def _write(path: Path, name: str, text: str) -> str:
     """Returns the diff. Python also ends a line at a lone carriage return, so the user must see it so too."""
-    text = text.encode(errors="replace").decode().replace("\r\n", "\n").replace("\r", "\n")
+    text = encodable(text).replace("\r\n", "\n").replace("\r", "\n")
     old = documents.read_text(path, limits.FILE_BYTES) if path.exists() else ""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")

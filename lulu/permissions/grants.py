@@ -1,7 +1,7 @@
 """What the user has answered for each plugin: grants, refusals, and tools approved for good."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,25 +73,20 @@ class Grants:
         policy = Policy(frozenset(granted.values()), frozenset(refused.values()))
         return Answers(tuple(granted), tuple(refused), moved, frozenset(record["always"]), policy)
 
-    def answer(self, identity: str, given: Iterable[Tag], granted: bool, afresh: bool = False) -> None:
-        """Record answers. Each replaces the opposite answers that it covers; `afresh` refuses all before."""
+    def answer(self, identity: str, given: Mapping[Tag, bool], exactly: bool = False, afresh: bool = False) -> None:
+        """Record whether each tag is granted. `afresh` refuses all before.
+
+        An answer replaces the opposite ones that it covers; with `exactly`, only one that means the same.
+        """
+        replaces = self._same if exactly else self._replaces
         with self._store.edit() as records:
             record = records.setdefault(identity, {"answers": [], "always": []})
             if afresh:
                 record["answers"] = [{**old, "granted": False} for old in record["answers"]]
-            for tag in given:
+            for tag, granted in given.items():
                 new = self._record(tag, granted)
-                record["answers"] = [*(old for old in record["answers"] if not self._replaces(new, old)), new]
-            if not granted:
-                record["always"] = []
-
-    def answer_exactly(self, identity: str, answers: Mapping[Tag, bool]) -> None:
-        """Record answers. Each replaces only an answer that means the same, so no exception is lifted."""
-        with self._store.edit() as records:
-            record = records.setdefault(identity, {"answers": [], "always": []})
-            for new in (self._record(tag, granted) for tag, granted in answers.items()):
-                record["answers"] = [*(old for old in record["answers"] if not self._same(new, old)), new]
-            if not all(answers.values()):
+                record["answers"] = [*(old for old in record["answers"] if not replaces(new, old)), new]
+            if afresh or not all(given.values()):
                 record["always"] = []
 
     def approve_always(self, identity: str, tool: str) -> None:

@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Sequence
 
+from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.prompts import Prompt
 from lulu.plugins.tool import PluginTool, Tool
 
@@ -50,7 +51,7 @@ def _means(name: str, tool: Tool) -> bool:
         return given in (server, f"plugin_{tool.plugin}_{server}") and fnmatch.fnmatchcase(
             tool.spec.name, wanted or "*"
         )
-    return name in ("*", tool.name, f"{tool.plugin}__{tool.spec.name}")
+    return name in ("*", tool.name, f"{tool.plugin}{SEPARATOR}{tool.spec.name}")
 
 
 def _fits(patterns: str, input: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from lulu.display import counted
+from lulu.display import counted, encodable
 from lulu.permissions import tags, wording
 from lulu.permissions.tags import Tag
 from lulu.plugins import claude_tools
@@ -69,7 +69,7 @@ def describe(plugin: Plugin, index: Index, world: World) -> PluginInfo:
         digest=plugin.tree.digest,
         enabled=plugin.enabled,
         status=status,
-        problem=problem and world.redactor.text(problem.encode(errors="replace").decode())[:2000],
+        problem=problem and world.redactor.text(encodable(problem))[:2000],
         notices=_notices(plugin, index, world, guard),
         requested=[str(tag) for tag in plugin.requested],
         granted=[str(tag) for tag in answers.granted],
@@ -133,9 +133,7 @@ def _notices(plugin: Plugin, index: Index, world: World, guard: bool) -> list[st
             givers = " and ".join(others) or "Lulu itself"
             notices.append(f"{tool.spec.name} is also a tool of {givers}, so this one is called {tool.name}.")
     if plugin.source and plugin.source.servers:
-        notices += [
-            world.redactor.text(text.encode(errors="replace").decode())[:2000] for text in _of_servers(plugin, index)
-        ]
+        notices += [world.redactor.text(encodable(text))[:2000] for text in _of_servers(plugin, index)]
     has_workspace = f"{claude_tools.WORKSPACE}__read_file" in index.by_name
     if plugin.source and plugin.enabled and not has_workspace and claude_tools.need_workspace(plugin.source.prompts):
         notices.append(claude_tools.NEEDS_WORKSPACE)

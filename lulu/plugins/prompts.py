@@ -9,6 +9,7 @@ from typing import Literal
 
 from lulu import limits
 from lulu.errors import LuluError
+from lulu.inputs import TRUTH
 from lulu.storage import documents
 
 Kind = Literal["skill", "command", "agent"]
@@ -49,7 +50,7 @@ class Prompt:
         return " ".join((value if isinstance(value, str) else f"[{', '.join(value)}]").split())
 
     def flag(self, key: str, default: bool) -> bool:
-        return {"true": True, "yes": True, "false": False, "no": False}.get(self.text(key).lower(), default)
+        return TRUTH.get(self.text(key).lower(), default)
 
     def tools(self, key: str) -> list[str] | None:
         """Given as a list, or separated by commas or spaces, with either inside `Bash(...)`."""

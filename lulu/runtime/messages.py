@@ -4,6 +4,7 @@ import json
 import os
 from typing import Any
 
+from lulu.display import encodable
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 
@@ -48,7 +49,7 @@ def lacked_tag(act: str, target: str) -> Tag | None:
     if act == "variable" and len(target) < tags.MAX_CHARS and tags.VARIABLE.fullmatch(target):
         return Tag(tags.ENV, target)
     if act in ("read", "write") and os.path.isabs(target) and "\0" not in target and len(target) < tags.MAX_CHARS:
-        return Tag(f"filesystem:{act}", os.path.normpath(target.encode(errors="replace").decode()))
+        return Tag(f"filesystem:{act}", os.path.normpath(encodable(target)))
     return None
 
 

@@ -21,7 +21,7 @@ import lulu_sandbox
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.runtime.terms import Terms
-from lulu.storage.home import Home
+from lulu.storage.home import Home, user_cache
 from lulu_sandbox.gate import inside
 
 # What ordinary programs need in order to start. Not all of /usr: projects live in /usr/src.
@@ -158,8 +158,7 @@ def installation() -> list[str]:
 
 def uv_cache() -> str:
     """uv installs by hard link, so to change a file there is to change it in every environment, Lulu's too."""
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.environ.get("UV_CACHE_DIR") or os.path.join(caches, "uv")
+    return os.environ.get("UV_CACHE_DIR") or str(user_cache() / "uv")
 
 
 @functools.cache

@@ -12,6 +12,10 @@ def default_path() -> Path:
     return Path(os.environ.get("LULU_HOME") or "~/.lulu").expanduser()
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+
+
 class Home:
     def __init__(self, path: StrPath | None = None) -> None:
         self.path = Path(path or default_path()).expanduser().absolute()

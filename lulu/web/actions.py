@@ -8,6 +8,7 @@ from starlette.datastructures import QueryParams as Form
 from lulu.calls import Caller
 from lulu.display import counted
 from lulu.errors import LuluError
+from lulu.permissions import tags, wording
 from lulu.web import fields
 from lulu.web.chat import Step
 from lulu.web.render import address
@@ -119,9 +120,9 @@ async def embed(site: Site, form: Form) -> None:
 
 
 def _check_named(site: Site, form: Form, granted: list[str]) -> None:
-    access = site.host.access()
+    guard = site.host.sandbox == "guard"
     for tag in granted:
-        if access.permission(_plugin(form), tag).must_be_named and tag != form.get("typed", "").strip():
+        if wording.must_be_named(tags.parse(tag), guard) and tag != form.get("typed", "").strip():
             raise LuluError(f"Type {tag} to grant it.")
 
 

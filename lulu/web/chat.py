@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -144,22 +144,16 @@ class Chat:
 
     async def _consent(self, plugin: str, asked: Sequence[str]) -> None:
         """Answered by the grants themselves, wherever they are given, or else put off."""
-        with self._asking(Question("consent", (plugin, asked))) as question:
-            while question.answer is None and any(self._host.access().waits(plugin, tag) for tag in asked):
-                await asyncio.wait([self._pulse.next])
+        question = Question("consent", (plugin, asked))
+        await self._ask(question, lambda: any(self._host.access().waits(plugin, tag) for tag in asked))
 
-    async def _ask(self, question: Question) -> str:
-        with self._asking(question):
-            while question.answer is None:
-                await asyncio.wait([self._pulse.next])
-        return question.answer
-
-    @contextlib.contextmanager
-    def _asking(self, question: Question) -> Iterator[Question]:
+    async def _ask(self, question: Question, still_open: Callable[[], bool] = lambda: True) -> str | None:
         self.questions.append(question)
         self._pulse.beat()
         try:
-            yield question
+            while question.answer is None and still_open():
+                await asyncio.wait([self._pulse.next])
+            return question.answer
         finally:
             self.questions.remove(question)
             self._pulse.beat()

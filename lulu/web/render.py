@@ -37,7 +37,7 @@ class Renderer:
             "duration": display.duration,
             "local_time": display.local_time,
             "plain": display.plain,
-            "exact": lambda value: escape(_encodable(value)),  # For what a form sends back.
+            "exact": lambda value: escape(display.encodable(str(value))),  # For what a form sends back.
             "in_full": self._in_full,
             # These cut text or change it, after which a secret would no longer be recognised.
             "arguments": lambda input: display.arguments(site.host.world.redactor.value(input)),
@@ -62,7 +62,7 @@ def link(view: str, **query: object) -> Markup:
 
 
 def address(view: str, **query: object) -> str:
-    given = urllib.parse.urlencode({key: _encodable(value) for key, value in query.items() if value})
+    given = urllib.parse.urlencode({key: display.encodable(str(value)) for key, value in query.items() if value})
     return f"#/{view}?{given}".removesuffix("?")
 
 
@@ -75,10 +75,8 @@ def markdown(text: str) -> Markup:
 
 def _tame(tokens: Sequence[Token]) -> None:
     for token in tokens:
-        href, token.attrs = (
-            str(token.attrs.get("href", "")),
-            {key: token.attrs[key] for key in {"start"} & {*token.attrs}},
-        )
+        href = str(token.attrs.get("href", ""))
+        token.attrs = {key: value for key, value in token.attrs.items() if key == "start"}  # Of a numbered list.
         if WEB_LINK.match(href):
             token.attrs = {"href": href, "title": href, "target": "_blank", "rel": "noopener noreferrer"}
         if token.type == "image":
@@ -86,7 +84,3 @@ def _tame(tokens: Sequence[Token]) -> None:
         if token.type.startswith("heading"):  # The page has the first two levels.
             token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
         _tame(token.children or ())
-
-
-def _encodable(value: object) -> str:
-    return str(value).encode(errors="replace").decode()

@@ -1,11 +1,11 @@
 """The embedded model's file: downloaded once from its makers, and converted for llama.cpp."""
 
-import os
 from pathlib import Path
 
 from lulu.errors import LuluError, describe
 from lulu.progress import Progress
 from lulu.storage.files import locked
+from lulu.storage.home import user_cache
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 REVISION = "31b70e2e869a7173562077fd711b654946d38674"
@@ -15,8 +15,7 @@ FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safete
 
 def default_path() -> Path:
     """Outside Lulu's home, so that every home shares one copy."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "lulu" / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
+    return user_cache() / "lulu" / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
 
 
 def fetch(target: Path, progress: Progress, repository: str = REPOSITORY, revision: str = REVISION) -> Path:
