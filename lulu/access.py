@@ -114,7 +114,8 @@ class Access:
 
     @functools.cached_property
     def _leaky(self) -> dict[str, list[Tag]]:
-        held = {each.name: [*map(tags.parse, each.granted)] for each in self._host.plugins if each.enabled}
+        names = (each.name for each in self._host.plugins if each.enabled and each.granted)
+        held = {name: [*self._host.catalogue.plugin(name).answers.granted] for name in names}
         return {name: granted for name, granted in held.items() if any(map(wording.helps_to_leak, granted))}
 
 

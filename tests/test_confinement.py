@@ -315,6 +315,8 @@ async def test_doctor_and_grant_warn_of_plugins_that_could_leak_files_together(l
     assert "Together" not in lab.run("grant", "reader", "filesystem:read:.").stderr
     assert "private files (reader) and send to any host (sender)" in lab.run("grant", "sender", "network").stderr
     assert "Together" in lab.run("doctor").stdout
+    lab.save("sender.js", "")  # A namesake, which holds nothing.
+    assert "Together" in lab.run("grant", "reader", "filesystem:read:.").stderr
 
 
 async def test_where_the_kernel_cannot_confine_nothing_runs_until_guard_is_accepted(lab, monkeypatch):
