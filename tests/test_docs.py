@@ -55,6 +55,18 @@ async def test_the_format_and_the_provider_for_contributors_work_as_installed_ex
     assert lab.run("ask", "/greet you", "--model", "parrot", env=environment).stdout == "Hello, you.\n"
 
 
+async def test_the_examples_of_the_python_api_run(lab):
+    program, extension = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    write(lab.outside / "lulu_extras.py", extension)
+    write(lab.outside / "extras-1.dist-info/METADATA", "Name: extras\nVersion: 1\n")
+    write(lab.outside / "extras-1.dist-info/entry_points.txt", "[lulu]\nextras = lulu_extras\n")
+    lab.save("hello.py", FILES["~/.lulu/plugins/hello.py"]), lab.tool("delete_all", "return 1")
+    environment = {**os.environ, "PYTHONPATH": str(lab.outside), "LULU_MODEL": "echo"}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert done.stdout.startswith("ok Hello, world!\n") and "'text': 'Greet the team'" in done.stdout, done.stderr
+    assert lab.json("call", "delete_all", env=environment, code=1)["status"] == "denied"
+
+
 def test_the_command_reference_is_current():
     reference = runpy.run_path(str(ROOT / "scripts/reference.py"))
     assert reference["PAGE"].read_text() == reference["page"](), "Run scripts/reference.py."
