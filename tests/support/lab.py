@@ -123,3 +123,11 @@ async def turn(conversation, text):
 
 def of_type(events, kind):
     return [event for event in events if (event["type"] if isinstance(event, dict) else event.type) == kind]
+
+
+def install_extension(lab, name, code):
+    """Returns the environment in which a command finds the extension."""
+    write(lab.outside / f"{name}.py", code)
+    write(lab.outside / f"{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1\n")
+    write(lab.outside / f"{name}-1.dist-info/entry_points.txt", f"[lulu]\n{name} = {name}\n")
+    return {**os.environ, "PYTHONPATH": str(lab.outside)}

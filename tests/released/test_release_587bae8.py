@@ -1,0 +1,126 @@
+"""What the first release stored opens whole, what it printed keeps its shape, and code written for it runs."""
+
+import importlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lulu
+from lulu.testing import ScriptedModel, call
+from released import record
+from support.lab import install_extension, of_type, turn
+
+RELEASE = Path(__file__).with_name("587bae8")
+
+
+def moved(text, root):
+    return text.replace(str(record.ROOT), str(root))
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = shutil.copytree(RELEASE, tmp_path.resolve() / "release")
+    for store in (root / "home").rglob("*.json"):
+        store.write_text(moved(store.read_text(), json.dumps(str(root))[1:-1]))
+    return root
+
+
+def differences(old, new, place, by_value):
+    """Objects may have gained keys. Values are compared by their type, unless they come from a store."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, value in old.items():
+            yield from differences(value, new.get(key, ...), f"{place}.{key}", by_value and key != "digest")
+    elif isinstance(old, list) and isinstance(new, list) and (len(old) == len(new) or (new and not by_value)):
+        for at, pair in enumerate(zip(old, new, strict=False)):
+            yield from differences(*pair, f"{place}[{at}]", by_value)
+    elif type(old) is not type(new) or (old != new and (by_value or isinstance(old, list))):
+        yield f"{place}: {old!r} became {new!r}"
+
+
+def test_every_command_prints_what_it_printed(root):
+    recorded = json.loads(moved((RELEASE / "outputs.json").read_text(), json.dumps(str(root))[1:-1]))
+    printed = record.outputs(root)
+    by_type = ("call notes", "plugins browse", "plugins install example:slugify")
+    changed = [
+        line for name, old in recorded.items() for line in differences(old, printed[name], name, name not in by_type)
+    ]
+    assert changed == []
+
+
+async def test_data_secrets_approvals_versions_and_conversations_still_work(root):
+    async with lulu.Host(root / "home", root / "project") as host:
+        assert (await host.call("notes")).content == "Buy figs. [redacted]"
+        model = ScriptedModel(call("notes"), call("add_note", text=""), call("load_skill", name="own"), "Done.")
+        events = await turn(host.conversation(model, id=host.conversations.latest()), "Go on.")
+        assert [result.status for result in of_type(events, "tool_result")] == ["ok"] * 3
+        assert [message.text for message in model.requests[0].messages][4:6] == ["Buy figs. [redacted]", "Noted."]
+        assert (await host.call("greet")).content == "second"
+        await host.installer.restore("greeter")
+        assert (await host.call("greet")).content == "first"
+        await host.installer.remove("kit")
+        assert json.loads((root / "home/sign-ins.json").read_text())["plugins"] == {}
+        assert ".claude/skills/tea/SKILL.md" in (await host.export("claude", root / "project")).removed
+
+
+DOCUMENTED = {
+    "lulu.extensions": "BUILT_IN",
+    "lulu.hookspecs": "lulu_read_plugin lulu_model lulu_before_call lulu_after_call",
+    "lulu.models.protocol": "Message Model ModelError ModelOptions Reply Request ToolCall ToolRejected ToolSchema "
+    "TooLong Usage",
+    "lulu.models.failures": "Service",
+    "lulu.plugins.prompts": "Prompt",
+    "lulu.plugins.source": "Launch Part Source",
+    "lulu.testing": "ScriptedModel call temporary_host",
+}
+
+
+@pytest.mark.parametrize("module", DOCUMENTED)
+def test_the_documented_modules_keep_their_names(module):
+    assert set(DOCUMENTED[module].split()) <= set(dir(importlib.import_module(module)))
+
+
+async def test_a_format_copied_from_the_releases_own_still_runs_its_plugins_confined(lab):
+    copied = (RELEASE / "copied_format.py").read_text().replace('(".py",)', '(".snake",)')
+    environment = install_extension(lab, "snake_format", copied)
+    lab.save("peek.snake", "import lulu\n@lulu.tool\ndef peek(path: str): return open(path).read()")
+    lab.save("empty.snake", "")
+    (lab.outside / "file").write_text("private")
+    result = lab.json("call", "peek", f"path={lab.outside}/file", env=environment, code=1)
+    assert (result["status"], result["missing"]) == ("denied", [f"filesystem:read:{lab.outside}/file"])
+    assert "it gives no tool" in lab.json("plugins", "show", "empty", env=environment)["problem"]
+
+
+OWN_SESSION = """
+import json
+import lulu
+from lulu.plugins.source import Part, Source
+from lulu.runtime.terms import Outcome, Program
+
+class Once:
+    usable, busy = True, False
+    def __init__(self, launch): self.launch = launch
+    def retire(self): self.usable = False
+    async def call(self, tool, input, config, timeout):
+        process = await self.launch.runtime.start(Program(("/bin/true",), stdio=True), self.launch.terms)
+        return Outcome("ok", f"{json.loads(input)['text']} {json.loads(config)['channel']} {await process.ended}")
+
+class Echo(Part):
+    def __init__(self, path): self.entry = path
+    def obstacle(self): return "It is empty." if not self.entry.read_text() else None
+    async def start(self, launch):
+        tool = {"name": "echo", "description": "", "input_schema": {"type": "object"}, "runnable": True}
+        return Once(launch), Outcome("ok", "", declared={"tools": [tool]})
+
+@lulu.hookimpl
+def lulu_read_plugin(path):
+    return Source(path.stem, "echo", parts=(Echo(path),)) if path.suffix == ".echo" else None
+"""
+
+
+async def test_a_part_with_a_session_of_its_own_still_runs(lab):
+    environment = install_extension(lab, "echo_format", OWN_SESSION)
+    lab.save("a.echo", "x"), lab.save("b.echo", "")
+    assert lab.run("call", "echo", "text=hi", env=environment).stdout == "hi cli exited with status 0\n"
+    assert lab.json("plugins", "show", "b", env=environment)["problem"] == "It is empty."
