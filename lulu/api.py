@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lulu import limits
-from lulu.access import Access
-from lulu.calls import Approve, Caller, Consent
-from lulu.conversation.loop import Conversation
-from lulu.conversation.store import Conversations
+from lulu.agent.loop import Conversation
+from lulu.agent.store import Conversations
+from lulu.calls.context import Approve, Caller, Consent
 from lulu.host import ToolHost
 from lulu.models.choice import Models
 from lulu.models.protocol import Model
+from lulu.permissions.access import Access
 from lulu.plugins.prompts import Prompt
 from lulu.storage import documents
 from lulu.storage.home import StrPath
@@ -89,7 +89,7 @@ class Host(ToolHost):
 
     async def log_in(self, plugin: str, server: str | None, show: Callable[[str], object]) -> str:
         """Sign in to a remote MCP server. `show` is given the page that the user must visit."""
-        from lulu.bundles.mcp.login import log_in
+        from lulu.mcp.login import log_in
 
         await self.reload()
         name = await log_in(self.catalogue.plugin(plugin), server, show)

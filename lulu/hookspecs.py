@@ -9,7 +9,7 @@ from typing import Any
 
 import pluggy
 
-from lulu.calls import Result
+from lulu.calls.context import Result
 from lulu.models.protocol import Model, ModelOptions
 from lulu.plugins.source import Source
 

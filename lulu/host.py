@@ -15,21 +15,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from lulu import calls, limits, results
-from lulu.calls import Caller, Request, Result
+from lulu import limits
+from lulu.calls import context, results
+from lulu.calls.audit import Trace
+from lulu.calls.context import Caller, Request, Result
+from lulu.calls.log import Log
+from lulu.common.progress import Progress, silent
 from lulu.errors import LuluError
 from lulu.extensions import plugin_manager
-from lulu.log import Log
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.listing import PluginInfo
 from lulu.plugins.tool import Tool
 from lulu.plugins.world import World
-from lulu.progress import Progress, silent
-from lulu.runtime.runtime import Runtime
-from lulu.runtime.terms import Outcome
-from lulu.runtime.trace import Trace
+from lulu.sandboxing.runtime import Runtime
+from lulu.sandboxing.spec import Outcome
 from lulu.storage.documents import check_nesting
 from lulu.storage.home import Home, StrPath
 
@@ -220,7 +221,7 @@ class ToolHost:
                 return
             # What merely looks like a password may be a command, which the user must see.
             request = Request(call.name, tool.plugin, self.world.redactor.value(call.input, only_known=True))
-            answer = await calls.answer(call.caller.approve, request)
+            answer = await context.answer(call.caller.approve, request)
         if answer == "always":
             self.world.grants.approve_always(tool.identity, tool.key)
         elif answer not in (True, "yes"):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lulu.bundles import servers
-from lulu.bundles.servers import ROOT_VARIABLE, Server
 from lulu.errors import LuluError
+from lulu.mcp import config
+from lulu.mcp.config import ROOT_VARIABLE, Server
 from lulu.plugins import contents
 from lulu.plugins.prompts import Kind, Prompt, skills_in
 from lulu.storage import documents
@@ -70,7 +70,7 @@ class _Reader:
         prompts: dict[tuple[str, str], Prompt] = {}
         for prompt in [*self._skills(), *self._markdown("command"), *self._markdown("agent")]:
             prompts.setdefault((prompt.kind, prompt.name), prompt)
-        found = servers.read(self._tables("mcpServers", ".mcp.json"), self._notices)
+        found = config.read(self._tables("mcpServers", ".mcp.json"), self._notices)
         tables = [table for table, _ in self._tables("hooks", "hooks/hooks.json") if isinstance(table, dict)]
         hooks = dict.fromkeys(key for table in tables for key, value in table.items() if isinstance(value, list | dict))
         return Bundle(self._root, self._manifest, (*prompts.values(),), found, (*hooks,), (*self._notices,))

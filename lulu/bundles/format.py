@@ -4,8 +4,8 @@ from pathlib import Path
 
 from lulu.bundles import bundle
 from lulu.bundles.helper import Helper
-from lulu.bundles.mcp.part import ServerPart
 from lulu.errors import LuluError
+from lulu.mcp.part import ServerPart
 from lulu.plugins import contents
 from lulu.plugins.formats import manifest
 from lulu.plugins.source import Source, about

@@ -5,8 +5,8 @@ from pathlib import Path
 import lulu_sandbox
 from lulu.plugins.declarations import Declared, ToolSpec
 from lulu.plugins.source import Launch, Part
-from lulu.runtime.terms import Outcome, Program, Session
-from lulu.runtime.worker import Worker
+from lulu.sandboxing.spec import Outcome, Program, Session
+from lulu.sandboxing.worker import Worker
 
 CODE = Path(lulu_sandbox.__file__).resolve().with_name("bundle_tools.py")
 # No plugin can declare a name that starts so. They are called as PLUGIN__NAME, and are never listed.

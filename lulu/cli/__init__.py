@@ -6,18 +6,8 @@ import sys
 import click
 
 import lulu
-from lulu.cli import (
-    chat_commands,
-    completion,
-    demo,
-    doctor,
-    export,
-    permission_commands,
-    plugin_commands,
-    serve_commands,
-    tool_commands,
-)
-from lulu.cli.output import warn
+from lulu.cli.commands import chat, completion, demo, doctor, export, permissions, plugins, serve, tools
+from lulu.cli.terminal.output import warn
 from lulu.errors import LuluError, describe
 
 TAKE_A_VALUE = ("--project", "--model", "-m", "--base-url", "--conversation", "--system", "--agent")
@@ -45,12 +35,12 @@ def cli() -> None:
 
 
 for module in (
-    chat_commands,
-    tool_commands,
-    permission_commands,
-    plugin_commands,
+    chat,
+    tools,
+    permissions,
+    plugins,
     export,
-    serve_commands,
+    serve,
     demo,
     doctor,
     completion,

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from lulu.errors import LuluError
-from lulu.inputs import from_text
+from lulu.schemas.inputs import from_text
 from lulu.storage.documents import parse_json
 
 

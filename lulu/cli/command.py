@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lulu.cli import output
+from lulu.cli.terminal import output
 
 if TYPE_CHECKING:
     from lulu.api import Host
@@ -62,6 +62,6 @@ async def _hosted(
 
 async def _offer_guard(host: "Host") -> None:
     if host.sandbox == "none" and host.plugins and output.interactive():
-        from lulu.cli.questions import Questions
+        from lulu.cli.terminal.questions import Questions
 
         await Questions(host).offer_guard()

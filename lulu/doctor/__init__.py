@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lulu.api import Host
-from lulu.calls import Result
+from lulu.calls.context import Result
 from lulu.settings import save_setting
 
 PROBE = Path(__file__).with_name("probe.py")

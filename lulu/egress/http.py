@@ -8,7 +8,7 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from lulu.egress.standins import Scrubber, Swap
+from lulu.egress.stand_ins import Scrubber, Swap
 from lulu.egress.streams import pump
 from lulu.permissions import tags
 

@@ -15,7 +15,7 @@ from anyio.streams.buffered import BufferedByteStream
 
 from lulu import limits
 from lulu.egress import relay
-from lulu.egress.exit import Exit
+from lulu.egress.gateway import Exit
 from lulu.egress.http import HEAD_BYTES
 from lulu.egress.streams import unread
 from lulu.permissions import tags

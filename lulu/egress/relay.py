@@ -17,8 +17,8 @@ from anyio.streams.buffered import BufferedByteStream
 from anyio.streams.tls import TLSStream
 
 from lulu.egress import http
-from lulu.egress.exit import Connection, Exit
-from lulu.egress.standins import Swap
+from lulu.egress.gateway import Connection, Exit
+from lulu.egress.stand_ins import Swap
 from lulu.egress.streams import pump, unread
 from lulu.errors import describe
 from lulu.permissions import tags

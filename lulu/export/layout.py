@@ -7,8 +7,8 @@ from typing import NamedTuple
 import yaml
 
 from lulu.bundles.bundle import Bundle
-from lulu.bundles.servers import ROOT_VARIABLE
 from lulu.errors import LuluError
+from lulu.mcp.config import ROOT_VARIABLE
 from lulu.plugins import contents, prompts
 from lulu.plugins.prompts import SKILL_FILE, Prompt
 

@@ -10,11 +10,11 @@ from typing import Any
 import tomlkit
 
 from lulu.bundles.bundle import Bundle
-from lulu.bundles.servers import VARIABLE, Server
 from lulu.errors import LuluError
 from lulu.export.layout import File, Unit
-from lulu.permissions.redaction import CREDENTIAL_NAME, URL_PASSWORD
+from lulu.mcp.config import VARIABLE, Server
 from lulu.plugins.names import name_servers
+from lulu.secrets.redaction import CREDENTIAL_NAME, URL_PASSWORD
 from lulu.storage import documents
 
 CONFIG = ".claude/lulu-mcp.json"

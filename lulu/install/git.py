@@ -5,9 +5,10 @@ import re
 import urllib.parse
 from pathlib import Path
 
-from lulu import limits, programs
+from lulu import limits
+from lulu.common import programs
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
-from lulu.progress import Progress
 
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 REF = re.compile(r"(?![-+/.])(?!.*\.\.)[^\x00-\x20\x7f~^:?*\[\\]{1,255}")

@@ -9,15 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lulu import limits
-from lulu.bundles.mcp import launchers
 from lulu.errors import LuluError
 from lulu.host import ToolHost
-from lulu.install import git, lemonlime, marketplace
+from lulu.install import git, lemonlime, marketplace, transaction
 from lulu.install.marketplace import Marketplace, Offer
 from lulu.install.origin import Origin, examples
 from lulu.install.staging import Stage, Staged, duplicate, has_manifest
 from lulu.install.versions import Versions
-from lulu.plugins import swap
+from lulu.mcp import launchers
 from lulu.plugins.plugin import Plugin, installed_identity
 from lulu.plugins.registry import now
 from lulu.plugins.source import together
@@ -158,7 +157,7 @@ class Installer:
         with self._staging() as stage, self._swaps.exclusive():
             if not plugin.path.is_symlink() and plugin.path.exists() and not plugin.tree.problem:
                 self.versions.keep(name, plugin.path, self._records().get(name))
-            self._swaps.commit(stage.folder, [swap.Step(name, plugin.path.name, remove=plugin.identity)])
+            self._swaps.commit(stage.folder, [transaction.Step(name, plugin.path.name, remove=plugin.identity)])
         await self._host.reload()
         folders.remove(self._host.world.data_dir(name, plugin.identity))
 
@@ -171,11 +170,11 @@ class Installer:
         if holder and (Path(holder.path).name != kept.name or current.get("source") != (record or {}).get("source")):
             raise LuluError(f"Another plugin now has the name {name}. The kept one is at {kept}.")
         with self._staging() as stage:
-            duplicate(kept, swap.new(stage.folder, kept.name))
+            duplicate(kept, transaction.new(stage.folder, kept.name))
             state = {"enabled": current.get("enabled", True), "updatedAt": now()}
-            await self.replace(stage.folder, swap.Step(name, kept.name, record and {**record, **state}))
+            await self.replace(stage.folder, transaction.Step(name, kept.name, record and {**record, **state}))
 
-    async def replace(self, stage: Path, step: swap.Step) -> None:
+    async def replace(self, stage: Path, step: transaction.Step) -> None:
         """Swap staged files in, and keep what they replace."""
         with self._swaps.exclusive():
             if (path := self._host.home.plugins / step.entry).exists():

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lulu import shipped
+from lulu.common import shipped
+from lulu.common.progress import Progress
 from lulu.errors import LuluError, suggestion
 from lulu.install import git
 from lulu.plugins.registry import Record
-from lulu.progress import Progress
 
 EXAMPLE = "example:"
 # The registry's key for each field. Those after `path` are Lulu's additions to the format.

@@ -9,9 +9,9 @@ from lulu import limits
 from lulu.bundles import bundle
 from lulu.errors import LuluError
 from lulu.host import ToolHost
-from lulu.install import marketplace
+from lulu.install import marketplace, transaction
 from lulu.install.origin import Fetcher, Origin
-from lulu.plugins import contents, swap
+from lulu.plugins import contents
 from lulu.plugins.catalogue import passed_over
 from lulu.plugins.formats import manifest
 from lulu.plugins.registry import Record, now
@@ -30,8 +30,8 @@ class Staged:
     path: Path  # Its last step is its entry in `plugins/`.
     record: Record
 
-    def step(self, **fields: object) -> swap.Step:
-        return swap.Step(self.name, self.path.name, {**self.record, **fields})
+    def step(self, **fields: object) -> transaction.Step:
+        return transaction.Step(self.name, self.path.name, {**self.record, **fields})
 
 
 class Stage:
@@ -64,9 +64,9 @@ class Stage:
             entry = found.name if draft.is_dir() else draft.name
             if passed_over(entry):
                 raise LuluError(f"{source}: a plugin cannot be named {entry}, since Lulu passes such names over.")
-            if swap.new(self.folder, entry).exists():
+            if transaction.new(self.folder, entry).exists():
                 raise LuluError(f"Another plugin here is also named {found.name}.")
-            path = draft.rename(swap.new(self.folder, entry))
+            path = draft.rename(transaction.new(self.folder, entry))
         finally:
             folders.remove(draft.parent)
         file = {} if path.is_dir() else {"file": entry}

@@ -14,7 +14,6 @@ from lulu.bundles import bundle
 from lulu.errors import LuluError
 from lulu.host import ToolHost
 from lulu.install.staging import FORMS
-from lulu.models.adapt import adapt_tool
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins import contents
@@ -22,6 +21,7 @@ from lulu.plugins.catalogue import passed_over
 from lulu.plugins.formats import manifest
 from lulu.plugins.listing import PluginInfo
 from lulu.plugins.tool import Tool
+from lulu.schemas.adaptation import adapt_tool
 from lulu.settings import save_setting
 from lulu.storage import documents
 

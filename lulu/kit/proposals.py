@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from lulu import limits
-from lulu.display import encodable
+from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.host import ToolHost
+from lulu.install import transaction
 from lulu.install.installer import Installer
 from lulu.install.staging import duplicate
 from lulu.kit.check import Report, check
-from lulu.plugins import contents, swap
+from lulu.plugins import contents
 from lulu.plugins.catalogue import passed_over
 from lulu.plugins.tree import Tree
 from lulu.storage import documents
@@ -41,7 +42,7 @@ async def propose(host: ToolHost, files: Mapping[str, str], review: Review) -> R
         raise LuluError(f"{entry} is a link to a working copy, which only the user can change.")
     before = Tree(current).digest
     with host.world.swaps.staging() as stage:
-        draft = swap.new(stage, entry)
+        draft = transaction.new(stage, entry)
         if current.exists():
             duplicate(current, draft)
         diff = "".join(_write(contents.within(draft.parent, name, entry), name, text) for name, text in files.items())
@@ -55,7 +56,7 @@ async def propose(host: ToolHost, files: Mapping[str, str], review: Review) -> R
             return None
         if Tree(current).digest != before or not set(host.world.grants.held_by_any(name)) <= set(granted):
             raise LuluError(f"{entry} or its grants changed while the user was asked. Read it, and propose again.")
-        await Installer(host).replace(stage, swap.Step(name, entry))
+        await Installer(host).replace(stage, transaction.Step(name, entry))
     return report
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.host import ToolHost
-from lulu.plugins import swap
+from lulu.install import transaction
 from lulu.plugins.catalogue import passed_over
 from lulu.plugins.formats import manifest
 
@@ -68,7 +68,7 @@ def create(host: ToolHost, name: str, javascript: bool = False, folder: bool = F
         if os.path.lexists(host.home.plugins / entry):
             raise LuluError(f"{host.home.plugins / entry} is already there. Choose another name.")
         for file, text in files.items():
-            swap.new(stage, file).parent.mkdir(exist_ok=True)
-            swap.new(stage, file).write_text(text, encoding="utf-8")
-        swaps.commit(stage, [swap.Step(name, entry)])
+            transaction.new(stage, file).parent.mkdir(exist_ok=True)
+            transaction.new(stage, file).write_text(text, encoding="utf-8")
+        swaps.commit(stage, [transaction.Step(name, entry)])
     return host.home.plugins / next(iter(files)), tool

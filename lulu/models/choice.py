@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Callable
 
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.models.local import weights
 from lulu.models.protocol import Model, ModelOptions
 from lulu.models.providers import FORMS
-from lulu.permissions.secrets import Secrets
-from lulu.progress import Progress
+from lulu.secrets.store import Secrets
 from lulu.settings import DEFAULT_MODELS, Settings
 
 NO_MODEL = (

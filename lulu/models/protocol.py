@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
-from lulu.progress import Progress
 from lulu.storage.documents import parse_json
 
 

@@ -10,7 +10,7 @@ import lulu
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import Declared, ToolSpec
-from lulu.runtime.terms import Terms
+from lulu.sandboxing.spec import Terms
 from lulu.storage.database import Database
 
 MIGRATIONS = ["CREATE TABLE declared (part TEXT PRIMARY KEY, key TEXT NOT NULL, value TEXT NOT NULL)"]

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import anyio
 
+from lulu.common.progress import Progress
 from lulu.errors import LuluError, describe, suggestion
-from lulu.plugins import absence, listing, registry, swap
+from lulu.install import transaction
+from lulu.plugins import absence, listing, registry
 from lulu.plugins.absence import Absence
 from lulu.plugins.cache import Cache
 from lulu.plugins.index import Index
@@ -19,9 +21,8 @@ from lulu.plugins.runner import Runner, Services
 from lulu.plugins.tool import PluginTool
 from lulu.plugins.tree import LEFTOVERS, Tree
 from lulu.plugins.world import World
-from lulu.progress import Progress
-from lulu.runtime.reach import ways_to
-from lulu.runtime.runtime import Runtime
+from lulu.sandboxing.paths import ways_to
+from lulu.sandboxing.runtime import Runtime
 from lulu.storage.stamps import Watched
 
 # Loading often waits on something other than the processor.
@@ -185,7 +186,7 @@ def _entries(world: World) -> dict[str, Path]:
     folder = world.home.plugins
     try:
         names = sorted(os.listdir(folder))
-        if any(name.startswith(swap.PENDING) for name in names):
+        if any(name.startswith(transaction.PENDING) for name in names):
             world.swaps.finish_pending()
             names = sorted(os.listdir(folder))
     except FileNotFoundError:

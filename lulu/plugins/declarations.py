@@ -7,10 +7,10 @@ from typing import Any
 
 from lulu import limits
 from lulu.errors import LuluError
-from lulu.permissions.redaction import Redactor
 from lulu.permissions.tags import Tag
-from lulu.plugins.schemas import Schema, check_schema
 from lulu.plugins.source import parse_permissions
+from lulu.schemas.validation import Schema, check_schema
+from lulu.secrets.redaction import Redactor
 from lulu.storage.documents import check_nesting
 
 SEPARATOR = "__"  # PLUGIN__TOOL always names a tool, so no declared name may hold it.

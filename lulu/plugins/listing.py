@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from lulu.display import counted, encodable
-from lulu.permissions import tags, wording
+from lulu.common.display import counted, encodable
+from lulu.permissions import descriptions, tags
 from lulu.permissions.tags import Tag
 from lulu.plugins import claude_tools
 from lulu.plugins.index import Index
 from lulu.plugins.plugin import Plugin
 from lulu.plugins.world import World
-from lulu.runtime.terms import Outcome
+from lulu.sandboxing.spec import Outcome
 
 GIFTS = {"tools": "tool", "skills": "skill", "commands": "command", "agents": "subagent", "mcp_servers": "server"}
 
@@ -75,7 +75,7 @@ def describe(plugin: Plugin, index: Index, world: World) -> PluginInfo:
         granted=[str(tag) for tag in answers.granted],
         refused=[str(tag) for tag in answers.refused],
         missing=world.redactor.value([str(tag) for tag in missing]),
-        unconfined=any(wording.escapes(tag, guard) for tag in answers.granted),
+        unconfined=any(descriptions.escapes(tag, guard) for tag in answers.granted),
         tools=[tool.name for tool in tools],
         read_only=[tool.name for tool in tools if tool.spec.read_only],
         skills=[prompt.name for prompt in prompts if prompt.kind == "skill"],
@@ -138,8 +138,8 @@ def _notices(plugin: Plugin, index: Index, world: World, guard: bool) -> list[st
     if plugin.source and plugin.enabled and not has_workspace and claude_tools.need_workspace(plugin.source.prompts):
         notices.append(claude_tools.NEEDS_WORKSPACE)
     for tag in granted:
-        if wording.escapes(tag, guard):
-            notices.append(f"It is not confined: with {tag} it may {wording.meaning(tag, guard)}.")
+        if descriptions.escapes(tag, guard):
+            notices.append(f"It is not confined: with {tag} it may {descriptions.meaning(tag, guard)}.")
         if tag.is_variable and world.secrets.value(tag.name) is None:
             notices.append(f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}")
         if tag.kind == tags.READ and tag.name and not os.path.exists(world.grants.resolve(tag).name):
@@ -147,6 +147,6 @@ def _notices(plugin: Plugin, index: Index, world: World, guard: bool) -> list[st
         if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
             notices.append(f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted.")
     for tag in plugin.answers.moved:
-        again = wording.grant_command(plugin.name, [tag])
+        again = descriptions.grant_command(plugin.name, [tag])
         notices.append(f"{tag} is set aside: a link now leads that path elsewhere. If that is right: {again}")
     return notices

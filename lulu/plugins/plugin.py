@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lulu.errors import LuluError
-from lulu.permissions import grants, wording
+from lulu.permissions import descriptions, grants
 from lulu.permissions.grants import NO_ANSWERS
 from lulu.permissions.tags import Tag
 from lulu.plugins.registry import Record
@@ -52,7 +52,7 @@ class Plugin:
 
     def grantable(self, guard: bool) -> list[Tag]:
         """What "grant all" gives."""
-        return [tag for tag in self.requested if not wording.must_be_named(tag, guard)]
+        return [tag for tag in self.requested if not descriptions.must_be_named(tag, guard)]
 
     def follow(self, code: Sequence[str], version: int) -> bool:
         """Take on the present grants and settings. Returns whether that replaced its runners."""

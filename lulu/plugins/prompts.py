@@ -9,7 +9,7 @@ from typing import Literal
 
 from lulu import limits
 from lulu.errors import LuluError
-from lulu.inputs import TRUTH
+from lulu.schemas.inputs import TRUTH
 from lulu.storage import documents
 
 Kind = Literal["skill", "command", "agent"]

@@ -4,6 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
@@ -13,10 +14,9 @@ from lulu.plugins.declarations import Declared
 from lulu.plugins.source import Launch, Part
 from lulu.plugins.tree import Tree
 from lulu.plugins.world import World
-from lulu.progress import Progress
-from lulu.runtime.process import Unconfinable
-from lulu.runtime.runtime import Runtime
-from lulu.runtime.terms import CannotStart, Outcome, Session, Terms
+from lulu.sandboxing.process import Unconfinable
+from lulu.sandboxing.runtime import Runtime
+from lulu.sandboxing.spec import CannotStart, Outcome, Session, Terms
 
 RETRY_SECONDS = (5, 30, 300)  # Before each new try at a server that failed to start. The last is repeated.
 

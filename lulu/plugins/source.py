@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.permissions import tags
-from lulu.permissions.sign_ins import SignIns
 from lulu.permissions.tags import Tag
 from lulu.plugins.prompts import Prompt
-from lulu.progress import Progress
-from lulu.runtime.runtime import Runtime
-from lulu.runtime.terms import Outcome, Session, Terms
+from lulu.sandboxing.runtime import Runtime
+from lulu.sandboxing.spec import Outcome, Session, Terms
+from lulu.secrets.oauth_tokens import SignIns
 
 if TYPE_CHECKING:
     from lulu.plugins.declarations import Declared

@@ -13,8 +13,8 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import SEPARATOR, ToolSpec
 from lulu.plugins.plugin import Plugin
 from lulu.plugins.runner import Runner
-from lulu.plugins.schemas import Checker
-from lulu.runtime.terms import Outcome
+from lulu.sandboxing.spec import Outcome
+from lulu.schemas.validation import Checker
 from lulu.settings import DEFAULT_TIMEOUT, NO_SETTINGS
 
 TEXT = {"type": "string"}

@@ -7,16 +7,16 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from lulu.install.transaction import Swaps
 from lulu.permissions import tags
 from lulu.permissions.grants import Answers, Grants
 from lulu.permissions.policy import Policy
-from lulu.permissions.redaction import Redactor
-from lulu.permissions.secrets import MODEL_KEYS, Secrets
-from lulu.permissions.sign_ins import SignIns
 from lulu.permissions.tags import Tag
 from lulu.plugins.registry import Registry
-from lulu.plugins.swap import Swaps
-from lulu.runtime.terms import Terms
+from lulu.sandboxing.spec import Terms
+from lulu.secrets.oauth_tokens import SignIns
+from lulu.secrets.redaction import Redactor
+from lulu.secrets.store import MODEL_KEYS, Secrets
 from lulu.settings import read_settings
 from lulu.storage.home import Home
 from lulu.storage.stamps import Watched

@@ -1,1 +1,1 @@
-"""The host's side of a plugin's process: starting it, answering for it, talking to it and ending it."""
+"""The path under which the first release's formats import the sandbox's types."""

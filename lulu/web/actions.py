@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from starlette.datastructures import QueryParams as Form
 
-from lulu.calls import Caller
-from lulu.display import counted
+from lulu.calls.context import Caller
+from lulu.common.display import counted
 from lulu.errors import LuluError
-from lulu.permissions import tags, wording
+from lulu.permissions import descriptions, tags
 from lulu.web import fields
 from lulu.web.chat import Step
 from lulu.web.render import address
@@ -122,7 +122,7 @@ async def embed(site: Site, form: Form) -> None:
 def _check_named(site: Site, form: Form, granted: list[str]) -> None:
     guard = site.host.sandbox == "guard"
     for tag in granted:
-        if wording.must_be_named(tags.parse(tag), guard) and tag != form.get("typed", "").strip():
+        if descriptions.must_be_named(tags.parse(tag), guard) and tag != form.get("typed", "").strip():
             raise LuluError(f"Type {tag} to grant it.")
 
 

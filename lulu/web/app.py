@@ -18,9 +18,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lulu import limits
-from lulu.display import safe
+from lulu.common import loopback
+from lulu.common.display import safe
 from lulu.errors import LuluError, describe
-from lulu.serve import loopback
 from lulu.web.actions import ACTIONS, Done
 from lulu.web.render import Renderer
 from lulu.web.site import Site

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lulu.agent.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.agent.loop import Conversation
 from lulu.api import Host
-from lulu.calls import Approval, Request, Result
-from lulu.conversation.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
-from lulu.conversation.loop import Conversation
+from lulu.calls.context import Approval, Request, Result
 from lulu.errors import LuluError
 from lulu.kit.proposals import Proposal
 from lulu.models.protocol import Message, Usage

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lulu import inputs
 from lulu.errors import LuluError
-from lulu.models.adapt import adapt_schema
+from lulu.schemas import inputs
+from lulu.schemas.adaptation import adapt_schema
 from lulu.storage.documents import parse_json
 
 PREFIX = "field."

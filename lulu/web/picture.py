@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lulu.access import Permission
 from lulu.permissions import tags
+from lulu.permissions.access import Permission
 from lulu.permissions.tags import Tag
 
 

@@ -11,7 +11,9 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from lulu import display, limits, results
+from lulu import limits
+from lulu.calls import results
+from lulu.common import display
 from lulu.permissions import tags
 from lulu.web.site import Site
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import anyio
 
 from lulu.api import Host
+from lulu.common.progress import Advance
 from lulu.errors import LuluError
 from lulu.install.installer import Newest
-from lulu.progress import Advance
 from lulu.web.chat import Chats, Step
 from lulu.web.pulse import Pulse
 

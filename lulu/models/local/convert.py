@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from lulu.progress import Progress
+from lulu.common.progress import Progress
 
 QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
 

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
 
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.models.local import weights
 from lulu.models.local.server import CONTEXT_TOKENS, Server, check_installed
 from lulu.models.protocol import Message, Reply, Request, ToolCall, ToolSchema, Usage
-from lulu.progress import Progress
 
 if TYPE_CHECKING:
     from lulu.models.compatible import Compatible

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from lulu.common.progress import Progress
 from lulu.errors import LuluError, describe
-from lulu.progress import Progress
 from lulu.storage.files import locked
 from lulu.storage.home import user_cache
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lulu.plugins.source import Launch
-from lulu.runtime.terms import Outcome, Program
-from lulu.runtime.worker import Worker
+from lulu.sandboxing.spec import Outcome, Program
+from lulu.sandboxing.worker import Worker
 
 
 async def start_worker(

@@ -18,7 +18,7 @@ from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
 from lulu.plugins.packages import npm
 from lulu.plugins.source import Launch, Part, Source
-from lulu.runtime.terms import Outcome, Program, Session
+from lulu.sandboxing.spec import Outcome, Program, Session
 from lulu_sandbox.api import hookimpl
 
 SCRIPTS = Path(lulu_sandbox.__file__).resolve().parent / "node"

@@ -13,7 +13,7 @@ from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
 from lulu.plugins.packages import python as packages
 from lulu.plugins.source import Launch, Part, Source, parse_permissions
-from lulu.runtime.terms import Outcome, Program, Session
+from lulu.sandboxing.spec import Outcome, Program, Session
 from lulu.storage import documents
 from lulu_sandbox.api import hookimpl
 

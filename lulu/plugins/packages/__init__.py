@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from lulu.common.programs import Failed
+from lulu.common.progress import Progress
 from lulu.errors import LuluError, describe
-from lulu.programs import Failed
-from lulu.progress import Progress
 from lulu.storage.home import Home
 
 

@@ -4,10 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from lulu import limits, programs
+from lulu import limits
+from lulu.common import programs
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.plugins import packages
-from lulu.progress import Progress
 from lulu.storage import documents
 from lulu.storage.home import Home
 

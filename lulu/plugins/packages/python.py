@@ -9,10 +9,11 @@ import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 
-from lulu import limits, programs
+from lulu import limits
+from lulu.common import programs
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.plugins import packages
-from lulu.progress import Progress
 from lulu.storage import documents
 from lulu.storage.home import Home
 

@@ -1,0 +1,107 @@
+"""The built-in tools through which the model uses skills and subagents."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from lulu import limits
+from lulu.agent.library import Collection, Library
+from lulu.errors import LuluError
+from lulu.plugins import contents
+from lulu.plugins.prompts import SKILL_FILE, Prompt
+from lulu.plugins.tool import TEXT, BuiltIn, Tool
+from lulu.storage import documents
+
+Function = Callable[..., Awaitable[str]]
+
+RUN_SKILL_COMMAND = "run_skill_command"
+LISTED_CHARS = 16_000
+LISTED_FILES = 100
+ALWAYS = re.compile("")
+
+
+class BundleTools:
+    def __init__(
+        self,
+        library: Library,
+        expand: Callable[[Prompt, str], Awaitable[str]],
+        delegate: Callable[[Prompt, str], Awaitable[str]] | None,
+    ) -> None:
+        self._library = library
+        self._expand = expand
+        self._delegate = delegate
+
+    def tools(self, most: int, message: str | None) -> list[Tool]:
+        """Past `most`, skills are searched and not listed. With a message, only those that match it are listed."""
+        skills, agents = self._library.skills, self._library.agents
+        tools: list[Tool] = []
+        if skills.by_name:
+            tools += _offer(
+                skills, self.load_skill, self.search_skills, most, message, name=TEXT, file=TEXT, arguments=TEXT
+            )
+            tools += [BuiltIn(self.run_skill_command, skill=TEXT, command=TEXT)]
+        if agents.by_name and self._delegate:
+            tools += _offer(agents, self.run_subagent, self.search_subagents, most, message, name=TEXT, task=TEXT)
+        return tools
+
+    async def load_skill(self, name: str, file: str | None = None, arguments: str = "") -> str:
+        """Load a skill: instructions for a kind of task. Do so before such a task, and follow them. With `file`,
+        read one of the skill's other files."""
+        skill = self._library.skills.find(name)
+        if file and file != SKILL_FILE:
+            return _read(skill, file)
+        return await self._expand(skill, arguments)
+
+    async def search_skills(self, query: str) -> str:
+        """Find skills by the task that they are for."""
+        return _found(self._library.skills, query)
+
+    async def run_skill_command(self, skill: str, command: str) -> str:
+        """Run a shell command that a loaded skill calls for, such as one of its scripts. It runs in the project,
+        with the permissions of the skill's plugin, and with the skill's folder in $CLAUDE_SKILL_DIR."""
+        # A call for a plugin's skill goes to that plugin, and never gets here.
+        raise LuluError(
+            f"{self._library.skills.find(skill).name} is the user's own skill, and has no sandbox to run in."
+        )
+
+    async def run_subagent(self, name: str, task: str) -> str:
+        """Hand a task to a subagent, and get its answer. It sees nothing of this conversation, so tell it all that
+        it needs."""
+        assert self._delegate
+        return await self._delegate(self._library.agents.find(name), task)
+
+    async def search_subagents(self, query: str) -> str:
+        """Find subagents by the task that they are for."""
+        return _found(self._library.agents, query)
+
+
+def about_files(skill: Prompt) -> str:
+    folder = skill.path.parent
+    files = sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file() and path != skill.path)
+    more = f" and {len(files) - LISTED_FILES} more" if len(files) > LISTED_FILES else ""
+    how = f"load_skill reads them{f', and {RUN_SKILL_COMMAND} runs scripts' if skill.plugin else ''}"
+    listed = (
+        f"[The skill {skill.full_name} has these files in {folder}; {how}: {', '.join(files[:LISTED_FILES])}{more}]"
+    )
+    return f"\n\n{listed}" if files else ""
+
+
+def _read(skill: Prompt, file: str) -> str:
+    """Relative to the skill, and anywhere within its plugin."""
+    root = skill.root if skill.plugin else skill.path.parent
+    relative = os.path.relpath(os.path.realpath(skill.path.parent / file.replace("\0", "")), root.resolve())
+    return documents.read_text(contents.within(root, relative, skill.full_name), limits.FILE_BYTES)
+
+
+def _offer(
+    each: Collection, use: Function, search: Function, most: int, message: str | None, **fields: Any
+) -> list[Tool]:
+    names = [*each.by_name] if message is None else each.search.best(message, 3)
+    if len(names) > most or len(listed := each.described(names)) > LISTED_CHARS:
+        return [BuiltIn(use, f" Find one with {search.__name__}.", **fields), BuiltIn(search, query=TEXT)]
+    return [BuiltIn(use, f" They are:\n{listed}", ALWAYS if names else None, **fields)]
+
+
+def _found(each: Collection, query: str) -> str:
+    return each.described(each.search.best(query, limits.FOUND_AT_ONCE)) or f"No {each.noun} matches. Try other words."

@@ -1,0 +1,35 @@
+"""What a subagent may use, and how its events show in the conversation that started it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from lulu.agent.events import Event, ToolCalled, ToolResult
+from lulu.plugins import claude_tools
+from lulu.plugins.prompts import Prompt
+from lulu.plugins.tool import BuiltIn, Tool
+
+MayUse = Callable[[Tool, object], bool]
+
+ALWAYS = ("read_result", "search_tools")  # They reach nothing that it could not already.
+NEVER = ("read_plugin_guide", "read_plugin_source", "propose_plugin")
+
+
+def may_use(agent: Prompt, outer: MayUse | None) -> MayUse:
+    """The tools that it lists, or all if it has no list. Never more than the agent that started it has."""
+    listed, barred = agent.tools("tools"), agent.tools("disallowedTools") or []
+
+    def check(tool: Tool, input: object) -> bool:
+        if isinstance(tool, BuiltIn) and tool.name in (*ALWAYS, *NEVER):
+            return tool.name in ALWAYS
+        allowed = listed is None or claude_tools.lists(listed, tool, input)
+        if tool.name == "run_skill_command" and any(name.partition("(")[0] == "Bash" for name in barred):
+            return False
+        return allowed and not claude_tools.lists(barred, tool) and (outer is None or outer(tool, input))
+
+    return check
+
+
+def nested(event: Event, agent: Prompt, conversation: str) -> Event:
+    if isinstance(event, ToolCalled | ToolResult):
+        event = replace(event, id=f"{conversation}_{event.id}")
+    return replace(event, depth=event.depth + 1, agent=event.agent or agent.full_name)

@@ -1,0 +1,157 @@
+"""lulu plugins install, and the commands that look after what was installed."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from lulu.cli.command import with_host
+from lulu.cli.commands import completion
+from lulu.cli.terminal import output, reports
+from lulu.cli.terminal.output import note, say, say_json, warn
+from lulu.common.display import one_line
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+    from lulu.install.installer import Installed, Update
+
+SHOWN = 10  # Lines of one kind. --json has them all.
+ref_option = click.option("--ref", metavar="REF", help="A branch, tag or commit of the git URL.")
+
+
+@click.command()
+@click.argument("source", type=click.Path(readable=False))
+@click.option("--plugin", metavar="NAME", help="Install just this one of a marketplace's plugins, turned on.")
+@ref_option
+@click.option("--copy-links", is_flag=True, help="Put copies in place of links that stay inside the plugin.")
+@with_host(servers=False)
+async def install(
+    host: "Host", source: str, plugin: str | None, ref: str | None, copy_links: bool, as_json: bool
+) -> bool:
+    """Install from a folder, a file, an https git URL, or example:NAME."""
+    from lulu.plugins.contents import InnerLink
+
+    try:
+        report = await host.installer.install(source, plugin=plugin, ref=ref, copy_links=copy_links)
+    except InnerLink as error:
+        from lulu.cli.terminal.questions import Questions
+
+        if not (
+            output.interactive() and await Questions(host).confirm("Install copies in place of links?", str(error))
+        ):
+            raise
+        report = await host.installer.install(source, plugin=plugin, ref=ref, copy_links=True)
+    return _tell(host, report, as_json)
+
+
+@click.command()
+@click.argument("source", required=False)
+@ref_option
+@with_host(load=False)
+async def browse(host: "Host", source: str | None, ref: str | None, as_json: bool) -> None:
+    """List what a marketplace offers, or with no source the examples. Nothing is installed."""
+    offers = await host.installer.browse(source, ref) if source else host.installer.examples()
+    if as_json:
+        say_json([asdict(offer) for offer in offers])
+        return
+    rows = [(each.name, "" if each.local else "remote", one_line(each.description, 140)) for each in offers]
+    output.table(["PLUGIN", "", "DESCRIPTION"], rows)
+    note(f"To install one: lulu plugins install {'SOURCE --plugin ' if source else 'example:'}NAME")
+
+
+@click.command("import-lemonlime")
+@with_host(servers=False)
+async def import_lemonlime(host: "Host", as_json: bool) -> bool:
+    """Copy the plugins of ~/.lemonlime, or $LEMONLIME_HOME, with their sources and states."""
+    _tell(host, await host.installer.import_lemonlime(), as_json)
+    return True
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=completion.plugins)
+@with_host(servers=False)
+async def update(host: "Host", name: str | None, as_json: bool) -> bool:
+    """Fetch a plugin's source again, or every plugin's, and swap the new files in."""
+    updates = await host.installer.update(name)
+    if as_json:
+        say_json([asdict(each) for each in updates])
+    elif not updates:
+        note("No plugin was installed from a source.")
+    for each in updates:
+        if each.error:
+            warn(f"{each.name}: {each.error}", label="error")
+            continue
+        if not as_json:
+            say(_changes(each))
+        reports.troubles(host.plugin(each.name))
+    return not any(each.error for each in updates)
+
+
+@click.command()
+@with_host(load=False)
+async def outdated(host: "Host", as_json: bool) -> bool:
+    """List the git plugins that have a newer commit. Nothing is downloaded."""
+    found = await host.installer.outdated()
+    newer = [each for each in found if each.latest]
+    if as_json:
+        say_json([{"name": each.name, "commit": each.commit, "latest": each.latest} for each in newer])
+    elif newer:
+        output.table(["PLUGIN", "COMMIT", "LATEST"], [(n.name, f"{n.commit!s:.10}", f"{n.latest:.10}") for n in newer])
+    elif not found:
+        note("Every git plugin is up to date.")
+    for each in found:
+        if each.error:
+            warn(f"{each.name}: {each.error}", label="error")
+    return newer == found
+
+
+@click.command()
+@click.argument("name", shell_complete=completion.plugins)
+@with_host(servers=False)
+async def remove(host: "Host", name: str, as_json: bool) -> None:
+    """Remove a plugin, with its grants and data. `restore` brings its files back."""
+    await host.installer.remove(name)
+    say_json({"removed": name}) if as_json else say(f"Removed {name}.")
+
+
+@click.command()
+@click.argument("name", shell_complete=completion.plugins)
+@with_host(servers=False)
+async def restore(host: "Host", name: str, as_json: bool) -> None:
+    """Put back the version that an update, a removal or the model last replaced."""
+    await host.installer.restore(name)
+    say_json(host.plugin(name).to_json()) if as_json else say(f"Restored the earlier version of {name}.")
+    reports.troubles(host.plugin(name))
+
+
+def _tell(host: "Host", report: "Installed", as_json: bool) -> bool:
+    installed = [host.plugin(name) for name in report.installed]
+    if as_json:
+        say_json(asdict(report))
+    else:
+        for plugin in installed:
+            title, gives = " ".join(filter(None, [plugin.name, plugin.version])), plugin.gives
+            say(f"Installed {title}{': ' + gives if gives else '.'}")
+        for skipped in sorted(report.skipped, key=lambda each: "--plugin" in each["reason"])[:SHOWN]:
+            warn(f"Skipped {skipped['name']}: {skipped['reason']}")
+        if len(report.skipped) > SHOWN:
+            warn(f"Skipped {len(report.skipped) - SHOWN} more. To list a marketplace: lulu plugins browse SOURCE")
+    for plugin in installed:
+        if plugin.enabled:
+            reports.troubles(plugin)
+    if off := [plugin.name for plugin in installed if not plugin.enabled]:
+        note(f"{len(off)} of them {'is' if len(off) == 1 else 'are'} off. To turn one on: lulu plugins enable NAME")
+    return bool(installed)
+
+
+def _changes(update: "Update") -> str:
+    marked = (("+", update.added), ("~", update.changed), ("-", update.removed))
+    lines = [f"  {mark} {file}" for mark, files in marked for file in files]
+    if not lines:
+        return f"{update.name} is up to date."
+    versions = f" from {update.previous} to {update.version}" if update.previous != update.version else ""
+    more = [f"  and {len(lines) - SHOWN} more"] if len(lines) > SHOWN else []
+    return "\n".join([f"Updated {update.name}{versions}:", *lines[:SHOWN], *more])
+
+
+COMMANDS = [install, browse, import_lemonlime, update, outdated, remove, restore]

@@ -1,0 +1,86 @@
+"""lulu grant, revoke and secrets."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from lulu.cli.command import with_host
+from lulu.cli.commands import completion
+from lulu.cli.terminal import output, reports
+from lulu.secrets.redaction import SHORTEST
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+
+
+@click.command()
+@click.argument("plugin", shell_complete=completion.plugins)
+@click.argument("tags", metavar="[TAG]...", nargs=-1)
+@with_host(servers=False)
+async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:
+    """Grant permissions. With no tags: all that it requests, but for `unconfined` and a model's key."""
+    given = await host.grant(plugin, *tags)
+    if as_json:
+        output.say_json(host.plugin(plugin).to_json())
+        reports.troubles(host.plugin(plugin))
+    else:
+        reports.granted(host, plugin, given)
+
+
+@click.command()
+@click.argument("plugin", shell_complete=completion.plugins)
+@click.argument("tags", metavar="[TAG]...", nargs=-1)
+@with_host(servers=False)
+async def revoke(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:
+    """Refuse permissions, and clear the plugin's "always" approvals. With no tags: all."""
+    given = await host.revoke(plugin, *tags)
+    output.say_json(host.plugin(plugin).to_json()) if as_json else reports.revoked(host, plugin, given)
+
+
+@click.group()
+def secrets() -> None:
+    """Store values for the variables that plugins and providers need."""
+
+
+@secrets.command("set")
+@click.argument("name")
+@with_host(load=False)
+async def set_secret(host: "Host", name: str, as_json: bool) -> None:
+    """Store a secret. Its value is read from a prompt, or from stdin."""
+    from lulu.secrets.store import MAX_CHARS, check_name
+
+    check_name(name)
+    if output.interactive():
+        from lulu.cli.terminal import keys
+
+        value = await keys.line(f"Value of {name} (hidden): ", hidden=True)
+    else:
+        value = sys.stdin.read(2 * MAX_CHARS).removeprefix("\ufeff").strip()
+    host.secrets.set(name, value)
+    output.say_json({"name": name}) if as_json else output.note(f"Stored {name}.")
+    if len(value) < SHORTEST:
+        output.warn(f"A value of fewer than {SHORTEST} characters is not redacted from results.")
+
+
+@secrets.command("list")
+@with_host(load=False)
+async def list_secrets(host: "Host", as_json: bool) -> None:
+    """List the names of stored secrets."""
+    names = host.secrets.names()
+    if as_json:
+        output.say_json(names)
+    else:
+        output.say("\n".join(names)) if names else output.note("No secrets yet. Add one with: lulu secrets set NAME")
+
+
+@secrets.command("remove")
+@click.argument("name")
+@with_host(load=False)
+async def remove_secret(host: "Host", name: str, as_json: bool) -> None:
+    """Delete a stored secret."""
+    host.secrets.remove(name)
+    output.say_json({"name": name}) if as_json else output.note(f"Removed {name}.")
+
+
+COMMANDS = [grant, revoke, secrets]

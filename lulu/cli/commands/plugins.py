@@ -1,0 +1,97 @@
+"""lulu plugins: looking at them, and turning them on and off."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from lulu.cli.command import with_host
+from lulu.cli.commands import completion, install, kit
+from lulu.cli.terminal import output, reports
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+
+
+@click.group(commands=[*install.COMMANDS, *kit.COMMANDS])
+def plugins() -> None:
+    """List, write, install and manage plugins."""
+
+
+@plugins.command("list")
+@with_host(servers=False)
+async def list_plugins(host: "Host", as_json: bool) -> None:
+    """List the plugins, with their state and grants."""
+    if as_json:
+        output.say_json([plugin.to_json() for plugin in host.plugins])
+        for stray in host.catalogue.strays():
+            output.warn(stray)
+    else:
+        reports.plugins(host)
+
+
+@plugins.command()
+@click.argument("name", shell_complete=completion.plugins)
+@with_host(servers=False)
+async def show(host: "Host", name: str, as_json: bool) -> None:
+    """Show one plugin: what it gives, what it may do, and its README."""
+    plugin, readme = host.plugin(name), host.readme(name)
+    if as_json:
+        output.say_json({**plugin.to_json(), "readme": readme})
+        return
+    reports.facts(host, plugin)
+    if readme:
+        reports.readme(readme)
+    reports.troubles(plugin)
+
+
+@plugins.command()
+@with_host(load=False)
+async def folder(host: "Host", as_json: bool) -> None:
+    """Print the folder that plugins are saved in."""
+    output.say_json({"path": str(host.home.plugins)}) if as_json else output.say(host.home.plugins)
+
+
+names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=completion.plugins)
+
+
+@plugins.command()
+@names_argument
+@with_host(servers=False)
+async def enable(host: "Host", names: tuple[str, ...], as_json: bool) -> None:
+    """Turn plugins on. With --json, each is printed in turn."""
+    await _switch(host, names, True, as_json)
+
+
+@plugins.command()
+@names_argument
+@with_host(servers=False)
+async def disable(host: "Host", names: tuple[str, ...], as_json: bool) -> None:
+    """Turn plugins off. They keep their files and grants."""
+    await _switch(host, names, False, as_json)
+
+
+async def _switch(host: "Host", names: tuple[str, ...], enabled: bool, as_json: bool) -> None:
+    for name in [host.plugin(name).name for name in names]:  # One that is misspelt stops them all.
+        await host.set_enabled(name, enabled)
+        plugin = host.plugin(name)
+        output.say_json(plugin.to_json()) if as_json else output.say(f"{name} is {'on' if enabled else 'off'}.")
+        if enabled:
+            reports.troubles(plugin)
+
+
+@plugins.command()
+@click.argument("name", shell_complete=completion.plugins)
+@click.argument("server", required=False)
+@with_host(servers=False)
+async def login(host: "Host", name: str, server: str | None, as_json: bool) -> None:
+    """Sign in to a bundle's remote MCP server, in your browser."""
+
+    def show(url: str) -> None:
+        output.note(f"Sign in at: {url}")
+        output.open_in_browser(url)
+
+    server = await host.log_in(name, server, show)
+    output.say_json({"plugin": name, "server": server}) if as_json else output.say(f"Signed in to {server}.")
+
+
+COMMANDS = [plugins]

@@ -1,0 +1,53 @@
+"""Reading an answer from the terminal: one key, or one line."""
+
+import asyncio
+import os
+import sys
+import termios
+import tty
+from collections.abc import Mapping
+
+from lulu.cli.terminal.output import console, styled
+
+
+async def choose(options: Mapping[str, str]) -> str:
+    """Show the options, and wait for one of their keys. Ctrl-C cancels, as anywhere else."""
+    line = styled(" ")
+    for key, meaning in options.items():
+        line.append(f" [{key}]", "bold").append(f" {meaning} ")
+    descriptor = sys.stdin.fileno()
+    saved = termios.tcgetattr(descriptor)
+    try:
+        tty.setcbreak(descriptor, termios.TCSAFLUSH)  # What was typed before the question does not answer it.
+        console(stderr=True).print(line)
+        while (key := await _next_key(descriptor)) not in options:
+            pass
+    finally:
+        termios.tcsetattr(descriptor, termios.TCSAFLUSH, saved)
+    console(stderr=True).print(styled(f"  → {options[key]}", "dim"))
+    return key
+
+
+async def line(prompt: str, default: str = "", hidden: bool = False) -> str:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.output import create_output
+
+    session: PromptSession[str] = PromptSession(output=create_output(sys.stderr))
+    try:
+        return (await session.prompt_async(prompt, default=default, is_password=hidden, handle_sigint=False)).strip()
+    except (EOFError, KeyboardInterrupt):
+        return ""
+
+
+async def _next_key(descriptor: int) -> str:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
+    typed = os.read(descriptor, 1024)
+    if typed in (b"", b"\x04"):
+        return "n"  # Every question can be answered no, and the end of input does.
+    word = typed.decode(errors="replace").strip().lower()
+    return {"yes": "y", "no": "n", "always": "a"}.get(word, word)  # A paste or an arrow key matches nothing.

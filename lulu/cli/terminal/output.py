@@ -1,0 +1,122 @@
+"""Printing. Results go to stdout, and all else to stderr. Text from elsewhere never controls the terminal."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from lulu.common.display import safe
+from lulu.common.progress import Advance
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+STATUS_STYLES = {
+    **dict.fromkeys(["ok", "ready"], "green"),
+    **dict.fromkeys(["needs_permission", "declined", "denied", "interrupted"], "yellow"),
+    **dict.fromkeys(["disabled", "running"], "dim"),
+}
+PATIENCE_SECONDS = 0.4  # Work that is over sooner shows no progress.
+
+
+def interactive() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+@functools.cache
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    # Piped, nothing is wrapped or cut to a width.
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def say(text: object) -> None:
+    click.echo(safe(text))
+
+
+def say_json(value: object, indent: int | None = 2) -> None:
+    click.echo(json.dumps(value, indent=indent))
+
+
+def note(text: object) -> None:
+    click.echo(safe(text), err=True)
+
+
+def warn(text: object, label: str = "warning") -> None:
+    colour = None if os.environ.get("NO_COLOR") else "red" if label == "error" else "yellow"
+    lead = click.style(f"{label}:", fg=colour) if colour else f"{label}:"
+    click.echo(f"{lead} {safe(text)}", err=True)
+
+
+def open_in_browser(url: str) -> None:
+    """Only on a desktop, or where the user has named a browser: one for the terminal would take it over."""
+    import webbrowser
+
+    desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if "BROWSER" in os.environ or (desktop and interactive()):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+
+def styled(text: object, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(safe(text), style)
+
+
+def status(word: str) -> "Text":
+    return styled(word, STATUS_STYLES.get(word, "red"))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence["Text | str"]], stderr: bool = False) -> None:
+    """Where the window is narrow, cells wrap; nothing is cut."""
+    from rich.table import Table
+
+    grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    for row in rows:
+        grid.add_row(*(styled(cell) if isinstance(cell, str) else cell for cell in row))
+    with console(stderr).capture() as drawn:
+        console(stderr).print(grid)
+    click.echo(re.sub(r"(?m) +$", "", drawn.get()), nl=False, err=stderr)
+
+
+@contextlib.contextmanager
+def progress(label: str, total: float | None) -> Iterator[Advance]:
+    """A bar in a terminal and a line elsewhere, once the work has taken long enough to be felt."""
+    if not sys.stderr.isatty():
+        with _after_a_moment(lambda: note(f"{label}…"), 5 * PATIENCE_SECONDS):
+            yield lambda amount: None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()]
+    bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(safe(label), total=total)
+    try:
+        with _after_a_moment(bar.start, PATIENCE_SECONDS):
+            yield functools.partial(bar.advance, task)
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+@contextlib.contextmanager
+def _after_a_moment(show: Callable[[], None], seconds: float) -> Iterator[None]:
+    timer = threading.Timer(seconds, show)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()

@@ -1,0 +1,119 @@
+"""Tables and summaries for people, shared by the commands and the chat."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lulu.cli.terminal import output
+from lulu.cli.terminal.output import note, say, styled, warn
+from lulu.common.display import arguments, local_time, one_line
+from lulu.permissions import descriptions, tags
+from lulu.plugins.listing import GIFTS
+
+if TYPE_CHECKING:
+    from lulu.api import Host
+    from lulu.plugins.listing import PluginInfo
+
+
+def tools(host: "Host") -> None:
+    flagged = {plugin.name for plugin in host.plugins if plugin.unconfined}
+    rows = [
+        (styled(tool.name, "bold"), _flag(tool.plugin, tool.plugin in flagged), one_line(tool.description, 120))
+        for tool in host.tools
+    ]
+    if rows:
+        output.table(["TOOL", "PLUGIN", "DESCRIPTION"], rows)
+    else:
+        note(f"No tools yet. Save a plugin in {host.home.plugins}, or start one with: lulu plugins new NAME")
+    problems(host)
+
+
+def plugins(host: "Host") -> None:
+    rows = [
+        (styled(each.name, "bold"), each.kind or "", output.status(each.status), each.gives, _holds(each))
+        for each in host.plugins
+    ]
+    if rows:
+        output.table(["PLUGIN", "KIND", "STATUS", "GIVES", "GRANTED"], rows)
+    else:
+        note(f"No plugins yet. Save one in {host.home.plugins}, or start one with: lulu plugins new NAME")
+    problems(host)
+
+
+def facts(host: "Host", shown: "PluginInfo") -> None:
+    known = {
+        "name": shown.name,
+        "description": shown.description,
+        "kind": shown.kind,
+        "version": shown.version,
+        **{key: getattr(shown, key) for key in ("author", "homepage", "license", "path", "source", "ref", "commit")},
+        **{key.replace("_", " "): ", ".join(getattr(shown, key)) for key in GIFTS},
+        "hooks (never run)": ", ".join(shown.hooks),
+    }
+    rows: list[Sequence[Any]] = [(styled(key, "dim"), value) for key, value in known.items() if value]
+    rows.append((styled("status", "dim"), output.status(shown.status)))
+    waiting = [tag for tag in shown.missing if tag not in shown.refused]
+    for label, listed in (("granted", shown.granted), ("refused", shown.refused), ("missing", waiting)):
+        rows += [(styled(label, "dim"), line) for line in _meanings(host, listed)]
+    output.table(["", ""], rows)
+
+
+def readme(text: str) -> None:
+    from lulu.cli.terminal.layout import Hanging, markdown
+
+    say("")
+    output.console().print(Hanging("│", markdown(text))) if output.console().is_terminal else say(text)
+
+
+def problems(host: "Host") -> None:
+    for each in host.plugins:
+        if each.enabled:
+            troubles(each)
+    for stray in host.catalogue.strays():
+        warn(stray)
+
+
+def troubles(plugin: "PluginInfo") -> None:
+    for text in filter(None, [plugin.problem, *plugin.notices]):
+        warn(f"{plugin.name}: {text}")
+    if missing := [tag for tag in plugin.missing if tag not in plugin.refused]:
+        note(f"{plugin.name} needs permission. To give it: {descriptions.grant_command(plugin.name, missing)}")
+
+
+def granted(host: "Host", name: str, given: list[str]) -> None:
+    say("\n  ".join([f"{name} may now:", *_meanings(host, given)]) if given else f"Nothing was granted to {name}.")
+    troubles(host.plugin(name))
+    if given and (warning := host.access().leak_warning()):
+        warn(warning)
+
+
+def revoked(host: "Host", name: str, given: list[str]) -> None:
+    held = ", ".join(host.plugin(name).granted) or "nothing"
+    say(f"Refused to {name}: {', '.join(given) or 'nothing'}\nIt holds: {held}")
+
+
+def log(entries: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            styled(local_time(entry["time"]), "dim"),
+            f"{entry['tool']}({arguments(entry['input'], 60)})",
+            entry["plugin"] or "",
+            output.status(entry["status"]),
+            styled(" ".join([*entry["hosts"], ""])).append(
+                styled(" ".join(f"lacked {t}" for t in entry["missing"]), "yellow")
+            ),
+        )
+        for entry in entries
+    ]
+    output.table(["TIME", "CALL", "PLUGIN", "STATUS", "REACHED"], rows) if rows else note("No such calls are logged.")
+
+
+def _meanings(host: "Host", listed: Iterable[str]) -> list[str]:
+    return [f"{descriptions.meaning(tags.parse(tag), host.sandbox == 'guard')}  ({tag})" for tag in listed]
+
+
+def _holds(plugin: "PluginInfo") -> Any:
+    return _flag(" ".join(plugin.granted), plugin.unconfined)
+
+
+def _flag(text: str, unconfined: bool) -> Any:
+    return styled(text).append(" (NOT CONFINED)" if unconfined else "", "bold red")

@@ -1,0 +1,65 @@
+"""How a turn's events are printed when no one is watching: as JSON lines, or as plain text."""
+
+import contextlib
+from collections.abc import Iterator
+
+import click
+
+from lulu.agent.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.cli.terminal.output import note, say_json, warn
+from lulu.common.display import arguments, one_line, safe
+
+
+class View:
+    def show(self, event: Event) -> None:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        yield
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """While a question has the terminal."""
+        yield
+
+
+class JsonView(View):
+    def show(self, event: Event) -> None:
+        say_json(event.to_json(), indent=None)
+        if isinstance(event, TurnEnd) and event.error:
+            warn(event.error, label="error")
+
+
+class PlainView(View):
+    """The answer alone goes to stdout."""
+
+    def __init__(self) -> None:
+        self._mid_line = False
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Text):
+            click.echo(safe(event.text), nl=False)
+            self._mid_line = not event.text.endswith("\n")
+            return
+        if self._mid_line:
+            click.echo()
+            self._mid_line = False
+        match event:
+            case Notice(text, "warning"):
+                warn(text)
+            case Notice(text):
+                note(text)
+            case ToolCalled():
+                note(f"{'  ' * event.depth}→ {signature(event)}")
+            case ToolResult():
+                shown = event.content if not event.ok else f"{one_line(event.content)}\n{event.hint}".strip()
+                note(
+                    f"{'  ' * event.depth}← {one_line(event.tool)} {event.status}: {shown[:2000]}".replace("\n", "\n  ")
+                )
+            case TurnEnd(error=str(error)):
+                warn(error, label="error")
+
+
+def signature(call: ToolCalled) -> str:
+    return f"{one_line(call.tool)}({arguments(call.input)})"

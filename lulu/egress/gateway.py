@@ -1,0 +1,131 @@
+"""One worker's exit to the network: judge a host, resolve it once, and dial that very address."""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import anyio
+from anyio.abc import ByteStream
+
+from lulu import limits
+from lulu.egress import upstream
+from lulu.egress.stand_ins import StandIns
+from lulu.egress.tls import Trust
+from lulu.errors import describe
+from lulu.permissions import tags
+from lulu.permissions.policy import Policy, is_public
+from lulu.permissions.tags import Tag
+from lulu.settings import NetworkSettings
+
+
+class Witness(Protocol):
+    """Told what a worker's connections do, for the result and the log."""
+
+    def lacked(self, tag: Tag) -> None: ...
+    def reached(self, host: str, port: int) -> None: ...
+    def requested(self, line: str) -> None: ...
+    def remark(self, text: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Connection:
+    host: str
+    port: int
+    stream: ByteStream
+
+
+class Exit:
+    def __init__(self, policy: Policy, settings: NetworkSettings, stand_ins: StandIns, witness: Witness) -> None:
+        self.policy = policy
+        self.stand_ins = stand_ins
+        self.witness = witness
+        self.trust = Trust(settings.ca_file, ends_tls=bool(stand_ins.variables))
+        self._connect_to = {tags.endpoint(key): tags.endpoint(to) for key, to in settings.connect_to.items()}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> bool:
+        """Run the work of one connection until it ends or the worker does. False if there are too many."""
+        if len(self._tasks) >= limits.CONNECTIONS_PER_WORKER:
+            work.close()
+            self.witness.remark(f"A plugin can hold {limits.CONNECTIONS_PER_WORKER} connections at once.")
+            return False
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return True
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def admit(self, host: str, port: int) -> str:
+        """The host in its one spelling, if the policy allows it. Raises PermissionError otherwise."""
+        try:
+            host = tags.host_name(host)
+        except ValueError:
+            raise OSError(errno.EHOSTUNREACH, "not a host name") from None
+        self._require(self.policy.lacks_for_host(host, port))
+        return host
+
+    async def dial(self, host: str, port: int) -> Connection:
+        """Every failure is an OSError with an errno, fit to hand to the worker."""
+        host = self.admit(host, port)
+        try:
+            with anyio.fail_after(limits.DIAL_SECONDS):
+                stream = await self._reach(host, port)
+        except PermissionError:
+            raise
+        except OSError as error:
+            cause = error.__cause__ or error
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            self.witness.remark(f"Lulu could not connect to {host}:{port}: {describe(cause)}.")
+            code = errno.ETIMEDOUT if isinstance(cause, TimeoutError) else getattr(cause, "errno", None)
+            raise OSError(code if code in errno.errorcode else errno.EHOSTUNREACH, describe(cause)) from None
+        self.witness.reached(host, port)
+        return Connection(host, port, stream)
+
+    async def _reach(self, host: str, port: int) -> ByteStream:
+        if (host, port) in self._connect_to:  # The user's own choice, which may well be private.
+            return await anyio.connect_tcp(*self._connect_to[host, port])
+        proxy = upstream.proxy_for(host, port)
+        try:
+            addresses = await _resolve(host)
+        except socket.gaierror:
+            if proxy is None:
+                raise
+            addresses = []  # Behind a proxy, it may be the only one that can resolve names.
+        for address in addresses:
+            self._require(self.policy.lacks_for_address(host, port, address))
+        if proxy and all(map(is_public, addresses)):
+            return await upstream.tunnel(proxy, host, port, self.trust.for_servers)
+        return await _first_that_answers(addresses, port)
+
+    def _require(self, lacking: Tag | None) -> None:
+        if lacking:
+            self.witness.lacked(lacking)
+            raise PermissionError(errno.EACCES, f"it needs {lacking}")
+
+
+async def _resolve(host: str) -> list[str]:
+    if host == "localhost":
+        return list(tags.LOOPBACK)
+    if tags.is_address(host):
+        return [host]
+    found = await anyio.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(each[4][0]) for each in found))
+
+
+async def _first_that_answers(addresses: list[str], port: int) -> ByteStream:
+    failures = []
+    for address in addresses:
+        try:
+            with anyio.fail_after(limits.DIAL_SECONDS if address == addresses[-1] else 3):
+                return await anyio.connect_tcp(address, port)
+        except OSError as error:
+            failures.append(error)
+    raise failures[0]

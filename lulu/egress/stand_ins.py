@@ -1,0 +1,113 @@
+"""`secret:VAR@HOST`: the worker holds a stand-in, which becomes the real value only on the way to HOST."""
+
+import base64
+import binascii
+import functools
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+
+from lulu.permissions import tags
+from lulu.permissions.policy import Policy
+from lulu.permissions.tags import Tag
+from lulu.secrets.redaction import spellings
+
+
+class Scrubber:
+    """Replaces byte strings in a stream.
+
+    It holds back the tail in which one could still begin. That tail is chosen by length and by blanks, never by
+    whether it looks like a start: a worker that can have its guesses echoed would learn the value byte by byte.
+    """
+
+    def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
+        self._replacements = replacements
+        self._held = b""
+
+    def whole(self, data: bytes) -> bytes:
+        for found in sorted(self._replacements, key=len, reverse=True):
+            data = data.replace(found, self._replacements[found])
+        return data
+
+    def feed(self, data: bytes) -> bytes:
+        data = self.whole(self._held + data)
+        longest = max(map(len, self._replacements), default=1)
+        breaks = [blank for blank in b"\n " if not any(blank in found for found in self._replacements)]
+        cut = max(0, len(data) - longest + 1, *(data.rfind(blank) + 1 for blank in breaks))
+        self._held = data[cut:]
+        return data[:cut]
+
+    def flush(self) -> bytes:
+        return self._held
+
+
+class Swap:
+    """The secrets of one host: real values go out in request headers, and are taken out of all that returns."""
+
+    def __init__(self, host: str, values: dict[bytes, str], remark: Callable[[str], None]) -> None:
+        self._host = host
+        self._remark = remark
+        self._values = {stand_in: value.encode() for stand_in, value in values.items()}
+        self._echoes = {form: stand_in for stand_in, value in values.items() for form in _forms(value)}
+
+    def reveal(self, key: bytes, value: bytes) -> bytes:
+        scheme, _, login = value.partition(b" ")
+        if key.lower() == b"authorization" and scheme.lower() == b"basic":
+            try:
+                plain = base64.b64decode(login, validate=True)
+            except binascii.Error:
+                return self._replace(value)
+            real = base64.b64encode(self._replace(plain))
+            if real != login:
+                self._echoes[real] = login
+            return scheme + b" " + real
+        return self._replace(value)
+
+    def scrubber(self) -> Scrubber:
+        return Scrubber(self._echoes)
+
+    def refuse(self, deed: str) -> OSError:
+        self._remark(f"{self._host} {deed}, so Lulu could not check it for the secret and dropped it.")
+        return PermissionError(deed)
+
+    def _replace(self, text: bytes) -> bytes:
+        for stand_in, value in self._values.items():
+            text = text.replace(stand_in, value)
+        return text
+
+
+class StandIns:
+    def __init__(self, policy: Policy, values: Mapping[str, str], remark: Callable[[str], None]) -> None:
+        self._policy = policy
+        self._values = values
+        self._remark = remark
+        self.variables = {name: stand_in_for(name) for name in values}
+
+    def swap_for(self, host: str, port: int) -> Swap | None:
+        values = {
+            self.variables[name].encode(): value
+            for name, value in self._values.items()
+            if self._granted(Tag(tags.SECRET, name, host, port))
+        }
+        return Swap(host, values, self._remark) if values else None
+
+    def _granted(self, use: Tag) -> bool:
+        # Not by `env:VAR`, which would cover every host.
+        narrow = Policy(frozenset(self._policy.of_kind(tags.SECRET)), self._policy.refused)
+        return narrow.allows(use)
+
+
+@functools.cache
+def stand_in_for(variable: str) -> str:
+    return f"lulu-stand-in-{secrets.token_hex(16)}"
+
+
+def _forms(value: str) -> Iterator[bytes]:
+    """A value as servers commonly echo it."""
+    raw = value.encode()
+    yield from (spelling.encode() for spelling in spellings(value))
+    yield from (raw.lower(), raw.upper(), raw.hex().encode())
+    # In base64, the part that does not depend on what comes before and after, at each of three offsets.
+    for offset in range(3):
+        middle = raw[offset : offset + (len(raw) - offset) // 3 * 3]
+        if len(middle) >= 6:
+            yield from (base64.b64encode(middle), base64.urlsafe_b64encode(middle))

@@ -1,0 +1,93 @@
+"""Finds the program that a stdio server names, and the files that it needs in order to start.
+
+What is on the user's PATH counts as a runtime, as Python and Node do for plugins. A program anywhere else, outside
+the bundle, takes a grant like any other file.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from lulu.errors import LuluError
+from lulu.mcp.config import Server
+from lulu.permissions import tags
+from lulu.permissions.tags import Tag
+from lulu.plugins.formats.javascript import node_program
+from lulu.sandboxing import paths
+from lulu.sandboxing.spec import Program
+from lulu_sandbox.gate import inside
+
+SHELLS = ("sh", "bash", "dash", "zsh", "env")
+SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
+
+
+def program(settings: Server, root: Path) -> Program:
+    first, *rest = _command(settings, root)
+    path = _behind_shim(first) if _is_runtime(first) else first
+    readable = [place for each in (first, *rest[:1]) if _is_runtime(each) for place in _installation(each)]
+    readable += _installation(path) if path != first else []
+    return Program((path, *rest, *settings.args), tuple(readable), stdio=True, environment=settings.env)
+
+
+def requests(settings: Server, root: Path) -> list[Tag]:
+    command = _command(settings, root)
+    script = [each for each in settings.args[:1] if each.endswith((".py", ".js", ".mjs", ".cjs", ".sh"))]
+    files = [
+        each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each) and not _is_runtime(each)
+    ]
+    given = [os.path.realpath(root), *paths.system(), *paths.python_runtime()]
+    outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
+    shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
+    return [*shell, *(tags.parse(f"{tags.READ}:{place}") for place in outside)]
+
+
+def _command(settings: Server, root: Path) -> list[str]:
+    """A script is started through its interpreter, since `env` would be a second program."""
+    path = _find(settings.command, root)
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if (line := SHEBANG.match(file.read(256))) and _behind_shim(path) == path:
+            return [_find(os.fsdecode(line[1]), root), *os.fsdecode(line[2]).split(), path]
+    return [path]
+
+
+def _find(command: str, root: Path) -> str:
+    path = os.path.normpath(root / command) if "/" in command else shutil.which(command)
+    if not (path and os.path.isfile(path)):
+        spaces = ' Its arguments belong in "args".' if " " in command else ""
+        raise LuluError(f"it needs the program {command}, which was not found. Install it.{spaces}")
+    return os.path.abspath(path)
+
+
+def _is_runtime(path: str) -> bool:
+    folders = [*os.get_exec_path(), os.path.dirname(sys.executable)]
+    return os.path.isabs(path) and os.path.dirname(path) in map(os.path.normpath, folders) and os.access(path, os.X_OK)
+
+
+@functools.cache
+def _behind_shim(path: str) -> str:
+    """A version manager's stand-in for Node or Python would need a shell, and the manager's own files."""
+    name = os.path.basename(path)
+    if name == "node" and _is_runtime(path):
+        return node_program(path).command[0]
+    if re.fullmatch(r"python[\d.]*", name) and Path(path).parent.name == "shims" and _is_runtime(path):
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            asked = [path, "-I", "-c", "import sys; print(sys.executable)"]
+            return subprocess.run(asked, capture_output=True, text=True, check=True, timeout=30, cwd="/").stdout.strip()
+    return path
+
+
+def _installation(path: str) -> list[str]:
+    """The file, with the packages or the libraries that were installed beside it."""
+    places = []
+    for file in map(Path, (path, os.path.realpath(path))):
+        if packages := [folder for folder in file.parents if folder.name == "node_modules"]:
+            places.append(packages[-1])
+        else:
+            beside = [file.parents[1] / name for name in ("lib", "pyvenv.cfg")] if file.parent.name == "bin" else []
+            places += [file, *beside]
+    return [str(place) for place in dict.fromkeys(places) if place.exists()]

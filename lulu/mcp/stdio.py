@@ -1,0 +1,100 @@
+"""A server that is a program: confined, with its channel as its stdin and stdout."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from lulu.calls.audit import Trace
+from lulu.mcp import executables, fetching, launchers
+from lulu.mcp.client import Link
+from lulu.mcp.config import Server
+from lulu.permissions import tags
+from lulu.permissions.tags import Tag
+from lulu.plugins.source import Launch
+from lulu.sandboxing import messages, refusals
+from lulu.sandboxing.process import Process
+from lulu.sandboxing.spec import CannotStart, Outcome
+
+# No gate runs in a stranger's program, so a refused file shows only in what the program says of it.
+REFUSED_FILE = re.compile(r"""(?:EACCES|[Pp]ermission denied)[^'"\n]{0,100}['"](/[^'"\n]{1,1000})['"]""")
+
+
+async def start(settings: Server, root: Path, launch: Launch) -> Link:
+    terms = launch.terms
+    if terms.guard and not terms.policy.shell:
+        lacked = Trace(lacked=[Tag(tags.SHELL)])
+        raise CannotStart(Outcome("error", "Guard mode cannot confine a program, so it was not started.", lacked))
+    if launcher := launchers.recognise(settings):
+        program, terms = await fetching.prepare(launcher, settings, launch)
+    else:
+        program = executables.program(settings, root)
+    return Stdio(await launch.runtime.start(program, terms, Trace()))
+
+
+class Stdio(Link):
+    def __init__(self, process: Process) -> None:
+        self.recorder = process.recorder
+        self._process = process
+
+    @contextlib.asynccontextmanager
+    async def transport(self) -> AsyncIterator[Any]:
+        limit = self._process.terms.settings.message_mb << 20
+        reader, writer = await asyncio.open_connection(sock=self._process.channel.dup(), limit=limit)
+        received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+        with contextlib.closing(writer), received, incoming, outgoing, to_send:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._read, reader, received)
+                group.start_soon(_write, to_send, writer)
+                yield incoming, outgoing
+                group.cancel_scope.cancel()
+
+    def stop(self) -> None:
+        self._process.stop()
+
+    async def ending(self) -> str:
+        return await asyncio.shield(self._process.ended)
+
+    async def explain(self, error: BaseException, trace: Trace) -> str:
+        await asyncio.wait([self._process.ended], timeout=1)
+        if not self._process.ended.done():
+            return await super().explain(error, trace)
+        return f"It {self._process.ended.result()}. {' '.join(trace.output[-600:].decode(errors='replace').split())}"
+
+    def review(self, outcome: Outcome) -> bool:
+        self._process.collect_output()
+        trace = outcome.trace
+        said = f"{outcome.content[:10_000]}\n{trace.output[-10_000:].decode(errors='replace')}"
+        for path in REFUSED_FILE.findall(said)[:10] if outcome.status != "ok" else ():
+            readable = self._process.reach.allows(Tag(tags.READ, path))
+            trace.lacked += filter(None, [messages.lacked_tag("write" if readable else "read", path)])
+        return bool(trace.lacked) and refusals.explain(trace, self._process)
+
+    async def _read(self, reader: asyncio.StreamReader, received: ObjectSendStream[SessionMessage | Exception]) -> None:
+        async with received:
+            try:
+                while line := await reader.readline():
+                    try:
+                        await received.send(SessionMessage(jsonrpc_message_adapter.validate_json(line)))
+                    except ValueError:  # A banner, most likely.
+                        self.recorder.printed(line)
+                        await asyncio.sleep(0)
+            except ValueError:
+                self._process.stop("was ended for sending more at once than the setting `message_mb` allows")
+            except (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError):
+                pass
+
+
+async def _write(to_send: ObjectReceiveStream[SessionMessage], writer: asyncio.StreamWriter) -> None:
+    async for each in to_send:
+        with contextlib.suppress(OSError):  # It has ended, which the reader reports.
+            writer.write(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+            await writer.drain()

@@ -1,0 +1,34 @@
+"""The variables that every confined process gets, besides those that were granted."""
+
+import os
+
+from lulu.sandboxing.paths import Reach
+from lulu_sandbox.gate import inside
+
+PASSED_ON = ("LANG", "LC_ALL", "TZ")
+
+
+def baseline(reach: Reach, scratch: str) -> dict[str, str]:
+    home, readable = os.path.expanduser("~"), [*reach.read, *reach.write]
+    # A shell would find a program that it may not run, and look no further.
+    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and inside(os.path.realpath(each), readable)]
+    variables = {
+        "LANG": "C.UTF-8",
+        **{name: os.environ[name] for name in PASSED_ON if name in os.environ},
+        "PATH": os.pathsep.join(dict.fromkeys([*folders, "/usr/bin", "/bin"])),
+        "HOME": home,
+        "TMPDIR": scratch,
+        "XDG_CACHE_HOME": os.path.join(scratch, "cache"),
+        # Look-ups go over TCP, and so to the host; and a name is tried as it is, before any search domain.
+        "RES_OPTIONS": "use-vc ndots:0",
+    }
+    # Programs pass over settings that are absent, but many stop at settings that they may not read.
+    if not inside(os.path.realpath(os.path.join(home, ".gitconfig")), readable):
+        variables["GIT_CONFIG_GLOBAL"] = os.devnull
+    if not inside(os.path.realpath(os.path.join(home, ".config", "git")), readable):
+        variables["XDG_CONFIG_HOME"] = os.path.join(scratch, "config")
+    return variables
+
+
+def through_proxy(url: str) -> dict[str, str]:
+    return dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], url)

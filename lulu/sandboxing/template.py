@@ -1,0 +1,51 @@
+"""The host's handle on the template, the process that workers are forked from."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from typing import Any
+
+from lulu.sandboxing.paths import import_path
+
+REQUEST_BYTES = 4096  # As lulu_sandbox.template reads them.
+
+BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from lulu_sandbox.template import main; main(int(sys.argv[1]))"
+
+
+class Template:
+    def __init__(self) -> None:
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def fork(self, request: dict[str, Any], descriptors: list[int]) -> None:
+        if self._running and self._running[0].poll() is not None:
+            self.close()
+        self._running = self._running or _start()
+        socket.send_fds(self._running[1], [json.dumps(request).encode().ljust(REQUEST_BYTES)], descriptors)
+
+    def close(self) -> None:
+        if self._running:
+            process, control = self._running
+            self._running = None
+            control.close()
+            process.kill()
+            process.wait()
+
+
+def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        # -I -S, a fixed environment and no terminal: no .pth file, no module in the project and no variable
+        # of a plugin's takes effect before a worker is confined.
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-X", "utf8", "-c", BOOTSTRAP, str(theirs.fileno()), *import_path()],
+            env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    return process, ours

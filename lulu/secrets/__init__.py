@@ -1,0 +1,1 @@
+"""Credentials: where they are stored, and how they are kept out of results."""

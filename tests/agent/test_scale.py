@@ -1,0 +1,125 @@
+"""Many tools and skills, large results, and long conversations."""
+
+import re
+import sqlite3
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lulu.agent import history
+from lulu.agent.window import Window
+from lulu.models.protocol import Message, ToolCall
+from lulu.plugins.index import RESERVED
+from lulu.testing import ScriptedModel, call
+from support.bundles import bundle
+from support.lab import of_type, turn
+
+MANY = """
+import lulu
+@lulu.hookimpl
+def lulu_tools():
+    about = {f"filler_{n}": f"Adjust widget {n}." for n in range(300)} | {"getForecast": "Tell whether it will rain."}
+    return [lulu.Tool(name, text, {"type": "object"}, lambda *_: "ran") for name, text in about.items()]
+"""
+
+
+def names(request):
+    return [tool.name for tool in request.tools if tool.name not in RESERVED]
+
+
+async def test_of_many_tools_the_model_gets_those_it_has_found_or_used(lab):
+    lab.save("many.py", MANY)
+    steps = [call("search_tools", query='raining "forecasts" OR ('), call("getForecast"), call("filler_7"), "Done."]
+    host, model = await lab.host(), ScriptedModel(*steps, "Again.", "Resumed.")
+    await turn(conversation := host.conversation(model), "Will it rain?")
+    assert [*map(names, model.requests)] == [[], ["getForecast"], ["getForecast"], ["filler_7", "getForecast"]]
+    lab.tool("fresh", "return 1")
+    await turn(conversation, "And now?"), await turn(host.conversation(model, id=conversation.id), "Go on.")
+    assert [*map(names, model.requests[-2:])] == [["filler_7", "fresh", "getForecast"], ["filler_7", "getForecast"]]
+
+
+async def test_a_model_is_never_sent_more_tools_than_it_takes(lab):
+    lab.save("many.py", MANY)
+    host, model = await lab.host(), ScriptedModel([call(f"filler_{n}") for n in range(200)], "Done.", "Yes.")
+    await turn(host.conversation(model), "Go.")
+    model.max_tools = 6
+    await turn(host.conversation(model), "Is rain in the forecast?")
+    assert [len(request.tools) for request in model.requests[1:]] == [128, 6] and "getForecast" in names(
+        model.requests[2]
+    )
+
+
+async def test_ninety_bundles_do_not_fill_the_context(lab):
+    for n in range(90):
+        text = f"---\ndescription: {'Brews tea.' if n == 42 else 'Does a long and wordy thing. ' * 10}\n---\nBody {n}"
+        bundle(lab.plugins / f"b{n}", {"skills/s/SKILL.md": text, "agents/a.md": text})
+    model = ScriptedModel(
+        call("search_skills", query="tea"),
+        call("search_subagents", query="tea"),
+        call("load_skill", name="b42:s"),
+        "Ok",
+    )
+    results = of_type(await turn((await lab.host()).conversation(model), "Tea?"), "tool_result")
+    assert [each.content for each in results] == ["- b42:s: Brews tea.", "- b42:a: Brews tea.", "Body 42"]
+    assert len(str(model.requests[0])) < 8000
+
+
+async def test_a_large_result_is_kept_whole_and_paged(lab):
+    lab.tool("big", "return ''.join(f'{n:09}\\n' for n in range(input['lines']))")
+    host, model = (
+        await lab.host(),
+        ScriptedModel([call("big", lines=500_000), *[call("big", lines=6000)] * 10], "Seen."),
+    )
+    await turn(conversation := host.conversation(model), "Go.")
+    sent = [message.text for message in model.requests[-1].messages if message.role == "tool"]
+    assert len(sent) == 11 and all("[Excerpt" in text for text in sent) and sum(map(len, sent)) < 200_000
+    model.steps = [call("read_result", id=re.search(r'id "(\w+)"', sent[0])[1], offset=4_999_980), "Read."]
+    await turn(host.conversation(model, id=conversation.id), "And its end?")
+    assert model.requests[-1].messages[-1].text.startswith("000499998\n000499999\n")
+    assert len((await host.call("big", {"lines": 500_000})).content) == 5_000_000
+
+
+async def test_history_is_shortened_in_pairs_and_stored_whole(lab, provider):
+    from support.providers import calls
+
+    lab.tool("a", "return 'x' * 1500"), lab.configure("window = 4000")
+    conversation, notices = provider.conversation(host := await lab.host()), []
+    for number in range(8):
+        provider.script = [calls(("a", {}), ("a", {})), "Fine."]
+        events = await turn(conversation, f"Question {number}.")
+        assert events[-1].status == "ok" and f"Question {number}." in str(provider.accepted[-1])
+        notices += of_type(events, "notice")
+    assert "Question 0." not in str(provider.accepted[-1]) and notices and not provider.refusals
+    assert len(host.conversations.open(conversation.id).messages) == 8 * 5
+
+
+async def test_a_request_that_is_too_long_is_sent_again_shorter(lab, model):
+    conversation = model.conversation(await lab.host())
+    await turn(conversation, "Long ago. " * 2000)
+    model.script = [(400, {}, {"error": {"message": "maximum context length exceeded"}}), "Fits."]
+    assert (await turn(conversation, "Now."))[-1].status == "ok" and "Long ago" not in str(model.accepted[-1])
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["user", "assistant", "tool", "note"]), st.integers(0, 3), st.integers(0, 300))),
+    st.integers(1, 500),
+)
+def test_any_stored_conversation_replays_with_each_call_beside_its_one_result(steps, tokens):
+    stored = [Message("user", "Hi")]
+    for at, (role, count, size) in enumerate(steps):
+        calls = tuple(ToolCall(f"{at}_{n}", "a", "{}") for n in range(count)) if role == "assistant" else ()
+        stored.append(Message(role, "x" * size, calls, call_id=f"{at - 1}_{count}" if role == "tool" else ""))
+    sent = Window().fit(history.for_model(stored, "m"), "m", tokens, 0)
+    expected = [each for m in sent if m.role != "tool" for each in (m.role, *(call.id for call in m.calls))]
+    assert sent[0].role == "user" and [message.call_id or message.role for message in sent] == expected
+
+
+async def test_the_log_forgets_old_calls(lab):
+    lab.tool("a", "return 1")
+    lab.run("call", "a"), lab.run("call", "a")
+    with sqlite3.connect(lab.home / "log.db") as log:
+        log.execute("UPDATE calls SET time = time - 3 * 86400 WHERE id = 1")
+    lab.run("call", "a")
+    lab.configure("log_days = 2")
+    lab.run("call", "a")
+    assert [entry["id"] for entry in lab.json("log")] == [2, 3, 4]

@@ -1,0 +1,163 @@
+"""secret:VAR@HOST, both ways in. Plugins return what they saw reversed, so that redaction cannot hide a leak."""
+
+import base64
+import gzip
+import json
+import threading
+import urllib.parse
+
+import pytest
+import trustme
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lulu.egress.stand_ins import Scrubber
+from support.lab import needs
+from support.web import Server, stand_in
+
+TOKEN = "xoxb-Real/token+0123456789"
+HEAD = """
+import base64, httpx, os
+token = os.environ.get("TOKEN", "")
+client = httpx.Client(headers={"Authorization": f"Bearer {token}"})
+"""
+
+
+@pytest.fixture
+def run(lab, way_in):
+    async def run(body, servers, language="py", tags=()):
+        stand_in(lab, servers)
+        lab.tool("a", body, language, HEAD * (language == "py"), permissions=["env:TOKEN"])
+        host = await lab.host()
+        host.secrets.set("TOKEN", TOKEN)
+        await host.grant("a", "network:*.test", "secret:TOKEN@api.test", *tags)
+        result = await host.call("a")
+        return result, host.log.entries()[-1]
+
+    return run
+
+
+async def test_the_real_value_goes_out_in_headers_on_one_kept_connection(lab, run):
+    server = lab.enter(Server(tls="api.test"))
+    body = """
+        client.get("https://api.test/one?q=" + token)
+        client.post("https://api.test/two", content=token, headers={"X-Key": token})
+        client.put("https://api.test/three", auth=("me", token), content=iter([b"a", b"b"]))
+    """
+    result, entry = await run(body, {"api.test:443": server})
+    one, two, three = server.requests
+    assert result.ok and server.connections == 1
+    assert (one.headers["Authorization"], two.headers["X-Key"]) == (f"Bearer {TOKEN}", TOKEN)
+    assert base64.b64decode(three.headers["Authorization"].split()[1]) == f"me:{TOKEN}".encode()
+    assert "lulu-stand-in" in one.path and two.body.startswith(b"lulu-stand-in") and three.body == b"ab"
+    assert entry["requests"] == ["GET api.test/one", "POST api.test/two", "PUT api.test/three"]
+
+
+@needs("curl")
+async def test_a_program_under_shell_can_use_it(lab, run):
+    server = lab.enter(Server(tls="api.test"))
+    body = """return os.popen('curl -sS -u "me:$TOKEN" https://api.test/').read()"""
+    result, _ = await run(body, {"api.test:443": server}, tags=["shell"])
+    assert result.content == "hello"
+    assert base64.b64decode(server.requests[0].headers["Authorization"].split()[1]) == f"me:{TOKEN}".encode()
+
+
+async def test_the_plugin_never_gets_the_value(lab, run):
+    def echo(request):
+        said = request.headers["Authorization"]
+        forms = [
+            said,
+            urllib.parse.quote(said),
+            json.dumps(said).replace("/", "\\/"),
+            base64.b64encode(said.encode()).decode(),
+        ]
+        return 200, {"X-Echo": said}, (bytes([byte]) for byte in " ".join(forms).encode())
+
+    server = lab.enter(Server(echo, "api.test"))
+    body = """
+        import re
+        answers = [client.get("https://api.test/"), client.get("https://api.test/", auth=("me", token))]
+        seen = [dict(os.environ), [(dict(each.headers), each.text) for each in answers]]
+        with open("/proc/self/mem", "rb", 0) as memory, open(config["dataDir"] + "/dump", "wb") as dump:
+            for start, end in re.findall(r"(\\w+)-(\\w+) rw", open("/proc/self/maps").read()):
+                memory.seek(int(start, 16))
+                dump.write(memory.read(int(end, 16) - int(start, 16)))
+        return repr(seen)[::-1]
+    """
+    result, _ = await run(body, {"api.test:443": server})
+    (dump,) = lab.home.glob("data/*/dump")
+    basic = server.requests[1].headers["Authorization"].split()[1]
+    for seen in (result.content[::-1].encode(), dump.read_bytes()):
+        assert b"Bearer lulu-stand-in" in seen
+        for form in ("xoxb-Real", basic, base64.b64encode(f"Bearer {TOKEN}".encode()).decode()[12:40]):
+            assert form.encode() not in seen
+
+
+async def test_no_other_host_and_no_plain_connection_gets_it(lab, run):
+    api, plain, second = (lab.enter(Server(tls=name)) for name in ("api.test", None, "second.test"))
+    body = """
+        client.get("https://second.test/"), client.get("http://api.test/")
+        client.get("https://api.test/")
+        client.get("https://api.test/", headers={"Host": "second.test"})
+    """
+    result, _ = await run(body, {"api.test:443": api, "api.test:80": plain, "second.test:443": second})
+    assert all("lulu-stand-in" in server.requests[0].headers["Authorization"] for server in (plain, second))
+    assert len(api.requests) == 1 and "named another host" in result.content
+
+
+@pytest.mark.parametrize("impostor", [{"tls": "other.test"}, {"tls": "api.test", "authority": trustme.CA()}])
+async def test_a_server_that_fails_the_hosts_check_gets_nothing(lab, run, impostor):
+    server = lab.enter(Server(**impostor))
+    result, _ = await run(
+        "httpx.get('https://api.test/', headers={'X': token}, verify=False)", {"api.test:443": server}
+    )
+    assert server.requests == [] and "Lulu did not trust api.test" in result.content
+
+
+async def test_a_compressed_echo_is_dropped(lab, run):
+    server = lab.enter(Server(lambda r: (200, {"Content-Encoding": "gzip"}, gzip.compress(TOKEN.encode())), "api.test"))
+    result, _ = await run("return client.get('https://api.test/').text[::-1]", {"api.test:443": server})
+    assert server.requests[0].headers["Accept-Encoding"] == "identity"
+    assert result.status == "error" and "compressed its answer" in result.content
+
+
+async def test_answers_stream(lab, run):
+    seen_first = threading.Event()
+
+    def events():
+        yield b"first\n"
+        yield b"second\n" if seen_first.wait(20) else b"held back\n"
+
+    server = lab.enter(Server(lambda r: seen_first.set() or "" if r.path == "/seen" else events(), "api.test"))
+    body = """
+        with client.stream("GET", "https://api.test/") as answer:
+            return [(line, client.get("https://api.test/seen"))[0] for line in answer.iter_lines()]
+    """
+    result, _ = await run(body, {"api.test:443": server})
+    assert json.loads(result.content) == ["first", "second"]
+
+
+async def test_the_proxy_serves_only_its_own_worker(lab, monkeypatch):
+    import httpx
+
+    monkeypatch.setenv("LULU_SANDBOX", "guard")
+    server = lab.enter(Server())
+    lab.tool("a", "import os; return os.environ['HTTP_PROXY'].rpartition(':')[2]")
+    host = await lab.host()
+    await host.grant("a", "shell", "network:127.0.0.1")
+    for login in ("", "lulu:guess@"):
+        async with httpx.AsyncClient(proxy=f"http://{login}127.0.0.1:{(await host.call('a')).content}") as client:
+            assert (await client.get(server.url)).status_code == 407
+    assert server.connections == 0
+
+
+@given(st.lists(st.sampled_from([b"ab", b"abab", b"c", b"ababc", b"x"])).map(b"".join), st.integers(1, 7))
+def test_scrubbing_does_not_depend_on_how_a_stream_is_cut(data, size):
+    scrubber = Scrubber({b"ababc": b"#"})
+    pieces = [scrubber.feed(data[start : start + size]) for start in range(0, len(data), size)]
+    assert b"".join([*pieces, scrubber.flush()]) == data.replace(b"ababc", b"#")
+
+
+def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one():
+    right, wrong = (Scrubber({b"xoxb-1234": b"#"}).feed(b"you said:" + guess) for guess in (b"xoxb", b"xoxa"))
+    assert right == wrong

@@ -1,0 +1,82 @@
+"""The embedded model's plumbing, and llama.cpp's server as a peer that nobody here wrote. A tiny model serves."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from lulu.common.progress import silent
+from lulu.models.local import weights
+from support.lab import of_type, turn, write
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    target = CACHE / "lulu" / "SmolLM2-135M-Instruct-Q8_0.gguf"
+    return weights.fetch(target, silent, "HuggingFaceTB/SmolLM2-135M-Instruct", "main")
+
+
+@pytest.fixture(autouse=True)
+def _short_answers(monkeypatch):
+    monkeypatch.setattr("lulu.models.local.model.OUTPUT_TOKENS", 40)
+
+
+def text_of(events):
+    return "".join(event.text for event in of_type(events, "text"))
+
+
+async def test_the_converted_model_talks_sense(lab, tiny):
+    conversation = (await lab.host()).conversation(f"local:{tiny}", system="Answer briefly.")
+    assert "Paris" in text_of(await turn(conversation, "What is the capital of France?"))
+
+
+async def test_the_grammar_makes_it_call_a_tool_well(lab, tiny):
+    lab.save(
+        "w.py", 'import lulu\n@lulu.tool\ndef get_weather(city: str):\n "Get the weather in a city."\n return "sunny"'
+    )
+    events = await turn((await lab.host()).conversation(f"local:{tiny}"), "Get the weather in Paris.")
+    assert [(call.tool, call.input) for call in of_type(events, "tool_call")] == [("get_weather", {"city": "Paris"})]
+    assert events[-1].status == "ok" and text_of(events)
+
+
+@pytest.mark.parametrize(("provider", "path"), [("compatible", "/v1"), ("openai", "/v1"), ("anthropic", "")])
+async def test_each_adapter_talks_with_llama_cpps_own_server(lab, tiny, monkeypatch, provider, path):
+    import httpx
+
+    from lulu.models.local.server import Server
+    from lulu.models.protocol import Message, ToolCall
+
+    server = Server(tiny)
+    assert httpx.post(f"{server.url}/v1/chat/completions", json={}).status_code == 401
+    for variable in ("LULU_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(variable, server.key)
+    lab.tool("a", "return 1")
+    host = await lab.host()
+    earlier = host.conversations.open()
+    earlier.add(Message("user", "Hi"))
+    earlier.add(Message("assistant", calls=(ToolCall("call_1", "a", "{}"),)))
+    earlier.add(Message("tool", "1", call_id="call_1"))
+    conversation = host.conversation(f"{provider}:tiny", base_url=server.url + path, id=earlier.id, system="Be brief.")
+    for _ in range(2):  # The second turn sends its first answer back in the server's own form.
+        events = await turn(conversation, "Name the capital of France in one word.")
+        assert (events[-1].error, bool(text_of(events))) == (None, True) and events[-1].usage.output_tokens
+
+
+async def test_a_file_that_is_no_model_is_one_clear_line(lab):
+    path = write(lab.outside / "x.gguf", "nonsense")
+    assert "Is it a whole GGUF file?" in lab.run("ask", "hi", "--model", f"local:{path}", code=1).stderr
+
+
+@pytest.mark.parametrize("abi", [99, 0])
+async def test_the_demo_shows_what_really_happened(lab, model, monkeypatch, abi):
+    from support.providers import calls
+
+    monkeypatch.setenv("LULU_LANDLOCK_ABI", str(abi))
+    price = calls(("get_price", {"item": "fig"}))
+    model.script = [price, "Three.", price, "Seven.", calls(("read_diary", {})), "No."]
+    shown = lab.run("demo", *model.flags).stdout
+    assert shown.index("fig costs 3") < shown.index("fig costs 7") < shown.index("read_diary denied")
+    assert ("guard mode" in shown) == (abi == 0) and not lab.home.exists()
+    assert "did not" in lab.run("demo", *model.flags, code=1).stdout  # This model calls nothing.

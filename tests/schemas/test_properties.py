@@ -1,0 +1,108 @@
+"""Seeded property tests of the pure parts that read what others wrote."""
+
+import contextlib
+import json
+import re
+
+import jsonschema
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lulu import LuluError
+from lulu.egress import dns
+from lulu.permissions import tags
+from lulu.plugins import declarations
+from lulu.sandboxing import messages
+from lulu.sandboxing.broker.connections import parse_address
+from lulu.schemas.adaptation import adapt_schema, wire_name
+from lulu.schemas.validation import Checker
+from lulu.storage.shapes import TYPES, surely_valid
+from lulu_sandbox.names import Names
+from support.providers import check_schema
+
+KEYS = st.sampled_from("ab")
+SCALARS = st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from([1.0, 0.5]) | KEYS
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner), max_leaves=4)
+
+
+def schemas(**more):
+    def around(inner):
+        keywords = {
+            "type": st.sampled_from([*TYPES]),
+            "properties": st.dictionaries(KEYS, inner),
+            "required": st.lists(KEYS, unique=True),
+            "additionalProperties": inner,
+            "items": inner,
+        }
+        return st.fixed_dictionaries({}, optional={**keywords, **{key: make(inner) for key, make in more.items()}})
+
+    return around(st.recursive(st.booleans() | st.just({}), around, max_leaves=4))
+
+
+RICH = schemas(
+    oneOf=lambda inner: st.lists(inner, min_size=1, max_size=2),
+    anyOf=lambda inner: st.lists(inner, min_size=1, max_size=2),
+    enum=lambda _: st.just(["a", 1]),
+    minimum=lambda _: st.just(1),
+)
+
+
+@settings(max_examples=400)
+@given(schemas() | RICH, VALUES)
+def test_the_shortcut_accepts_nothing_that_jsonschema_refuses(schema, value):
+    assert jsonschema.Draft202012Validator(schema).is_valid(value) or not surely_valid(schema)(value)
+
+
+@given(RICH, st.dictionaries(KEYS, VALUES))
+def test_input_is_refused_exactly_when_it_breaks_the_schema(schema, input):
+    assert jsonschema.Draft202012Validator(schema).is_valid(input) == (not Checker(schema).problems(input))
+
+
+@given(RICH)
+def test_an_adapted_schema_is_one_that_providers_take_and_the_original_is_untouched(schema):
+    before = json.dumps(schema)
+    check_schema(adapted := adapt_schema(schema), "tool")
+    jsonschema.Draft202012Validator.check_schema(adapted)
+    assert json.dumps(schema) == before
+
+
+@given(st.sets(st.builds(str.__add__, st.sampled_from(["", "x" * 70]), st.text("a.é_ ", min_size=1, max_size=3))))
+def test_names_are_sent_legal_and_distinct(names):
+    sent = {wire_name(name) for name in names}
+    assert len(sent) == len(names) and all(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name) for name in sent)
+
+
+FIELD = st.sampled_from(["type", "id", "content", "tools", "act", "target"])
+MESSAGE = st.dictionaries(FIELD, VALUES | st.sampled_from([*messages.FIELDS])).map(
+    lambda each: json.dumps(each).encode()
+)
+GOOD = st.just(b'{"type": "ok", "id": 1, "content": "\\n"}')
+
+
+@given(st.lists(GOOD | GOOD | MESSAGE | st.binary(max_size=8), max_size=4).map(b"\n".join), st.integers(1, 60))
+def test_a_workers_bytes_give_the_same_messages_however_they_are_cut(data, size):
+    def read(size):
+        reader = messages.Reader(1)
+        with contextlib.suppress(messages.Garbled):
+            return [message for at in range(0, len(data), size) for message in reader.feed(data[at : at + size])]
+
+    assert read(size) == read(len(data) + 1)
+
+
+@given(
+    st.lists(st.dictionaries(st.sampled_from([*declarations.MISTAKES, "name", "runnable", "keys"]), VALUES) | VALUES)
+)
+def test_any_declaration_is_taken_or_refused_in_words(tools):
+    try:
+        assert len(declarations.check({"tools": tools}, [], "place").tools) == len(tools)
+    except LuluError as error:
+        assert str(error).startswith("place")
+
+
+@given(st.binary(max_size=40), st.sampled_from(["read", "write", "run", "variable", "x"]), st.text())
+def test_a_look_up_an_address_or_a_refusal_from_a_worker_never_breaks_the_host(data, act, target):
+    assert dns.answer(data, Names())[:2] == data[:2].ljust(2, b"\0")
+    with contextlib.suppress(OSError):
+        assert 0 <= parse_address(data)[1] < 65536
+    tag = messages.lacked_tag(act, target)
+    assert tag is None or tag.kind in tags.FORMS
