@@ -17,8 +17,8 @@ from typing import Any, Self
 
 from lulu import limits
 from lulu.calls import context, results
-from lulu.calls.audit import Trace
-from lulu.calls.context import Caller, Request, Result
+from lulu.calls.audit import CallAudit
+from lulu.calls.context import ApprovalRequest, Caller, Result
 from lulu.calls.log import Log
 from lulu.common.progress import Progress, silent
 from lulu.errors import LuluError
@@ -27,7 +27,7 @@ from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.listing import PluginInfo
-from lulu.plugins.tool import Tool
+from lulu.plugins.tool import HostTool
 from lulu.plugins.world import World
 from lulu.sandboxing.runtime import Runtime
 from lulu.sandboxing.spec import Outcome
@@ -42,7 +42,7 @@ class Stop(Exception):
     """Ends a call before it runs."""
 
     def __init__(self, status: str, content: str, missing: list[Tag] | None = None) -> None:
-        self.outcome = Outcome(status, content, Trace(lacked=missing or []))
+        self.outcome = Outcome(status, content, CallAudit(missing=missing or []))
 
 
 class Call:
@@ -54,7 +54,7 @@ class Call:
         self.caller = caller
         self.encoded = ""
         self.plugin: str | None = None
-        self.tool: Tool | None = None
+        self.tool: HostTool | None = None
         self.row: int | None = None
         self.started = 0.0
 
@@ -103,7 +103,7 @@ class ToolHost:
         await self.catalogue.reload()
 
     @property
-    def tools(self) -> list[Tool]:
+    def tools(self) -> list[HostTool]:
         return self.catalogue.index.offered
 
     @property
@@ -135,7 +135,7 @@ class ToolHost:
             raise
         return self._finish(call, outcome)
 
-    async def find(self, name: str, caller: Caller = DIRECT) -> Tool | None:
+    async def find(self, name: str, caller: Caller = DIRECT) -> HostTool | None:
         """A tool by name. If its plugin waits for consent, to run or even to load, the caller is asked."""
         tool = caller.tools.get(name) or await self.catalogue.current(name)
         if caller.consent and self._waiting(name, tool):
@@ -155,14 +155,14 @@ class ToolHost:
             if caller.consent and asked:
                 await caller.consent(plugin, asked)
 
-    def _waiting(self, name: str, tool: Tool | None) -> tuple[str, list[str]] | None:
+    def _waiting(self, name: str, tool: HostTool | None) -> tuple[str, list[str]] | None:
         if tool:
             return (tool.plugin, [*map(str, tool.unanswered)]) if tool.unanswered else None
         plugin, _, _, missing = self.catalogue.explain_absence(name)
         asked = [str(tag) for tag in missing if plugin and tag not in self.catalogue.plugin(plugin).answers.refused]
         return (plugin, asked) if plugin and asked else None
 
-    async def _admit(self, call: Call) -> Tool:
+    async def _admit(self, call: Call) -> HostTool:
         tool = await self._look_up(call)
         self._check_input(call, tool)
         if tool.unanswered and call.caller.consent:
@@ -180,7 +180,7 @@ class ToolHost:
                 raise Stop("denied", str(error)) from None
         return tool
 
-    async def _look_up(self, call: Call) -> Tool:
+    async def _look_up(self, call: Call) -> HostTool:
         caller, name = call.caller, call.caller.aliases.get(call.name, call.name)
         tool = caller.tools.get(name) or await self.catalogue.current(name)
         if tool and ((tool.hidden and name == call.name) or (caller.may_use and not caller.may_use(tool, call.input))):
@@ -191,7 +191,7 @@ class ToolHost:
         call.tool, call.plugin = tool, tool.plugin
         return tool
 
-    async def _look_up_again(self, call: Call, earlier: Tool) -> Tool:
+    async def _look_up_again(self, call: Call, earlier: HostTool) -> HostTool:
         """While the user thinks, files and grants can change."""
         tool = await self._look_up(call)
         if tool.identity != earlier.identity:
@@ -199,11 +199,11 @@ class ToolHost:
         self._check_input(call, tool)
         return tool
 
-    def _check_grants(self, tool: Tool) -> None:
+    def _check_grants(self, tool: HostTool) -> None:
         if tool.unanswered:
             raise Stop("needs_permission", "The plugin waits for the user's consent.", tool.unanswered)
 
-    def _check_input(self, call: Call, tool: Tool) -> None:
+    def _check_input(self, call: Call, tool: HostTool) -> None:
         if not isinstance(call.input, dict):
             raise Stop("invalid_input", f"The input must be one whole JSON object. It was: {call.input!s:.200}")
         try:
@@ -220,7 +220,7 @@ class ToolHost:
             if not tool.needs_approval:  # The user has just said "always" to its twin.
                 return
             # What merely looks like a password may be a command, which the user must see.
-            request = Request(call.name, tool.plugin, self.world.redactor.value(call.input, only_known=True))
+            request = ApprovalRequest(call.name, tool.plugin, self.world.redactor.value(call.input, only_known=True))
             answer = await context.answer(call.caller.approve, request)
         if answer == "always":
             self.world.grants.approve_always(tool.identity, tool.key)
@@ -239,10 +239,10 @@ class ToolHost:
         call.started = time.perf_counter()
 
     def _finish(self, call: Call, outcome: Outcome) -> Result:
-        lacked, redactor = outcome.trace.lacked, self.world.redactor
+        lacked, redactor = outcome.audit.missing, self.world.redactor
         if call.tool and call.row and (lacked or call.tool.lacked_at_load):
             unset = [tag.name for tag in lacked if tag.kind == tags.ENV and self.secrets.value(tag.name) is None]
-            outcome.trace.remarks += results.about_unset(unset, outcome, call.tool)
+            outcome.audit.remarks += results.about_unset(unset, outcome, call.tool)
             lacked = self.world.worth_naming([*call.tool.lacked_at_load, *lacked], call.tool.policy)
         seconds = time.perf_counter() - call.started if call.row else 0.0
         result = results.result(call.name, call.plugin, outcome, [str(tag) for tag in lacked], redactor, seconds)
@@ -251,7 +251,7 @@ class ToolHost:
             if call.row is None:
                 self._log_start(call)
             output_kb = call.tool.output_kb if call.tool else 0
-            details = results.details(result, outcome.trace, redactor, output_kb)
+            details = results.details(result, outcome.audit, redactor, output_kb)
             self.log.end(
                 call.row or 0, result.status, seconds, results.cap(result.content, limits.RESULT_CHARS), details
             )
@@ -273,7 +273,7 @@ class ToolHost:
         await self.reload()
         known = self.catalogue.plugin(plugin)
         chosen = [tags.parse(tag) for tag in given] or [*dict.fromkeys([*known.answers.granted, *known.requested])]
-        self.world.grants.answer(known.identity, dict.fromkeys(chosen, False), afresh=not given)
+        self.world.grants.answer(known.identity, dict.fromkeys(chosen, False), reset=not given)
         await self.reload()
         return [str(tag) for tag in chosen]
 
@@ -281,7 +281,7 @@ class ToolHost:
         """Answer exactly these tags. Unlike with `grant` and `revoke`, answers to narrower ones stand."""
         answers = {tags.parse(tag): True for tag in granted} | {tags.parse(tag): False for tag in refused}
         await self.reload()
-        self.world.grants.answer(self.catalogue.plugin(plugin).identity, answers, exactly=True)
+        self.world.grants.answer(self.catalogue.plugin(plugin).identity, answers, keep_narrower=True)
         await self.reload()
 
     async def narrow(self, plugin: str, tag: str, *narrower: str) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from lulu.common import shipped
 from lulu.host import ToolHost
-from lulu.plugins.tool import TEXT, BuiltIn, Declined, Tool
+from lulu.plugins.tool import TEXT, BuiltIn, Declined, HostTool
 
 if TYPE_CHECKING:
     from lulu.kit.proposals import Review
@@ -27,7 +27,7 @@ FILES = {
 }
 
 
-def tools(host: ToolHost, review: "Review") -> list[Tool]:
+def tools(host: ToolHost, review: "Review") -> list[HostTool]:
     async def read_plugin_guide() -> str:
         """Read how to write a Lulu plugin. Do this first whenever the user asks for a new tool."""
         return shipped.GUIDE.read_text(encoding="utf-8")

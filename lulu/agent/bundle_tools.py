@@ -10,7 +10,7 @@ from lulu.agent.library import Collection, Library
 from lulu.errors import LuluError
 from lulu.plugins import contents
 from lulu.plugins.prompts import SKILL_FILE, Prompt
-from lulu.plugins.tool import TEXT, BuiltIn, Tool
+from lulu.plugins.tool import TEXT, BuiltIn, HostTool
 from lulu.storage import documents
 
 Function = Callable[..., Awaitable[str]]
@@ -32,10 +32,10 @@ class BundleTools:
         self._expand = expand
         self._delegate = delegate
 
-    def tools(self, most: int, message: str | None) -> list[Tool]:
+    def tools(self, most: int, message: str | None) -> list[HostTool]:
         """Past `most`, skills are searched and not listed. With a message, only those that match it are listed."""
         skills, agents = self._library.skills, self._library.agents
-        tools: list[Tool] = []
+        tools: list[HostTool] = []
         if skills.by_name:
             tools += _offer(
                 skills, self.load_skill, self.search_skills, most, message, name=TEXT, file=TEXT, arguments=TEXT
@@ -96,7 +96,7 @@ def _read(skill: Prompt, file: str) -> str:
 
 def _offer(
     each: Collection, use: Function, search: Function, most: int, message: str | None, **fields: Any
-) -> list[Tool]:
+) -> list[HostTool]:
     names = [*each.by_name] if message is None else each.search.best(message, 3)
     if len(names) > most or len(listed := each.described(names)) > LISTED_CHARS:
         return [BuiltIn(use, f" Find one with {search.__name__}.", **fields), BuiltIn(search, query=TEXT)]

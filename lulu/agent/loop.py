@@ -168,7 +168,7 @@ class Conversation:
                         yield Text(item)
                 raise ModelError("The model gave no answer. Try again.")
             except ToolRejected as error:
-                name = self._toolbox.offer.set_aside(error.tool, self.model)
+                name = self._toolbox.selection.set_aside(error.tool, self.model)
                 yield Notice(f"The provider rejects the tool {name}, so it is set aside: {error}", "warning")
             except TooLong:
                 if (shrinks := shrinks - 1) < 0 or len(request.messages) == 1:
@@ -189,7 +189,7 @@ class Conversation:
     def _keep(self, reply: Reply, author: str) -> None:
         self._usage += reply.usage
         reply = replace(reply, text=encodable(reply.text))
-        self._transcript.add(history.from_reply(reply, self.messages, author, self._toolbox.offer.names))
+        self._transcript.add(history.from_reply(reply, self.messages, author, self._toolbox.selection.names))
 
     async def _call(self, call: ToolCall) -> None:
         result = await self._toolbox.call(call.name, _input(call))

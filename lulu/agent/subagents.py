@@ -6,9 +6,9 @@ from dataclasses import replace
 from lulu.agent.events import Event, ToolCalled, ToolResult
 from lulu.plugins import claude_tools
 from lulu.plugins.prompts import Prompt
-from lulu.plugins.tool import BuiltIn, Tool
+from lulu.plugins.tool import BuiltIn, HostTool
 
-MayUse = Callable[[Tool, object], bool]
+MayUse = Callable[[HostTool, object], bool]
 
 ALWAYS = ("read_result", "search_tools")  # They reach nothing that it could not already.
 NEVER = ("read_plugin_guide", "read_plugin_source", "propose_plugin")
@@ -18,7 +18,7 @@ def may_use(agent: Prompt, outer: MayUse | None) -> MayUse:
     """The tools that it lists, or all if it has no list. Never more than the agent that started it has."""
     listed, barred = agent.tools("tools"), agent.tools("disallowedTools") or []
 
-    def check(tool: Tool, input: object) -> bool:
+    def check(tool: HostTool, input: object) -> bool:
         if isinstance(tool, BuiltIn) and tool.name in (*ALWAYS, *NEVER):
             return tool.name in ALWAYS
         allowed = listed is None or claude_tools.lists(listed, tool, input)

@@ -12,48 +12,48 @@ from lulu import limits
 from lulu.agent.search import Search
 from lulu.host import ToolHost
 from lulu.models.protocol import Model, ToolSchema
-from lulu.plugins.tool import TEXT, BuiltIn, Tool
+from lulu.plugins.tool import TEXT, BuiltIn, HostTool
 from lulu.schemas.adaptation import adapt_tool
 
 SMALLEST_THAT_SEARCHES = 16
 
 
-class Offer:
-    def __init__(self, host: ToolHost, allowed: Callable[[Tool], bool] = lambda tool: True) -> None:
+class ToolSelection:
+    def __init__(self, host: ToolHost, allowed: Callable[[HostTool], bool] = lambda tool: True) -> None:
         self.names: dict[str, str] = {}  # From the name that was sent to the tool's own.
         self.search_tool = BuiltIn(self.search_tools, query=TEXT)
         self._host = host
         self._allowed = allowed
         self._known: dict[str, None] = {}  # Found or used, the latest last.
-        self._sent: dict[str, Tool] = {}
+        self._sent: dict[str, HostTool] = {}
         self._rejected: set[tuple[str, str, str]] = set()
-        self._shelf = _Shelf([], allowed)
+        self._candidates = _Candidates([], allowed)
 
     async def search_tools(self, query: str) -> str:
         """Find tools by what they do. The user has many more than you see; those found can then be called."""
-        shelf = self._current()
-        found = shelf.search.best(query, limits.FOUND_AT_ONCE)
+        candidates = self._current()
+        found = candidates.search.best(query, limits.FOUND_AT_ONCE)
         self.remember(reversed(found))
-        lines = [f"{name}: {' '.join(shelf.tools[name].description.split())[:300]}" for name in found]
-        return "\n".join(lines) or f"None of the {len(shelf.tools)} tools matches. Try other words."
+        lines = [f"{name}: {' '.join(candidates.tools[name].description.split())[:300]}" for name in found]
+        return "\n".join(lines) or f"None of the {len(candidates.tools)} tools matches. Try other words."
 
     def remember(self, names: Iterable[str]) -> None:
         for name in names:
             self._known.pop(name, None)
             self._known[name] = None
 
-    def schemas(self, model: Model, built_in: Sequence[Tool], message: str) -> list[ToolSchema]:
+    def schemas(self, model: Model, built_in: Sequence[HostTool], message: str) -> list[ToolSchema]:
         """In a stable order, since any change to the tools loses a provider's prompt cache."""
-        shelf = self._current()
+        candidates = self._current()
         if model.max_tools < SMALLEST_THAT_SEARCHES:
             own = [tool for tool in built_in if tool.cued_by(message)][: model.max_tools // 2]
-            names = [*shelf.search.best(message, model.max_tools), *reversed(self._known), *shelf.tools]
-        elif len(shelf.tools) > min(self._host.world.settings().search_above, model.max_tools - len(built_in)):
+            names = [*candidates.search.best(message, model.max_tools), *reversed(self._known), *candidates.tools]
+        elif len(candidates.tools) > min(self._host.world.settings().search_above, model.max_tools - len(built_in)):
             own, names = [self.search_tool, *built_in][: model.max_tools // 2], [*reversed(self._known)]
         else:
-            own, names = [*built_in], [*shelf.tools]
-        chosen = [name for name in dict.fromkeys(names) if name in shelf.tools][: model.max_tools - len(own)]
-        tools = [*(shelf.tools[name] for name in sorted(chosen)), *own]
+            own, names = [*built_in], [*candidates.tools]
+        chosen = [name for name in dict.fromkeys(names) if name in candidates.tools][: model.max_tools - len(own)]
+        tools = [*(candidates.tools[name] for name in sorted(chosen)), *own]
         tools = [tool for tool in tools if not self._rejected or _key(tool, model) not in self._rejected]
         schemas = [adapt_tool(tool.name, tool.description, tool.input_schema) for tool in tools]
         self._sent = {schema.name: tool for schema, tool in zip(schemas, tools, strict=True)}
@@ -65,19 +65,19 @@ class Offer:
         self._rejected.add(_key(self._sent[sent], model))
         return self._sent[sent].name
 
-    def _current(self) -> "_Shelf":
+    def _current(self) -> "_Candidates":
         """A tool that appears in the middle of a conversation is likely wanted, unless many come at once."""
-        if self._shelf.source is not self._host.tools:
-            before, self._shelf = self._shelf.tools, _Shelf(self._host.tools, self._allowed)
-            if len(new := [name for name in self._shelf.tools if name not in before]) <= limits.FOUND_AT_ONCE:
+        if self._candidates.source is not self._host.tools:
+            before, self._candidates = self._candidates.tools, _Candidates(self._host.tools, self._allowed)
+            if len(new := [name for name in self._candidates.tools if name not in before]) <= limits.FOUND_AT_ONCE:
                 self.remember(new)
-        return self._shelf
+        return self._candidates
 
 
-class _Shelf:
+class _Candidates:
     """The tools that may be offered, for as long as the host's list stays the same."""
 
-    def __init__(self, source: list[Tool], allowed: Callable[[Tool], bool]) -> None:
+    def __init__(self, source: list[HostTool], allowed: Callable[[HostTool], bool]) -> None:
         self.source = source
         self.tools = {tool.name: tool for tool in source if allowed(tool)}
 
@@ -86,5 +86,5 @@ class _Shelf:
         return Search((name, f"{tool.plugin} {tool.description}") for name, tool in self.tools.items())
 
 
-def _key(tool: Tool, model: Model) -> tuple[str, str, str]:
+def _key(tool: HostTool, model: Model) -> tuple[str, str, str]:
     return model.provider, tool.name, json.dumps(tool.input_schema)

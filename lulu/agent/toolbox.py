@@ -11,7 +11,7 @@ from lulu.agent.bundle_tools import RUN_SKILL_COMMAND, BundleTools, about_files
 from lulu.agent.events import Event, ToolCalled, ToolResult
 from lulu.agent.expansion import Expansion, quoted_places
 from lulu.agent.library import Library
-from lulu.agent.tool_selection import SMALLEST_THAT_SEARCHES, Offer
+from lulu.agent.tool_selection import SMALLEST_THAT_SEARCHES, ToolSelection
 from lulu.bundles import helper
 from lulu.calls import context
 from lulu.calls.context import Caller, Result
@@ -20,7 +20,7 @@ from lulu.host import ToolHost
 from lulu.models.protocol import Message, Model, ToolSchema
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.prompts import Prompt
-from lulu.plugins.tool import TEXT, BuiltIn, Tool
+from lulu.plugins.tool import TEXT, BuiltIn, HostTool
 
 if TYPE_CHECKING:
     from lulu.kit.proposals import Proposal, Review
@@ -39,8 +39,8 @@ class Toolbox:
         review: "Review | None",
     ) -> None:
         self.library = Library(host)
-        self.offer = Offer(host, self._may_offer)
-        self.offer.remember(call.name for message in messages for call in message.calls)
+        self.selection = ToolSelection(host, self._may_offer)
+        self.selection.remember(call.name for message in messages for call in message.calls)
         self.caller = caller
         self.page_chars = window.EXCERPT_CHARS
         self._host = host
@@ -55,12 +55,12 @@ class Toolbox:
         small = model.max_tools < SMALLEST_THAT_SEARCHES
         for_bundles = self._bundle_tools.tools(self._host.world.settings().search_above, message if small else None)
         built_in = [tool for tool in (*for_bundles, *self._authoring, *[self._pager] * paging) if self._may_offer(tool)]
-        tools = {tool.name: tool for tool in (*built_in, self._pager, self.offer.search_tool)}
+        tools = {tool.name: tool for tool in (*built_in, self._pager, self.selection.search_tool)}
         self.caller = replace(self.caller, provider=model.provider, model=model.name, tools=tools)
-        return self.offer.schemas(model, built_in, message)
+        return self.selection.schemas(model, built_in, message)
 
     async def call(self, name: str, input: object) -> Result:
-        self.offer.remember([name])
+        self.selection.remember([name])
         if name == RUN_SKILL_COMMAND and name in self.caller.tools and isinstance(input, dict):
             found = self.library.skills.matching(str(input.get("skill")))
             if len(found) == 1 and found[0].plugin and isinstance(input.get("command"), str):
@@ -92,7 +92,7 @@ class Toolbox:
             return window.page(found, min(int(offset), len(found.text)), self.page_chars)
         raise LuluError(f"No result has the id {id:.100}. An excerpt's last line gives it.")
 
-    def _may_offer(self, tool: Tool) -> bool:
+    def _may_offer(self, tool: HostTool) -> bool:
         return self.caller.may_use is None or self.caller.may_use(tool, None)
 
     async def _for_bundle(self, plugin: str, tool: str, shown: str, input: object, caller: Caller) -> Result:
@@ -102,5 +102,5 @@ class Toolbox:
     async def _review_as_a_call(self, proposal: "Proposal") -> bool:
         """A callback that approves calls may say yes to everything, so it cannot hand grants to new code."""
         assert self.caller.approve
-        request = context.Request("propose_plugin", proposal.plugin, asdict(proposal))
+        request = context.ApprovalRequest("propose_plugin", proposal.plugin, asdict(proposal))
         return not proposal.granted and await context.answer(self.caller.approve, request) in (True, "yes", "always")

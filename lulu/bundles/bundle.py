@@ -8,7 +8,7 @@ from typing import Any
 
 from lulu.errors import LuluError
 from lulu.mcp import config
-from lulu.mcp.config import ROOT_VARIABLE, Server
+from lulu.mcp.config import ROOT_VARIABLE, ServerConfig
 from lulu.plugins import contents
 from lulu.plugins.prompts import Kind, Prompt, skills_in
 from lulu.storage import documents
@@ -40,7 +40,7 @@ class Bundle:
     root: Path
     manifest: dict[str, Any]
     prompts: tuple[Prompt, ...]
-    servers: tuple[Server, ...]
+    servers: tuple[ServerConfig, ...]
     hooks: tuple[str, ...]  # Their events. They never run.
     notices: tuple[str, ...]
 

@@ -25,6 +25,6 @@ class Helper(Part):
     built_in = Declared(TOOLS)
 
     async def start(self, launch: Launch) -> tuple[Session, Outcome]:
-        program = Program(preload=("python",), environment={"CLAUDE_PLUGIN_ROOT": launch.terms.root})
-        worker = Worker(await launch.runtime.start(program, launch.terms))
+        program = Program(preload=("python",), environment={"CLAUDE_PLUGIN_ROOT": launch.spec.root})
+        worker = Worker(await launch.runtime.start(program, launch.spec))
         return worker, await worker.load(str(CODE), None, launch.runtime.project, root=str(CODE))

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lulu.plugins.tool import Tool
+from lulu.plugins.tool import HostTool
 
 Approval = bool | Literal["always"]
 
@@ -31,7 +31,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Request:
+class ApprovalRequest:
     """A call that waits for the user's approval. Secrets that Lulu holds are redacted from the input."""
 
     tool: str
@@ -39,11 +39,11 @@ class Request:
     input: dict[str, Any]
 
 
-Approve = Callable[[Request], Approval | Awaitable[Approval]]
+Approve = Callable[[ApprovalRequest], Approval | Awaitable[Approval]]
 Consent = Callable[[str, Sequence[str]], Awaitable[None]]
 
 
-async def answer(approve: Approve, request: Request) -> Approval:
+async def answer(approve: Approve, request: ApprovalRequest) -> Approval:
     given = approve(request)
     return await given if inspect.isawaitable(given) else given
 
@@ -57,9 +57,9 @@ class Caller:
     model: str | None = None
     approve: Approve | None = None  # None: the user makes this call, so it needs no approval.
     consent: Consent | None = None  # Given a plugin and its unanswered tags, asks and records the answers.
-    tools: Mapping[str, Tool] = field(default_factory=dict)  # Built-in tools that only this caller has.
+    tools: Mapping[str, HostTool] = field(default_factory=dict)  # Built-in tools that only this caller has.
     aliases: Mapping[str, str] = field(default_factory=dict)  # From a name that it uses to a tool's own.
-    may_use: Callable[[Tool, object], bool] | None = None  # Given a tool and its input. None: every tool.
+    may_use: Callable[[HostTool, object], bool] | None = None  # Given a tool and its input. None: every tool.
 
     @functools.cached_property
     def config(self) -> str:

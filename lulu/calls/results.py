@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lulu import limits
-from lulu.calls.audit import Trace
+from lulu.calls.audit import CallAudit
 from lulu.calls.context import Result
 from lulu.common.display import encodable
 from lulu.permissions import descriptions
-from lulu.plugins.tool import Tool
+from lulu.plugins.tool import HostTool
 from lulu.sandboxing.spec import Outcome
 from lulu.secrets.redaction import Redactor
 
@@ -16,10 +16,10 @@ from lulu.secrets.redaction import Redactor
 def result(
     tool: str, plugin: str | None, outcome: Outcome, missing: list[str], redactor: Redactor, seconds: float
 ) -> Result:
-    trace, status = outcome.trace, outcome.status
-    if status == "error" and (missing or trace.barred):
+    audit, status = outcome.audit, outcome.status
+    if status == "error" and (missing or audit.barred):
         status = "denied"
-    hints = [*trace.barred, *trace.remarks, *([needs(plugin or "", missing)] if missing else [])]
+    hints = [*audit.barred, *audit.remarks, *([needs(plugin or "", missing)] if missing else [])]
     hint = clean("\n".join(hints), redactor) if hints else ""
     content = clean(outcome.content, redactor)
     if status != "ok":
@@ -27,17 +27,17 @@ def result(
     return Result(tool, plugin, status, content, missing and redactor.value(missing), hint, seconds)
 
 
-def details(result: Result, trace: Trace, redactor: Redactor, output_kb: int) -> dict[str, Any]:
+def details(result: Result, audit: CallAudit, redactor: Redactor, output_kb: int) -> dict[str, Any]:
     """What the log keeps beside a result."""
-    if not (result.missing or trace.hosts or trace.requests or trace.output):
+    if not (result.missing or audit.hosts or audit.requests or audit.output):
         return {}
-    output = trace.output and cap(redactor.text(trace.output.decode(errors="replace")), output_kb * limits.KIB)
-    given = {"missing": result.missing, "hosts": trace.hosts, "requests": trace.requests}
+    output = audit.output and cap(redactor.text(audit.output.decode(errors="replace")), output_kb * limits.KIB)
+    given = {"missing": result.missing, "hosts": audit.hosts, "requests": audit.requests}
     kept = {key: redactor.value(value) for key, value in given.items() if value}
     return {**kept, "output": output} if output else kept
 
 
-def about_unset(variables: list[str], outcome: Outcome, tool: Tool) -> Iterator[str]:
+def about_unset(variables: list[str], outcome: Outcome, tool: HostTool) -> Iterator[str]:
     """To read a variable that has no value is normal, so one is mentioned only if a failure names it."""
     granted = {tag.name for tag in tool.policy.granted if tag.is_variable}
     for name in variables:

@@ -31,7 +31,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Report:
+class Diagnosis:
     sandbox: str
     checks: list[Check]
 
@@ -43,16 +43,16 @@ class Report:
         return asdict(self)
 
 
-async def examine(host: Host) -> Report:
+async def examine(host: Host) -> Diagnosis:
     if host.sandbox == "kernel":
         await host.runtime.probe()
     if refusal := host.runtime.refusal(host.sandbox == "guard"):
-        return Report("none", [Check("the kernel confines plugins", False, refusal)])
+        return Diagnosis("none", [Check("the kernel confines plugins", False, refusal)])
     with tempfile.TemporaryDirectory(prefix="lulu-doctor-") as folder:
         checks = await _try_acts(Path(folder).resolve(), host.sandbox)
     leak = host.access().leak_warning()
     apart = Check("private files and the open network stay apart", not leak, leak or "by today's grants", False)
-    return Report(host.sandbox, [*checks, apart])
+    return Diagnosis(host.sandbox, [*checks, apart])
 
 
 async def _try_acts(folder: Path, sandbox: str) -> list[Check]:

@@ -12,7 +12,7 @@ from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteStream
 
 from lulu.permissions import tags
-from lulu_sandbox.names import Names
+from lulu_sandbox.names import MadeUpAddresses
 
 PORT = 53
 HEADER = struct.Struct("!2sHHHHH")
@@ -21,7 +21,7 @@ IPV4_QUESTION = b"\0\1\0\1"
 NAME_IN_QUESTION = b"\xc0\x0c"
 
 
-async def serve(client: ByteStream, names: Names) -> None:
+async def serve(client: ByteStream, names: MadeUpAddresses) -> None:
     """DNS over TCP: each message follows its length."""
     stream = BufferedByteStream(client)
     async with client:
@@ -32,7 +32,7 @@ async def serve(client: ByteStream, names: Names) -> None:
                 await stream.send(len(reply).to_bytes(2) + reply)
 
 
-def answer(query: bytes, names: Names) -> bytes:
+def answer(query: bytes, names: MadeUpAddresses) -> bytes:
     labels, end = [], HEADER.size
     while end < min(len(query), 512) and query[end]:
         labels.append(query[end + 1 : end + 1 + query[end]])

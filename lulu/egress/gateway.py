@@ -21,7 +21,7 @@ from lulu.permissions.tags import Tag
 from lulu.settings import NetworkSettings
 
 
-class Witness(Protocol):
+class AuditSink(Protocol):
     """Told what a worker's connections do, for the result and the log."""
 
     def lacked(self, tag: Tag) -> None: ...
@@ -37,11 +37,11 @@ class Connection:
     stream: ByteStream
 
 
-class Exit:
-    def __init__(self, policy: Policy, settings: NetworkSettings, stand_ins: StandIns, witness: Witness) -> None:
+class Egress:
+    def __init__(self, policy: Policy, settings: NetworkSettings, stand_ins: StandIns, audit: AuditSink) -> None:
         self.policy = policy
         self.stand_ins = stand_ins
-        self.witness = witness
+        self.audit = audit
         self.trust = Trust(settings.ca_file, ends_tls=bool(stand_ins.variables))
         self._connect_to = {tags.endpoint(key): tags.endpoint(to) for key, to in settings.connect_to.items()}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -50,7 +50,7 @@ class Exit:
         """Run the work of one connection until it ends or the worker does. False if there are too many."""
         if len(self._tasks) >= limits.CONNECTIONS_PER_WORKER:
             work.close()
-            self.witness.remark(f"A plugin can hold {limits.CONNECTIONS_PER_WORKER} connections at once.")
+            self.audit.remark(f"A plugin can hold {limits.CONNECTIONS_PER_WORKER} connections at once.")
             return False
         task = asyncio.create_task(work)
         self._tasks.add(task)
@@ -83,10 +83,10 @@ class Exit:
             cause = error.__cause__ or error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
-            self.witness.remark(f"Lulu could not connect to {host}:{port}: {describe(cause)}.")
+            self.audit.remark(f"Lulu could not connect to {host}:{port}: {describe(cause)}.")
             code = errno.ETIMEDOUT if isinstance(cause, TimeoutError) else getattr(cause, "errno", None)
             raise OSError(code if code in errno.errorcode else errno.EHOSTUNREACH, describe(cause)) from None
-        self.witness.reached(host, port)
+        self.audit.reached(host, port)
         return Connection(host, port, stream)
 
     async def _reach(self, host: str, port: int) -> ByteStream:
@@ -107,7 +107,7 @@ class Exit:
 
     def _require(self, lacking: Tag | None) -> None:
         if lacking:
-            self.witness.lacked(lacking)
+            self.audit.lacked(lacking)
             raise PermissionError(errno.EACCES, f"it needs {lacking}")
 
 

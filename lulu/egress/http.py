@@ -8,7 +8,7 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 
-from lulu.egress.stand_ins import Scrubber, Swap
+from lulu.egress.stand_ins import Scrubber, SecretInjector
 from lulu.egress.streams import pump
 from lulu.permissions import tags
 
@@ -48,11 +48,15 @@ class Peer:
 
 class Exchange:
     def __init__(
-        self, client: ByteStream, server: ByteStream, check: Callable[[h11.Request], None], swap: Swap | None = None
+        self,
+        client: ByteStream,
+        server: ByteStream,
+        check: Callable[[h11.Request], None],
+        injector: SecretInjector | None = None,
     ) -> None:
         self._client, self._server = Peer(client, h11.SERVER), Peer(server, h11.CLIENT)
         self._check = check
-        self._swap = swap
+        self._injector = injector
         self._method = b""
 
     async def run(self) -> None:
@@ -67,7 +71,7 @@ class Exchange:
                 break
             for peer in peers:
                 peer.start_next_cycle()
-        if self._server.http.their_state is h11.SWITCHED_PROTOCOL and not self._swap:
+        if self._server.http.their_state is h11.SWITCHED_PROTOCOL and not self._injector:
             async with anyio.create_task_group() as group:
                 group.start_soon(_pass_on, self._client, self._server)
                 group.start_soon(_pass_on, self._server, self._client)
@@ -89,12 +93,12 @@ class Exchange:
             parts = urllib.parse.urlsplit(target)
             target = (parts.path or b"/") + (b"?" + parts.query if parts.query else b"")
             added.append((b"Connection", b"close"))
-        if self._swap:
+        if self._injector:
             dropped += UNSCRUBBABLE
             added.append((b"Accept-Encoding", b"identity"))
         headers = [(key, value) for key, value in request.headers.raw_items() if key.lower() not in dropped]
-        if self._swap:
-            headers = [(key, self._swap.reveal(key, value)) for key, value in headers]
+        if self._injector:
+            headers = [(key, self._injector.reveal(key, value)) for key, value in headers]
         return h11.Request(method=request.method, target=target, headers=[*headers, *added])
 
     async def _pass_response(self) -> None:
@@ -103,7 +107,7 @@ class Exchange:
             if head.status_code == 101:
                 return
         await self._client.send(self._incoming(head))
-        scrubber = self._swap.scrubber() if self._swap else Scrubber({})
+        scrubber = self._injector.scrubber() if self._injector else Scrubber({})
         while isinstance(event := await self._server.next(), h11.Data):
             if data := scrubber.feed(bytes(event.data)):
                 await self._client.send(h11.Data(data))
@@ -113,11 +117,11 @@ class Exchange:
 
     def _incoming(self, head: Any) -> Any:
         headers, reason = head.headers.raw_items(), head.reason
-        if self._swap:
+        if self._injector:
             if any(key == b"content-encoding" and value != b"identity" for key, value in head.headers):
-                raise self._swap.refuse("compressed its answer, though asked not to")
+                raise self._injector.refuse("compressed its answer, though asked not to")
             # Scrubbing changes a body's length, so h11 is left to frame it.
-            hide, sized = self._swap.scrubber().whole, self._method == b"HEAD"
+            hide, sized = self._injector.scrubber().whole, self._method == b"HEAD"
             headers = [(hide(k), hide(v)) for k, v in headers if sized or k.lower() != b"content-length"]
             reason = hide(reason)
         return type(head)(status_code=head.status_code, headers=headers, reason=reason)

@@ -15,15 +15,15 @@ from anyio.streams.buffered import BufferedByteStream
 
 from lulu import limits
 from lulu.egress import relay
-from lulu.egress.gateway import Exit
+from lulu.egress.gateway import Egress
 from lulu.egress.http import HEAD_BYTES
 from lulu.egress.streams import unread
 from lulu.permissions import tags
 
 
 class Proxy:
-    def __init__(self, exit: Exit) -> None:
-        self._exit = exit
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=limits.CONNECTIONS_PER_WORKER)
         self._listener.setblocking(False)
         login = f"lulu:{secrets.token_hex(16)}"
@@ -41,7 +41,7 @@ class Proxy:
             connection, _ = self._listener.accept()
         except OSError:
             return
-        if not self._exit.spawn(self._serve(connection)):
+        if not self._egress.spawn(self._serve(connection)):
             connection.close()
 
     async def _serve(self, connection: socket.socket) -> None:
@@ -62,7 +62,7 @@ class Proxy:
         if not hmac.compare_digest(given, self.authorization.encode()):
             return await _reply(client, "407 Proxy Authentication Required", "Proxy-Authenticate: Basic")
         try:
-            server = await self._exit.dial(*_destination(request))
+            server = await self._egress.dial(*_destination(request))
         except OSError as error:
             # The reason phrase is the error's name, which the worker's tunnel raises in its turn.
             status = 403 if isinstance(error, PermissionError) else 502
@@ -72,7 +72,7 @@ class Proxy:
                 await client.send(b"HTTP/1.1 200 Connected\r\n\r\n")
             else:  # A plain request, which is for the server.
                 await unread(client, head)
-            return await relay.relay(self._exit, client, server)
+            return await relay.relay(self._egress, client, server)
 
 
 def _destination(request: h11.Request) -> tuple[str, int]:

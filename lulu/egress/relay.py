@@ -17,8 +17,8 @@ from anyio.streams.buffered import BufferedByteStream
 from anyio.streams.tls import TLSStream
 
 from lulu.egress import http
-from lulu.egress.gateway import Connection, Exit
-from lulu.egress.stand_ins import Swap
+from lulu.egress.gateway import Connection, Egress
+from lulu.egress.stand_ins import SecretInjector
 from lulu.egress.streams import pump, unread
 from lulu.errors import describe
 from lulu.permissions import tags
@@ -33,9 +33,9 @@ REQUEST_LINE = re.compile(rb"\s*[A-Za-z]+ \S+ HTTP/1\.")
 ENDINGS = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, h11.ProtocolError)
 
 
-async def relay(exit: Exit, client: ByteStream, server: Connection) -> None:
+async def relay(egress: Egress, client: ByteStream, server: Connection) -> None:
     try:
-        await _Relay(exit, BufferedByteStream(client), server).run()
+        await _Relay(egress, BufferedByteStream(client), server).run()
     except* ENDINGS:
         pass
     finally:
@@ -44,12 +44,12 @@ async def relay(exit: Exit, client: ByteStream, server: Connection) -> None:
 
 
 class _Relay:
-    def __init__(self, exit: Exit, client: BufferedByteStream, server: Connection) -> None:
-        self._exit = exit
+    def __init__(self, egress: Egress, client: BufferedByteStream, server: Connection) -> None:
+        self._egress = egress
         self._client = client
         self._server = server.stream
         self._host, self._port = server.host, server.port
-        anywhere = exit.policy.allows(Tag(tags.NETWORK))
+        anywhere = egress.policy.allows(Tag(tags.NETWORK))
         self._needs_name = server.port in WEB_PORTS and not (anywhere or tags.is_address(server.host))
 
     async def run(self) -> None:
@@ -58,34 +58,34 @@ class _Relay:
             first = await self._client.receive()
             await unread(self._client, first)
             secure = first.startswith(TLS_HANDSHAKE)
-            swap = self._exit.stand_ins.swap_for(self._host, self._port) if secure else None
+            injector = self._egress.stand_ins.injector_for(self._host, self._port) if secure else None
             if secure:
-                self._check_name(await _server_name(self._client), exactly=swap is not None)
-            if swap is None and (secure or not (self._needs_name or REQUEST_LINE.match(first))):
+                self._check_name(await _server_name(self._client), exactly=injector is not None)
+            if injector is None and (secure or not (self._needs_name or REQUEST_LINE.match(first))):
                 await pump(self._client, self._server, self._note_use)
                 return
             group.cancel_scope.cancel()
-        if swap:
-            await self._end_tls(swap)
+        if injector:
+            await self._end_tls(injector)
         else:
             await http.Exchange(self._client, self._server, self._request_check(exactly=False)).run()
 
-    async def _end_tls(self, swap: Swap) -> None:
-        trust = self._exit.trust
+    async def _end_tls(self, injector: SecretInjector) -> None:
+        trust = self._egress.trust
         try:
             server = await TLSStream.wrap(
                 self._server, hostname=self._host, ssl_context=trust.for_servers(), standard_compatible=False
             )
         except ssl.SSLError as error:
             cure = "The setting `ca_file` names an authority of your own."
-            self._exit.witness.remark(
+            self._egress.audit.remark(
                 f"Lulu did not trust {self._host}, and sent it nothing: {describe(error)}. {cure}"
             )
             raise
         client = await TLSStream.wrap(
             self._client, server_side=True, ssl_context=trust.as_host(self._host), standard_compatible=False
         )
-        await http.Exchange(client, server, self._request_check(exactly=True), swap).run()
+        await http.Exchange(client, server, self._request_check(exactly=True), injector).run()
 
     def _request_check(self, exactly: bool) -> Callable[[h11.Request], None]:
         def check(request: h11.Request) -> None:
@@ -94,23 +94,23 @@ class _Relay:
             self._note_use()
             if exactly:
                 path = request.target.partition(b"?")[0].decode()
-                self._exit.witness.requested(f"{request.method.decode()} {self._host}{path}")
+                self._egress.audit.requested(f"{request.method.decode()} {self._host}{path}")
 
         return check
 
     def _check_name(self, name: str | None, exactly: bool) -> None:
         if name is None and self._needs_name:
             self._refuse(f"Traffic to {self._host} on port {self._port} must name its host.")
-        if name is not None and self._exit.admit(name, self._port) != self._host and exactly:
+        if name is not None and self._egress.admit(name, self._port) != self._host and exactly:
             self._refuse(f"A request on a connection to {self._host} named another host.")
 
     def _refuse(self, reason: str) -> None:
-        self._exit.witness.remark(reason)
+        self._egress.audit.remark(reason)
         raise PermissionError(reason)
 
     def _note_use(self) -> None:
         """A kept connection may serve a later call, which has then reached this host too."""
-        self._exit.witness.reached(self._host, self._port)
+        self._egress.audit.reached(self._host, self._port)
 
 
 async def _server_name(client: BufferedByteStream) -> str | None:

@@ -40,7 +40,7 @@ class Scrubber:
         return self._held
 
 
-class Swap:
+class SecretInjector:
     """The secrets of one host: real values go out in request headers, and are taken out of all that returns."""
 
     def __init__(self, host: str, values: dict[bytes, str], remark: Callable[[str], None]) -> None:
@@ -82,13 +82,13 @@ class StandIns:
         self._remark = remark
         self.variables = {name: stand_in_for(name) for name in values}
 
-    def swap_for(self, host: str, port: int) -> Swap | None:
+    def injector_for(self, host: str, port: int) -> SecretInjector | None:
         values = {
             self.variables[name].encode(): value
             for name, value in self._values.items()
             if self._granted(Tag(tags.SECRET, name, host, port))
         }
-        return Swap(host, values, self._remark) if values else None
+        return SecretInjector(host, values, self._remark) if values else None
 
     def _granted(self, use: Tag) -> bool:
         # Not by `env:VAR`, which would cover every host.

@@ -12,7 +12,7 @@ import tomlkit
 from lulu.bundles.bundle import Bundle
 from lulu.errors import LuluError
 from lulu.export.layout import File, Unit
-from lulu.mcp.config import VARIABLE, Server
+from lulu.mcp.config import VARIABLE, ServerConfig
 from lulu.plugins.names import name_servers
 from lulu.secrets.redaction import CREDENTIAL_NAME, URL_PASSWORD
 from lulu.storage import documents
@@ -46,7 +46,7 @@ def _already_in(folder: Path) -> set[str]:
     return set()
 
 
-def _for_claude(server: Server) -> dict[str, Any]:
+def _for_claude(server: ServerConfig) -> dict[str, Any]:
     """It expands variables by itself. Keys that Lulu does not know are left out, since some run commands."""
     program = {"command": server.command, "args": server.args, "env": server.env}
     remote = {"type": server.transport, "url": server.url, "headers": server.headers}
@@ -55,7 +55,7 @@ def _for_claude(server: Server) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value}
 
 
-def _for_codex(name: str, server: Server, notices: list[str]) -> Iterator[tuple[str, Any]]:
+def _for_codex(name: str, server: ServerConfig, notices: list[str]) -> Iterator[tuple[str, Any]]:
     plain = server.expanded({})
     if server.transport == "sse":
         notices.append(f"The server {name} is left out: Codex has no SSE transport.")

@@ -36,7 +36,7 @@ def new(stage: Path, entry: str) -> Path:
     return stage / "new" / entry
 
 
-class Swaps:
+class Transactions:
     def __init__(self, home: Home, registry: Registry, forget: Callable[[str], None]) -> None:
         self._home = home
         self._registry = registry

@@ -20,7 +20,7 @@ from lulu.plugins import contents
 from lulu.plugins.catalogue import passed_over
 from lulu.plugins.formats import manifest
 from lulu.plugins.listing import PluginInfo
-from lulu.plugins.tool import Tool
+from lulu.plugins.tool import HostTool
 from lulu.schemas.adaptation import adapt_tool
 from lulu.settings import save_setting
 from lulu.storage import documents
@@ -111,7 +111,7 @@ def _meets(request: Tag, named: Tag) -> bool:
     return request.covers(named) or named.covers(request)
 
 
-def _warnings(tool: Tool) -> Iterator[str]:
+def _warnings(tool: HostTool) -> Iterator[str]:
     sent = adapt_tool(tool.name, tool.description, tool.input_schema)
     if not tool.description.strip():
         yield f"{tool.name} has no description, so a model can only guess what it is for."

@@ -14,7 +14,7 @@ from mcp.client.subscriptions import SubscriptionLost
 
 import lulu
 from lulu import limits
-from lulu.calls.audit import IDLE, Recorder, Trace
+from lulu.calls.audit import IDLE, AuditRecorder, CallAudit
 from lulu.errors import describe
 from lulu.plugins.source import Launch
 from lulu.sandboxing.spec import Outcome
@@ -28,7 +28,7 @@ logging.getLogger("client").addHandler(logging.NullHandler())
 class Link:
     """How a server is reached."""
 
-    recorder: Recorder
+    recorder: AuditRecorder
     mode = "auto"  # How the SDK agrees on a revision of the protocol.
 
     @property
@@ -45,7 +45,7 @@ class Link:
         """Waits for the end, and tells how it came in words that follow "It"."""
         raise NotImplementedError
 
-    async def explain(self, error: BaseException, trace: Trace) -> str:
+    async def explain(self, error: BaseException, audit: CallAudit) -> str:
         return describe(error)[:600]
 
     def review(self, outcome: Outcome) -> bool:
@@ -74,11 +74,11 @@ class ServerSession:
         return self._calls > 0
 
     async def open(self, seconds: float | None = None) -> Outcome:
-        outcome = await self._exchange(self._list, seconds or self._launch.terms.load_timeout, "It did not answer")
+        outcome = await self._exchange(self._list, seconds or self._launch.spec.load_timeout, "It did not answer")
         if outcome.status != "ok":
             self.retire()
         elif not self.busy:  # What it printed while starting is logged with its first call.
-            self._link.recorder.traces[IDLE].output[:0] = outcome.trace.output
+            self._link.recorder.audits[IDLE].output[:0] = outcome.audit.output
         return outcome
 
     async def call(self, tool: str, input: str, config: str, timeout: float) -> Outcome:
@@ -153,7 +153,7 @@ class ServerSession:
             if self._tools_changed.is_set():
                 self._tools_changed.clear()
                 with contextlib.suppress(Exception):  # It keeps the tools that it had.
-                    async with asyncio.timeout(self._launch.terms.load_timeout):
+                    async with asyncio.timeout(self._launch.spec.load_timeout):
                         self._launch.redeclared(await self._list(self._client.result()))
 
     async def _list(self, client: Client) -> Outcome:
@@ -177,26 +177,26 @@ class ServerSession:
         async def when_connected() -> Outcome:
             return await work(await asyncio.shield(self._client))
 
-        traces, number = self._link.recorder.traces, next(self._numbers)
-        trace = traces[number] = traces.pop(IDLE, Trace())
+        audits, number = self._link.recorder.audits, next(self._numbers)
+        audit = audits[number] = audits.pop(IDLE, CallAudit())
         task = asyncio.create_task(when_connected())
         self._calls += 1
         try:
             await asyncio.wait([task, self._ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            outcome = await self._outcome(task, trace, f"{late} within {seconds:g} s (the setting `timeout`).")
-            outcome.trace = trace
+            outcome = await self._outcome(task, audit, f"{late} within {seconds:g} s (the setting `timeout`).")
+            outcome.audit = audit
             self._retired |= self._link.review(outcome)
             return outcome
         finally:
             task.cancel()
             self._calls -= 1
-            del traces[number]
+            del audits[number]
             if not self.busy:
-                traces[IDLE] = Trace()
+                audits[IDLE] = CallAudit()
             if self._retired:
                 self.retire()
 
-    async def _outcome(self, task: asyncio.Task[Outcome], trace: Trace, late: str) -> Outcome:
+    async def _outcome(self, task: asyncio.Task[Outcome], audit: CallAudit, late: str) -> Outcome:
         if not (task.done() or self._ended.done()):
             self._retired = True
             self._link.stop()
@@ -207,7 +207,7 @@ class ServerSession:
         if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED and self._link.sound:
             return Outcome("error", error.message)
         self._retired = True
-        return Outcome("crashed", await self._link.explain(error, trace))
+        return Outcome("crashed", await self._link.explain(error, audit))
 
 
 def _text(result: types.CallToolResult) -> str:

@@ -31,7 +31,7 @@ SERVER = {
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerConfig:
     name: str
     place: Path
     transport: str
@@ -51,30 +51,30 @@ class Server:
         texts = [self.command, *self.args, *self.env.values(), self.url, *self.headers.values()]
         return list(dict.fromkeys(found[1] for text in texts for found in VARIABLE.finditer(text)))
 
-    def at(self, root: Path) -> "Server":
+    def at(self, root: Path) -> "ServerConfig":
         return self._mapped(lambda text: text.replace(ROOT_VARIABLE, str(root)))
 
-    def expanded(self, values: Mapping[str, str]) -> "Server":
+    def expanded(self, values: Mapping[str, str]) -> "ServerConfig":
         """A variable with no value gives its default, or nothing."""
         return self._mapped(lambda text: VARIABLE.sub(lambda found: values.get(found[1]) or found[2] or "", text))
 
-    def _mapped(self, change: Callable[[str], str]) -> "Server":
+    def _mapped(self, change: Callable[[str], str]) -> "ServerConfig":
         env, headers = ({key: change(text) for key, text in table.items()} for table in (self.env, self.headers))
         args = tuple(map(change, self.args))
         return replace(self, command=change(self.command), args=args, env=env, url=change(self.url), headers=headers)
 
 
-def read(tables: Iterable[tuple[Any, Path]], notices: list[str]) -> tuple[Server, ...]:
+def read(tables: Iterable[tuple[Any, Path]], notices: list[str]) -> tuple[ServerConfig, ...]:
     """The first of a name wins."""
-    servers: dict[str, Server] = {}
+    servers: dict[str, ServerConfig] = {}
     for table, place in tables:
         if isinstance(table, dict):
             table = {table["name"]: table} if isinstance(table.get("name"), str) else table  # An item of a list.
-            table = {name: settings for name, settings in table.items() if name != "$schema"}
+            table = {name: config for name, config in table.items() if name != "$schema"}
         documents.check_shape(table, {"type": "object", "additionalProperties": SERVER}, place)
-        for given, settings in table.items():
+        for given, config in table.items():
             name = _name(given, place)
-            if name not in servers and (server := _server(name, settings, place, notices)):
+            if name not in servers and (server := _server(name, config, place, notices)):
                 servers[name] = server
                 notices += [f"Its server {given!r} is called {name}."] * (name != given)
         if len(servers) > limits.SERVERS_PER_BUNDLE:
@@ -91,24 +91,24 @@ def _name(given: str, place: Path) -> str:
     return name
 
 
-def _server(name: str, settings: dict[str, Any], place: Path, notices: list[str]) -> Server | None:
-    kind = settings.get("type") or ("http" if "url" in settings and "command" not in settings else "stdio")
+def _server(name: str, config: dict[str, Any], place: Path, notices: list[str]) -> ServerConfig | None:
+    kind = config.get("type") or ("http" if "url" in config and "command" not in config else "stdio")
     if kind not in TRANSPORTS:
         notices.append(f"Its server {name} is of type {kind:.40}, and Lulu runs only stdio, http and sse.")
         return None
     needed = "command" if kind == "stdio" else "url"
-    if needed not in settings:
+    if needed not in config:
         raise LuluError(f'{place}: the server {name} needs "{needed}". A program has a command, a remote server a url.')
-    server = Server(
+    server = ServerConfig(
         name,
         place,
         TRANSPORTS[kind],
-        command=settings.get("command", "").strip(),
-        args=tuple(map(_text, settings.get("args", ()))),
-        env={key: _text(value) for key, value in settings.get("env", {}).items()},
-        url=settings.get("url", "").strip(),
-        headers={key: _text(value) for key, value in settings.get("headers", {}).items()},
-        oauth=settings.get("oauth", {}),
+        command=config.get("command", "").strip(),
+        args=tuple(map(_text, config.get("args", ()))),
+        env={key: _text(value) for key, value in config.get("env", {}).items()},
+        url=config.get("url", "").strip(),
+        headers={key: _text(value) for key, value in config.get("headers", {}).items()},
+        oauth=config.get("oauth", {}),
     )
     if not server.configured:
         notices.append(f"Its server {name} is not configured: its {needed} is empty.")

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from lulu.errors import LuluError
-from lulu.mcp.config import Server
+from lulu.mcp.config import ServerConfig
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats.javascript import node_program
@@ -26,17 +26,17 @@ SHELLS = ("sh", "bash", "dash", "zsh", "env")
 SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
 
 
-def program(settings: Server, root: Path) -> Program:
-    first, *rest = _command(settings, root)
+def program(config: ServerConfig, root: Path) -> Program:
+    first, *rest = _command(config, root)
     path = _behind_shim(first) if _is_runtime(first) else first
     readable = [place for each in (first, *rest[:1]) if _is_runtime(each) for place in _installation(each)]
     readable += _installation(path) if path != first else []
-    return Program((path, *rest, *settings.args), tuple(readable), stdio=True, environment=settings.env)
+    return Program((path, *rest, *config.args), tuple(readable), stdio=True, environment=config.env)
 
 
-def requests(settings: Server, root: Path) -> list[Tag]:
-    command = _command(settings, root)
-    script = [each for each in settings.args[:1] if each.endswith((".py", ".js", ".mjs", ".cjs", ".sh"))]
+def requests(config: ServerConfig, root: Path) -> list[Tag]:
+    command = _command(config, root)
+    script = [each for each in config.args[:1] if each.endswith((".py", ".js", ".mjs", ".cjs", ".sh"))]
     files = [
         each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each) and not _is_runtime(each)
     ]
@@ -46,9 +46,9 @@ def requests(settings: Server, root: Path) -> list[Tag]:
     return [*shell, *(tags.parse(f"{tags.READ}:{place}") for place in outside)]
 
 
-def _command(settings: Server, root: Path) -> list[str]:
+def _command(config: ServerConfig, root: Path) -> list[str]:
     """A script is started through its interpreter, since `env` would be a second program."""
-    path = _find(settings.command, root)
+    path = _find(config.command, root)
     with contextlib.suppress(OSError), open(path, "rb") as file:
         if (line := SHEBANG.match(file.read(256))) and _behind_shim(path) == path:
             return [_find(os.fsdecode(line[1]), root), *os.fsdecode(line[2]).split(), path]

@@ -12,46 +12,46 @@ from dataclasses import replace
 import httpx2
 
 from lulu import limits
-from lulu.calls.audit import Trace
-from lulu.mcp.config import Server
+from lulu.calls.audit import CallAudit
+from lulu.mcp.config import ServerConfig
 from lulu.mcp.launchers import FETCHED, Launcher
-from lulu.mcp.remote import Gateway
+from lulu.mcp.remote import EgressClient
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch
-from lulu.sandboxing.spec import CannotStart, Outcome, Program, Terms
+from lulu.sandboxing.spec import CannotStart, Outcome, Program, SandboxSpec
 
 
-async def prepare(launcher: Launcher, settings: Server, launch: Launch) -> tuple[Program, Terms]:
-    terms = launch.terms
+async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> tuple[Program, SandboxSpec]:
+    spec = launch.spec
     key = ascii([launcher.fetch, launcher.registry]).encode()
-    home = os.path.join(terms.data_dir, f"launcher-{hashlib.sha256(key).hexdigest()[:12]}")
+    home = os.path.join(spec.data_dir, f"launcher-{hashlib.sha256(key).hexdigest()[:12]}")
     environment = {**launcher.environment, "HOME": home, "XDG_CACHE_HOME": os.path.join(home, "cache")}
     if not os.path.exists(home + FETCHED):
         with launch.progress(f"Fetching {launcher.package:.100}", None):
             program = Program(launcher.fetch, launcher.readable, stdio=True, environment=environment, directory=home)
             await _fetch(launcher, program, launch, await _for_fetching(launcher, launch, home))
         os.close(os.open(home + FETCHED, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
-    environment = {**environment, **settings.env, **launcher.offline}
-    policy = replace(terms.policy, granted=terms.policy.granted - {launcher.registry_tag})
-    return Program(launcher.run, launcher.readable, stdio=True, environment=environment), replace(terms, policy=policy)
+    environment = {**environment, **config.env, **launcher.offline}
+    policy = replace(spec.policy, granted=spec.policy.granted - {launcher.registry_tag})
+    return Program(launcher.run, launcher.readable, stdio=True, environment=environment), replace(spec, policy=policy)
 
 
-async def _for_fetching(launcher: Launcher, launch: Launch, home: str) -> Terms:
-    policy = launch.terms.policy
+async def _for_fetching(launcher: Launcher, launch: Launch, home: str) -> SandboxSpec:
+    policy = launch.spec.policy
     granted = frozenset(policy.of_kind(tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL, tags.UNCONFINED))
-    terms = replace(launch.terms, policy=Policy(granted, policy.refused), variables={}, secrets={})
+    spec = replace(launch.spec, policy=Policy(granted, policy.refused), variables={}, secrets={})
     if lacked := [tag for tag in (Tag(tags.SHELL), launcher.registry_tag) if not policy.allows(tag)]:
-        raise CannotStart(Outcome("error", f"{launcher.package} was not fetched.", Trace(lacked=lacked)))
-    hosts = await _file_hosts(launcher.listing, replace(launch, terms=terms)) if launcher.listing else set()
-    return replace(terms, data_dir=home, policy=Policy(granted | (hosts - policy.refused), policy.refused))
+        raise CannotStart(Outcome("error", f"{launcher.package} was not fetched.", CallAudit(missing=lacked)))
+    hosts = await _file_hosts(launcher.listing, replace(launch, spec=spec)) if launcher.listing else set()
+    return replace(spec, data_dir=home, policy=Policy(granted | (hosts - policy.refused), policy.refused))
 
 
 async def _file_hosts(listing: str, launch: Launch) -> set[Tag]:
     """A registry may keep its files on another host, which its pages link to. If this fails, so will the fetch."""
     with contextlib.suppress(httpx2.HTTPError, ValueError):
-        async with Gateway(launch) as gateway, gateway.client({"Accept": "text/html"}) as client:
+        async with EgressClient(launch) as gateway, gateway.client({"Accept": "text/html"}) as client:
             links = re.findall(r'href="(https://[^/"]+)/[^"]*\.(?:whl|tar\.gz)[#"]', (await client.get(listing)).text)
             return {
                 tag
@@ -61,10 +61,10 @@ async def _file_hosts(listing: str, launch: Launch) -> set[Tag]:
     return set()
 
 
-async def _fetch(launcher: Launcher, program: Program, launch: Launch, terms: Terms) -> None:
-    if os.path.islink(terms.data_dir):  # The server can write beside it, and must not choose what the step may write.
-        os.unlink(terms.data_dir)
-    process = await launch.runtime.start(program, terms, trace := Trace())
+async def _fetch(launcher: Launcher, program: Program, launch: Launch, spec: SandboxSpec) -> None:
+    if os.path.islink(spec.data_dir):  # The server can write beside it, and must not choose what the step may write.
+        os.unlink(spec.data_dir)
+    process = await launch.runtime.start(program, spec, audit := CallAudit())
     try:
         with contextlib.suppress(OSError):
             process.channel.shutdown(socket.SHUT_RDWR)
@@ -72,5 +72,5 @@ async def _fetch(launcher: Launcher, program: Program, launch: Launch, terms: Te
     finally:
         process.stop(f"took more than {limits.INSTALL_SECONDS} s")
     if (ending := await process.ended) != "exited with status 0":
-        said = " ".join(trace.output[-600:].decode(errors="replace").split())
-        raise CannotStart(Outcome("error", f"Fetching {launcher.package} {ending}. {said}", trace))
+        said = " ".join(audit.output[-600:].decode(errors="replace").split())
+        raise CannotStart(Outcome("error", f"Fetching {launcher.package} {ending}. {said}", audit))

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lulu.errors import LuluError, describe
-from lulu.mcp.config import Server
+from lulu.mcp.config import ServerConfig
 from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats.javascript import INSTALL, node_program
@@ -46,10 +46,10 @@ class Launcher:
         return tag_for_url(urllib.parse.urlsplit(self.registry))
 
 
-def recognise(settings: Server) -> Launcher | None:
-    if settings.command == "npx":
-        return _npx(settings.args)
-    return _uvx(settings.args) if settings.command == "uvx" else None
+def recognise(config: ServerConfig) -> Launcher | None:
+    if config.command == "npx":
+        return _npx(config.args)
+    return _uvx(config.args) if config.command == "uvx" else None
 
 
 def forget_fetched(data_dir: str) -> None:

@@ -25,15 +25,15 @@ async def log_in(plugin: Plugin, server: str | None, show: Callable[[str], objec
     if unanswered := plugin.unanswered(runner):
         raise LuluError(f"It waits for your consent: {descriptions.grant_command(plugin.name, unanswered)}")
     assert isinstance(runner.part, ServerPart)
-    terms, settings = runner.part.own(runner.terms)
-    launch = replace(runner.launch, terms=terms, redeclared=lambda outcome: None, troubled=lambda text: None)
-    async with oauth.listening(settings, show) as sign_in:
-        session = ServerSession(Remote(settings, launch, sign_in), launch)
+    spec, config = runner.part.own(runner.spec)
+    launch = replace(runner.launch, spec=spec, redeclared=lambda outcome: None, troubled=lambda text: None)
+    async with oauth.listening(config, show) as sign_in:
+        session = ServerSession(Remote(config, launch, sign_in), launch)
         outcome = await session.open(limits.SIGN_IN_SECONDS)
         session.retire()
     if outcome.status != "ok":
-        lacked = outcome.trace.lacked
+        lacked = outcome.audit.missing
         cure = f" To allow what it lacked: {descriptions.grant_command(plugin.name, lacked)}" if lacked else ""
-        raise LuluError(f"Cannot sign in to {settings.name}: {outcome.content}{cure}")
+        raise LuluError(f"Cannot sign in to {config.name}: {outcome.content}{cure}")
     runner.forget()
-    return settings.name
+    return config.name

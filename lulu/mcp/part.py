@@ -9,26 +9,26 @@ from pathlib import Path
 from lulu.egress.stand_ins import stand_in_for
 from lulu.errors import LuluError
 from lulu.mcp import executables, launchers
-from lulu.mcp.config import Server
+from lulu.mcp.config import ServerConfig
 from lulu.permissions import tags
 from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch, Part
-from lulu.sandboxing.spec import Outcome, Session, Terms
+from lulu.sandboxing.spec import Outcome, SandboxSpec, Session
 
 
 class ServerPart(Part):
-    def __init__(self, settings: Server, root: Path) -> None:
-        self.entry = settings.place
-        self.server = settings.name
-        self.foreign = settings.transport == "stdio"
-        self._settings = settings.at(root)
+    def __init__(self, config: ServerConfig, root: Path) -> None:
+        self.entry = config.place
+        self.server = config.name
+        self.foreign = config.transport == "stdio"
+        self._config = config.at(root)
         self._root = root
 
     @functools.cached_property
     def permissions(self) -> tuple[Tag, ...]:
         """Bundles declare none, so they are derived. What else it needs shows up as a missing tag."""
-        plain, needed = self._settings.expanded({}), []
+        plain, needed = self._config.expanded({}), []
         with contextlib.suppress(LuluError, ValueError):
             if not self.foreign:
                 needed = [tag_for_url(urllib.parse.urlsplit(plain.url))]
@@ -36,28 +36,28 @@ class ServerPart(Part):
                 needed = [Tag(tags.SHELL), launcher.registry_tag]
             else:
                 needed = executables.requests(plain, self._root)
-        return (*needed, *(Tag(tags.ENV, name) for name in self._settings.variables))
+        return (*needed, *(Tag(tags.ENV, name) for name in self._config.variables))
 
     async def start(self, launch: Launch) -> tuple[Session, Outcome]:
         from lulu.mcp.client import Link, ServerSession
 
-        terms, settings = self.own(launch.terms)
+        spec, config = self.own(launch.spec)
         if self.foreign:
             from lulu.mcp.stdio import start
 
-            link: Link = await start(settings, self._root, replace(launch, terms=terms))
+            link: Link = await start(config, self._root, replace(launch, spec=spec))
         else:
             from lulu.mcp.remote import Remote
 
-            link = Remote(settings, replace(launch, terms=terms))
+            link = Remote(config, replace(launch, spec=spec))
         session = ServerSession(link, launch)
         return session, await session.open()
 
-    def own(self, terms: Terms) -> tuple[Terms, Server]:
+    def own(self, spec: SandboxSpec) -> tuple[SandboxSpec, ServerConfig]:
         """Terms with only the variables that this server names, and its settings with those filled in."""
-        named = self._settings.variables
+        named = self._config.variables
         variables, secrets = (
-            {k: v for k, v in given.items() if k in named} for given in (terms.variables, terms.secrets)
+            {k: v for k, v in given.items() if k in named} for given in (spec.variables, spec.secrets)
         )
-        settings = self._settings.expanded({**variables, **{name: stand_in_for(name) for name in secrets}})
-        return replace(terms, variables=variables, secrets=secrets), settings
+        config = self._config.expanded({**variables, **{name: stand_in_for(name) for name in secrets}})
+        return replace(spec, variables=variables, secrets=secrets), config

@@ -13,35 +13,35 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from lulu.calls.audit import IDLE, Recorder, Trace
+from lulu.calls.audit import IDLE, AuditRecorder, CallAudit
 from lulu.egress.proxy import Proxy
 from lulu.errors import LuluError
 from lulu.mcp import oauth
 from lulu.mcp.client import Link
-from lulu.mcp.config import Server
+from lulu.mcp.config import ServerConfig
 from lulu.permissions.policy import tag_for_url
 from lulu.plugins.source import Launch
 from lulu.sandboxing.network import Network
 
 
-class Gateway:
+class EgressClient:
     """HTTP clients that reach only what the terms allow, by way of the egress's proxy."""
 
     def __init__(self, launch: Launch) -> None:
-        self.recorder = Recorder(launch.terms.settings.output_kb)
+        self.recorder = AuditRecorder(launch.spec.settings.output_kb)
         self.status = 0  # Of the latest response.
-        self._terms = launch.terms
+        self._spec = launch.spec
 
     async def __aenter__(self) -> Self:
         with tempfile.TemporaryDirectory() as scratch:
-            self._exit = (network := Network(replace(self._terms, guard=False), self.recorder, scratch)).exit
+            self._egress = (network := Network(replace(self._spec, guard=False), self.recorder, scratch)).egress
             self._trust = ssl.create_default_context(cafile=next(iter(network.readable), None))
-        self._proxy = Proxy(self._exit)
+        self._proxy = Proxy(self._egress)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._proxy.close()
-        await self._exit.close()
+        await self._egress.close()
 
     def client(
         self, headers: Mapping[str, str] | None = None, timeout: object = None, auth: Any = None
@@ -62,29 +62,29 @@ class Gateway:
         if response.has_redirect_location:
             with contextlib.suppress(ValueError, httpx2.InvalidURL):
                 tag = tag_for_url(urllib.parse.urlsplit(str(response.url.join(response.headers["Location"]))))
-                if not self._terms.policy.allows(tag):
+                if not self._spec.policy.allows(tag):
                     self.recorder.lacked(tag)
         self.status = response.status_code
 
 
 class Remote(Link):
-    def __init__(self, settings: Server, launch: Launch, sign_in: oauth.SignIn | None = None) -> None:
-        if not settings.url.startswith(("http://", "https://")):
+    def __init__(self, config: ServerConfig, launch: Launch, sign_in: oauth.SignIn | None = None) -> None:
+        if not config.url.startswith(("http://", "https://")):
             raise LuluError("its url must start with https:// or http://. If it names a variable, grant and set that.")
-        self._settings = settings
-        self._gateway = Gateway(launch)
-        self._auth = oauth.provider(launch, settings, sign_in)
+        self._config = config
+        self._gateway = EgressClient(launch)
+        self._auth = oauth.provider(launch, config, sign_in)
         self._stopped = asyncio.Event()
-        self._cure = oauth.cure(launch, settings)
+        self._cure = oauth.cure(launch, config)
         self.recorder = self._gateway.recorder
-        self.recorder.traces[IDLE] = Trace()
-        self.mode = "legacy" if settings.transport == "sse" else "auto"
+        self.recorder.audits[IDLE] = CallAudit()
+        self.mode = "legacy" if config.transport == "sse" else "auto"
 
     @contextlib.asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
-        url, headers = self._settings.url, {key: text.strip() for key, text in self._settings.headers.items()}
+        url, headers = self._config.url, {key: text.strip() for key, text in self._config.headers.items()}
         async with self._gateway as gateway, contextlib.AsyncExitStack() as stack:
-            if self._settings.transport == "sse":
+            if self._config.transport == "sse":
                 yield await stack.enter_async_context(
                     sse_client(url, headers, httpx_client_factory=gateway.client, auth=self._auth)
                 )
@@ -104,5 +104,5 @@ class Remote(Link):
         """The SDK reports a lost session, or a refused token, as an error of the call."""
         return self._gateway.status not in (401, 404)
 
-    async def explain(self, error: BaseException, trace: Trace) -> str:
-        return self._cure if self._gateway.status == 401 else await super().explain(error, trace)
+    async def explain(self, error: BaseException, audit: CallAudit) -> str:
+        return self._cure if self._gateway.status == 401 else await super().explain(error, audit)

@@ -12,10 +12,10 @@ from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from lulu.calls.audit import Trace
+from lulu.calls.audit import CallAudit
 from lulu.mcp import executables, fetching, launchers
 from lulu.mcp.client import Link
-from lulu.mcp.config import Server
+from lulu.mcp.config import ServerConfig
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch
@@ -27,16 +27,16 @@ from lulu.sandboxing.spec import CannotStart, Outcome
 REFUSED_FILE = re.compile(r"""(?:EACCES|[Pp]ermission denied)[^'"\n]{0,100}['"](/[^'"\n]{1,1000})['"]""")
 
 
-async def start(settings: Server, root: Path, launch: Launch) -> Link:
-    terms = launch.terms
-    if terms.guard and not terms.policy.shell:
-        lacked = Trace(lacked=[Tag(tags.SHELL)])
+async def start(config: ServerConfig, root: Path, launch: Launch) -> Link:
+    spec = launch.spec
+    if spec.guard and not spec.policy.shell:
+        lacked = CallAudit(missing=[Tag(tags.SHELL)])
         raise CannotStart(Outcome("error", "Guard mode cannot confine a program, so it was not started.", lacked))
-    if launcher := launchers.recognise(settings):
-        program, terms = await fetching.prepare(launcher, settings, launch)
+    if launcher := launchers.recognise(config):
+        program, spec = await fetching.prepare(launcher, config, launch)
     else:
-        program = executables.program(settings, root)
-    return Stdio(await launch.runtime.start(program, terms, Trace()))
+        program = executables.program(config, root)
+    return Stdio(await launch.runtime.start(program, spec, CallAudit()))
 
 
 class Stdio(Link):
@@ -46,7 +46,7 @@ class Stdio(Link):
 
     @contextlib.asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
-        limit = self._process.terms.settings.message_mb << 20
+        limit = self._process.spec.settings.message_mb << 20
         reader, writer = await asyncio.open_connection(sock=self._process.channel.dup(), limit=limit)
         received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
@@ -63,20 +63,20 @@ class Stdio(Link):
     async def ending(self) -> str:
         return await asyncio.shield(self._process.ended)
 
-    async def explain(self, error: BaseException, trace: Trace) -> str:
+    async def explain(self, error: BaseException, audit: CallAudit) -> str:
         await asyncio.wait([self._process.ended], timeout=1)
         if not self._process.ended.done():
-            return await super().explain(error, trace)
-        return f"It {self._process.ended.result()}. {' '.join(trace.output[-600:].decode(errors='replace').split())}"
+            return await super().explain(error, audit)
+        return f"It {self._process.ended.result()}. {' '.join(audit.output[-600:].decode(errors='replace').split())}"
 
     def review(self, outcome: Outcome) -> bool:
         self._process.collect_output()
-        trace = outcome.trace
-        said = f"{outcome.content[:10_000]}\n{trace.output[-10_000:].decode(errors='replace')}"
+        audit = outcome.audit
+        said = f"{outcome.content[:10_000]}\n{audit.output[-10_000:].decode(errors='replace')}"
         for path in REFUSED_FILE.findall(said)[:10] if outcome.status != "ok" else ():
-            readable = self._process.reach.allows(Tag(tags.READ, path))
-            trace.lacked += filter(None, [messages.lacked_tag("write" if readable else "read", path)])
-        return bool(trace.lacked) and refusals.explain(trace, self._process)
+            readable = self._process.paths.allows(Tag(tags.READ, path))
+            audit.missing += filter(None, [messages.lacked_tag("write" if readable else "read", path)])
+        return bool(audit.missing) and refusals.explain(audit, self._process)
 
     async def _read(self, reader: asyncio.StreamReader, received: ObjectSendStream[SessionMessage | Exception]) -> None:
         async with received:

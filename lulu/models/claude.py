@@ -36,7 +36,7 @@ class Claude:
         self._thinks = True
 
     async def respond(self, request: Request) -> AsyncGenerator[str | Reply, None]:
-        reply = _Assembly()
+        reply = _EventAssembly()
         with self._service.explaining(request):
             async with await self._open(request) as stream:
                 async for event in stream:
@@ -92,7 +92,7 @@ class Claude:
         ]
 
 
-class _Assembly:
+class _EventAssembly:
     """A reply, put together from its events. Not by the SDK's helper, which would complete cut-off arguments."""
 
     def __init__(self) -> None:

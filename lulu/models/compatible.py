@@ -23,7 +23,7 @@ class Compatible:
         self._client = openai.AsyncOpenAI(base_url=base_url, api_key=key or "none", **client)
 
     async def respond(self, request: Request, **extra: Any) -> AsyncGenerator[str | Reply, None]:
-        reply = _Assembly()
+        reply = _ChunkAssembly()
         with self._service.explaining(request):
             stream = await self._client.chat.completions.create(
                 model=self.name,
@@ -45,7 +45,7 @@ class Compatible:
         await self._client.close()
 
 
-class _Assembly:
+class _ChunkAssembly:
     """A reply, put together from its chunks."""
 
     def __init__(self) -> None:

@@ -32,7 +32,7 @@ RECORD = {
 
 
 @dataclass(frozen=True)
-class Answers:
+class Decisions:
     granted: tuple[Tag, ...] = ()  # As the user wrote them.
     refused: tuple[Tag, ...] = ()
     moved: tuple[Tag, ...] = ()  # Grants set aside, since a link now leads their path elsewhere.
@@ -40,7 +40,7 @@ class Answers:
     policy: Policy = Policy()  # noqa: RUF009
 
 
-NO_ANSWERS = Answers()
+NO_DECISIONS = Decisions()
 
 
 def identity(name: str, origin: str) -> str:
@@ -61,9 +61,9 @@ class Grants:
             return tag
         return tag.at(os.path.realpath(os.path.join(self._project, os.path.expanduser(tag.name))))
 
-    def answers(self, record: dict[str, Any] | None) -> Answers:
+    def answers(self, record: dict[str, Any] | None) -> Decisions:
         if record is None:
-            return NO_ANSWERS
+            return NO_DECISIONS
         granted: dict[Tag, Tag] = {}
         refused: dict[Tag, Tag] = {}
         for answer in filter(self._holds_here, record["answers"]):
@@ -71,22 +71,24 @@ class Grants:
         moved = tuple(tag for tag, judged in granted.items() if self.resolve(tag) != judged)
         granted = {tag: judged for tag, judged in granted.items() if tag not in moved}
         policy = Policy(frozenset(granted.values()), frozenset(refused.values()))
-        return Answers(tuple(granted), tuple(refused), moved, frozenset(record["always"]), policy)
+        return Decisions(tuple(granted), tuple(refused), moved, frozenset(record["always"]), policy)
 
-    def answer(self, identity: str, given: Mapping[Tag, bool], exactly: bool = False, afresh: bool = False) -> None:
+    def answer(
+        self, identity: str, given: Mapping[Tag, bool], keep_narrower: bool = False, reset: bool = False
+    ) -> None:
         """Record whether each tag is granted. `afresh` refuses all before.
 
         An answer replaces the opposite ones that it covers; with `exactly`, only one that means the same.
         """
-        replaces = self._same if exactly else self._replaces
+        replaces = self._same if keep_narrower else self._replaces
         with self._store.edit() as records:
             record = records.setdefault(identity, {"answers": [], "always": []})
-            if afresh:
+            if reset:
                 record["answers"] = [{**old, "granted": False} for old in record["answers"]]
             for tag, granted in given.items():
                 new = self._record(tag, granted)
                 record["answers"] = [*(old for old in record["answers"] if not replaces(new, old)), new]
-            if afresh or not all(given.values()):
+            if reset or not all(given.values()):
                 record["always"] = []
 
     def approve_always(self, identity: str, tool: str) -> None:

@@ -17,14 +17,14 @@ from lulu.plugins.world import World
 from lulu.storage import documents
 
 
-class Absence(NamedTuple):
+class NotFound(NamedTuple):
     plugin: str | None
     status: str
     content: str
     missing: list[Tag]
 
 
-def explain(name: str, plugins: Iterable[Plugin], index: Index, world: World) -> Absence:
+def explain(name: str, plugins: Iterable[Plugin], index: Index, world: World) -> NotFound:
     server = index.servers.get(name.partition(SEPARATOR)[0])
     if server and not server[1].declared:
         return _of_server(*server, world)
@@ -35,18 +35,18 @@ def explain(name: str, plugins: Iterable[Plugin], index: Index, world: World) ->
             broken.append(f" The plugin {plugin.name} is broken: {problem}")
         if (problem or status == "disabled") and _mentions(plugin, name):
             if status == "needs_permission":
-                return Absence(plugin.name, status, f"{plugin.name} could not load: {problem}", missing)
+                return NotFound(plugin.name, status, f"{plugin.name} could not load: {problem}", missing)
             why = f"is broken: {problem}" if plugin.enabled else f"is off: lulu plugins enable {plugin.name}"
-            return Absence(plugin.name, "unknown_tool", f"No tool is named {name}. The plugin {plugin.name} {why}", [])
+            return NotFound(plugin.name, "unknown_tool", f"No tool is named {name}. The plugin {plugin.name} {why}", [])
     long = [f"{giver}{SEPARATOR}{name}" for giver in index.givers.get(name, [])]
     hint = f" Use {' or '.join(long)}." if long else suggestion(name[:200], (tool.name for tool in index.offered))
-    return Absence(None, "unknown_tool", f"No tool is named {name[:200]}.{hint or ''.join(broken[:3])}", [])
+    return NotFound(None, "unknown_tool", f"No tool is named {name[:200]}.{hint or ''.join(broken[:3])}", [])
 
 
-def _of_server(plugin: Plugin, runner: Runner, world: World) -> Absence:
+def _of_server(plugin: Plugin, runner: Runner, world: World) -> NotFound:
     missing = plugin.unanswered(runner) or world.worth_naming(runner.lacked, plugin.answers.policy)
     why = f"did not start: {listing.told(runner.failure)}" if runner.failure else "has not been started."
-    return Absence(
+    return NotFound(
         plugin.name, "needs_permission" if missing else "error", f"The server {runner.part.server} {why}", missing
     )
 

@@ -10,7 +10,7 @@ import lulu
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import Declared, ToolSpec
-from lulu.sandboxing.spec import Terms
+from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.database import Database
 
 MIGRATIONS = ["CREATE TABLE declared (part TEXT PRIMARY KEY, key TEXT NOT NULL, value TEXT NOT NULL)"]
@@ -56,8 +56,8 @@ class Cache:
                 self._database.execute("REPLACE INTO declared VALUES (?, '', ?)", (OFFERED, json.dumps(names)))
 
 
-def key_for(digest: str, terms: Terms) -> str:
+def key_for(digest: str, spec: SandboxSpec) -> str:
     """Tools can be built at load time, from anything that the plugin is given."""
-    policy = terms.policy
-    given = [sorted(policy.granted), sorted(policy.refused), terms.variables, terms.secrets, terms.settings]
+    policy = spec.policy
+    given = [sorted(policy.granted), sorted(policy.refused), spec.variables, spec.secrets, spec.settings]
     return hashlib.sha256(ascii([lulu.__version__, digest, given]).encode()).hexdigest()

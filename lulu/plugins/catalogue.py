@@ -10,11 +10,11 @@ from lulu.common.progress import Progress
 from lulu.errors import LuluError, describe, suggestion
 from lulu.install import transaction
 from lulu.plugins import absence, listing, registry
-from lulu.plugins.absence import Absence
+from lulu.plugins.absence import NotFound
 from lulu.plugins.cache import Cache
 from lulu.plugins.index import Index
 from lulu.plugins.listing import PluginInfo
-from lulu.plugins.names import Names
+from lulu.plugins.names import NameStore
 from lulu.plugins.plugin import Plugin, ReadPlugin
 from lulu.plugins.prompts import Prompt
 from lulu.plugins.runner import Runner, Services
@@ -36,7 +36,7 @@ class Catalogue:
         self._world = world
         self._read = read
         self._services = Services(world, runtime, Cache(world.home.cache), progress)
-        self._names = Names(world.home.names)
+        self._names = NameStore(world.home.names)
         self._entries = Watched(world.home.plugins, lambda: _entries(world)).get
         self._plugins: dict[str, Plugin] = {}  # By entry.
         self._holders: dict[str, Plugin] = {}  # By name.
@@ -103,9 +103,9 @@ class Catalogue:
             if (hint := suggestion(name, self._holders))
         ]
 
-    def explain_absence(self, name: str) -> Absence:
+    def explain_absence(self, name: str) -> NotFound:
         if refusal := self._services.runtime.refusal(self._world.settings().sandbox == "guard"):
-            return Absence(None, "denied", refusal, [])
+            return NotFound(None, "denied", refusal, [])
         return absence.explain(name, self._holders.values(), self.index, self._world)
 
     def prompts(self) -> list[Prompt]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.prompts import Prompt
-from lulu.plugins.tool import PluginTool, Tool
+from lulu.plugins.tool import HostTool, PluginTool
 
 WORKSPACE = "workspace"
 IN_WORKSPACE = {
@@ -32,7 +32,7 @@ def need_workspace(prompts: Iterable[Prompt]) -> bool:
     return any(name.partition("(")[0] in IN_WORKSPACE for name in listed)
 
 
-def lists(listed: Sequence[str], tool: Tool, input: object = None) -> bool:
+def lists(listed: Sequence[str], tool: HostTool, input: object = None) -> bool:
     """With an input, `Bash(git diff:*)` is held to its pattern."""
     for entry in listed:
         name, _, patterns = entry.removesuffix(")").partition("(")
@@ -41,7 +41,7 @@ def lists(listed: Sequence[str], tool: Tool, input: object = None) -> bool:
     return False
 
 
-def _means(name: str, tool: Tool) -> bool:
+def _means(name: str, tool: HostTool) -> bool:
     if name in IN_WORKSPACE:
         return (tool.plugin, tool.spec.name) == (WORKSPACE, IN_WORKSPACE[name])
     if name in BUILT_IN:

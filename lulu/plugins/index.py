@@ -10,7 +10,7 @@ from lulu.plugins.declarations import SEPARATOR, ToolSpec
 from lulu.plugins.names import name_servers
 from lulu.plugins.plugin import Plugin
 from lulu.plugins.runner import Runner
-from lulu.plugins.tool import PluginTool, Tool
+from lulu.plugins.tool import HostTool, PluginTool
 
 # The conversation's built-in tools, which keep their names.
 RESERVED = frozenset(
@@ -33,7 +33,9 @@ class Index:
             for tool in tools:
                 self.by_name.setdefault(f"{tool.plugin}{SEPARATOR}{tool.spec.name}", tool)
         # In a stable order, since any change to the tools loses a provider's prompt cache.
-        self.offered: list[Tool] = sorted((t for tools in self.by_plugin.values() for t in tools), key=lambda t: t.name)
+        self.offered: list[HostTool] = sorted(
+            (t for tools in self.by_plugin.values() for t in tools), key=lambda t: t.name
+        )
 
     def _add_code(self, runners: list[tuple[Plugin, Runner]]) -> None:
         given = [(plugin, runner, spec) for plugin, runner in runners for spec in _specs(runner)]

@@ -105,12 +105,12 @@ def state(plugin: Plugin, world: World) -> tuple[str, str | None, list[Tag]]:
         stuck = any(runner.failure and set(runner.lacked) & set(lacked) for runner in runners)
         return "needs_permission" if unanswered or stuck else "ready", None, missing
     # A variable with no value yet is not named as lacking, but a request for it may be why loading failed.
-    wanted = lacked or set(failure.trace.lacked) & set(unanswered)
+    wanted = lacked or set(failure.audit.missing) & set(unanswered)
     return "needs_permission" if wanted else "broken", told(failure), missing
 
 
 def told(failure: Outcome) -> str:
-    return " ".join([failure.content, *failure.trace.barred, *failure.trace.remarks])
+    return " ".join([failure.content, *failure.audit.barred, *failure.audit.remarks])
 
 
 def _of_servers(plugin: Plugin, index: Index) -> Iterator[str]:

@@ -12,7 +12,7 @@ from lulu.plugins.plugin import Plugin
 from lulu.storage.files import JsonStore
 
 
-class Names:
+class NameStore:
     def __init__(self, path: Path) -> None:
         self._store = JsonStore(path, "names", {"type": "string"})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.permissions import descriptions, grants
-from lulu.permissions.grants import NO_ANSWERS
+from lulu.permissions.grants import NO_DECISIONS
 from lulu.permissions.tags import Tag
 from lulu.plugins.registry import Record
 from lulu.plugins.runner import Runner, Services
@@ -34,7 +34,7 @@ class Plugin:
         self.record: Record = {}  # Its entry in the registry, if it was installed.
         self.enabled = True
         self.rank = 0.0  # Its place in the order of installing.
-        self.answers = NO_ANSWERS
+        self.answers = NO_DECISIONS
         self.runners: list[Runner] = []
         self.world_version = 0
         self._services = services
@@ -70,12 +70,12 @@ class Plugin:
         if self.source and self.source.servers:
             self.rank = [*world.registry.records()].index(self.name) if installed else math.inf
         parts = self.source.parts if self.source and self.enabled and not self.rival else ()
-        terms = world.terms(self.name, self.identity, self.tree.root, self.answers.policy, code) if parts else None
-        if identity == self.identity and [runner.terms for runner in self.runners] == [terms] * len(parts):
+        spec = world.spec(self.name, self.identity, self.tree.root, self.answers.policy, code) if parts else None
+        if identity == self.identity and [runner.spec for runner in self.runners] == [spec] * len(parts):
             return False
         self.retire()
         self.runners = [
-            Runner(self._services, part, self.name, self.identity, self.tree, terms) for part in parts if terms
+            Runner(self._services, part, self.name, self.identity, self.tree, spec) for part in parts if spec
         ]
         return True
 

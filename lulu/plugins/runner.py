@@ -16,7 +16,7 @@ from lulu.plugins.tree import Tree
 from lulu.plugins.world import World
 from lulu.sandboxing.process import Unconfinable
 from lulu.sandboxing.runtime import Runtime
-from lulu.sandboxing.spec import CannotStart, Outcome, Session, Terms
+from lulu.sandboxing.spec import CannotStart, Outcome, SandboxSpec, Session
 
 RETRY_SECONDS = (5, 30, 300)  # Before each new try at a server that failed to start. The last is repeated.
 
@@ -34,9 +34,9 @@ class Services:
 
 
 class Runner:
-    def __init__(self, services: Services, part: Part, name: str, identity: str, tree: Tree, terms: Terms) -> None:
+    def __init__(self, services: Services, part: Part, name: str, identity: str, tree: Tree, spec: SandboxSpec) -> None:
         self.part = part
-        self.terms = terms
+        self.spec = spec
         self.declared: Declared | None = part.built_in
         self.failure: Outcome | None = None  # How loading failed. Only a change makes code try again.
         self.trouble: str | None = None  # What last befell a server that had been running.
@@ -56,13 +56,13 @@ class Runner:
 
     @property
     def requested(self) -> tuple[Tag, ...]:
-        unguarded = [Tag(tags.SHELL)] if self.terms.guard and self.part.foreign else []
+        unguarded = [Tag(tags.SHELL)] if self.spec.guard and self.part.foreign else []
         return (*unguarded, *self.part.permissions, *(self.declared.permissions if self.declared else ()))
 
     @property
     def lacked(self) -> list[Tag]:
         """While loading."""
-        return list(self.declared.lacked) if self.declared else self.failure.trace.lacked if self.failure else []
+        return list(self.declared.lacked) if self.declared else self.failure.audit.missing if self.failure else []
 
     @property
     def launch(self) -> Launch:
@@ -70,7 +70,7 @@ class Runner:
         hearers = (self._redeclare, self._note_trouble)
         return Launch(
             services.runtime,
-            self.terms,
+            self.spec,
             services.progress,
             self._name,
             self._identity,
@@ -80,13 +80,13 @@ class Runner:
 
     def recall(self) -> bool:
         """Whether what it declares is known, from before or from the cache, without starting it."""
-        if (refusal := self._services.runtime.refusal(self.terms.guard)) and not self.part.built_in:
+        if (refusal := self._services.runtime.refusal(self.spec.guard)) and not self.part.built_in:
             self.declared, self.failure = None, Outcome("denied", refusal)
         elif self.declared is None and self.failure is None:
             if obstacle := self.part.obstacle():
                 self.failure = Outcome("error", obstacle)
             else:
-                self.declared = self._services.cache.get(self._slot, key_for(self._tree.digest, self.terms))
+                self.declared = self._services.cache.get(self._slot, key_for(self._tree.digest, self.spec))
         return self.declared is not None or self.failure is not None
 
     async def load(self) -> None:
@@ -99,7 +99,7 @@ class Runner:
                 outcome = Outcome("error", str(error))
         self.rest()
         self.failure = outcome
-        if self.part.server and not (self._retrying or self._retired or outcome.trace.lacked):
+        if self.part.server and not (self._retrying or self._retired or outcome.audit.missing):
             self._retrying = asyncio.create_task(self._retry())
 
     async def call(self, tool: str, input: str, config: str, timeout: float) -> Outcome:
@@ -164,10 +164,10 @@ class Runner:
         if self.part.server:
             declared = declarations.check_served(message, self.part.server)
         else:
-            declared = declarations.check(message, outcome.trace.lacked, self.part.entry)
+            declared = declarations.check(message, outcome.audit.missing, self.part.entry)
         # If the files changed while it loaded, this is not what their digest stands for.
         if declared != self.declared and self._tree.again().digest == self._tree.digest:
-            self._services.cache.put(self._slot, key_for(self._tree.digest, self.terms), declared)
+            self._services.cache.put(self._slot, key_for(self._tree.digest, self.spec), declared)
         return declared
 
     def _redeclare(self, outcome: Outcome) -> None:

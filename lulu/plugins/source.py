@@ -12,8 +12,8 @@ from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.prompts import Prompt
 from lulu.sandboxing.runtime import Runtime
-from lulu.sandboxing.spec import Outcome, Session, Terms
-from lulu.secrets.oauth_tokens import SignIns
+from lulu.sandboxing.spec import Outcome, SandboxSpec, Session
+from lulu.secrets.oauth_tokens import OAuthTokens
 
 if TYPE_CHECKING:
     from lulu.plugins.declarations import Declared
@@ -24,13 +24,18 @@ class Launch:
     """All that a part needs in order to start."""
 
     runtime: Runtime
-    terms: Terms
+    spec: SandboxSpec
     progress: Progress
     plugin: str
     identity: str
-    sign_ins: SignIns
+    sign_ins: OAuthTokens
     redeclared: Callable[[Outcome], None]  # To call if its tools change while it runs.
     troubled: Callable[[str], None]  # To call if it dies or hangs, with words that follow its name.
+
+    @property
+    def terms(self) -> SandboxSpec:
+        """The name that formats written for the first release use."""
+        return self.spec
 
 
 class Part:

@@ -20,7 +20,7 @@ from lulu.settings import DEFAULT_TIMEOUT, NO_SETTINGS
 TEXT = {"type": "string"}
 
 
-class Tool:
+class HostTool:
     """The defaults are those of a tool that needs no grant."""
 
     plugin = identity = "lulu"
@@ -68,17 +68,17 @@ class Tool:
         }
 
 
-class PluginTool(Tool):
+class PluginTool(HostTool):
     def __init__(self, name: str, spec: ToolSpec, owner: Plugin, runner: Runner) -> None:
         super().__init__(name, spec)
         self.owner, self.runner = owner, runner
         self.key = SEPARATOR.join(filter(None, [runner.part.server, spec.name]))
         self.plugin, self.identity = owner.name, owner.identity
         self.hidden = runner.part.built_in is not None
-        self.policy = runner.terms.policy
-        self.output_kb = runner.terms.settings.output_kb
+        self.policy = runner.spec.policy
+        self.output_kb = runner.spec.settings.output_kb
         # The user's setting has the last word.
-        self._timeout = runner.terms.settings.timeout or spec.timeout or DEFAULT_TIMEOUT
+        self._timeout = runner.spec.settings.timeout or spec.timeout or DEFAULT_TIMEOUT
 
     @functools.cached_property
     def unanswered(self) -> list[Tag]:
@@ -101,7 +101,7 @@ class Declined(LuluError):
     """The user said no to what a built-in tool asked them."""
 
 
-class BuiltIn(Tool):
+class BuiltIn(HostTool):
     """Runs in the host, and fails by raising LuluError. Its function gives its name and description.
 
     A model that can be sent only a few tools gets this one only if the `cue` is found in the user's message.

@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from lulu.install.transaction import Swaps
+from lulu.install.transaction import Transactions
 from lulu.permissions import tags
-from lulu.permissions.grants import Answers, Grants
+from lulu.permissions.grants import Decisions, Grants
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.registry import Registry
-from lulu.sandboxing.spec import Terms
-from lulu.secrets.oauth_tokens import SignIns
+from lulu.sandboxing.spec import SandboxSpec
+from lulu.secrets.oauth_tokens import OAuthTokens
 from lulu.secrets.redaction import Redactor
 from lulu.secrets.store import MODEL_KEYS, Secrets
 from lulu.settings import read_settings
@@ -29,9 +29,9 @@ class World:
         self._data = os.path.realpath(home.data)
         self.grants = Grants(home.grants, project)
         self.secrets = Secrets(home.secrets)
-        self.sign_ins = SignIns(home.sign_ins, self._hide)
+        self.sign_ins = OAuthTokens(home.sign_ins, self._hide)
         self.registry = Registry(home.plugins)
-        self.swaps = Swaps(home, self.registry, self.forget)
+        self.swaps = Transactions(home, self.registry, self.forget)
         self.settings = Watched(home.settings, lambda: read_settings(home.settings)).get
         self.redactor = Redactor()
         self._seen: tuple[object, ...] = (None,) * 4
@@ -49,16 +49,16 @@ class World:
             self._update_redactor()
         return self._version
 
-    def answers(self, identity: str) -> Answers:
+    def answers(self, identity: str) -> Decisions:
         return self.grants.answers(self.grants.records().get(identity))
 
-    def terms(self, name: str, identity: str, root: str, policy: Policy, code: Iterable[str]) -> Terms:
+    def spec(self, name: str, identity: str, root: str, policy: Policy, code: Iterable[str]) -> SandboxSpec:
         settings = self.settings()
         secrets = self._values(policy.of_kind(tags.SECRET))
         variables = self.secrets.stored() if policy.unconfined else self._values(policy.of_kind(tags.ENV))
         writable = [tag.name or "/" for tag in policy.of_kind(tags.WRITE)]
         overlapping = (path for path in code if inside(path, writable) or any(inside(w, [path]) for w in writable))
-        return Terms(
+        return SandboxSpec(
             root=root,
             data_dir=self.data_dir(name, identity),
             policy=policy,

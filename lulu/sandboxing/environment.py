@@ -2,14 +2,14 @@
 
 import os
 
-from lulu.sandboxing.paths import Reach
+from lulu.sandboxing.paths import AllowedPaths
 from lulu_sandbox.gate import inside
 
 PASSED_ON = ("LANG", "LC_ALL", "TZ")
 
 
-def baseline(reach: Reach, scratch: str) -> dict[str, str]:
-    home, readable = os.path.expanduser("~"), [*reach.read, *reach.write]
+def baseline(paths: AllowedPaths, scratch: str) -> dict[str, str]:
+    home, readable = os.path.expanduser("~"), [*paths.read, *paths.write]
     # A shell would find a program that it may not run, and look no further.
     folders = [each for each in os.get_exec_path() if os.path.isabs(each) and inside(os.path.realpath(each), readable)]
     variables = {

@@ -20,7 +20,7 @@ from pathlib import Path
 import lulu_sandbox
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
-from lulu.sandboxing.spec import Terms
+from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.home import Home, user_cache
 from lulu_sandbox.gate import inside
 
@@ -45,7 +45,7 @@ NOT_FILES = ["/proc", "/dev", "/sys"]
 
 
 @dataclass(frozen=True)
-class Reach:
+class AllowedPaths:
     read: list[str]
     write: list[str]
     carved: bool  # Whether a sibling that appears later would be out of reach.
@@ -54,34 +54,34 @@ class Reach:
         return inside(act.name, self.write) or (act.kind == tags.READ and inside(act.name, self.read))
 
 
-class Bounds:
+class ProtectedPaths:
     """The places that no tag but `unconfined` reaches."""
 
-    def __init__(self, home: Home, terms: Terms) -> None:
+    def __init__(self, home: Home, spec: SandboxSpec) -> None:
         # Settings or plugins may be kept elsewhere, as among dotfiles, and linked into the home.
         own = [home.path, *(entry for entry in home.path.iterdir() if entry.is_symlink())]
         self._plugins = os.path.realpath(home.plugins)
-        self._terms = terms
+        self._spec = spec
         self._hidden = [*map(os.path.realpath, own), *NOT_FILES]
-        self._fixed = [*self._hidden, *ways_to([*own, *installation(), uv_cache()]), *terms.code_elsewhere]
+        self._fixed = [*self._hidden, *ways_to([*own, *installation(), uv_cache()]), *spec.code_elsewhere]
 
-    def reach(self, runtime: Iterable[str], scratch: str) -> Reach:
-        terms = self._terms
+    def allowed_paths(self, runtime: Iterable[str], scratch: str) -> AllowedPaths:
+        spec = self._spec
         read = [*MACHINE_FACTS, *python_runtime(), *map(os.path.realpath, runtime)]
-        write = ["/dev/null", terms.data_dir, scratch]
-        in_home = os.path.dirname(terms.root) == self._plugins
-        read += [terms.root] if in_home else carve(terms.root, self._hidden)
-        read += [path for root in system() for path in carve(root, self._hidden)]
+        write = ["/dev/null", spec.data_dir, scratch]
+        in_home = os.path.dirname(spec.root) == self._plugins
+        read += [spec.root] if in_home else subtract(spec.root, self._hidden)
+        read += [path for root in system() for path in subtract(root, self._hidden)]
         carved = False
-        for grant in terms.policy.of_kind(tags.READ, tags.WRITE):
-            root, excepted = grant.name or "/", [tag.name or "/" for tag in terms.policy.exceptions(grant)]
+        for grant in spec.policy.of_kind(tags.READ, tags.WRITE):
+            root, excepted = grant.name or "/", [tag.name or "/" for tag in spec.policy.exceptions(grant)]
             barred = [*(self._fixed if grant.kind == tags.WRITE else self._hidden), *excepted]
             if grant.kind == tags.WRITE and not inside(root, barred):
                 _make(root)
-            read += carve(root, [*self._hidden, *excepted])
-            write += carve(root, barred) if grant.kind == tags.WRITE else []
+            read += subtract(root, [*self._hidden, *excepted])
+            write += subtract(root, barred) if grant.kind == tags.WRITE else []
             carved = carved or _holds_any(root, barred) or not os.path.exists(root)
-        return Reach(read, write, carved)
+        return AllowedPaths(read, write, carved)
 
     def why_barred(self, act: Tag) -> str | None:
         """Why no grant of this path would help."""
@@ -93,7 +93,7 @@ class Bounds:
         if inside(act.name, barred):
             return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
         folder = act.name if os.path.exists(act.name) else os.path.dirname(act.name)
-        policy = self._terms.policy
+        policy = self._spec.policy
         excepted = [tag.name for grant in policy.granted if grant.covers(act) for tag in policy.exceptions(grant)]
         if held := next((path for path in [*barred, *excepted] if path != act.name and inside(path, [folder])), None):
             limit = "nothing can be made directly in it" if act.kind == tags.WRITE else "it cannot be listed"
@@ -101,7 +101,7 @@ class Bounds:
         return None
 
 
-def carve(root: str, barred: Collection[str]) -> Iterator[str]:
+def subtract(root: str, barred: Collection[str]) -> Iterator[str]:
     """Paths that together hold all beneath the root but what is barred."""
     if inside(root, barred):
         return
@@ -111,7 +111,7 @@ def carve(root: str, barred: Collection[str]) -> Iterator[str]:
     with contextlib.suppress(OSError), os.scandir(root) as entries:
         for entry in entries:
             if not entry.is_symlink():  # A link is judged by where it leads.
-                yield from carve(entry.path, barred)
+                yield from subtract(entry.path, barred)
 
 
 def ways_to(paths: Iterable[str | Path]) -> Iterator[str]:

@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from lulu import limits
-from lulu.calls.audit import Recorder
+from lulu.calls.audit import AuditRecorder
 from lulu.errors import LuluError, describe
 from lulu.sandboxing import environment
 from lulu.sandboxing.broker.dispatch import Broker
 from lulu.sandboxing.network import Network
-from lulu.sandboxing.paths import Bounds
-from lulu.sandboxing.spec import Program, Terms
+from lulu.sandboxing.paths import ProtectedPaths
+from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.template import Template
 from lulu.storage.home import Home
 from lulu_sandbox import folders
@@ -36,9 +36,9 @@ class Unconfinable(LuluError):
 
 
 class Process:
-    def __init__(self, home: Home, program: Program, terms: Terms) -> None:
-        self.terms = terms
-        self.recorder = Recorder(terms.settings.output_kb)
+    def __init__(self, home: Home, program: Program, spec: SandboxSpec) -> None:
+        self.spec = spec
+        self.recorder = AuditRecorder(spec.settings.output_kb)
         self.stopping = False
         self._program = program
         self._loop = asyncio.get_running_loop()
@@ -64,7 +64,7 @@ class Process:
     @property
     def variables(self) -> dict[str, str]:
         """Those that were granted. They are set only once the process is confined."""
-        return {**self.terms.variables, **self.network.stand_ins.variables}
+        return {**self.spec.variables, **self.network.stand_ins.variables}
 
     async def start(self, template: Template, project: Path, abi: int) -> None:
         try:
@@ -99,19 +99,19 @@ class Process:
 
     def _prepare(self, home: Home) -> None:
         home.scratch.mkdir(exist_ok=True)
-        os.makedirs(self.terms.data_dir, exist_ok=True)
+        os.makedirs(self.spec.data_dir, exist_ok=True)
         self.scratch = os.path.realpath(tempfile.mkdtemp(dir=home.scratch))
         self._cleanup.callback(folders.remove, self.scratch)
-        self.network = Network(self.terms, self.recorder, self.scratch)
+        self.network = Network(self.spec, self.recorder, self.scratch)
         self._cleanup.callback(self.network.stop_listening)
-        programs = (
-            [os.path.dirname(sys.executable)] if self.terms.policy.shell and sys.prefix != sys.base_prefix else []
+        programs = [os.path.dirname(sys.executable)] if self.spec.policy.shell and sys.prefix != sys.base_prefix else []
+        self.protected = ProtectedPaths(home, self.spec)
+        self.paths = self.protected.allowed_paths(
+            [*self._program.readable, *self.network.readable, *programs], self.scratch
         )
-        self.bounds = Bounds(home, self.terms)
-        self.reach = self.bounds.reach([*self._program.readable, *self.network.readable, *programs], self.scratch)
 
     def _fork(self, template: Template) -> None:
-        settings, forks = self.terms.settings, self.terms.policy.shell or self.terms.guard
+        settings, forks = self.spec.settings, self.spec.policy.shell or self.spec.guard
         duty = {"scratch": self.scratch, "memory_mb": settings.memory_mb, "processes": settings.processes}
         request = {"preload": self._program.preload, "duty": {**duty, "interval": 0.1 if forks else 1.0}}
         with contextlib.ExitStack() as theirs:
@@ -132,19 +132,19 @@ class Process:
         return self._cleanup.enter_context(near), theirs.enter_context(far).fileno()
 
     def _orders(self, project: Path, abi: int) -> dict[str, Any]:
-        terms, program = self.terms, self._program
-        policy = {"read": self.reach.read, "write": self.reach.write, "shell": terms.policy.shell, "abi": abi}
+        spec, program = self.spec, self._program
+        policy = {"read": self.paths.read, "write": self.paths.write, "shell": spec.policy.shell, "abi": abi}
         baseline = (
             {**os.environ, "TMPDIR": self.scratch}
-            if terms.policy.unconfined
-            else environment.baseline(self.reach, self.scratch)
+            if spec.policy.unconfined
+            else environment.baseline(self.paths, self.scratch)
         )
         # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
         granted = self.variables if program.stdio else {}
         return {
             "directory": program.directory or str(project),
-            "memory_mb": terms.settings.memory_mb,
-            "kernel": None if terms.guard or terms.policy.unconfined else policy,
+            "memory_mb": spec.settings.memory_mb,
+            "kernel": None if spec.guard or spec.policy.unconfined else policy,
             "environment": {**baseline, **self.network.environment, **granted, **program.environment},
             "command": program.command,
             "stdio": program.stdio,
@@ -179,7 +179,7 @@ class Process:
                 continue
             for listener in listeners:
                 execs = 1 if self._program.command else 0
-                broker = Broker(listener, message["keeper"], self.network.exit, self.reach.write, execs)
+                broker = Broker(listener, message["keeper"], self.network.egress, self.paths.write, execs)
                 self._cleanup.callback(broker.close)
             self._confined.set_result(message)
         if not data:
@@ -192,7 +192,7 @@ class Process:
             self.stopping = True
             if self._lifeline:
                 self.collect_output()
-            await self.network.exit.close()
+            await self.network.egress.close()
         finally:
             self._cleanup.close()
         return self._chosen_ending or self._ending

@@ -2,28 +2,28 @@
 
 import os
 
-from lulu.calls.audit import Trace
+from lulu.calls.audit import CallAudit
 from lulu.permissions import tags
 from lulu.sandboxing.process import Process
 
 
-def explain(trace: Trace, process: Process) -> bool:
+def explain(audit: CallAudit, process: Process) -> bool:
     """Leave in `lacked` only tags that would help, and say why of the rest.
 
     Returns whether a new worker would do better, because a granted path has appeared since this one started.
     """
     lacked, outdated = [], False
-    for tag in trace.lacked:
+    for tag in audit.missing:
         if not tag.is_path:
             lacked.append(tag)
-        elif reason := process.bounds.why_barred(tag):
-            trace.barred.append(reason)
-        elif not process.terms.policy.allows(tag):
+        elif reason := process.protected.why_barred(tag):
+            audit.barred.append(reason)
+        elif not process.spec.policy.allows(tag):
             lacked.append(tag.at(_nearest_existing(tag.name)) if tag.kind == tags.WRITE else tag)
-        elif not process.reach.allows(tag):
-            trace.barred.append(f"{tag.name} is granted, but is newer than the plugin's sandbox. Call again.")
+        elif not process.paths.allows(tag):
+            audit.barred.append(f"{tag.name} is granted, but is newer than the plugin's sandbox. Call again.")
             outdated = True
-    trace.lacked = list(dict.fromkeys(lacked))
+    audit.missing = list(dict.fromkeys(lacked))
     return outdated
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lulu.calls.audit import IDLE, Trace
+from lulu.calls.audit import IDLE, CallAudit
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy
 from lulu.sandboxing.process import Process, Unconfinable
-from lulu.sandboxing.spec import Program, Terms
+from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.template import Template
 from lulu.settings import NO_SETTINGS, NetworkSettings
 from lulu.storage.home import Home
@@ -44,13 +44,13 @@ class Runtime:
             f'stops mistakes but not hostile code, set sandbox = "guard" in {self.home.settings}.'
         )
 
-    async def start(self, program: Program, terms: Terms, trace: Trace | None = None) -> Process:
+    async def start(self, program: Program, spec: SandboxSpec, audit: CallAudit | None = None) -> Process:
         """A process that is confined, and has yet to run any code of the plugin's."""
-        if refusal := self.refusal(terms.guard):
+        if refusal := self.refusal(spec.guard):
             raise Unconfinable(refusal)
-        process = Process(self.home, program, terms)
-        if trace:
-            process.recorder.traces[IDLE] = trace
+        process = Process(self.home, program, spec)
+        if audit:
+            process.recorder.audits[IDLE] = audit
         self._processes.add(process)
         process.ended.add_done_callback(lambda _: self._processes.discard(process))
         try:
@@ -59,7 +59,7 @@ class Runtime:
             process.stop()
             if isinstance(error, Unconfinable):
                 self.obstacle = str(error)
-                raise Unconfinable(self.refusal(terms.guard)) from None
+                raise Unconfinable(self.refusal(spec.guard)) from None
             raise
         return process
 
@@ -73,7 +73,9 @@ class Runtime:
     async def probe(self) -> str | None:
         """Find out by trying whether the kernel can confine. Returns why not."""
         if self.obstacle is None:
-            nothing = Terms(os.devnull, str(self.home.scratch), Policy(), NO_SETTINGS, NetworkSettings(), False, {}, {})
+            nothing = SandboxSpec(
+                os.devnull, str(self.home.scratch), Policy(), NO_SETTINGS, NetworkSettings(), False, {}, {}
+            )
             with contextlib.suppress(Unconfinable):
                 (await self.start(Program(), nothing)).stop()
         return self.obstacle

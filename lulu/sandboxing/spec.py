@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from lulu.calls.audit import Trace
+from lulu.calls.audit import CallAudit
 from lulu.permissions.policy import Policy
 from lulu.settings import DEFAULT_TIMEOUT, NetworkSettings, PluginSettings
 
 
 @dataclass(frozen=True)
-class Terms:
+class SandboxSpec:
     """All that a plugin runs under. When they change, its worker is replaced."""
 
     root: str  # The real path of its code: a file or a folder.
@@ -46,8 +46,13 @@ class Outcome:
 
     status: str
     content: str
-    trace: Trace = field(default_factory=Trace)
+    audit: CallAudit = field(default_factory=CallAudit)
     declared: Any = None  # What a load found, unchecked.
+
+    @property
+    def trace(self) -> CallAudit:
+        """The name that formats written for the first release use."""
+        return self.audit
 
 
 class CannotStart(Exception):

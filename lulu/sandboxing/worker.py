@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any, cast
 
-from lulu.calls.audit import Trace
+from lulu.calls.audit import CallAudit
 from lulu.sandboxing import messages, refusals
 from lulu.sandboxing.process import Process
 from lulu.sandboxing.spec import Outcome
@@ -23,7 +23,7 @@ class Worker(asyncio.Protocol):
     def __init__(self, process: Process) -> None:
         self._process = process
         self._loop = asyncio.get_running_loop()
-        self._reader = messages.Reader(process.terms.settings.message_mb)
+        self._reader = messages.Reader(process.spec.settings.message_mb)
         self._numbers = itertools.count(LOAD + 1)
         self._waiting: dict[int, asyncio.Future[Outcome]] = {}
         self._unanswered = 0
@@ -34,7 +34,7 @@ class Worker(asyncio.Protocol):
     @property
     def usable(self) -> bool:
         # A carved reach is a snapshot. Until a call gives the worker state to lose, a new one is better.
-        outdated = self._process.reach.carved and not self._called and not self._waiting
+        outdated = self._process.paths.carved and not self._called and not self._waiting
         return not (self._retired or self._process.stopping or outdated)
 
     @property
@@ -42,21 +42,21 @@ class Worker(asyncio.Protocol):
         return bool(self._waiting)
 
     async def load(self, entry: str, packages: str | None, project: os.PathLike[str], root: str) -> Outcome:
-        process, terms = self._process, self._process.terms
+        process, spec = self._process, self._process.spec
         await self._loop.create_connection(lambda: self, sock=process.channel.dup())
         process.ended.add_done_callback(self._ended)
-        gate = {"read": process.reach.read, "write": process.reach.write, "shell": terms.policy.shell}
+        gate = {"read": process.paths.read, "write": process.paths.write, "shell": spec.policy.shell}
         config = {"projectRoot": os.fspath(project), "projectName": os.path.basename(project)}
         plan = {
             "entry": entry,
             "root": root,
             "packages": packages,
             "variables": process.variables,
-            "gate": None if terms.policy.unconfined else gate,
+            "gate": None if spec.policy.unconfined else gate,
             "proxy": process.network.tunnel,
-            "config": {**config, "dataDir": terms.data_dir, "settings": terms.settings.settings},
+            "config": {**config, "dataDir": spec.data_dir, "settings": spec.settings.settings},
         }
-        outcome = await self._exchange(LOAD, json.dumps(plan, default=str), terms.load_timeout)
+        outcome = await self._exchange(LOAD, json.dumps(plan, default=str), spec.load_timeout)
         if outcome.status != "ok":
             process.stop()
         return outcome
@@ -75,7 +75,7 @@ class Worker(asyncio.Protocol):
     async def _exchange(self, number: int, line: str, timeout: float) -> Outcome:
         answer: asyncio.Future[Outcome] = self._loop.create_future()
         self._waiting[number] = answer
-        trace = self._process.recorder.traces[number] = Trace()
+        audit = self._process.recorder.audits[number] = CallAudit()
         timer = self._loop.call_later(timeout, self._time_out, number, timeout)
         if self._process.ended.done():
             self._ended(self._process.ended)
@@ -91,12 +91,12 @@ class Worker(asyncio.Protocol):
             raise
         finally:
             timer.cancel()
-            del self._waiting[number], self._process.recorder.traces[number]
+            del self._waiting[number], self._process.recorder.audits[number]
             if self._retired:
                 self.retire()
-        if trace.lacked and refusals.explain(trace, self._process):
+        if audit.missing and refusals.explain(audit, self._process):
             self.retire()
-        outcome.trace = trace
+        outcome.audit = audit
         return outcome
 
     def _time_out(self, number: int, timeout: float) -> None:

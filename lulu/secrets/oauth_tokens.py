@@ -10,7 +10,7 @@ from lulu.storage.files import JsonStore
 HIDDEN = ("access_token", "refresh_token", "client_secret")
 
 
-class SignIns:
+class OAuthTokens:
     def __init__(self, path: Path, hide: Callable[[Iterable[str]], None]) -> None:
         """`hide` is given every credential that passes through, to redact."""
         self._hide = hide

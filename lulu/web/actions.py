@@ -10,7 +10,7 @@ from lulu.common.display import counted
 from lulu.errors import LuluError
 from lulu.permissions import descriptions, tags
 from lulu.web import fields
-from lulu.web.chat import Step
+from lulu.web.chat import ShownCall
 from lulu.web.render import address
 from lulu.web.site import Site
 
@@ -92,7 +92,7 @@ async def secret(site: Site, form: Form) -> Done:
 
 async def call(site: Site, form: Form) -> None:
     tool = await site.host.find(name := _needed(form, "tool"))
-    step = site.tried[name] = Step(name, fields.read(tool.input_schema if tool else {}, form))
+    step = site.tried[name] = ShownCall(name, fields.read(tool.input_schema if tool else {}, form))
     site.pulse.beat()
     step.result = await site.host.call(name, step.input, caller=WEB)
 

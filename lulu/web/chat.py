@@ -10,7 +10,7 @@ from typing import Any
 from lulu.agent.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
 from lulu.agent.loop import Conversation
 from lulu.api import Host
-from lulu.calls.context import Approval, Request, Result
+from lulu.calls.context import Approval, ApprovalRequest, Result
 from lulu.errors import LuluError
 from lulu.kit.proposals import Proposal
 from lulu.models.protocol import Message, Usage
@@ -24,7 +24,7 @@ class Said:
 
 
 @dataclass
-class Step:
+class ShownCall:
     """A call, with its result once it has one."""
 
     type = "step"
@@ -40,13 +40,13 @@ class Step:
 @dataclass
 class Question:
     type: str  # approval, consent or review
-    about: Request | Proposal | tuple[str, Sequence[str]]
+    about: ApprovalRequest | Proposal | tuple[str, Sequence[str]]
     # An answer names its question, so that a late click cannot approve the next one.
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     answer: str | None = None
 
 
-Item = Said | Text | Notice | Step
+Item = Said | Text | Notice | ShownCall
 
 
 class Chat:
@@ -58,7 +58,7 @@ class Chat:
         self.conversation: Conversation | None = None  # Reading a stored one takes no model.
         self._host = host
         self._pulse = pulse
-        self._steps: dict[str, Step] = {}
+        self._steps: dict[str, ShownCall] = {}
         self._turn: asyncio.Task[None] | None = None
         for message in host.conversations.open(id).messages:
             self._recall(message)
@@ -113,7 +113,7 @@ class Chat:
             case Text() | Notice():
                 self.items.append(event)
             case ToolCalled(id, tool, input):
-                self._steps[id] = Step(tool, input, depth=event.depth)
+                self._steps[id] = ShownCall(tool, input, depth=event.depth)
                 self.items.append(self._steps[id])
             case ToolResult() if event.id in self._steps:
                 self._steps.pop(event.id).result = event
@@ -135,7 +135,7 @@ class Chat:
         while self._steps:
             self._steps.popitem()[1].interrupt()
 
-    async def _approve(self, request: Request) -> Approval:
+    async def _approve(self, request: ApprovalRequest) -> Approval:
         answer = await self._ask(Question("approval", request))
         return "always" if answer == "always" else answer == "yes"
 

@@ -11,7 +11,7 @@ from lulu.api import Host
 from lulu.common.progress import Advance
 from lulu.errors import LuluError
 from lulu.install.installer import Newest
-from lulu.web.chat import Chats, Step
+from lulu.web.chat import Chats, ShownCall
 from lulu.web.pulse import Pulse
 
 WATCH_SECONDS = 0.4
@@ -34,7 +34,7 @@ class Site:
         self.chats = Chats(host, self.pulse, model, base_url)
         self.work: list[Work] = []
         self.trouble: str | None = None  # Why the plugins cannot be reloaded, such as a half-saved setting.
-        self.tried: dict[str, Step] = {}  # The last call of each tool from its form.
+        self.tried: dict[str, ShownCall] = {}  # The last call of each tool from its form.
         self.outdated: dict[str, Newest] | None = None  # None until the repositories have been asked.
         host.progress = self._progress
         host.terminal = False  # The user is not looking at it.

@@ -7,7 +7,7 @@ import threading
 MADE_UP = ipaddress.IPv4Network("198.18.0.0/15")
 
 
-class Names:
+class MadeUpAddresses:
     def __init__(self) -> None:
         self._addresses: dict[str, str] = {}
         self._names: dict[str, str] = {}

@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import Any
 
-from lulu_sandbox.names import Names
+from lulu_sandbox.names import MadeUpAddresses
 
 _connect = socket.socket.connect
 _getaddrinfo = socket.getaddrinfo
@@ -23,7 +23,7 @@ UNSUPPORTED = "a plugin can make TCP connections only, unless it is unconfined"
 
 
 def install(port: int, authorization: str) -> None:
-    names = Names()
+    names = MadeUpAddresses()
     resolved: dict[tuple[str, int], str] = {}  # The name behind each real address and port that was given out.
 
     def gethostbyname(host: str) -> str:

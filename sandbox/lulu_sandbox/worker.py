@@ -40,10 +40,10 @@ def main(channel: Channel) -> None:
     except BaseException as error:
         _send(channel, {"type": "failed", "content": explain(error, plan["root"])})
     else:
-        Server(channel, tools, plan).serve()
+        Dispatcher(channel, tools, plan).serve()
 
 
-class Server:
+class Dispatcher:
     """Runs async tools on an event loop, and sync tools on threads.
 
     Objects such as a sqlite3 connection work only on the thread that made them. So the thread that

@@ -45,10 +45,10 @@ async def test_the_grammar_makes_it_call_a_tool_well(lab, tiny):
 async def test_each_adapter_talks_with_llama_cpps_own_server(lab, tiny, monkeypatch, provider, path):
     import httpx
 
-    from lulu.models.local.server import Server
+    from lulu.models.local.server import LlamaServer
     from lulu.models.protocol import Message, ToolCall
 
-    server = Server(tiny)
+    server = LlamaServer(tiny)
     assert httpx.post(f"{server.url}/v1/chat/completions", json={}).status_code == 401
     for variable in ("LULU_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(variable, server.key)

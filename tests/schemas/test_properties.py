@@ -17,7 +17,7 @@ from lulu.sandboxing.broker.connections import parse_address
 from lulu.schemas.adaptation import adapt_schema, wire_name
 from lulu.schemas.validation import Checker
 from lulu.storage.shapes import TYPES, surely_valid
-from lulu_sandbox.names import Names
+from lulu_sandbox.names import MadeUpAddresses
 from support.providers import check_schema
 
 KEYS = st.sampled_from("ab")
@@ -101,7 +101,7 @@ def test_any_declaration_is_taken_or_refused_in_words(tools):
 
 @given(st.binary(max_size=40), st.sampled_from(["read", "write", "run", "variable", "x"]), st.text())
 def test_a_look_up_an_address_or_a_refusal_from_a_worker_never_breaks_the_host(data, act, target):
-    assert dns.answer(data, Names())[:2] == data[:2].ljust(2, b"\0")
+    assert dns.answer(data, MadeUpAddresses())[:2] == data[:2].ljust(2, b"\0")
     with contextlib.suppress(OSError):
         assert 0 <= parse_address(data)[1] < 65536
     tag = messages.lacked_tag(act, target)

@@ -20,7 +20,7 @@ from lulu.storage import documents
 
 if TYPE_CHECKING:
     from lulu.api import Host
-    from lulu.cli.terminal.session import Session
+    from lulu.cli.terminal.session import ChatSession
 
 model_option = click.option(
     "--model",
@@ -46,12 +46,12 @@ def chat_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-async def begin(host: "Host", options: dict[str, Any]) -> "Session":
-    from lulu.cli.terminal.session import ChatOptions, Session
+async def begin(host: "Host", options: dict[str, Any]) -> "ChatSession":
+    from lulu.cli.terminal.session import ChatOptions, ChatSession
 
     if options.get("latest") and options.get("conversation"):
         raise click.UsageError("Give -c or --conversation, not both.")
-    session = Session(host, ChatOptions(**options))
+    session = ChatSession(host, ChatOptions(**options))
     await session.begin()
     return session
 
@@ -63,9 +63,9 @@ async def chat(host: "Host", **options: Any) -> bool:
     """Talk with a model that has your tools. When stdin is not a terminal, each line is a turn."""
     session = await begin(host, options)
     if output.interactive():
-        from lulu.cli.terminal.repl import Chat
+        from lulu.cli.terminal.repl import Repl
 
-        await Chat(session).run()
+        await Repl(session).run()
         return True
     succeeded = True
     while line := await _read(sys.stdin.buffer.readline):

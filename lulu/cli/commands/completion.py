@@ -25,9 +25,9 @@ def _from(names: Callable[[Home], Iterable[str]]) -> Complete:
 
 @_from
 def plugins(home: Home) -> Iterable[str]:
-    from lulu.plugins.names import Names
+    from lulu.plugins.names import NameStore
 
-    return Names(home.names).known()
+    return NameStore(home.names).known()
 
 
 @_from

@@ -15,7 +15,7 @@ from lulu.settings import save_setting
 from lulu.storage.home import default_path
 
 if TYPE_CHECKING:
-    from lulu.cli.terminal.session import Session
+    from lulu.cli.terminal.session import ChatSession
 
 PRICES = '''import lulu
 
@@ -45,7 +45,7 @@ def demo(model: str | None, base_url: str | None, as_json: bool) -> None:
 
 async def _demo(folder: Path, named: str | None, base_url: str | None, as_json: bool) -> bool:
     from lulu.api import Host
-    from lulu.cli.terminal.session import ChatOptions, Session
+    from lulu.cli.terminal.session import ChatOptions, ChatSession
 
     options = ChatOptions(as_json=as_json)
     (folder / "project").mkdir()
@@ -55,14 +55,14 @@ async def _demo(folder: Path, named: str | None, base_url: str | None, as_json: 
     own = Host(default_path() if default_path().exists() else folder / "home", progress=output.progress)
     async with contextlib.AsyncExitStack() as stack, host:
         stack.push_async_callback(own.close)
-        session = Session(host, options, ask=False)
-        session.start(await Session(own, options).open_model(named, base_url, wanted=True))
+        session = ChatSession(host, options, ask=False)
+        session.start(await ChatSession(own, options).open_model(named, base_url, wanted=True))
         # The whole story is the demo's result, so all of it goes to stdout.
         with contextlib.redirect_stderr(sys.stderr if as_json else sys.stdout):
             return await _scenes(session)
 
 
-async def _scenes(session: "Session") -> bool:
+async def _scenes(session: "ChatSession") -> bool:
     host = session.host
     if obstacle := await host.runtime.probe():
         save_setting(host.home.settings, "sandbox", "guard")

@@ -45,9 +45,9 @@ async def _with_the_model(host: "Host", request: str, options: dict[str, Any]) -
     session = await begin(host, options)
     if not output.interactive():
         return await session.turn(request)
-    from lulu.cli.terminal.repl import Chat
+    from lulu.cli.terminal.repl import Repl
 
-    await Chat(session).run(request)
+    await Repl(session).run(request)
     return True
 
 

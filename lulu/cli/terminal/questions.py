@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from lulu.api import Host
-from lulu.calls.context import Approval, Request, Result
+from lulu.calls.context import Approval, ApprovalRequest, Result
 from lulu.cli.terminal import keys
 from lulu.cli.terminal.layout import Hanging
 from lulu.cli.terminal.output import console, styled
@@ -58,7 +58,7 @@ class Questions:
             await self._offer(result.plugin, tags.parse(text))
         return self._host.plugin(result.plugin).granted != before.granted
 
-    async def approve(self, request: Request) -> Approval:
+    async def approve(self, request: ApprovalRequest) -> Approval:
         async with self._asking(f"Run {request.tool}, of the plugin {request.plugin}?"):
             for key, value in request.input.items():  # Whole: the user approves what they see.
                 self._show(f"{one_line(key)}: {plain(value)}")

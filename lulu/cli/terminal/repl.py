@@ -20,7 +20,7 @@ from prompt_toolkit.output import create_output
 from lulu.agent.events import Notice, Text
 from lulu.cli.terminal import output, reports
 from lulu.cli.terminal.output import console, styled
-from lulu.cli.terminal.session import Session
+from lulu.cli.terminal.session import ChatSession
 from lulu.common.display import counted, one_line
 from lulu.errors import LuluError, suggestion
 
@@ -43,8 +43,8 @@ class Slash(NamedTuple):
     run: Callable[[str], Awaitable[object]]
 
 
-class Chat(Completer):
-    def __init__(self, session: Session) -> None:
+class Repl(Completer):
+    def __init__(self, session: ChatSession) -> None:
         self._session = session
         self._host = session.host
         # By provider: an address that was given for one must not get another's key.

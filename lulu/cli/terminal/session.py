@@ -30,7 +30,7 @@ class ChatOptions:
     as_json: bool = False
 
 
-class Session:
+class ChatSession:
     conversation: Conversation
 
     def __init__(self, host: Host, options: ChatOptions, ask: bool = True) -> None:

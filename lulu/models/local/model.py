@@ -17,7 +17,7 @@ import anyio.to_thread
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.models.local import weights
-from lulu.models.local.server import CONTEXT_TOKENS, Server, check_installed
+from lulu.models.local.server import CONTEXT_TOKENS, LlamaServer, check_installed
 from lulu.models.protocol import Message, Reply, Request, ToolCall, ToolSchema, Usage
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Local:
             raise LuluError(f"There is no file {self._file}. Give the path of a GGUF file, or just `local`.")
         check_installed()
         self._progress = progress
-        self._running: tuple[Server, Compatible] | None = None
+        self._running: tuple[LlamaServer, Compatible] | None = None
         self._starting = asyncio.Lock()
 
     async def respond(self, request: Request) -> AsyncGenerator[str | Reply, None]:
@@ -93,10 +93,10 @@ class Local:
                 self._running = server, engine
         return self._running[1]
 
-    def _start(self) -> Server:
+    def _start(self) -> LlamaServer:
         path = self._file or weights.fetch(weights.default_path(), self._progress)
         with self._progress("Loading the embedded model", None):
-            return Server(path)
+            return LlamaServer(path)
 
 
 async def _choose(engine: "Compatible", request: Request) -> Reply:

@@ -21,7 +21,7 @@ def check_installed() -> None:
         ) from None
 
 
-class Server:
+class LlamaServer:
     def __init__(self, path: Path) -> None:
         import xllamacpp
 

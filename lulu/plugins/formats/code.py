@@ -12,13 +12,13 @@ from lulu.sandboxing.worker import Worker
 async def start_worker(
     launch: Launch, program: Program, entry: Path, packages: str | None = None
 ) -> tuple[Worker, Outcome]:
-    runtime, terms = launch.runtime, launch.terms
-    real_entry = os.path.join(terms.root, entry.name) if os.path.isdir(terms.root) else terms.root
+    runtime, spec = launch.runtime, launch.spec
+    real_entry = os.path.join(spec.root, entry.name) if os.path.isdir(spec.root) else spec.root
     program = replace(program, readable=(*program.readable, *filter(None, [packages])))
-    worker = Worker(await runtime.start(program, terms))
-    outcome = await worker.load(real_entry, packages, runtime.project, terms.root)
+    worker = Worker(await runtime.start(program, spec))
+    outcome = await worker.load(real_entry, packages, runtime.project, spec.root)
     if outcome.status == "crashed":
-        outcome.content += " " + outcome.trace.output[-1000:].decode(errors="replace").strip()
-    if outcome.status != "ok" and terms.root not in outcome.content:
+        outcome.content += " " + outcome.audit.output[-1000:].decode(errors="replace").strip()
+    if outcome.status != "ok" and spec.root not in outcome.content:
         outcome.content = f"{entry}: {outcome.content}"
     return worker, outcome

@@ -59,7 +59,7 @@ class JavaScriptCode(Part):
         if folder:  # For `require`. The worker has a hook for `import`.
             program = replace(program, environment={"NODE_PATH": os.path.join(folder, "node_modules")})
         worker, outcome = await start_worker(launch, program, self.entry, folder)
-        printed = outcome.trace.output.decode(errors="replace")
+        printed = outcome.audit.output.decode(errors="replace")
         if outcome.status == "crashed" and (found := SYNTAX_ERROR.search(printed)):
             outcome.status, outcome.content = "error", f"{urllib.parse.unquote(found[1])}: {found[2]}"
         return worker, outcome

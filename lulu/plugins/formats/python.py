@@ -52,7 +52,7 @@ class PythonCode(Part):
             else None
         )
         worker, outcome = await start_worker(launch, Program(preload=self.preload), self.entry, folder)
-        if outcome.status == "ok" and not outcome.declared["tools"] and not outcome.trace.lacked:
+        if outcome.status == "ok" and not outcome.declared["tools"] and not outcome.audit.missing:
             outcome = Outcome("error", f"{self.entry}: {NO_TOOL}")
         if outcome.status == "error" and "ModuleNotFoundError" in outcome.content:
             outcome.content += NO_PACKAGE

@@ -13,22 +13,22 @@ from pathlib import Path
 from anyio.abc import SocketStream
 
 from lulu.egress import dns, relay
-from lulu.egress.gateway import Exit
+from lulu.egress.gateway import Egress
 from lulu.sandboxing.broker.notifications import Notification
-from lulu_sandbox.names import Names
+from lulu_sandbox.names import MadeUpAddresses
 
 # Where each family keeps its address in a struct sockaddr. The port is in bytes 2 and 3.
 ADDRESS_BYTES = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
 class Connections:
-    def __init__(self, exit: Exit) -> None:
-        self._exit = exit
-        self._names = Names()
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
+        self._names = MadeUpAddresses()
 
     def connect(self, notification: Notification) -> None:
         address, port = parse_address(notification.read(notification.arguments[1], 28))
-        if not self._exit.spawn(self._connect(notification, address.removeprefix("::ffff:"), port)):
+        if not self._egress.spawn(self._connect(notification, address.removeprefix("::ffff:"), port)):
             notification.answer(errno.EMFILE)
 
     async def _connect(self, notification: Notification, address: str, port: int) -> None:
@@ -37,9 +37,9 @@ class Connections:
             if port == dns.PORT and host == address:
                 await dns.serve(await _hand_over(notification), self._names)
                 return
-            server = await self._exit.dial(host, port)
+            server = await self._egress.dial(host, port)
             async with server.stream:
-                await relay.relay(self._exit, await _hand_over(notification), server)
+                await relay.relay(self._egress, await _hand_over(notification), server)
         except OSError as error:
             notification.answer(error.errno or errno.ECONNREFUSED)
 

@@ -6,7 +6,7 @@ import errno
 import os
 from collections.abc import Callable
 
-from lulu.egress.gateway import Exit
+from lulu.egress.gateway import Egress
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.broker import notifications
@@ -20,14 +20,14 @@ PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
 
 
 class Broker:
-    def __init__(self, listener: int, keeper: int, exit: Exit, writable: list[str], execs: int) -> None:
+    def __init__(self, listener: int, keeper: int, egress: Egress, writable: list[str], execs: int) -> None:
         self._listener = listener
         self._keeper = keeper
-        self._witness = exit.witness
+        self._audit = egress.audit
         self._execs = execs
-        files = FileChanges(writable, exit.witness)
+        files = FileChanges(writable, egress.audit)
         self._handlers: dict[str, Callable[[Notification], None]] = {
-            "connect": Connections(exit).connect,
+            "connect": Connections(egress).connect,
             **dict.fromkeys(["chmod", "fchmod", "fchmodat"], files.change_mode),
             "utimensat": files.change_times,
             **dict.fromkeys(["execve", "execveat"], self._exec),
@@ -64,7 +64,7 @@ class Broker:
         notification.let_through()
 
     def _refuse_program(self, notification: Notification) -> None:
-        self._witness.lacked(Tag(tags.SHELL))
+        self._audit.lacked(Tag(tags.SHELL))
         raise PermissionError
 
     def _signal_thread(self, notification: Notification) -> None:

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from lulu.egress.gateway import Witness
+from lulu.egress.gateway import AuditSink
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.broker.notifications import Notification
@@ -22,9 +22,9 @@ TWO_TIMESPECS = 32
 
 
 class FileChanges:
-    def __init__(self, writable: list[str], witness: Witness) -> None:
+    def __init__(self, writable: list[str], audit: AuditSink) -> None:
         self._writable = [path for path in writable if path != os.devnull]
-        self._witness = witness
+        self._audit = audit
 
     def change_mode(self, call: Notification) -> None:
         if call.call == "chmod":
@@ -58,7 +58,7 @@ class FileChanges:
             real = os.readlink(target)
             if not inside(real, self._writable):
                 if os.path.isabs(real):  # A pipe or a socket has no path to grant.
-                    self._witness.lacked(Tag(tags.WRITE, real))
+                    self._audit.lacked(Tag(tags.WRITE, real))
                 raise PermissionError(errno.EACCES, real)
             if os.fstat(descriptor).st_uid != os.geteuid():  # A host that is root lends none of its powers.
                 raise PermissionError(errno.EPERM, real)
