@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.models.protocol import Message, ToolCall
 from lulu.storage.database import Database
@@ -72,10 +73,10 @@ class Conversations:
         return [{**row, "updated": _time(row["updated"])} for row in map(dict, rows)]
 
     def length(self, id: str) -> int:
-        return int(self._database.execute("SELECT count(*) FROM messages WHERE conversation = ?", [id]).fetchone()[0])
+        return int(self._database.execute("SELECT count(*) FROM messages WHERE conversation = ?", [id])[0][0])
 
     def latest(self) -> str:
-        for row in self._database.execute("SELECT id FROM conversations ORDER BY updated DESC LIMIT 1").fetchall():
+        for row in self._database.execute("SELECT id FROM conversations ORDER BY updated DESC LIMIT 1"):
             return str(row["id"])
         raise LuluError("There is no conversation to continue. Start one without -c.")
 
@@ -90,7 +91,7 @@ class Conversations:
         self._database.execute("DELETE FROM conversations WHERE id = ?", [self._find(id)])
 
     def _find(self, start: str) -> str:
-        rows = self._database.execute("SELECT id FROM conversations WHERE instr(id, ?) = 1 LIMIT 2", [start]).fetchall()
+        rows = self._database.execute("SELECT id FROM conversations WHERE instr(id, ?) = 1 LIMIT 2", [encodable(start)])
         if len(rows) != 1 or not start:
             many = "More than one conversation's" if rows else "No conversation's"
             raise LuluError(f"{many} id starts with {start}. See them with: lulu conversations")

@@ -6,10 +6,14 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lulu import limits
-from lulu.storage.database import Database
+from lulu.common.diagnostics import logger
+from lulu.common.display import encodable
+from lulu.storage.database import Damaged, Database
+
+T = TypeVar("T")
 
 MIGRATIONS = [
     """
@@ -31,6 +35,7 @@ MIGRATIONS = [
 DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "output": ""}
 TRIMMED_AT_ONCE = 500
 TALLIED = 10_000
+LARGEST_INTEGER = 2**63 - 1
 RAN = "seconds IS NOT 0"  # A call that was stopped before it ran took no time.
 REFUSED = "status IN ('denied', 'needs_permission', 'declined') OR json_array_length(details, '$.missing')"
 
@@ -43,55 +48,68 @@ class Log:
         self._next_trim = 0.0
         self._database = Database(path, MIGRATIONS, page_bytes=1024)  # Each commit sums and writes a whole page.
         self.close = self._database.close
-        self.version = self._database.version
 
     def start(self, channel: str, plugin: str | None, tool: str, input: str) -> int:
         if len(input) > limits.RESULT_CHARS:
             input = json.dumps({"excerpt": input[: limits.RESULT_CHARS]})
         if (now := time.time()) > self._next_trim:
-            self._trim(now)
-        row = self._database.execute(
-            "INSERT INTO calls (time, pid, channel, plugin, tool, input) VALUES (?, ?, ?, ?, ?, ?)",
-            (now, os.getpid(), channel, plugin, tool, input),
-        )
-        return row.lastrowid or 0
+            self._recovering(self._trim, now)
+        statement = "INSERT INTO calls (time, pid, channel, plugin, tool, input) VALUES (?, ?, ?, ?, ?, ?)"
+        return self._recovering(self._database.insert, statement, (now, os.getpid(), channel, plugin, tool, input))
 
     def end(self, row: int, status: str, seconds: float, content: str, details: dict[str, Any]) -> None:
-        self._database.execute(
+        self._recovering(
+            self._database.execute,
             "UPDATE calls SET status = ?, seconds = ?, content = ?, details = ? WHERE id = ?",
             (status, seconds, content, json.dumps(details) if details else None, row),
         )
 
     def entries(self, plugin: str | None = None, denied: bool = False, last: int = -1) -> list[dict[str, Any]]:
         """The `last` calls that match, or all, oldest first."""
-        rows = self._database.execute(
+        rows = self._recovering(
+            self._database.execute,
             f"SELECT * FROM calls WHERE (?1 IS NULL OR plugin = ?1) AND (NOT ?2 OR {REFUSED})"
             " ORDER BY id DESC LIMIT ?3",
-            (plugin, denied, last),
+            (plugin and encodable(plugin), denied, max(-1, min(last, LARGEST_INTEGER))),
         )
-        return [_entry(dict(row)) for row in rows][::-1]
+        return [_entry(dict(row)) for row in reversed(rows)]
 
     def tally(self) -> dict[str, list[tuple[list[str], int]]]:
         """For each plugin, how many of its calls reached which hosts. To bound the cost, only the latest count."""
-        rows = self._database.execute(
+        rows = self._recovering(
+            self._database.execute,
             "SELECT plugin, json_extract(details, '$.hosts') AS hosts, count(*) FROM calls"
-            f" WHERE id > (SELECT max(id) FROM calls) - {TALLIED} AND {RAN} GROUP BY plugin, hosts"
+            f" WHERE id > (SELECT max(id) FROM calls) - {TALLIED} AND {RAN} GROUP BY plugin, hosts",
         )
         tally: dict[str, list[tuple[list[str], int]]] = {}
         for plugin, hosts, calls in rows:
             tally.setdefault(plugin, []).append((json.loads(hosts or "[]"), calls))
         return tally
 
+    def version(self) -> tuple[int, int]:
+        """Differs after any change, by this process or another."""
+        return self._recovering(self._database.version)
+
+    def _recovering(self, action: Callable[..., T], *arguments: Any) -> T:
+        """No call runs unlogged, so a damaged log would otherwise stop them all."""
+        try:
+            return action(*arguments)
+        except Damaged:
+            kept = self._database.set_aside()
+            logger.warning("%s was damaged, so a new log has begun. The old one is %s.", self._database.path, kept)
+            return action(*arguments)
+
     def _trim(self, now: float) -> None:
         """Only the oldest rows are looked at, so the cost does not grow with the log."""
         oldest = f"SELECT id FROM calls ORDER BY id LIMIT {TRIMMED_AT_ONCE}"
-        statement = f"DELETE FROM calls WHERE id IN ({oldest}) AND time < ?"
-        gone = self._database.execute(statement, [now - self._days() * 86_400]).rowcount
-        self._next_trim = now if gone == TRIMMED_AT_ONCE else now + 3600
+        self._database.execute(f"DELETE FROM calls WHERE id IN ({oldest}) AND time < ?", [now - self._days() * 86_400])
+        [[deleted]] = self._database.execute("SELECT changes()")
+        self._next_trim = now if deleted == TRIMMED_AT_ONCE else now + 3600
 
 
 def _entry(row: dict[str, Any]) -> dict[str, Any]:
-    details, pid = json.loads(row.pop("details") or "{}"), row.pop("pid")
+    details = json.loads(row.pop("details") or "{}")
+    pid = row.pop("pid")
     return {
         **row,
         "time": datetime.datetime.fromtimestamp(row["time"], datetime.UTC).isoformat(timespec="milliseconds"),

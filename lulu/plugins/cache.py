@@ -1,63 +1,80 @@
 """What each plugin declared, kept on disk so that listing its tools starts no process."""
 
-import contextlib
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import lulu
+from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import Declared, ToolSpec
 from lulu.sandboxing.spec import SandboxSpec
-from lulu.storage.database import Database
+from lulu.storage.database import Damaged, Database
 
 MIGRATIONS = ["CREATE TABLE declared (part TEXT PRIMARY KEY, key TEXT NOT NULL, value TEXT NOT NULL)"]
 OFFERED = "offered"  # The row that holds the names of all tools, for shell completion.
 
 
 class Cache:
-    """All in it can be made again, so a cache that cannot be used is an empty one."""
+    """Everything in it can be made again. So what cannot be read is a miss, and a damaged file is replaced."""
 
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "tools.db", MIGRATIONS)
         self.close = self._database.close
 
-    def get(self, part: str, key: str) -> Declared | None:
-        with contextlib.suppress(LuluError):
-            for row in self._database.execute(
-                "SELECT value FROM declared WHERE part = ? AND key = ?", (part, key)
-            ).fetchall():
-                value = json.loads(row["value"])
-                permissions, lacked = (tuple(Tag(**tag) for tag in value[k]) for k in ("permissions", "lacked"))
-                return Declared(
-                    tuple(ToolSpec(**tool) for tool in value["tools"]),
-                    permissions,
-                    lacked,
-                    tuple(value.get("notices", ())),
-                )
+    def get(self, part: str) -> tuple[str, Declared] | None:
+        """What the part last declared, and the key under which it did."""
+        for key, text in self._execute("SELECT key, value FROM declared WHERE part = ?", [part]):
+            try:
+                return str(key), _declared(json.loads(text))
+            except (ValueError, TypeError, KeyError) as error:
+                logger.debug("The cached tools of %s cannot be read: %r", part, error)
         return None
 
     def put(self, part: str, key: str, declared: Declared) -> None:
-        value = json.dumps(dataclasses.asdict(declared))
-        with contextlib.suppress(LuluError):
-            self._database.execute("REPLACE INTO declared VALUES (?, ?, ?)", (part, key, value))
+        value = {**vars(declared), "tools": [vars(tool) for tool in declared.tools]}
+        self._execute(
+            "REPLACE INTO declared VALUES (?, ?, ?)", (part, key, json.dumps(value, default=dataclasses.asdict))
+        )
 
     def offered(self) -> list[str]:
-        with contextlib.suppress(LuluError):
-            for row in self._database.execute("SELECT value FROM declared WHERE part = ?", [OFFERED]).fetchall():
-                return list(json.loads(row["value"]))
-        return []
+        rows = self._execute(
+            "SELECT json_each.value FROM declared, json_each(declared.value) WHERE part = ?", [OFFERED]
+        )
+        return [str(name) for (name,) in rows]
 
     def note_offered(self, names: list[str]) -> None:
         if names != self.offered():
-            with contextlib.suppress(LuluError):
-                self._database.execute("REPLACE INTO declared VALUES (?, '', ?)", (OFFERED, json.dumps(names)))
+            self._execute("REPLACE INTO declared VALUES (?, '', ?)", (OFFERED, json.dumps(names)))
+
+    def _execute(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
+        try:
+            try:
+                return self._database.execute(statement, parameters)
+            except Damaged:
+                kept = self._database.set_aside()
+                for file in kept.parent.glob(f"{kept.name}*"):
+                    file.unlink(missing_ok=True)
+                return self._database.execute(statement, parameters)
+        except LuluError as error:
+            logger.debug("The cache of tools is not used: %s", error)
+            return []
 
 
 def key_for(digest: str, spec: SandboxSpec) -> str:
-    """Tools can be built at load time, from anything that the plugin is given."""
-    policy = spec.policy
-    given = [sorted(policy.granted), sorted(policy.refused), spec.variables, spec.secrets, spec.settings]
-    return hashlib.sha256(ascii([lulu.__version__, digest, given]).encode()).hexdigest()
+    """Tools can be built at load time, from the plugin's files and from anything that it is given."""
+    given = [sorted(spec.policy.granted), sorted(spec.policy.refused), spec.variables, spec.secrets, spec.settings]
+    return f"{digest} {hashlib.sha256(ascii([lulu.__version__, given]).encode()).hexdigest()}"
+
+
+def _declared(value: dict[str, Any]) -> Declared:
+    return Declared(
+        tools=tuple(ToolSpec(**tool) for tool in value["tools"]),
+        permissions=tuple(Tag(**tag) for tag in value["permissions"]),
+        lacked=tuple(Tag(**tag) for tag in value["lacked"]),
+        notices=tuple(value.get("notices", ())),
+    )

@@ -14,7 +14,7 @@ from lulu.storage.files import JsonStore
 
 class NameStore:
     def __init__(self, path: Path) -> None:
-        self._store = JsonStore(path, "names", {"type": "string"})
+        self._store = JsonStore(path, "names", {"type": "string"}, derived=True)
 
     def known(self) -> list[str]:
         return list(self._store.read())

@@ -86,7 +86,8 @@ class Runner:
             if obstacle := self.part.obstacle():
                 self.failure = Outcome("error", obstacle)
             else:
-                self.declared = self._services.cache.get(self._slot, key_for(self._tree.digest, self.spec))
+                key, declared = self._services.cache.get(self._slot) or ("", None)
+                self.declared = declared if key == key_for(self._tree.digest, self.spec) else None
         return self.declared is not None or self.failure is not None
 
     async def load(self) -> None:

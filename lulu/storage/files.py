@@ -1,6 +1,7 @@
 """Small stores, each one JSON file that is replaced whole, under a lock between processes."""
 
 import contextlib
+import glob
 import json
 import os
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lulu import limits
+from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, describe
 from lulu.storage import check_version, documents
 from lulu.storage.stamps import Watched
@@ -17,10 +19,16 @@ Document = dict[str, Any]
 
 
 class JsonStore:
-    """One table of records under `key`, with the format's version beside it."""
+    """One table of records under `key`, with the format's version beside it.
 
-    def __init__(self, path: Path, key: str, record: Mapping[str, Any], version: int = 1) -> None:
-        self._path = path
+    A `derived` store holds only what Lulu can work out again, so it counts as empty if it is damaged.
+    """
+
+    def __init__(
+        self, path: Path, key: str, record: Mapping[str, Any], version: int = 1, derived: bool = False
+    ) -> None:
+        self._derived = derived
+        self.path = path
         self._key = key
         self._version = version
         self._schema = {
@@ -33,22 +41,26 @@ class JsonStore:
     @contextlib.contextmanager
     def edit(self) -> Iterator[Document]:
         """The records as they are now. They are saved when the block ends without an error."""
-        with locked(self._path):
+        with locked(self.path):
             document = self._load()
             yield document[self._key]
-            write_atomically(self._path, json.dumps(document, indent=2) + "\n")
+            write_atomically(self.path, json.dumps(document, indent=2) + "\n")
 
     def _load(self) -> Document:
-        if not self._path.exists():
-            return {"version": self._version, self._key: {}}
+        empty = {"version": self._version, self._key: {}}
+        if not self.path.exists():
+            return empty
         try:
-            document: Document = documents.read_json(self._path, limit=64 * limits.MIB)
-            documents.check_shape(document, VERSIONED, self._path)
+            document: Document = documents.read_json(self.path, limit=64 * limits.MIB)
+            documents.check_shape(document, VERSIONED, self.path)
             if document["version"] <= self._version:
-                documents.check_shape(document, self._schema, self._path)
+                documents.check_shape(document, self._schema, self.path)
         except LuluError as error:
+            if self._derived:
+                logger.debug("A derived store is made again: %s", error)
+                return empty
             raise LuluError(f"{error} Mend the file, or move it away to start afresh.") from None
-        check_version(self._path, document["version"], self._version)
+        check_version(self.path, document["version"], self._version)
         return document
 
 
@@ -57,10 +69,12 @@ VERSIONED = {"type": "object", "required": ["version"], "properties": {"version"
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
+    """No other process changes the store within this block."""
     import filelock
 
     try:
         with filelock.FileLock(path.with_name(f".{path.name}.lock"), mode=0o600):
+            _remove_drafts(path)
             yield
     except OSError as error:
         raise LuluError(f"Cannot save {path} ({describe(error)}). Free some space, or make it writable.") from None
@@ -80,3 +94,10 @@ def write_atomically(path: Path, content: str | bytes, mode: int = 0o600, durabl
         os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def _remove_drafts(path: Path) -> None:
+    """A writer that was killed leaves its draft behind, and that may hold a secret."""
+    target = path.resolve()
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.{'[a-z0-9_]' * 8}"):
+        draft.unlink(missing_ok=True)
