@@ -233,8 +233,7 @@ class ToolHost:
             input = call.encoded or _encode(call.input)
         except (TypeError, ValueError, LuluError):
             input = "null"
-        if redactor.text(input) != input:  # Redacting the text itself could break its JSON.
-            input = redactor.json(input)
+        input = redactor.text(input)
         call.row = self.log.start(call.caller.channel, call.plugin, results.clean(call.name[:200], redactor), input)
         call.started = time.perf_counter()
 

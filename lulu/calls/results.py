@@ -20,11 +20,11 @@ def result(
     if status == "error" and (missing or audit.barred):
         status = "denied"
     hints = [*audit.barred, *audit.remarks, *([needs(plugin or "", missing)] if missing else [])]
-    hint = clean("\n".join(hints), redactor) if hints else ""
+    hint = redactor.place(encodable("\n".join(hints)))
     content = clean(outcome.content, redactor)
     if status != "ok":
         content, hint = "\n".join(filter(None, [content, hint])), ""
-    return Result(tool, plugin, status, content, missing and redactor.value(missing), hint, seconds)
+    return Result(tool, plugin, status, content, [redactor.place(tag) for tag in missing], hint, seconds)
 
 
 def details(result: Result, audit: CallAudit, redactor: Redactor, output_kb: int) -> dict[str, Any]:
@@ -32,8 +32,12 @@ def details(result: Result, audit: CallAudit, redactor: Redactor, output_kb: int
     if not (result.missing or audit.hosts or audit.requests or audit.output):
         return {}
     output = audit.output and cap(redactor.text(audit.output.decode(errors="replace")), output_kb * limits.KIB)
-    given = {"missing": result.missing, "hosts": audit.hosts, "requests": audit.requests}
-    kept = {key: redactor.value(value) for key, value in given.items() if value}
+    given = {
+        "missing": result.missing,
+        "hosts": [*map(redactor.place, audit.hosts)],
+        "requests": redactor.value(audit.requests),
+    }
+    kept = {key: value for key, value in given.items() if value}
     return {**kept, "output": output} if output else kept
 
 

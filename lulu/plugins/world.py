@@ -27,18 +27,15 @@ class World:
     def __init__(self, home: Home, project: Path) -> None:
         self.home = home
         self._data = os.path.realpath(home.data)
+        self.redactor = Redactor()
         self.grants = Grants(home.grants, project)
         self.secrets = Secrets(home.secrets)
-        self.sign_ins = OAuthTokens(home.sign_ins, self._hide)
+        self.sign_ins = OAuthTokens(home.sign_ins, self.redactor.hide)
         self.registry = Registry(home.plugins)
         self.swaps = Transactions(home, self.registry, self.forget)
         self.settings = Watched(home.settings, lambda: read_settings(home.settings)).get
-        self.redactor = Redactor()
         self._seen: tuple[object, ...] = (None,) * 4
         self._version = 0
-        # Values stay hidden after they are replaced or revoked: a worker may still hold them.
-        self._hidden: set[str] = set()
-        self._variables: dict[str, str] = {}
 
     def version(self) -> int:
         """A number that grows whenever any of it changes, in this process or another. Costs four stats."""
@@ -86,19 +83,15 @@ class World:
         self.grants.forget(identity)
         self.sign_ins.forget(identity)
 
-    def _hide(self, values: Iterable[str]) -> None:
-        self._hidden.update(values)
-        self.redactor = Redactor(self._hidden, self._variables)
-
     def _values(self, granted: Iterable[Tag]) -> dict[str, str]:
         return {tag.name: value for tag in granted if (value := self.secrets.value(tag.name)) is not None}
 
     def _update_redactor(self) -> None:
+        self.redactor.hide_secrets(self.secrets.stored())
+        self.redactor.hide(os.environ.get(key, "") for key in MODEL_KEYS)
         answers = [answer for record in self.grants.records().values() for answer in record["answers"]]
         granted = [tags.parse(answer["tag"]) for answer in answers if answer["granted"]]
-        self._hidden |= {*self.secrets.stored().values(), *(os.environ.get(key, "") for key in MODEL_KEYS)}
-        self._hidden |= set(self._values(tag for tag in granted if tag.kind == tags.SECRET).values())
-        self._variables |= self._values(tag for tag in granted if tag.kind == tags.ENV)
+        self.redactor.hide_secrets(self._values(tag for tag in granted if tag.kind == tags.SECRET))
+        self.redactor.hide_variables(self._values(tag for tag in granted if tag.kind == tags.ENV))
         if Tag(tags.UNCONFINED) in granted:
-            self._variables |= os.environ
-        self.redactor = Redactor(self._hidden, self._variables)
+            self.redactor.hide_variables(os.environ)

@@ -1,6 +1,7 @@
-"""Keeps credentials from the model, the screen and the log."""
+"""Keeps credentials from the model, the screen and the log, and leaves everything else as it is."""
 
 import json
+import os
 import re
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,24 +9,49 @@ from typing import Any
 
 MARK = "[redacted]"
 
-# Anything shorter would blot out ordinary text.
+# A shorter value would blot out ordinary text.
 SHORTEST = 4
+# A credential of this length cannot be part of a host name or a path by chance.
+UNMISTAKABLE = 12
 
 CREDENTIAL_NAME = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|(^|_)(PASS|PWD|PAT|AUTH|DSN)($|_)", re.I
+    r"KEY(?!BOARD|MAP|RING)|TOKEN(?!I[SZ])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK"
+    r"|(^|_)(PASS|PAT|AUTH|DSN)($|_)|_PWD($|_)|^PWD_",
+    re.I,
+)
+PASSWORD_NAME = re.compile(r"PASS|PWD|SECRET", re.I)
+SETTING_WORD = re.compile(
+    r"true|false|null|none|enabled?|disabled?|auto|default|local|localhost|debug|info|warn(ing)?|error"
+    r"|test(ing)?|devel(opment)?|stag(e|ing)|prod(uction)?|sandbox|live|basic|bearer|oauth2?",
+    re.I,
 )
 URL_PASSWORD = re.compile(r"(://[^\s/:@\"]{0,256}:)([^\s/\"]{1,256})(?=@)")
 KEYWORD_PASSWORD = re.compile(r"password=([^\s&;]+)", re.I)
+JSON_STRING_OR_NUMBER = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*')
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str] = (), variables: Mapping[str, str] | None = None) -> None:
-        """Every secret is hidden. Of variables, those named like credentials are, and passwords in any."""
-        variables = variables or {}
-        values = [*secrets, *(value for name, value in variables.items() if CREDENTIAL_NAME.search(name))]
-        values += [password for value in [*values, *variables.values()] for password in _passwords(value)]
-        forms = {form for value in values if len(value) >= SHORTEST for form in spellings(value)}
-        self._forms = sorted(forms, key=len, reverse=True)
+    """A value stays hidden after it is replaced or revoked, because a worker may still hold it."""
+
+    def __init__(self) -> None:
+        self._forms: list[str] = []  # The longest first, since one may hold another.
+        self._unmistakable: set[str] = set()
+
+    def hide(self, credentials: Iterable[str]) -> None:
+        """For values that are surely credentials, such as sign-in tokens."""
+        values = list(credentials)
+        self._add(values)
+        self._unmistakable |= {value for value in values if len(value) >= UNMISTAKABLE}
+
+    def hide_secrets(self, secrets: Mapping[str, str]) -> None:
+        """The user stored these as secrets, so they are hidden under any name."""
+        self._add(value for name, value in secrets.items() if is_hidden_secret(name, value))
+        self.hide_variables(secrets)
+
+    def hide_variables(self, variables: Mapping[str, str]) -> None:
+        """Hide the variables that hold a credential, and the password inside any of them."""
+        self.hide(value for name, value in variables.items() if _is_credential(name, value))
+        self.hide(password for value in variables.values() for password in _passwords(value))
 
     def known(self, text: str) -> str:
         """Hide only the values that Lulu holds."""
@@ -34,11 +60,20 @@ class Redactor:
         return text
 
     def text(self, text: str) -> str:
-        text = self.known(text)
-        return URL_PASSWORD.sub(rf"\1{MARK}", text) if "://" in text else text
+        """Hide those values, and any password in a URL. Text that is JSON stays JSON."""
+        redacted = self._plain(text)
+        if redacted != text and _is_json(text) and not _is_json(redacted):
+            by_token = JSON_STRING_OR_NUMBER.sub(self._json_token, text)
+            # A secret that is itself a JSON document spans many tokens, so only the plain way finds it.
+            if not any(form in by_token for form in self._forms if '"' in form):
+                return by_token
+        return redacted
 
-    def json(self, text: str) -> str:
-        return json.dumps(self.value(json.loads(text)))
+    def place(self, text: str) -> str:
+        """For a tag or a host, which must stay exact to be of use. Only what cannot be chance is hidden."""
+        for value in self._unmistakable:
+            text = text.replace(value, MARK).replace(value.lower(), MARK)
+        return text
 
     def value(self, value: Any, only_known: bool = False) -> Any:
         if isinstance(value, dict):
@@ -47,7 +82,28 @@ class Redactor:
             return [self.value(item, only_known) for item in value]
         if isinstance(value, str):
             return self.known(value) if only_known else self.text(value)
-        return MARK if isinstance(value, int) and str(value) in self._forms else value
+        return MARK if type(value) is int and str(value) in self._forms else value
+
+    def _add(self, values: Iterable[str]) -> None:
+        forms = {form for value in values if len(value) >= SHORTEST for form in spellings(value)}
+        if not forms.issubset(self._forms):
+            self._forms = sorted(forms.union(self._forms), key=len, reverse=True)
+
+    def _plain(self, text: str) -> str:
+        text = self.known(text)
+        return URL_PASSWORD.sub(rf"\1{MARK}", text) if "://" in text else text
+
+    def _json_token(self, token: re.Match[str]) -> str:
+        if not token[0].startswith('"'):
+            return f'"{MARK}"' if token[0] in self._forms else token[0]
+        string = json.loads(token[0])
+        redacted = self._plain(string)
+        return token[0] if redacted == string else json.dumps(redacted)
+
+
+def is_hidden_secret(name: str, value: str) -> bool:
+    """People also keep plain settings with their secrets, such as APP_ENV=test."""
+    return len(value) >= SHORTEST and bool(CREDENTIAL_NAME.search(name) or not SETTING_WORD.fullmatch(value))
 
 
 def spellings(value: str) -> set[str]:
@@ -65,7 +121,21 @@ def spellings(value: str) -> set[str]:
     }
 
 
+def _is_credential(name: str, value: str) -> bool:
+    """The name alone is not enough, as AUTH_ENABLED, MAX_TOKENS and SSH_AUTH_SOCK show."""
+    is_count = value.isdecimal() and len(value) < 8 and not PASSWORD_NAME.search(name)
+    is_path = value.startswith("/") and os.path.lexists(value)
+    return bool(CREDENTIAL_NAME.search(name)) and not (SETTING_WORD.fullmatch(value) or is_count or is_path)
+
+
 def _passwords(value: str) -> Iterator[str]:
     for password in [*(match[2] for match in URL_PASSWORD.finditer(value)), *KEYWORD_PASSWORD.findall(value)]:
         yield password
         yield urllib.parse.unquote(password)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False

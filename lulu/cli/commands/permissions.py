@@ -8,7 +8,7 @@ import click
 from lulu.cli.command import with_host
 from lulu.cli.commands import completion
 from lulu.cli.terminal import output, reports
-from lulu.secrets.redaction import SHORTEST
+from lulu.secrets.redaction import SHORTEST, is_hidden_secret
 
 if TYPE_CHECKING:
     from lulu.api import Host
@@ -59,8 +59,8 @@ async def set_secret(host: "Host", name: str, as_json: bool) -> None:
         value = sys.stdin.read(2 * MAX_CHARS).removeprefix("\ufeff").strip()
     host.secrets.set(name, value)
     output.say_json({"name": name}) if as_json else output.note(f"Stored {name}.")
-    if len(value) < SHORTEST:
-        output.warn(f"A value of fewer than {SHORTEST} characters is not redacted from results.")
+    if not is_hidden_secret(name, value):
+        output.warn(f"It is an everyday word, or shorter than {SHORTEST} characters, so results will show it.")
 
 
 @secrets.command("list")

@@ -1,0 +1,67 @@
+"""Credentials are hidden, and nothing else is."""
+
+import json
+
+import pytest
+
+from lulu.secrets.redaction import Redactor
+from support.web import Server, stand_in
+
+SETTINGS = {
+    "PWD": "{project}",
+    "OLDPWD": "/gone/for/good",
+    "TOKENIZERS_PARALLELISM": "false",
+    "AUTH_ENABLED": "true",
+    "MAX_TOKENS": "4096",
+    "SSH_AUTH_SOCK": "{project}",
+    "KEYBOARD_LAYOUT": "dvorak",
+}
+CREDENTIALS = {"MYSQL_PWD": "hunter22", "GH_TOKEN": "ghp_0123456789", "APIKEY": "abcd-efgh", "DB_PASSWORD": "123456"}
+
+
+async def test_an_unconfined_neighbour_hides_only_the_credentials_in_the_environment(lab, monkeypatch):
+    variables = {name: value.format(project=lab.project) for name, value in {**SETTINGS, **CREDENTIALS}.items()}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    lab.tool("free", "return 1"), lab.tool("echo", "return input")
+    host = await lab.host()
+    await host.grant("free", "unconfined")
+    result = await host.call("echo", {**variables, "flag": False})
+    assert json.loads(result.content) == {**variables, **dict.fromkeys(CREDENTIALS, "[redacted]"), "flag": False}
+
+
+@pytest.mark.parametrize("name", ["APP_ENV", "SHOP_PASSWORD"])
+async def test_a_short_stored_value_leaves_hosts_and_tags_whole(lab, name):
+    stand_in(lab, {"api.shop.test:80": lab.enter(Server())})
+    lab.tool("a", "import httpx; httpx.get(input['url']); return 'a test'")
+    host = await lab.host()
+    host.secrets.set(name, "test")
+    refused = await host.call("a", {"url": "http://api.shop.test"})
+    assert refused.missing == ["network:api.shop.test"] and "lulu grant a network:api.shop.test" in refused.content
+    await host.grant("a", *refused.missing)
+    result = await host.call("a", {"url": "http://api.shop.test"})
+    assert result.content == ("a test" if name == "APP_ENV" else "a [redacted]")
+    assert host.log.entries()[-1]["hosts"] == ["api.shop.test"]
+
+
+async def test_a_token_is_hidden_even_in_a_host_name(lab):
+    lab.tool("a", "import httpx; httpx.get(input['url'])")
+    host = await lab.host()
+    host.secrets.set("SHOP_TOKEN", "Abcdef0123456789")
+    result = await host.call("a", {"url": "http://Abcdef0123456789.shop.test"})
+    assert "0123456789" not in repr(result) + repr(host.log.entries())
+
+
+@pytest.mark.parametrize(
+    ("secret", "text", "redacted"),
+    [
+        ("1234", '{"pin": 1234, "n": 912345, "s": "x1234"}', '{"pin": "[redacted]", "n": 912345, "s": "x[redacted]"}'),
+        ("null", '[null, "null"]', '[null, "[redacted]"]'),
+        ("nice", '["a\\nice", "nice"]', '["a\\nice", "[redacted]"]'),
+        ('{"key": "private"}', '[{"key": "private"}]', "[[redacted]]"),
+    ],
+)
+def test_json_keeps_its_structure_unless_that_would_show_the_secret(secret, text, redacted):
+    redactor = Redactor()
+    redactor.hide([secret])
+    assert redactor.text(text) == redacted
