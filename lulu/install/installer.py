@@ -155,7 +155,7 @@ class Installer:
             return
         plugin = self._host.catalogue.plugin(name)
         with self._staging() as stage, self._swaps.exclusive():
-            if not plugin.path.is_symlink() and plugin.path.exists() and not plugin.tree.problem:
+            if not plugin.path.is_symlink() and plugin.path.exists() and not plugin.tree.error:
                 self.versions.keep(name, plugin.path, self._records().get(name))
             self._swaps.commit(stage.folder, [transaction.Step(name, plugin.path.name, remove=plugin.identity)])
         await self._host.reload()

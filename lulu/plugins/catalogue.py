@@ -122,7 +122,7 @@ class Catalogue:
                 return False
             self._listing = None
         # A new worker would read the files as they are now.
-        return tool.runner.warm or plugin.tree.again().digest == plugin.tree.digest
+        return tool.runner.warm or plugin.tree.refreshed().digest == plugin.tree.digest
 
     def _scan(self) -> bool:
         """Replace each plugin whose content has changed. Returns whether any has."""
@@ -132,7 +132,7 @@ class Catalogue:
             changed = True
         for entry, path in entries.items():
             plugin = self._plugins.get(entry)
-            tree = plugin.tree.again() if plugin else Tree(path)
+            tree = plugin.tree.refreshed() if plugin else Tree(path)
             if plugin and tree.digest == plugin.tree.digest:
                 plugin.tree = tree
                 continue

@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import stat
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from lulu import limits
-from lulu.errors import LuluError, describe
+from lulu.errors import LuluError
+from lulu.plugins.walk import Found, walk
 
 
 class InnerLink(LuluError):
@@ -16,10 +15,22 @@ class InnerLink(LuluError):
 
 def check(root: Path, copy_links: bool = False, passed_over: tuple[str, ...] = ()) -> list[PurePosixPath]:
     """Every file, relative to the root, without reading any. Only the top .git is no part of a plugin."""
-    try:
-        return list(_Walk(root, copy_links, passed_over).visit(PurePosixPath()))
-    except OSError as error:
-        raise LuluError(f"Cannot read {describe(error)}.") from None
+
+    def wanted(name: str) -> bool:
+        return name != ".git" and not any(map(PurePosixPath(name).match, passed_over))
+
+    files = []
+    for found in walk(str(root), wanted, enter=lambda folder: True):
+        if found.is_link:
+            _check_link(found.path, root, copy_links)
+        if found.is_file:
+            _check_size(found)
+            files.append(PurePosixPath(found.name))
+        elif not found.is_folder:
+            raise LuluError(
+                f"{found.path} is a pipe, socket or device. A plugin holds only files and folders; remove it."
+            )
+    return files
 
 
 def copy(root: Path, target: Path, copy_links: bool = False, passed_over: tuple[str, ...] = ()) -> None:
@@ -38,53 +49,18 @@ def within(root: Path, given: str, place: object) -> Path:
     return path
 
 
-class _Walk:
-    def __init__(self, root: Path, copy_links: bool, passed_over: tuple[str, ...]) -> None:
-        self._root = root
-        self._copy_links = copy_links
-        self._passed_over = passed_over
-        self._files = self._folders = self._bytes = 0
+def _check_link(path: str, root: Path, copy_links: bool) -> None:
+    target = Path(os.path.realpath(path))
+    if not (target.is_relative_to(root.resolve()) and target.exists()):
+        raise LuluError(f"{path} is a symbolic link that leads outside the plugin, or nowhere. Remove it.")
+    if not copy_links:
+        raise InnerLink(
+            f"{path} is a symbolic link, and a plugin may hold none. "
+            "It stays inside the plugin, so `lulu plugins install --copy-links` can put a copy in its place."
+        )
 
-    def visit(self, name: PurePosixPath) -> Iterator[PurePosixPath]:
-        path = self._root / name
-        if name.parts and path.is_symlink():
-            self._check_link(path)
-        status = path.stat()
-        if stat.S_ISDIR(status.st_mode):
-            self._check_folder(path, len(name.parts))
-            for entry in (name / each for each in sorted(os.listdir(path))):
-                if entry.parts != (".git",) and not any(map(entry.match, self._passed_over)):
-                    yield from self.visit(entry)
-        elif stat.S_ISREG(status.st_mode):
-            self._check_file(path, status.st_size)
-            yield name
-        else:
-            raise LuluError(f"{path} is a pipe, socket or device. A plugin holds only files and folders; remove it.")
 
-    def _check_link(self, path: Path) -> None:
-        target = Path(os.path.realpath(path))
-        if not (target.is_relative_to(self._root.resolve()) and target.exists()):
-            raise LuluError(f"{path} is a symbolic link that leads outside the plugin, or nowhere. Remove it.")
-        if not self._copy_links:
-            raise InnerLink(
-                f"{path} is a symbolic link, and a plugin may hold none. "
-                "It stays inside the plugin, so `lulu plugins install --copy-links` can put a copy in its place."
-            )
-
-    def _check_folder(self, path: Path, depth: int) -> None:
-        self._folders += 1
-        if depth > limits.PLUGIN_DEPTH:
-            raise LuluError(f"{path} is more than {limits.PLUGIN_DEPTH} folders deep, which is the limit.")
-        if self._folders > limits.PLUGIN_FOLDERS:
-            raise LuluError(f"{self._root} has more than {limits.PLUGIN_FOLDERS:,} folders, which is the limit.")
-
-    def _check_file(self, path: Path, size: int) -> None:
-        self._files += 1
-        self._bytes += size
-        limit, kind = (limits.DOCUMENT_BYTES, "JSON file") if path.suffix == ".json" else (limits.FILE_BYTES, "file")
-        if size > limit:
-            raise LuluError(f"{path} is larger than {limit // limits.MIB} MiB, the limit for a plugin's {kind}.")
-        if self._files > limits.PLUGIN_FILES:
-            raise LuluError(f"{self._root} has more than {limits.PLUGIN_FILES:,} files, which is the limit.")
-        if self._bytes > limits.PLUGIN_BYTES:
-            raise LuluError(f"{self._root} is larger than {limits.PLUGIN_BYTES // limits.MIB} MiB, which is the limit.")
+def _check_size(file: Found) -> None:
+    limit, kind = (limits.DOCUMENT_BYTES, "JSON file") if file.name.endswith(".json") else (limits.FILE_BYTES, "file")
+    if file.status.st_size > limit:
+        raise LuluError(f"{file.path} is larger than {limit // limits.MIB} MiB, the limit for a plugin's {kind}.")

@@ -20,7 +20,7 @@ class Plugin:
     def __init__(self, path: Path, tree: Tree, services: Services, read: ReadPlugin) -> None:
         self.path = path
         self.tree = tree
-        self.problem = tree.problem
+        self.problem = tree.error
         self.source: Source | None = None
         try:
             self.source = None if self.problem else together(read(path=path))

@@ -167,7 +167,7 @@ class Runner:
         else:
             declared = declarations.check(message, outcome.audit.missing, self.part.entry)
         # If the files changed while it loaded, this is not what their digest stands for.
-        if declared != self.declared and self._tree.again().digest == self._tree.digest:
+        if declared != self.declared and self._tree.refreshed().digest == self._tree.digest:
             self._services.cache.put(self._slot, key_for(self._tree.digest, self.spec), declared)
         return declared
 

@@ -1,16 +1,16 @@
-"""A plugin's files: which they are, a digest of their content, and whether they have changed since."""
+"""A plugin's files: a digest of their content, and whether they have changed since."""
 
 import fnmatch
 import hashlib
 import os
 import re
-import stat
 from pathlib import Path
 
-from lulu import limits
 from lulu.errors import LuluError, describe
+from lulu.plugins.walk import Found, walk
 from lulu.storage.stamps import Stamp, settled, stamp
 
+# What editors and tools leave beside a plugin's files.
 LEFTOVERS = re.compile(
     "|".join(
         fnmatch.translate(pattern)
@@ -18,68 +18,70 @@ LEFTOVERS = re.compile(
     )
     + r"|.*___jb_(tmp|old)___|\.DS_Store|Thumbs\.db|__pycache__|\.git$|\.venv|\.\w+_cache"
 )
-# Too large to walk. It changes when a package is added or removed.
+# This folder is too large to walk. Its own stamp changes when a package is added or removed.
 SHALLOW = "node_modules"
 
 
 class Tree:
-    """A snapshot. `problem` says why it could not be completed, if so."""
+    """The files at one moment. `error` says why they could not all be read, if so."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self.root = os.path.realpath(path)
-        self.links = [str(path)] if path.is_symlink() else []
-        self.problem: str | None = None
+        self.links = [str(path)] if os.path.islink(path) else []
+        self.folder_inode = 0  # A sandbox holds on to the folder itself, so a copy in its place needs a new worker.
+        self.error: str | None = None
         self._stamps: list[tuple[str, Stamp]] = []
         self._settled = True
         self._hash = hashlib.sha256(os.fsencode(self.root))
-        self._files = self._bytes = 0
+        self._note_stamp(str(path))
         try:
-            self._add(str(path), "", 0)
+            for found in walk(str(path), self._wanted, is_walked):
+                self._add(found)
         except OSError as error:
-            self.problem = f"Cannot read {describe(error)}."
+            self.error = f"Cannot read {describe(error)}."
         except LuluError as error:
-            self.problem = f"{path} {error}, which is the limit for a plugin. Keep data outside it."
-        self._hash.update((self.problem or "").encode(errors="replace"))
+            self.error = str(error)
+        self._hash.update((self.error or "").encode(errors="replace"))
         self.digest = self._hash.hexdigest()
 
-    def again(self) -> "Tree":
-        """This very snapshot if it surely still holds. A folder's own stamp shows entries that come and go."""
+    def refreshed(self) -> "Tree":
+        """This very tree if it surely still holds. A folder's own stamp shows entries that come and go."""
         for path, taken in self._stamps:
             if stamp(path) != taken:
                 return Tree(self._path)
         return self if self._settled else Tree(self._path)
 
-    def _add(self, path: str, name: str, depth: int) -> None:
+    def same_as(self, other: "Tree") -> bool:
+        return self.digest == other.digest and self.folder_inode == other.folder_inode
+
+    def _wanted(self, name: str) -> bool:
+        if LEFTOVERS.match(os.path.basename(name)):
+            return False
+        # The stamp is taken before the entry is read, so that a change to one that passes a limit is seen too.
+        self._note_stamp(os.path.join(self._path, name))
+        return True
+
+    def _note_stamp(self, path: str) -> None:
         taken = stamp(path)
         self._stamps.append((path, taken))
         self._settled = self._settled and settled(taken)
-        linked = depth > 0 and os.path.islink(path)
-        if linked:
-            self.links.append(path)
-            self._hash.update(os.fsencode(f"{name} {os.readlink(path)}"))
-        if taken is None and linked:
-            return
-        mode = os.stat(path).st_mode
-        if stat.S_ISREG(mode):
-            self._add_file(path, name, taken[1] if taken else 0)
-        elif stat.S_ISDIR(mode) and (linked or os.path.basename(name) == SHALLOW):
-            self._hash.update(f"{name!r} {taken}".encode())
-        elif stat.S_ISDIR(mode):
-            if depth > limits.PLUGIN_DEPTH:
-                raise LuluError(f"is more than {limits.PLUGIN_DEPTH} folders deep")
-            for entry in sorted(os.listdir(path)):
-                if not LEFTOVERS.match(entry):
-                    self._add(os.path.join(path, entry), os.path.join(name, entry), depth + 1)
-        else:
-            self._hash.update(os.fsencode(name))
 
-    def _add_file(self, path: str, name: str, size: int) -> None:
-        self._files += 1
-        self._bytes += size
-        if self._files > limits.PLUGIN_FILES:
-            raise LuluError(f"has more than {limits.PLUGIN_FILES:,} files")
-        if self._bytes > limits.PLUGIN_BYTES:
-            raise LuluError(f"is larger than {limits.PLUGIN_BYTES // limits.MIB} MiB")
-        with open(path, "rb") as file:
-            self._hash.update(os.fsencode(name) + b"\0" + hashlib.sha256(file.read()).digest())
+    def _add(self, found: Found) -> None:
+        name = os.fsencode(found.name)
+        if found.is_link:
+            self.links.append(found.path)
+            self._hash.update(name + b" " + os.fsencode(os.readlink(found.path)))
+        if found.is_file:
+            with open(found.path, "rb") as file:
+                self._hash.update(name + b"\0" + hashlib.sha256(file.read()).digest())
+        elif not found.is_folder:
+            self._hash.update(name)
+        elif not is_walked(found):
+            self._hash.update(f"{found.name!r} {stamp(found.path)}".encode())
+        elif not found.name:
+            self.folder_inode = found.status.st_ino
+
+
+def is_walked(folder: Found) -> bool:
+    return not folder.is_link and os.path.basename(folder.name) != SHALLOW
