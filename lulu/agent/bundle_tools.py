@@ -7,6 +7,7 @@ from typing import Any
 
 from lulu import limits
 from lulu.agent.library import Collection, Library
+from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.plugins import contents
 from lulu.plugins.prompts import SKILL_FILE, Prompt
@@ -90,7 +91,7 @@ def about_files(skill: Prompt) -> str:
 def _read(skill: Prompt, file: str) -> str:
     """Relative to the skill, and anywhere within its plugin."""
     root = skill.root if skill.plugin else skill.path.parent
-    relative = os.path.relpath(os.path.realpath(skill.path.parent / file.replace("\0", "")), root.resolve())
+    relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root.resolve())
     return documents.read_text(contents.within(root, relative, skill.full_name), limits.FILE_BYTES)
 
 

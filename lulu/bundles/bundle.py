@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.mcp import config
 from lulu.mcp.config import ROOT_VARIABLE, ServerConfig
@@ -86,7 +87,7 @@ class _Reader:
                 steps = file.relative_to(folder).with_suffix("").parts
                 if file.is_file() and not any(step.startswith(".") for step in steps):
                     name = re.sub(r"\s+", "-", ":".join(steps))
-                    yield Prompt(kind, name, file, self._root, self._manifest["name"])
+                    yield Prompt(kind, encodable(name), file, self._root, self._manifest["name"])
 
     def _paths(self, key: str) -> Iterator[Path]:
         """The default folder, then those that the manifest adds."""

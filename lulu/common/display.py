@@ -4,18 +4,25 @@ import datetime
 import json
 import re
 
-# Control characters but for tab and newline, lone surrogates, and the marks that reorder text.
+# Control characters other than tab and newline, lone surrogates, and the marks that reorder text.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def safe(text: object) -> str:
-    """Shows what would have controlled the display, in place of obeying it."""
+    """Text whose control characters are shown as escapes, so that they cannot act on the display."""
     return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 
 def encodable(text: str) -> str:
-    """Free of the lone surrogates that JSON and file names can carry, and UTF-8 cannot."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    """Text that UTF-8 can hold. JSON, YAML and file names can carry surrogates, which it cannot.
+
+    A pair of surrogates becomes the character that it stands for, and a lone one becomes a question mark.
+    """
+    if text.isascii() or not SURROGATE.search(text):
+        return text
+    joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return joined.encode(errors="replace").decode()
 
 
 def one_line(text: object, limit: int = 200) -> str:

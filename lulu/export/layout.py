@@ -78,11 +78,8 @@ def _is_harmless(head: str, body: str) -> bool:
     if not head:
         return not body.lstrip("\ufeff \t\r\n").startswith("---")  # Another parser may find what Lulu's did not.
     inner = head.strip()[3:-3]
-    try:
-        fields = yaml.load(inner, yaml.BaseLoader) if "---" not in inner and inner.count("[") < 200 else None
-    except (yaml.YAMLError, RecursionError, ValueError):
-        return False
-    return isinstance(fields, dict) and fields.keys() <= HARMLESS
+    fields = {} if "---" in inner else prompts.load_yaml(inner)
+    return bool(fields) and fields.keys() <= HARMLESS
 
 
 def _scalar(value: str | list[str]) -> str:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path, PurePosixPath
 
 from lulu import limits
+from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.plugins.walk import Found, walk
 
@@ -43,7 +44,7 @@ def copy(root: Path, target: Path, copy_links: bool = False, passed_over: tuple[
 
 def within(root: Path, given: str, place: object) -> Path:
     """A path that a manifest names, which may not leave the root."""
-    path = Path(os.path.normpath(root / given))
+    path = Path(os.path.normpath(root / encodable(given)))
     if "\0" in given or os.path.isabs(given) or not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
         raise LuluError(f"{place}: the path {given!r:.200} points outside the plugin. Write one like ./skills.")
     return path

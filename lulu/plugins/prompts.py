@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from lulu import limits
+from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.schemas.inputs import TRUTH
 from lulu.storage import documents
@@ -16,6 +17,7 @@ Kind = Literal["skill", "command", "agent"]
 Fields = dict[str, str | list[str]]
 
 SKILL_FILE = "SKILL.md"
+BLANK_LINES = re.compile(r"^[ \t]*\n", re.MULTILINE)
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t-].*)*)", re.MULTILINE)
 TOOL = re.compile(r"[^\s,(\[\]\"']+(?:\([^)]*\))?")
@@ -38,7 +40,7 @@ class Prompt:
 
     @functools.cached_property
     def fields(self) -> Fields:
-        """A file that cannot be read has none. Using it tells why."""
+        """A file that cannot be read has none. The error shows when the prompt is used."""
         with contextlib.suppress(LuluError):
             fields, body = split(self.source())
             return {"description": body.strip().partition("\n")[0].lstrip("# ")[:200], **fields}
@@ -62,7 +64,7 @@ def split(text: str) -> tuple[Fields, str]:
     found = FRONT_MATTER.match(text[: limits.FRONT_MATTER_CHARS])
     if found is None:
         return {}, text
-    lines = re.sub(r"\n\s*\n(?=[ \t-])", "\n", found[1])
+    lines = BLANK_LINES.sub("", found[1])
     return {key: _value(raw) for key, raw in FIELD.findall(lines)}, text[found.end() :]
 
 
@@ -70,16 +72,28 @@ def skills_in(folder: Path, root: Path, plugin: str | None) -> list[Prompt]:
     """The folder is one skill, or holds them."""
     files = [folder / SKILL_FILE] if (folder / SKILL_FILE).is_file() else sorted(folder.glob(f"*/{SKILL_FILE}"))
     named = ((plugin if file.parent == root and plugin else file.parent.name, file) for file in files)
-    return [Prompt("skill", name, file, root, plugin) for name, file in named if not name.startswith(".")]
+    return [Prompt("skill", encodable(name), file, root, plugin) for name, file in named if not name.startswith(".")]
+
+
+def load_yaml(text: str) -> dict[str, object]:
+    """The mapping that the text holds, or an empty one if it is not valid."""
+    import yaml
+
+    if text.count("[") + text.count("{") >= 200:  # The parser is slow on deep nesting.
+        return {}
+    try:
+        # All that this loader builds is text, so `no` stays a word and no tag is obeyed.
+        value = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def _value(raw: str) -> str | list[str]:
     if "\n" in raw or raw.startswith(("'", '"', "[", "|", ">")):
-        import yaml
-
-        with contextlib.suppress(yaml.YAMLError, RecursionError, ValueError):
-            # All that this loader builds is text, so `no` stays a word and no tag is obeyed.
-            value = yaml.load(f"key: {raw}", yaml.BaseLoader).get("key") if raw.count("[") < 200 else None
-            if isinstance(value, str) or (isinstance(value, list) and all(isinstance(each, str) for each in value)):
-                return value
+        value = load_yaml(f"key: {raw}").get("key")
+        if isinstance(value, str):
+            return encodable(value)
+        if isinstance(value, list) and all(isinstance(each, str) for each in value):
+            return [encodable(each) for each in value]
     return raw.strip()

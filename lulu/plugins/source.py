@@ -1,11 +1,13 @@
 """What a format finds in a plugin's files, without running them."""
 
+import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lulu.common.display import encodable
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.permissions import tags
@@ -81,12 +83,15 @@ def together(sources: Sequence[Source]) -> Source | None:
     first = min(sources, key=lambda source: source.kind == "bundle")
     return replace(
         first,
+        name=encodable(first.name),
+        version=first.version and encodable(first.version),
+        description=encodable(first.description),
         parts=tuple(part for source in sources for part in source.parts),
-        notices=tuple(notice for source in sources for notice in source.notices),
-        about={key: value for source in (*sources, first) for key, value in source.about.items()},
+        notices=tuple(encodable(notice) for source in sources for notice in source.notices),
+        about={key: encodable(value) for source in (*sources, first) for key, value in source.about.items()},
         prompts=tuple(replace(prompt, plugin=first.name) for source in sources for prompt in source.prompts),
         servers=tuple(name for source in sources for name in source.servers),
-        hooks=tuple(event for source in sources for event in source.hooks),
+        hooks=tuple(encodable(event) for source in sources for event in source.hooks),
     )
 
 
@@ -97,7 +102,7 @@ def about(manifest: Mapping[str, Any]) -> dict[str, str]:
 
 
 def name_from(path: Path) -> str:
-    return unicodedata.normalize("NFC", path.name if path.is_dir() else path.stem)
+    return unicodedata.normalize("NFC", encodable(path.name if os.path.isdir(path) else path.stem))
 
 
 def parse_permissions(value: object, place: object) -> tuple[Tag, ...]:

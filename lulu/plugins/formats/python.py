@@ -61,7 +61,8 @@ class PythonCode(Part):
 
 def _literal_permissions(source: bytes) -> object:
     """`permissions = [...]`, read without running anything, for a plugin that needs its grant to import."""
-    if b"permissions" not in source:
+    # Parsing cannot be interrupted, and takes seconds for a file of several MiB. The worker reports that list too.
+    if b"permissions" not in source or len(source) > limits.PARSED_BYTES:
         return None
     # The worker reports a syntax error, and evaluates a list that is no literal.
     with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
