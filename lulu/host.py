@@ -164,7 +164,7 @@ class ToolHost:
 
     async def _admit(self, call: Call) -> HostTool:
         tool = await self._look_up(call)
-        self._check_input(call, tool)
+        await self._check_input(call, tool)
         if tool.unanswered and call.caller.consent:
             await self.find(call.name, call.caller)
             tool = await self._look_up_again(call, tool)
@@ -196,21 +196,21 @@ class ToolHost:
         tool = await self._look_up(call)
         if tool.identity != earlier.identity:
             raise Stop("declined", f"Another plugin took the name {call.name} while the user was asked.")
-        self._check_input(call, tool)
+        await self._check_input(call, tool)
         return tool
 
     def _check_grants(self, tool: HostTool) -> None:
         if tool.unanswered:
             raise Stop("needs_permission", "The plugin waits for the user's consent.", tool.unanswered)
 
-    def _check_input(self, call: Call, tool: HostTool) -> None:
+    async def _check_input(self, call: Call, tool: HostTool) -> None:
         if not isinstance(call.input, dict):
             raise Stop("invalid_input", f"The input must be one whole JSON object. It was: {call.input!s:.200}")
         try:
             call.encoded = _encode(call.input)
         except (TypeError, ValueError, LuluError) as error:
             raise Stop("invalid_input", f"The input cannot be sent: {error}") from None
-        if problems := tool.checker.problems(call.input):
+        if problems := await tool.checker.problems(call.input):
             raise Stop("invalid_input", "\n".join(problems))
 
     async def _approve(self, call: Call) -> None:

@@ -1,15 +1,19 @@
-"""Running the user's own programs, such as git, uv and npm, unconfined. None is ever given a plugin's code to run."""
+"""Running trusted programs, such as git, uv and npm, outside the sandbox. None is given a plugin's code to run."""
 
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
-from lulu.secrets.redaction import Redactor
+
+ASK_SECONDS = 30
+URL_LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 
 
 class Failed(LuluError):
@@ -22,31 +26,49 @@ async def run(
     seconds: float,
     environment: Mapping[str, str] | None = None,
     terminal: bool = False,
+    input: bytes = b"",
 ) -> str:
     """Its output. Without `terminal` it has none, so it cannot wait on a prompt."""
     name = Path(command[0]).name
+    logger.debug("Running %s in %s.", URL_LOGIN.sub("", " ".join(map(str, command))), folder)
     try:
         process = await asyncio.create_subprocess_exec(
             *command,
             cwd=folder,
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if input else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=not terminal,
         )
+    except FileNotFoundError:
+        raise LuluError(f"Cannot run {name}, which was not found. Install it, so that it is on the PATH.") from None
     except OSError as error:
-        raise LuluError(f"Cannot run {name} ({error.strerror}). Install it, so that it is on the PATH.") from None
+        raise Failed(f"cannot run {name}: {error.strerror}") from None
     try:
-        output, errors = await asyncio.wait_for(process.communicate(), seconds)
+        output, errors = await asyncio.wait_for(process.communicate(input or None), seconds)
     except TimeoutError:
         raise Failed(f"{name} did not finish within {seconds:g} s") from None
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                process.kill() if terminal else os.killpg(process.pid, signal.SIGKILL)
+                if terminal:  # It then shares Lulu's own process group.
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode:
-        said = " ".join(Redactor().text(errors.decode(errors="replace")).split())
+        said = " ".join(URL_LOGIN.sub("", errors.decode(errors="replace")).split())
         raise Failed(said[-700:].rstrip(".") or f"{name} exited with status {process.returncode}")
     return output.decode(errors="replace")
+
+
+_answers: dict[object, str] = {}
+
+
+async def ask(*command: str, environment: Mapping[str, str] | None = None) -> str:
+    """What a program says about itself or its settings. Each question is asked once in the life of the process."""
+    key = (command, tuple((environment or {}).items()))
+    if key not in _answers:
+        _answers[key] = (await run(command, Path("/"), ASK_SECONDS, environment)).strip()
+    return _answers[key]

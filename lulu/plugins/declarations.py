@@ -1,20 +1,25 @@
 """Checks what a worker says that its plugin declares. An error shows the right form."""
 
+import asyncio
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lulu import limits
+from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import parse_permissions
-from lulu.schemas.validation import Schema, check_schema
+from lulu.schemas.budget import find_faults
+from lulu.schemas.validation import Schema
 from lulu.secrets.redaction import Redactor
 from lulu.storage.documents import check_nesting
 
 SEPARATOR = "__"  # PLUGIN__TOOL always names a tool, so no declared name may hold it.
 NAME = re.compile(r"[^\W_][\w.-]{0,127}")
+
+INLINE_CHARS = 64 * limits.KIB  # A longer declaration is read in a thread.
 
 # What other tool formats call a field.
 MISTAKES = {
@@ -42,17 +47,53 @@ class Declared:
     notices: tuple[str, ...] = ()
 
 
-def scrubbed(message: dict[str, Any], redactor: Redactor, place: object) -> dict[str, Any]:
-    """A declaration reaches the model and the disk, so it holds no secret and no lone surrogate."""
-    check_nesting(message, f"{place}: a tool")
-    cleaned: dict[str, Any] = json.loads(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
-    for tool in cleaned["tools"]:
-        if isinstance(tool, dict):
-            tool.update({key: redactor.value(tool.get(key)) for key in ("description", "input_schema")})
-    return cleaned
+class DeclarationChecker:
+    """Checks the declarations of one part of a plugin."""
+
+    def __init__(self, place: object, server: str | None, redactor: Redactor) -> None:
+        self._place = place
+        self._server = server
+        self._redactor = redactor
+
+    async def check(self, message: dict[str, Any], lacked: list[Tag], earlier: Declared | None = None) -> Declared:
+        """`lacked` is what the part was refused while it loaded, and `earlier` what it declared before.
+
+        A schema that is among the earlier ones is not checked again.
+        """
+        text = json.dumps(message, ensure_ascii=False)
+        if len(text) > INLINE_CHARS:
+            declared = await asyncio.to_thread(self._read, text, lacked)
+        else:
+            declared = self._read(text, lacked)
+        return await self._with_sound_schemas(declared, earlier or Declared())
+
+    def _read(self, text: str, lacked: list[Tag]) -> Declared:
+        """A declaration reaches the model and the disk, so it may hold no secret and no lone surrogate."""
+        message = json.loads(encodable(text))
+        check_nesting(message, f"{self._place}: a tool")
+        for tool in message["tools"]:
+            if isinstance(tool, dict):
+                tool.update({key: self._redactor.value(tool.get(key)) for key in ("description", "input_schema")})
+        return _from_server(message, self._server) if self._server else _from_code(message, lacked, self._place)
+
+    async def _with_sound_schemas(self, declared: Declared, earlier: Declared) -> Declared:
+        passed = {json.dumps(tool.input_schema) for tool in earlier.tools}
+        unchecked = [tool for tool in declared.tools if json.dumps(tool.input_schema) not in passed]
+        try:
+            faults = await find_faults([tool.input_schema for tool in unchecked])
+        except LuluError as error:
+            raise LuluError(f"{self._place}: {error}") from None
+        faulty = {tool.name: f"input_schema {fault}" for tool, fault in zip(unchecked, faults, strict=True) if fault}
+        notices = list(declared.notices)
+        for name, fault in faulty.items():
+            if not self._server:
+                raise LuluError(f"{self._place}: {name}: {fault}")
+            notices.append(_left_out(name, self._server, fault))
+        tools = tuple(tool for tool in declared.tools if tool.name not in faulty)
+        return replace(declared, tools=tools, notices=tuple(notices))
 
 
-def check(message: dict[str, Any], lacked: list[Tag], place: object) -> Declared:
+def _from_code(message: dict[str, Any], lacked: list[Tag], place: object) -> Declared:
     if len(message["tools"]) > limits.TOOLS_PER_PLUGIN:
         raise LuluError(f"{place}: it gives more than {limits.TOOLS_PER_PLUGIN:,} tools, which is the limit.")
     tools: dict[str, ToolSpec] = {}
@@ -67,7 +108,7 @@ def check(message: dict[str, Any], lacked: list[Tag], place: object) -> Declared
     return Declared(tuple(tools.values()), tuple(dict.fromkeys(permissions)), tuple(lacked))
 
 
-def check_served(message: dict[str, Any], server: str) -> Declared:
+def _from_server(message: dict[str, Any], server: str) -> Declared:
     """The user cannot mend a server, so a tool that Lulu cannot use is left out, and the rest are kept."""
     tools: dict[str, ToolSpec] = {}
     notices = []
@@ -77,8 +118,12 @@ def check_served(message: dict[str, Any], server: str) -> Declared:
                 raise LuluError("that is not a legal name.")
             tools.setdefault(given["name"], ToolSpec(given["name"], **_fields(given)))
         except LuluError as error:
-            notices.append(f"The tool {given['name']!r:.80} of its server {server} is left out: {error}")
+            notices.append(_left_out(given["name"], server, str(error)))
     return Declared(tuple(tools.values()), notices=tuple(notices))
+
+
+def _left_out(tool: str, server: str, reason: str) -> str:
+    return f"The tool {tool!r:.80} of its server {server} is left out: {reason}"
 
 
 def _tool(given: dict[str, Any], place: object) -> ToolSpec:
@@ -112,10 +157,7 @@ def _fields(given: dict[str, Any]) -> dict[str, Any]:
         raise LuluError(f"description must be text that tells the model what it does, of up to {most}.")
     if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < 10**9):
         raise LuluError("timeout must be a number of seconds.")
-    try:
-        schema = check_schema(given["input_schema"])
-    except LuluError as error:
-        raise LuluError(f"input_schema {error}") from None
+    schema = given["input_schema"]
     read_only = given.get("read_only") is True
     return {"description": description, "input_schema": schema, "read_only": read_only, "timeout": timeout}
 

@@ -48,6 +48,7 @@ class Runner:
         self._session: Session | None = None
         self._starting = asyncio.Lock()
         self._retired = False
+        self._redeclaring: asyncio.Task[None] | None = None
         self._retrying: asyncio.Task[None] | None = None
 
     @property
@@ -94,7 +95,7 @@ class Runner:
         outcome = await self._start()
         if outcome.status == "ok":
             try:
-                self.declared, self.failure = self._check(outcome), None
+                self.declared, self.failure = await self._check(outcome), None
                 return
             except LuluError as error:
                 outcome = Outcome("error", str(error))
@@ -110,10 +111,13 @@ class Runner:
                     if (outcome := await self._start()).status != "ok":
                         return outcome
                     if self.part.server:
-                        self._redeclare(outcome)
+                        await self._take_declaration(outcome)
         assert self._session
         self.last_used = time.monotonic()
-        return await self._session.call(tool, input, config, timeout)
+        outcome = await self._session.call(tool, input, config, timeout)
+        if self._redeclaring:
+            await self._redeclaring
+        return outcome
 
     def forget(self) -> None:
         """Load again at the next reload."""
@@ -160,20 +164,20 @@ class Runner:
                     await self.load()
         self._retrying, self._services.news = None, True
 
-    def _check(self, outcome: Outcome) -> Declared:
-        message = declarations.scrubbed(outcome.declared, self._services.world.redactor, self.part.entry)
-        if self.part.server:
-            declared = declarations.check_served(message, self.part.server)
-        else:
-            declared = declarations.check(message, outcome.audit.missing, self.part.entry)
+    async def _check(self, outcome: Outcome) -> Declared:
+        checker = declarations.DeclarationChecker(self.part.entry, self.part.server, self._services.world.redactor)
+        declared = await checker.check(outcome.declared, outcome.audit.missing, self.declared)
         # If the files changed while it loaded, this is not what their digest stands for.
         if declared != self.declared and self._tree.refreshed().digest == self._tree.digest:
             self._services.cache.put(self._slot, key_for(self._tree.digest, self.spec), declared)
         return declared
 
     def _redeclare(self, outcome: Outcome) -> None:
+        self._redeclaring = asyncio.create_task(self._take_declaration(outcome))
+
+    async def _take_declaration(self, outcome: Outcome) -> None:
         try:
-            before, self.declared = self.declared, self._check(outcome)
+            before, self.declared = self.declared, await self._check(outcome)
         except LuluError as error:
             self._note_trouble(f"gave tools that cannot be used ({error})")
         else:

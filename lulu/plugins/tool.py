@@ -14,7 +14,7 @@ from lulu.plugins.declarations import SEPARATOR, ToolSpec
 from lulu.plugins.plugin import Plugin
 from lulu.plugins.runner import Runner
 from lulu.sandboxing.spec import Outcome
-from lulu.schemas.validation import Checker
+from lulu.schemas.checker import Checker
 from lulu.settings import DEFAULT_TIMEOUT, NO_SETTINGS
 
 TEXT = {"type": "string"}

@@ -9,7 +9,7 @@ import unicodedata
 from typing import Any
 
 from lulu.models.protocol import ToolSchema
-from lulu.schemas.validation import follow
+from lulu.schemas.validation import References
 
 Schema = dict[str, Any]
 
@@ -44,7 +44,7 @@ def adapt_schema(schema: Schema) -> Schema:
 
 class _Inliner:
     def __init__(self, root: Schema) -> None:
-        self._root = root
+        self._references = References(root)
         self._left = MAX_INLINED
 
     def visit(self, node: Any, within: tuple[str, ...], depth: int) -> Schema:
@@ -54,7 +54,7 @@ class _Inliner:
         reference = node.get("$ref")
         if isinstance(reference, str) and reference not in within and self._left > 0 and depth < MAX_DEPTH:
             self._left -= 1
-            adapted = {**self.visit(follow(reference, self._root), (*within, reference), depth + 1), **adapted}
+            adapted = {**self.visit(self._references.follow(reference), (*within, reference), depth + 1), **adapted}
         kinds = adapted.get("type")
         for kind, key in (("array", "items"), ("object", "properties")):
             if kinds == kind or (isinstance(kinds, list) and kind in kinds):

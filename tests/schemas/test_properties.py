@@ -1,5 +1,6 @@
 """Seeded property tests of the pure parts that read what others wrote."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -15,7 +16,8 @@ from lulu.plugins import declarations
 from lulu.sandboxing import messages
 from lulu.sandboxing.broker.connections import parse_address
 from lulu.schemas.adaptation import adapt_schema, wire_name
-from lulu.schemas.validation import Checker
+from lulu.schemas.checker import Checker
+from lulu.secrets.redaction import Redactor
 from lulu.storage.shapes import TYPES, surely_valid
 from lulu_sandbox.names import MadeUpAddresses
 from support.providers import check_schema
@@ -55,7 +57,7 @@ def test_the_shortcut_accepts_nothing_that_jsonschema_refuses(schema, value):
 
 @given(RICH, st.dictionaries(KEYS, VALUES))
 def test_input_is_refused_exactly_when_it_breaks_the_schema(schema, input):
-    assert jsonschema.Draft202012Validator(schema).is_valid(input) == (not Checker(schema).problems(input))
+    assert jsonschema.Draft202012Validator(schema).is_valid(input) == (not asyncio.run(Checker(schema).problems(input)))
 
 
 @given(RICH)
@@ -93,8 +95,9 @@ def test_a_workers_bytes_give_the_same_messages_however_they_are_cut(data, size)
     st.lists(st.dictionaries(st.sampled_from([*declarations.MISTAKES, "name", "runnable", "keys"]), VALUES) | VALUES)
 )
 def test_any_declaration_is_taken_or_refused_in_words(tools):
+    checker = declarations.DeclarationChecker("place", None, Redactor())
     try:
-        assert len(declarations.check({"tools": tools}, [], "place").tools) == len(tools)
+        assert len(asyncio.run(checker.check({"tools": tools}, [])).tools) == len(tools)
     except LuluError as error:
         assert str(error).startswith("place")
 

@@ -80,6 +80,10 @@ class Lab:
         self.later(lambda: (process.kill(), process.communicate()))
         return process
 
+    def command_lines(self, word):
+        """A function that gives this process's descendants whose command line has the word."""
+        return lambda: [pid for pid in children() if word in command_line(pid)]
+
     def later(self, close):
         @self._closers.push_async_callback
         async def closer():
@@ -101,6 +105,13 @@ def alive(pid):
         return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def command_line(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def children(pid=None):
