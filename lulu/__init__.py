@@ -7,15 +7,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lulu.api import Host
-    from lulu.calls.context import Result
+    from lulu.calls.results import Result
     from lulu.errors import LuluError
+    from lulu.host import Host
     from lulu_sandbox.api import Config, Tool, ToolError, hookimpl, tool
 
 __version__ = "0.1.0"
 __all__ = ["Config", "Host", "LuluError", "Result", "Tool", "ToolError", "hookimpl", "tool"]
 
-_HOST_MODULES = {"Host": "lulu.api", "LuluError": "lulu.errors", "Result": "lulu.calls.context"}
+_HOST_MODULES = {"Host": "lulu.host", "LuluError": "lulu.errors", "Result": "lulu.calls.results"}
 
 
 def __getattr__(name: str) -> Any:

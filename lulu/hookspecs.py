@@ -9,7 +9,7 @@ from typing import Any
 
 import pluggy
 
-from lulu.calls.context import Result
+from lulu.calls.results import Result
 from lulu.models.protocol import Model, ModelOptions
 from lulu.plugins.source import Source
 
@@ -31,9 +31,12 @@ def lulu_model(provider: str, name: str, options: ModelOptions) -> Model | None:
 
 @hookspec
 def lulu_before_call(plugin: str, tool: str, input: dict[str, Any]) -> None:
-    """Runs when a call has passed every check. Raise LuluError to deny it."""
+    """Runs when a call has passed every check. Raise LuluError to deny it. Any other error denies it too.
+
+    `tool` is the name that the plugin declared. For an MCP server, the hook also runs with SERVER__TOOL.
+    """
 
 
 @hookspec
 def lulu_after_call(result: Result) -> None:
-    """Runs when a call has ended, in whatever way. The result is already redacted."""
+    """Runs when a call has ended, in whatever way. The result is already redacted. An error is only logged."""

@@ -1,65 +1,69 @@
-"""The host: `reload` finds the tools, and `call` is the one path that every call takes.
+"""`lulu.Host`: the public face of Lulu, which every front end uses. It wires the parts together, and delegates."""
 
-    look up → check input → check grants → approve → log start → run → redact and cap → log end
-
-Every way to fail is an ordinary result with a status, so each call gets exactly one answer.
-"""
-
-import asyncio
-import contextlib
-import json
+import functools
 import os
-import time
-from collections.abc import Iterable
-from dataclasses import replace
+import shlex
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from lulu import limits
-from lulu.calls import context, results
-from lulu.calls.audit import CallAudit
-from lulu.calls.context import ApprovalRequest, Caller, Result
+from lulu.agent.loop import Conversation
+from lulu.agent.store import Conversations
+from lulu.agent.toolbox import Toolbox
+from lulu.calls.background import BackgroundLog
+from lulu.calls.consent import ConsentDialogue
+from lulu.calls.context import Caller
 from lulu.calls.log import Log
-from lulu.common.progress import Progress, silent
+from lulu.calls.pipeline import CallPipeline
+from lulu.calls.prompters import ApproveCallback, CallbackPrompter, ConsentCallback, ReviewCallback
+from lulu.calls.questions import Choice, Confirmation, Prompter
+from lulu.calls.results import Result
+from lulu.calls.tool import HostTool, NotFound
+from lulu.common import diagnostics, display
+from lulu.common.progress import Advance, Progress, silent
 from lulu.errors import LuluError
-from lulu.extensions import plugin_manager
-from lulu.permissions import tags
-from lulu.permissions.tags import Tag
+from lulu.extensions import Extensions
+from lulu.install.transaction import Transactions
+from lulu.models.choice import Models
+from lulu.models.protocol import Model
+from lulu.permissions.access import Access
+from lulu.permissions.grants import Grants
+from lulu.plugins.cache import Cache
 from lulu.plugins.catalogue import Catalogue
+from lulu.plugins.entries import EntryReader
+from lulu.plugins.finder import ToolFinder
 from lulu.plugins.listing import PluginInfo
-from lulu.plugins.tool import HostTool
-from lulu.plugins.world import World
+from lulu.plugins.permissions import PluginPermissions
+from lulu.plugins.pool import WorkerPool
+from lulu.plugins.prompts import Prompt
+from lulu.plugins.registry import Registry
+from lulu.plugins.scan import Scanner
+from lulu.plugins.starter import Starter
+from lulu.plugins.stores import StoreReader
+from lulu.plugins.watcher import Watcher
+from lulu.sandboxing.backends.guard import GIVES_UP
 from lulu.sandboxing.runtime import Runtime
-from lulu.sandboxing.spec import Outcome
-from lulu.storage.documents import check_nesting
+from lulu.secrets.oauth_tokens import OAuthTokens
+from lulu.secrets.redaction import Redactor
+from lulu.secrets.store import Secrets
+from lulu.settings import read_settings, save_setting
+from lulu.storage import documents, space
 from lulu.storage.home import Home, StrPath
+from lulu.storage.stamps import Watched
 
-DIRECT = Caller()
-STRICT_JSON = json.JSONEncoder(allow_nan=False)
-
-
-class Stop(Exception):
-    """Ends a call before it runs."""
-
-    def __init__(self, status: str, content: str, missing: list[Tag] | None = None) -> None:
-        self.outcome = Outcome(status, content, CallAudit(missing=missing or []))
+if TYPE_CHECKING:
+    from lulu.doctor import Diagnosis
+    from lulu.export import Exported
+    from lulu.install.installer import Installer
+    from lulu.kit import Kit
+    from lulu.kit.check import Report
 
 
-class Call:
-    """One call, as far as it has come."""
+class Host:
+    """Plugins, their permissions and calls, and conversations over them. docs/python.md describes each member."""
 
-    def __init__(self, name: str, input: object, caller: Caller) -> None:
-        self.name = name
-        self.input = input
-        self.caller = caller
-        self.encoded = ""
-        self.plugin: str | None = None
-        self.tool: HostTool | None = None
-        self.row: int | None = None
-        self.started = 0.0
-
-
-class ToolHost:
     def __init__(
         self,
         home: StrPath | None = None,
@@ -67,20 +71,43 @@ class ToolHost:
         progress: Progress = silent,
         servers: bool = True,
     ) -> None:
-        """Without `servers`, no MCP server is started to learn its tools; those that are cached are still known."""
+        """Without `servers`, no MCP server is started to learn its tools. Those that are cached are still known."""
         self.home = Home(home)
         self.project = _project(project)
         self.progress = progress
         self.terminal = False  # Whether a program such as git may ask the user to sign in.
-        self.hooks = plugin_manager().hook
-        self.world = World(self.home, self.project)
-        self.secrets = self.world.secrets
-        self.runtime = Runtime(self.home, self.project)
-        self.catalogue = Catalogue(self.world, self.runtime, self.hooks.lulu_read_plugin, progress, servers)
-        self.log = Log(self.home.log, lambda: self.world.settings().log_days)
-        self._asking = asyncio.Lock()  # The user is asked one thing at a time.
-        self._before = bool(self.hooks.lulu_before_call.get_hookimpls())
-        self._after = bool(self.hooks.lulu_after_call.get_hookimpls())
+        self.redactor = Redactor()
+        diagnostics.redact_with(self.redactor)
+
+        self._extensions = Extensions()
+        self._settings = Watched(self.home.settings, lambda: read_settings(self.home.settings)).get
+        self._grants = Grants(self.home.grants, self.project)
+        self._registry = Registry(self.home.plugins)
+        tokens = OAuthTokens(self.home.sign_ins, self.redactor.hide)
+        self._transactions = Transactions(self.home, self._registry, self._grants, tokens)
+        self.secrets = Secrets(self.home)
+        self.log = Log(self.home.log, lambda: self._catalogue.snapshot.settings.log_days)
+        self.conversations = Conversations(self.home.conversations)
+        self.models = Models(self._extensions.model, self._settings, self.secrets, self._report_progress)
+
+        self._runtime = Runtime(self.home, self.project)
+        entries = EntryReader(self.home.plugins, self._extensions.read_plugin, self._transactions.finish_pending)
+        stores = StoreReader(self._settings, self.secrets, self._grants, self._registry, self.project, self.redactor)
+        scanner = Scanner(self.home, entries, stores, self._grants, self._runtime.backends)
+        starter = Starter(self._runtime, Cache(self.home.cache), tokens, self.redactor, self._report_progress)
+        pool = WorkerPool(scanner.snapshot, BackgroundLog(self.log, self.redactor))
+        self._catalogue = Catalogue(scanner, starter, pool, self._grants, servers)
+        self._watcher = Watcher(self._catalogue)
+        pool.on_start = self._watcher.start
+        self._runtime.check_grants = self._catalogue.refresh
+
+        self._finder = ToolFinder(self._catalogue, self._runtime)
+        self._permissions = PluginPermissions(self._catalogue, self._grants, self.log)
+        self._consent = ConsentDialogue(self._permissions, self.secrets)
+        self._pipeline = CallPipeline(
+            self._finder, self._consent, self._grants, self._extensions, self.log, self.redactor
+        )
+        self._direct_caller = Caller()
 
     async def __aenter__(self) -> Self:
         try:
@@ -94,217 +121,222 @@ class ToolHost:
         await self.close()
 
     async def close(self) -> None:
-        await self.catalogue.close()
-        await self.runtime.close()
+        await self.models.close()
+        await self._watcher.close()
+        await self._catalogue.close()
+        await self._runtime.close()
+        self.conversations.close()
         self.log.close()
 
-    async def reload(self) -> None:
-        """Bring the tools up to date with the files, grants and settings. Each step of a turn does this."""
-        await self.catalogue.reload()
+    # Plugins
+
+    def scan(self) -> str | None:
+        """Follow the files and the stores without running any plugin. Returns why a store cannot be read, if so."""
+        return self._catalogue.scan().error
+
+    async def reload(self, *plugins: str, wait_for_slow: bool = True) -> None:
+        """Scan, and wait for all plugins to load, or for these. A slow one that is not waited for goes on loading."""
+        if plugins:
+            await self._catalogue.load(plugins, wait_for_slow)
+        else:
+            await self._catalogue.reload(wait_for_slow)
+
+    def changes(self) -> AsyncIterator[None]:
+        return self._watcher.changes()
 
     @property
     def tools(self) -> list[HostTool]:
-        return self.catalogue.index.offered
+        return self._catalogue.index.offered
 
     @property
     def plugins(self) -> list[PluginInfo]:
-        return self.catalogue.listing()
+        return self._catalogue.listing.plugins
+
+    @property
+    def notices(self) -> list[str]:
+        return self._catalogue.listing.notices
 
     def plugin(self, name: str) -> PluginInfo:
-        return self.catalogue.info(name)
+        return self._catalogue.listing.info(self._catalogue.plugin(name))
+
+    def prompts(self, name: str) -> list[Prompt]:
+        source = self._catalogue.plugin(name).source
+        return list(source.prompts if source else ())
+
+    def readme(self, name: str) -> str | None:
+        return self._document(name, "README.md")
+
+    def license(self, name: str) -> str | None:
+        return self._document(name, "LICENSE", "LICENSE.md", "LICENSE.txt", "LICENCE", "COPYING")
+
+    def data_bytes(self, name: str) -> int:
+        return space.size_of(self._catalogue.plugin(name).spec.data_dir)
+
+    def disk_notice(self) -> str | None:
+        """If the disk is full, which plugin keeps the most data on it."""
+        if not (space.is_full(self.home) and self._catalogue.scan().by_name):
+            return None
+        size, name = max((self.data_bytes(name), name) for name in self._catalogue.snapshot.by_name)
+        cure = shlex.join(["lulu", "plugins", "remove", name])
+        return f"The disk is full. {name} keeps the most data, {display.size(size)}, which goes with it: {cure}"
+
+    async def set_enabled(self, plugin: str, enabled: bool) -> None:
+        self._catalogue.scan()
+        space.use_reserve(self.home)
+        self._registry.set_enabled(self._catalogue.plugin(plugin).name, enabled)
+        await self._catalogue.settle()
+        if enabled:
+            await self._catalogue.load([plugin], wait_for_slow=False)
+
+    # Calls
+
+    async def call(self, name: str, input: object = None, *, caller: Caller | None = None) -> Result:
+        return await self._pipeline.call(name, {} if input is None else input, caller or self._direct_caller)
+
+    async def find(self, name: str, caller: Caller | None = None) -> HostTool | None:
+        found = await self._pipeline.find(name, caller or self._direct_caller)
+        return None if isinstance(found, NotFound) else found
+
+    def why_not_found(self, name: str) -> str:
+        return self._finder.explain(name).content
+
+    def conversation(
+        self,
+        model: str | Model | None = None,
+        *,
+        base_url: str | None = None,
+        approve: ApproveCallback | None = None,
+        consent: ConsentCallback | None = None,
+        review: ReviewCallback | None = None,
+        id: str | None = None,
+        system: str | None = None,
+        channel: str = "python",
+        prompter: Prompter | None = None,
+    ) -> Conversation:
+        """A new conversation, or the stored one with this id. Calls that nobody approves are declined."""
+        if prompter and (approve or consent or review):
+            raise LuluError("Give either a prompter, or approve, consent and review.")
+        chosen = self.models.open(model, base_url) if model is None or isinstance(model, str) else model
+        transcript = self.conversations.open(id)
+        prompter = prompter or CallbackPrompter(approve, consent, review)
+        caller = Caller(channel, conversation=transcript.id, needs_approval=True, prompter=prompter)
+        toolbox = functools.partial(
+            Toolbox,
+            self._catalogue,
+            self._pipeline,
+            self._consent,
+            lambda: self.kit,
+            self.redactor,
+            self.home.skills,
+            self.project,
+        )
+        return Conversation(self._catalogue, self.redactor, toolbox, transcript, chosen, caller, system)
+
+    # Permissions
+
+    def access(self) -> Access:
+        return self._permissions.access()
+
+    async def grant(self, plugin: str, *given: str) -> list[str]:
+        return await self._permissions.grant(plugin, given)
+
+    async def revoke(self, plugin: str, *given: str) -> list[str]:
+        space.use_reserve(self.home)
+        return await self._permissions.revoke(plugin, given)
+
+    async def answer(self, plugin: str, granted: Iterable[str] = (), refused: Iterable[str] = ()) -> None:
+        space.use_reserve(self.home)
+        await self._permissions.answer(plugin, granted, refused)
+
+    async def narrow(self, plugin: str, tag: str, *narrower: str) -> None:
+        await self._permissions.narrow(plugin, tag, narrower)
+
+    async def accept(self, plugin: str, tags: Sequence[str], typed: str = "", in_place_of: str | None = None) -> None:
+        """Grant what a person chose by a click. A tag that must be named is granted only if they `typed` it."""
+        await self._permissions.accept(plugin, tags, typed, in_place_of)
+
+    async def ask_consent(self, plugin: str, tags: Sequence[str], prompter: Prompter) -> None:
+        await self._consent.ask(plugin, tags, prompter)
+
+    async def offer_missing(self, result: Result, prompter: Prompter) -> bool:
+        return await self._consent.offer_missing(result, prompter)
+
+    # The sandbox
 
     @property
     def sandbox(self) -> str:
-        if self.world.settings().sandbox == "guard":
-            return "guard"
-        return "none" if self.runtime.obstacle else "kernel"
+        backend = self._catalogue.refresh().backend
+        return "none" if backend.unavailable_reason else backend.name
 
-    async def call(self, name: str, input: object = None, *, caller: Caller = DIRECT) -> Result:
-        call = Call(name, {} if input is None else input, caller)
-        try:
-            tool = await self._admit(call)
-            self._log_start(call)
-            outcome = await tool.run(call.encoded, caller.config)
-        except Stop as stop:
-            outcome = stop.outcome
-        except LuluError as error:
-            outcome = Outcome("error", str(error))
-        except asyncio.CancelledError:
-            ran = "Whether it had any effect is unknown." if call.row else "It did not run."
-            self._finish(call, Outcome("interrupted", f"The call was interrupted. {ran}"))
-            raise
-        return self._finish(call, outcome)
+    async def probe_sandbox(self) -> str | None:
+        """Start a confined process. Returns why that cannot be done on this machine, if so."""
+        return await self._runtime.probe(self._catalogue.refresh().backend)
 
-    async def find(self, name: str, caller: Caller = DIRECT) -> HostTool | None:
-        """A tool by name. If its plugin waits for consent, to run or even to load, the caller is asked."""
-        tool = caller.tools.get(name) or await self.catalogue.current(name)
-        if caller.consent and self._waiting(name, tool):
-            async with self._asking:
-                # The user may have answered for a twin meanwhile, and a plugin that can now load may ask for more.
-                asked = None
-                while (waiting := self._waiting(name, await self.catalogue.current(name))) and waiting != asked:
-                    await caller.consent(*(asked := waiting))
-            return await self.catalogue.current(name)
-        return tool
+    async def offer_guard(self, prompter: Prompter) -> bool:
+        """Where the kernel cannot confine, ask once about guard mode. Returns whether the user has just accepted it."""
+        snapshot = self._catalogue.refresh()
+        reason = snapshot.backend.unavailable_reason
+        if not (reason and snapshot.plugins) or snapshot.settings.sandbox or snapshot.error:
+            return False
+        details = (f"The kernel cannot confine plugins here: {reason}.", GIVES_UP)
+        choice, _ = await prompter.ask(Confirmation("Run plugins in guard mode?", details))
+        if choice != Choice.LATER:
+            save_setting(self.home.settings, "sandbox", "guard" if choice == Choice.YES else "kernel")
+        return choice == Choice.YES
 
-    async def ask_for(self, plugin: str, needed: Iterable[str], caller: Caller) -> None:
-        """Ask about tags that the plugin did not request and now needs, but for those that the user has answered."""
-        async with self._asking:
-            policy, resolve = self.catalogue.plugin(plugin).answers.policy, self.world.grants.resolve
-            asked = [tag for tag in needed if not policy.answers(resolve(tags.parse(tag)), ())]
-            if caller.consent and asked:
-                await caller.consent(plugin, asked)
+    async def diagnose(self) -> "Diagnosis":
+        from lulu.doctor import diagnose
 
-    def _waiting(self, name: str, tool: HostTool | None) -> tuple[str, list[str]] | None:
-        if tool:
-            return (tool.plugin, [*map(str, tool.unanswered)]) if tool.unanswered else None
-        plugin, _, _, missing = self.catalogue.explain_absence(name)
-        asked = [str(tag) for tag in missing if plugin and tag not in self.catalogue.plugin(plugin).answers.refused]
-        return (plugin, asked) if plugin and asked else None
+        return await diagnose(self._runtime, self._catalogue.refresh().backend, self.access().leak_warning(), Host)
 
-    async def _admit(self, call: Call) -> HostTool:
-        tool = await self._look_up(call)
-        await self._check_input(call, tool)
-        if tool.unanswered and call.caller.consent:
-            await self.find(call.name, call.caller)
-            tool = await self._look_up_again(call, tool)
-        self._check_grants(tool)
-        if call.caller.approve and tool.needs_approval:
-            await self._approve(call)
-            tool = await self._look_up_again(call, tool)
-            self._check_grants(tool)
-        if self._before:
-            try:
-                self.hooks.lulu_before_call(plugin=tool.plugin, tool=tool.name, input=call.input)
-            except LuluError as error:
-                raise Stop("denied", str(error)) from None
-        return tool
+    # Installing, writing and exporting plugins. These modules are imported when they are first used.
 
-    async def _look_up(self, call: Call) -> HostTool:
-        caller, name = call.caller, call.caller.aliases.get(call.name, call.name)
-        tool = caller.tools.get(name) or await self.catalogue.current(name)
-        if tool and ((tool.hidden and name == call.name) or (caller.may_use and not caller.may_use(tool, call.input))):
-            raise Stop("unknown_tool", f"{call.name}, or this use of it, is not among the tools that you were given.")
-        if tool is None:
-            call.plugin, status, content, missing = self.catalogue.explain_absence(call.name)
-            raise Stop(status, content, missing)
-        call.tool, call.plugin = tool, tool.plugin
-        return tool
+    @functools.cached_property
+    def installer(self) -> "Installer":
+        from lulu.install.installer import Installer
 
-    async def _look_up_again(self, call: Call, earlier: HostTool) -> HostTool:
-        """While the user thinks, files and grants can change."""
-        tool = await self._look_up(call)
-        if tool.identity != earlier.identity:
-            raise Stop("declined", f"Another plugin took the name {call.name} while the user was asked.")
-        await self._check_input(call, tool)
-        return tool
+        read = self._extensions.read_plugin
+        return Installer(
+            self.home, self._catalogue, self._transactions, read, self._report_progress, lambda: self.terminal
+        )
 
-    def _check_grants(self, tool: HostTool) -> None:
-        if tool.unanswered:
-            raise Stop("needs_permission", "The plugin waits for the user's consent.", tool.unanswered)
+    @functools.cached_property
+    def kit(self) -> "Kit":
+        from lulu.kit import Kit
 
-    async def _check_input(self, call: Call, tool: HostTool) -> None:
-        if not isinstance(call.input, dict):
-            raise Stop("invalid_input", f"The input must be one whole JSON object. It was: {call.input!s:.200}")
-        try:
-            call.encoded = _encode(call.input)
-        except (TypeError, ValueError, LuluError) as error:
-            raise Stop("invalid_input", f"The input cannot be sent: {error}") from None
-        if problems := await tool.checker.problems(call.input):
-            raise Stop("invalid_input", "\n".join(problems))
+        return Kit(self.home, self._catalogue, self._grants, self._transactions, self.installer, self._trial_host)
 
-    async def _approve(self, call: Call) -> None:
-        assert call.caller.approve
-        async with self._asking:
-            tool = await self._look_up(call)
-            if not tool.needs_approval:  # The user has just said "always" to its twin.
-                return
-            # What merely looks like a password may be a command, which the user must see.
-            request = ApprovalRequest(call.name, tool.plugin, self.world.redactor.value(call.input, only_known=True))
-            answer = await context.answer(call.caller.approve, request)
-        if answer == "always":
-            self.world.grants.approve_always(tool.identity, tool.key)
-        elif answer not in (True, "yes"):
-            raise Stop("declined", "The user did not approve this call, so it did not run.")
+    async def check(self, path: StrPath) -> "Report":
+        return await self.kit.check(Path(path))
 
-    def _log_start(self, call: Call) -> None:
-        redactor = self.world.redactor
-        try:
-            input = call.encoded or _encode(call.input)
-        except (TypeError, ValueError, LuluError):
-            input = "null"
-        input = redactor.text(input)
-        call.row = self.log.start(call.caller.channel, call.plugin, results.clean(call.name[:200], redactor), input)
-        call.started = time.perf_counter()
+    async def export(self, agent: str, folder: StrPath) -> "Exported":
+        from lulu.export import export
 
-    def _finish(self, call: Call, outcome: Outcome) -> Result:
-        lacked, redactor = outcome.audit.missing, self.world.redactor
-        if call.tool and call.row and (lacked or call.tool.lacked_at_load):
-            unset = [tag.name for tag in lacked if tag.kind == tags.ENV and self.secrets.value(tag.name) is None]
-            outcome.audit.remarks += results.about_unset(unset, outcome, call.tool)
-            lacked = self.world.worth_naming([*call.tool.lacked_at_load, *lacked], call.tool.policy)
-        seconds = time.perf_counter() - call.started if call.row else 0.0
-        result = results.result(call.name, call.plugin, outcome, [str(tag) for tag in lacked], redactor, seconds)
-        # The call has ended, and its caller must learn how, even if the log cannot.
-        with contextlib.suppress(LuluError):
-            if call.row is None:
-                self._log_start(call)
-            output_kb = call.tool.output_kb if call.tool else 0
-            details = results.details(result, outcome.audit, redactor, output_kb)
-            self.log.end(
-                call.row or 0, result.status, seconds, results.cap(result.content, limits.RESULT_CHARS), details
-            )
-        if self._after:
-            self.hooks.lulu_after_call(result=result)
-        return result
+        await self.reload(wait_for_slow=False)
+        return await export(self.home, self.plugins, agent, Path(folder))
 
-    async def grant(self, plugin: str, *given: str) -> list[str]:
-        """Grant tags, or else all that the plugin requests but those that must be named. Returns them."""
-        await self.reload()
-        known = self.catalogue.plugin(plugin)
-        chosen = [tags.parse(tag) for tag in given] or known.grantable(self.sandbox == "guard")
-        self.world.grants.answer(known.identity, dict.fromkeys(chosen, True))
-        await self.reload()
-        return [str(tag) for tag in chosen]
+    async def log_in(self, plugin: str, server: str | None, show: Callable[[str], object]) -> str:
+        from lulu.mcp.login import log_in
 
-    async def revoke(self, plugin: str, *given: str) -> list[str]:
-        """Refuse tags, or else all that the plugin requests or holds. Returns them."""
-        await self.reload()
-        known = self.catalogue.plugin(plugin)
-        chosen = [tags.parse(tag) for tag in given] or [*dict.fromkeys([*known.answers.granted, *known.requested])]
-        self.world.grants.answer(known.identity, dict.fromkeys(chosen, False), reset=not given)
-        await self.reload()
-        return [str(tag) for tag in chosen]
+        return await log_in(self._catalogue, plugin, server, show)
 
-    async def answer(self, plugin: str, granted: Iterable[str] = (), refused: Iterable[str] = ()) -> None:
-        """Answer exactly these tags. Unlike with `grant` and `revoke`, answers to narrower ones stand."""
-        answers = {tags.parse(tag): True for tag in granted} | {tags.parse(tag): False for tag in refused}
-        await self.reload()
-        self.world.grants.answer(self.catalogue.plugin(plugin).identity, answers, keep_narrower=True)
-        await self.reload()
+    def _trial_host(self, home: Path) -> "Host":
+        """A host with no grants, in a home that is thrown away. It shares this one's sandbox and packages."""
+        trial = Host(home, self.project, self._report_progress, servers=False)
+        trial.home.packages = self.home.packages
+        save_setting(trial.home.settings, "sandbox", self._catalogue.refresh().backend.name)
+        return trial
 
-    async def narrow(self, plugin: str, tag: str, *narrower: str) -> None:
-        """Put grants of a part of what a tag allows in its place."""
-        await self.reload()
-        resolve, policy = self.world.grants.resolve, self.catalogue.plugin(plugin).answers.policy
-        whole = resolve(tags.parse(tag))
-        at_most = replace(policy, granted=policy.granted | {whole})
-        for text in narrower:
-            if (part := resolve(tags.parse(text))).covers(whole) or not (whole.covers(part) and at_most.serves(part)):
-                raise LuluError(f"{text} is not narrower than what {tag} allows {plugin}. Give a part of that.")
-        await self.answer(plugin, narrower, [tag])
+    def _report_progress(self, label: str, total: float | None) -> AbstractContextManager[Advance]:
+        """A front end may replace `progress` after the parts have been given this method."""
+        return self.progress(label, total)
 
-
-def _encode(input: Any) -> str:
-    try:
-        text = STRICT_JSON.encode(input)
-    except RecursionError:
-        raise ValueError(f"it is nested more than {limits.NESTING} levels deep.") from None
-    if len(text) > limits.INPUT_BYTES:
-        raise ValueError(f"it is larger than {limits.INPUT_BYTES // limits.MIB} MiB.")
-    if text.count("{") + text.count("[") > limits.NESTING:
-        check_nesting(input, "it")
-    return text
+    def _document(self, name: str, *files: str) -> str | None:
+        plugin = self._catalogue.plugin(name)
+        for path in (plugin.path / file for file in files):
+            if path.is_file() and not (plugin.entry.error or path.is_symlink()):
+                return documents.decode(documents.read_bytes(path, limits.FILE_BYTES), "replace")
+        return None
 
 
 def _project(path: StrPath | None) -> Path:

@@ -32,6 +32,7 @@ SCHEMAS_MEMORY = 96 * MIB
 
 # Calls
 INPUT_BYTES = 8 * MIB
+ENCODED_INPUT_BYTES = 4 * INPUT_BYTES  # Escapes in JSON or in a form make text up to three times as long.
 RESULT_CHARS = 50_000
 SERVED_CHARS = 1_000_000
 SUBAGENT_DEPTH = 3

@@ -35,10 +35,11 @@ class Settings:
     system: str | None = None
     max_steps: int = 25
     max_workers: int = 32
+    idle_seconds: float = 1800
     search_above: int = 40
     window: int | None = None
     log_days: int = 90
-    sandbox: str | None = None  # As "kernel", but the user has not been asked.
+    sandbox: str | None = None  # None acts as "kernel", and means that the user has not been asked.
     network: NetworkSettings = NetworkSettings()
     plugins: dict[str, PluginSettings] = field(default_factory=dict)
 
@@ -72,6 +73,7 @@ SCHEMA = _table(
     system=TEXT,
     max_steps=COUNT,
     max_workers=COUNT,
+    idle_seconds=SECONDS,
     search_above=COUNT,
     window=COUNT,
     log_days=COUNT,
@@ -94,7 +96,7 @@ SCHEMA = _table(
 
 
 def read_settings(path: Path) -> Settings:
-    values = _parse(path) if path.exists() else {}
+    values = _parse(path) if os.path.exists(path) else {}
     if sandbox := os.environ.get("LULU_SANDBOX"):
         if sandbox not in SANDBOXES:
             raise LuluError(f"LULU_SANDBOX is {sandbox!r}. It must be kernel or guard.")

@@ -8,9 +8,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lulu.api import Host
 from lulu.errors import LuluError
+from lulu.host import Host
 from lulu.models.protocol import ModelError, Reply, Request, ToolCall
+from lulu.plugins.lifecycle import PluginStatus
 from lulu.storage.home import StrPath
 
 __all__ = ["ScriptedModel", "call", "temporary_host"]
@@ -40,7 +41,7 @@ async def temporary_host(
                 for name in (await host.installer.install(os.fspath(source))).installed:
                     if grant:
                         await host.grant(name, *(() if grant is True else grant))
-                    if host.plugin(name).status == "broken":
+                    if host.plugin(name).status == PluginStatus.BROKEN:
                         raise LuluError(f"{name} is broken: {host.plugin(name).problem}")
             yield host
 

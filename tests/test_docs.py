@@ -90,7 +90,7 @@ def test_the_public_names_stay():
     assert all(getattr(lulu, name) for name in lulu.__all__)
     arguments = {
         "__init__": "home project progress servers",
-        "reload": "",
+        "reload": "plugins wait_for_slow",
         "call": "name input caller",
         "grant": "plugin given",
         "revoke": "plugin given",
@@ -105,7 +105,7 @@ def test_the_public_names_stay():
         "check": "path",
         "export": "agent folder",
         "log_in": "plugin server show",
-        "conversation": "model base_url approve consent review id system channel",
+        "conversation": "model base_url approve consent review id system channel prompter",
     }
     assert {
         name: " ".join([*inspect.signature(getattr(lulu.Host, name)).parameters][1:]) for name in arguments

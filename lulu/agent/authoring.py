@@ -1,14 +1,16 @@
 """The built-in tools with which the model writes plugins. None of them can grant."""
 
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from lulu.calls.context import CallContext
+from lulu.calls.tool import TEXT, BuiltIn, Declined, HostTool
 from lulu.common import shipped
-from lulu.host import ToolHost
-from lulu.plugins.tool import TEXT, BuiltIn, Declined, HostTool
+from lulu.plugins.catalogue import Catalogue
 
 if TYPE_CHECKING:
-    from lulu.kit.proposals import Review
+    from lulu.kit import Kit
 
 CUE = re.compile(r"\b(make|write|create|build|change|fix|edit)\b.*\b(tool|plugin)\b", re.IGNORECASE | re.DOTALL)
 FILES = {
@@ -27,26 +29,22 @@ FILES = {
 }
 
 
-def tools(host: ToolHost, review: "Review") -> list[HostTool]:
+def tools(catalogue: Catalogue, kit: Callable[[], "Kit"]) -> list[HostTool]:
     async def read_plugin_guide() -> str:
         """Read how to write a Lulu plugin. Do this first whenever the user asks for a new tool."""
         return shipped.GUIDE.read_text(encoding="utf-8")
 
     async def read_plugin_source(plugin: str, file: str | None = None) -> str:
         """Read the source of one of the user's plugins. For a folder, leave `file` out to list its files."""
-        from lulu.kit.proposals import read_source
+        return kit().read_source(plugin, file)
 
-        return read_source(host, plugin, file)
-
-    async def propose_plugin(files: list[dict[str, str]]) -> str:
+    async def propose_plugin(files: list[dict[str, str]], context: CallContext) -> str:
         """Propose a new plugin, or a change to one, when the user asks for that. It is loaded with no permissions,
         and you are told of any error. Once the user approves, its tools can be called in this same turn."""
-        from lulu.kit.proposals import propose
-
-        report = await propose(host, {file["path"]: file["content"] for file in files}, review)
+        report = await kit().propose({file["path"]: file["content"] for file in files}, context)
         if report is None:
             raise Declined("The user did not approve the proposal, so nothing was saved.")
-        saved = host.plugin(report.plugin.name)
+        saved = catalogue.listing.info(catalogue.plugin(report.plugin.name))
         lines = [f"Saved {saved.name}. Its tools: {', '.join(saved.tools) or 'none so far'}.", *report.warnings]
         if saved.missing:
             lines.append(f"Only the user can grant {', '.join(saved.missing)}. They are asked at its first call.")

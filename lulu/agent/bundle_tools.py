@@ -7,11 +7,11 @@ from typing import Any
 
 from lulu import limits
 from lulu.agent.library import Collection, Library
+from lulu.calls.tool import TEXT, BuiltIn, HostTool
 from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.plugins import contents
 from lulu.plugins.prompts import SKILL_FILE, Prompt
-from lulu.plugins.tool import TEXT, BuiltIn, HostTool
 from lulu.storage import documents
 
 Function = Callable[..., Awaitable[str]]

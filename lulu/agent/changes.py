@@ -3,51 +3,75 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lulu.host import ToolHost
 from lulu.permissions.descriptions import grant_command
-from lulu.plugins.listing import PluginInfo
+from lulu.plugins.catalogue import Catalogue
+from lulu.plugins.lifecycle import PluginStatus
+from lulu.plugins.listing import Listing, PluginInfo
 
 SHOWN = 12
+NAMES_SHOWN = 8
 
 
 class Change(NamedTuple):
     text: str
     level: str = "info"
-    for_model: bool = False  # It sees new tools by itself, but not why one is missing.
+    for_model: bool = False  # The model sees new tools by itself, but not why one is missing.
 
 
 class Changes:
-    def __init__(self, host: ToolHost) -> None:
-        self._host = host
-        self._plugins = host.plugins
-        self._warnings: dict[tuple[str, str], Change] | None = None
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._seen: Listing | None = None
+        self._plugins = {plugin.path: plugin for plugin in catalogue.listing.plugins}  # As they were last told.
+        self._warnings: dict[tuple[str, str], Change] = {}
 
     def since_last(self) -> list[Change]:
-        plugins = self._host.plugins
-        if plugins is self._plugins and self._warnings is not None:
+        listing = self._catalogue.listing
+        if listing is self._seen:
             return []
-        before, self._plugins = {plugin.path: plugin for plugin in self._plugins}, plugins
-        changes = [change for plugin in plugins if (change := _change(before.pop(plugin.path, None), plugin))]
-        changes += [Change(f"{plugin.name} was removed.") for plugin in before.values()]
-        told, self._warnings = self._warnings or {}, dict(self._current_warnings())
-        changes += [change for key, change in self._warnings.items() if key not in told]
-        more = Change(f"There is news of plugins in {len(changes) - SHOWN} more lines. See: lulu plugins list")
-        return changes if len(changes) <= SHOWN + 1 else [*sorted(changes, key=lambda c: not c.for_model)[:SHOWN], more]
+        self._seen = listing
+        changes = list(self._plugin_changes(listing))
+        warnings = dict(_warnings(listing))
+        changes += [change for key, change in warnings.items() if key not in self._warnings]
+        self._warnings = warnings
+        if len(changes) <= SHOWN + 1:
+            return changes
+        changes.sort(key=lambda change: not change.for_model)
+        return [*changes[:SHOWN], Change(f"{len(changes) - SHOWN} more things have changed. See: lulu plugins list")]
 
-    def _current_warnings(self) -> Iterator[tuple[tuple[str, str], Change]]:
-        for plugin in self._plugins:
-            if plugin.problem and plugin.enabled:
-                state = "is broken" if plugin.status == "broken" else f"lacks {', '.join(plugin.missing)}"
-                text = f"The plugin {plugin.name} {state}: {plugin.problem}"
-                yield (plugin.digest, text), Change(text, "warning", for_model=True)
-            for notice in plugin.notices if plugin.enabled else ():
-                yield (plugin.name, notice), Change(f"{plugin.name}: {notice}", "warning")
-        for plugin in self._plugins:
-            if plugin.mcp_servers and plugin.status == "needs_permission" and not plugin.problem:
-                text = f"A server of {plugin.name} waits for permission: {grant_command(plugin.name, plugin.missing)}"
-                yield (plugin.name, text), Change(text, "warning", for_model=True)
-        for notice in self._host.catalogue.strays():
-            yield ("", notice), Change(notice, "warning")
+    def _plugin_changes(self, listing: Listing) -> Iterator[Change]:
+        before, self._plugins = self._plugins, {}
+        for plugin in listing.plugins:
+            old = before.pop(plugin.path, None)
+            if plugin.status != PluginStatus.LOADING:
+                self._plugins[plugin.path] = plugin
+                if change := _change(old, plugin):
+                    yield change
+            elif old:  # What has changed is told once it has loaded.
+                self._plugins[plugin.path] = old
+        yield from (Change(f"{plugin.name} was removed.") for plugin in before.values())
+
+
+def _warnings(listing: Listing) -> Iterator[tuple[tuple[str, str], Change]]:
+    """Each with a key, which stays the same for as long as the warning should not be repeated."""
+    for plugin in (plugin for plugin in listing.plugins if plugin.enabled):
+        if text := _why_unusable(plugin):
+            yield (plugin.digest, text), Change(text, "warning", for_model=True)
+        for notice in plugin.notices:
+            yield (plugin.name, notice), Change(f"{plugin.name}: {notice}", "warning")
+    for notice in listing.notices:
+        yield ("", notice), Change(notice, "warning")
+
+
+def _why_unusable(plugin: PluginInfo) -> str | None:
+    if plugin.problem:
+        state = "is broken" if plugin.status == PluginStatus.BROKEN else f"lacks {', '.join(plugin.missing)}"
+        return f"The plugin {plugin.name} {state}: {plugin.problem}"
+    if plugin.status == PluginStatus.LOADING:
+        return f"The plugin {plugin.name} is still loading, so this step goes on without waiting for it."
+    if plugin.mcp_servers and plugin.status == PluginStatus.NEEDS_PERMISSION:
+        return f"A server of {plugin.name} waits for permission: {grant_command(plugin.name, plugin.missing)}"
+    return None
 
 
 def _change(old: PluginInfo | None, new: PluginInfo) -> Change | None:
@@ -55,13 +79,19 @@ def _change(old: PluginInfo | None, new: PluginInfo) -> Change | None:
         return Change(f"{new.name} is off.") if old and old.enabled else None
     if new.problem:
         return None
-    names = [*new.tools, *(f"/{new.name}:{name}" for name in (*new.commands, *new.skills))]
-    tools = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-    gives = f": {tools}" if tools else "."
     if old is None or not old.enabled:
-        return Change(f"New plugin {new.name}{gives}")
+        return Change(f"New plugin {new.name}{_gives(new)}")
     if old.digest != new.digest:
-        return Change(f"Reloaded {new.name}{gives}", for_model=old.problem is not None)
+        return Change(f"Reloaded {new.name}{_gives(new)}", for_model=old.problem is not None)
+    if old.status == PluginStatus.LOADING:
+        return Change(f"Loaded {new.name}{_gives(new)}")
     if gained := [tag for tag in new.granted if tag not in old.granted and tag not in new.requested]:
         return Change(f"{new.name} now has {', '.join(gained)}.", for_model=True)
     return None
+
+
+def _gives(plugin: PluginInfo) -> str:
+    """The end of a sentence about the plugin."""
+    names = [*plugin.tools, *(f"/{plugin.name}:{name}" for name in (*plugin.commands, *plugin.skills))]
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return f": {', '.join(names[:NAMES_SHOWN])}{more}" if names else "."

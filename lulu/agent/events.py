@@ -1,29 +1,20 @@
 """What happens in a turn. Every front end draws this one stream."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any
 
 from lulu import limits
-from lulu.calls import results
-from lulu.calls.context import Result
+from lulu.calls.events import Event
+from lulu.calls.results import Result
+from lulu.common.display import cap
+from lulu.common.words import Word
 from lulu.models.protocol import Usage
 
 
-@dataclass(frozen=True)
-class Event:
-    type: ClassVar[str]
-    depth: int = field(default=0, kw_only=True)  # How many subagents deep it happened, and in which.
-    agent: str | None = field(default=None, kw_only=True)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"type": self.type, **asdict(self)}
-
-
-@dataclass(frozen=True)
-class Notice(Event):
-    type = "notice"
-    text: str
-    level: str = "info"  # Or "warning".
+class TurnStatus(Word):
+    OK = "ok"  # The model has answered.
+    ERROR = "error"
+    STEP_LIMIT = "step_limit"
 
 
 @dataclass(frozen=True)
@@ -50,16 +41,19 @@ class ToolResult(Result, Event):
     @classmethod
     def of(cls, result: Result, id: str) -> "ToolResult":
         """A large result is whole only in the stored conversation."""
-        return cls(**{**vars(result), "content": results.cap(result.content, limits.RESULT_CHARS)}, id=id)
+        return cls(**{**vars(result), "content": cap(result.content, limits.RESULT_CHARS)}, id=id)
 
     def to_json(self) -> dict[str, Any]:
-        return Event.to_json(self)
+        return {**Event.to_json(self), "status": str(self.status)}
 
 
 @dataclass(frozen=True)
 class TurnEnd(Event):
     type = "turn_end"
-    status: str  # ok, error or step_limit
+    status: TurnStatus
     conversation: str
     usage: Usage
     error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "status": str(self.status)}

@@ -12,8 +12,8 @@ from typing import Any
 
 from lulu import limits
 from lulu.bundles import helper
-from lulu.calls import results
-from lulu.calls.context import Result
+from lulu.calls.results import Result
+from lulu.common.display import cap
 from lulu.plugins import prompts
 from lulu.plugins.prompts import Prompt
 
@@ -91,5 +91,5 @@ def _words(arguments: str) -> list[str]:
 
 
 def _told(result: Result) -> str:
-    text = results.cap(result.content, limits.RESULT_CHARS)
+    text = cap(result.content, limits.RESULT_CHARS)
     return text if result.ok else f"[Note from Lulu: this ended as `{result.status}`: {text}]"

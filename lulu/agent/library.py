@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Iterable
+from pathlib import Path
 
 from lulu.agent.search import Search
 from lulu.errors import LuluError, suggestion
-from lulu.host import ToolHost
+from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.prompts import Prompt, skills_in
-from lulu.storage.stamps import settled, stamp
+from lulu.storage.stamps import Stamp, settled, stamp
 
 DESCRIBED_CHARS = 1024
 
@@ -46,20 +47,26 @@ class Collection:
 
 
 class Library:
-    def __init__(self, host: ToolHost) -> None:
-        self._host = host
-        self._seen: tuple[object, object] = (None, None)
+    def __init__(self, catalogue: Catalogue, own_skills: Path) -> None:
+        self._catalogue = catalogue
+        self._own_skills = own_skills
+        self._from_plugins: list[Prompt] | None = None
+        self._own_stamps: list[tuple[Path, Stamp]] | None = None  # None while a stamp is too new to be trusted.
 
     def refresh(self) -> "Library":
-        own = skills_in(self._host.home.skills, self._host.home.skills, None)
+        own = skills_in(self._own_skills, self._own_skills, None)
         stamps = [(skill.path, stamp(skill.path)) for skill in own]
-        if self._seen[0] is not self._host.plugins or self._seen[1] != stamps:
-            self._seen = (self._host.plugins, stamps if all(settled(taken) for _, taken in stamps) else None)
-            prompts = [*own, *self._host.catalogue.prompts()]
-            skills, commands, agents = (
-                [p for p in prompts if p.kind == kind] for kind in ("skill", "command", "agent")
-            )
-            self.skills = Collection("skill", (s for s in skills if not s.flag("disable-model-invocation", False)))
-            self.commands = Collection("command", [*commands, *(s for s in skills if s.flag("user-invocable", True))])
-            self.agents = Collection("subagent", agents)
+        from_plugins = self._catalogue.listing.prompts
+        if from_plugins is not self._from_plugins or stamps != self._own_stamps:
+            self._from_plugins = from_plugins
+            self._own_stamps = stamps if all(settled(taken) for _, taken in stamps) else None
+            self._sort([*own, *from_plugins])
         return self
+
+    def _sort(self, prompts: list[Prompt]) -> None:
+        skills = [prompt for prompt in prompts if prompt.kind == "skill"]
+        for_model = [skill for skill in skills if not skill.flag("disable-model-invocation", False)]
+        for_user = [skill for skill in skills if skill.flag("user-invocable", True)]
+        self.skills = Collection("skill", for_model)
+        self.commands = Collection("command", [*(prompt for prompt in prompts if prompt.kind == "command"), *for_user])
+        self.agents = Collection("subagent", [prompt for prompt in prompts if prompt.kind == "agent"])

@@ -6,24 +6,23 @@ import os
 import re
 from collections.abc import AsyncGenerator, Coroutine, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lulu import limits
 from lulu.agent import history, subagents, window
 from lulu.agent.changes import Changes
-from lulu.agent.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.agent.events import Text, ToolCalled, ToolResult, TurnEnd, TurnStatus
 from lulu.agent.expansion import Expansion
 from lulu.agent.store import Transcript
-from lulu.agent.toolbox import Toolbox
+from lulu.agent.toolbox import MakeToolbox
 from lulu.calls.context import Caller
+from lulu.calls.events import Event, Notice
 from lulu.common.display import encodable
 from lulu.errors import LuluError
-from lulu.host import ToolHost
 from lulu.models.protocol import Message, Model, ModelError, Reply, Request, ToolCall, TooLong, ToolRejected, Usage
+from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.prompts import Prompt
-
-if TYPE_CHECKING:
-    from lulu.kit.proposals import Review
+from lulu.secrets.redaction import Redactor
 
 # No date or time in it: any change would lose the provider's prompt cache.
 SYSTEM = (
@@ -38,25 +37,28 @@ SHRINKS = 4  # How often a request that is too long is halved.
 class Conversation:
     def __init__(
         self,
-        host: ToolHost,
+        catalogue: Catalogue,
+        redactor: Redactor,
+        make_toolbox: MakeToolbox,
         transcript: Transcript,
         model: Model,
         caller: Caller,
         system: str | None = None,
-        review: "Review | None" = None,
         depth: int = 0,
     ) -> None:
         self.id = transcript.id
         self.messages = transcript.messages
         self.model = model  # May be replaced between turns.
-        self.changes = Changes(host)
-        self._host = host
+        self.changes = Changes(catalogue)
+        self._catalogue = catalogue
+        self._redactor = redactor
+        self._make_toolbox = make_toolbox
         self._transcript = transcript
         self._system = system
         self._depth = depth
         self._events: asyncio.Queue[Event | asyncio.Task[None]] = asyncio.Queue()
         delegate = self._delegate if depth < limits.SUBAGENT_DEPTH else None
-        self._toolbox = Toolbox(host, caller, self.messages, self._events.put_nowait, delegate, review)
+        self._toolbox = make_toolbox(replace(caller, listener=self._events.put_nowait), self.messages, delegate)
         self._window = window.Window()
         self._message = ""
         self._usage = Usage()
@@ -74,17 +76,17 @@ class Conversation:
                 async for event in events:
                     yield event
         except LuluError as error:
-            yield TurnEnd("error", self.id, self._usage, self._host.world.redactor.text(str(error)))
+            yield TurnEnd(TurnStatus.ERROR, self.id, self._usage, self._redactor.text(str(error)))
 
     async def _turn(self, text: str) -> AsyncGenerator[Event, None]:
         if not text.strip():
             raise LuluError("The message is empty. Say something.")
         self._message = text
         self._close_unanswered()
-        async with contextlib.aclosing(self._side_by_side([self._hear(text)])) as events:
+        async with contextlib.aclosing(self._side_by_side([self._store_message(text)])) as events:
             async for event in events:
                 yield event
-        limit = self._host.world.settings().max_steps
+        limit = self._catalogue.snapshot.settings.max_steps
         for _ in range(limit):
             for notice in await self._reload():
                 yield notice
@@ -92,25 +94,25 @@ class Conversation:
                 async for event in events:
                     yield event
             if self.messages[-1].role == "assistant":
-                yield TurnEnd("ok", self.id, self._usage)
+                yield TurnEnd(TurnStatus.OK, self.id, self._usage)
                 return
         error = f"Stopped after {limit} steps (the setting `max_steps`). Say so if it should go on."
-        yield TurnEnd("step_limit", self.id, self._usage, error)
+        yield TurnEnd(TurnStatus.STEP_LIMIT, self.id, self._usage, error)
 
-    async def _hear(self, text: str) -> None:
-        """Store the user's message, with a slash command expanded. A path is no command."""
-        typed, found = "", SLASH_COMMAND.fullmatch(text) if self._depth == 0 else None
-        if found:
-            await self._host.reload()
+    async def _store_message(self, text: str) -> None:
+        """Store the user's message, with a slash command expanded. A path that exists is not taken for one."""
+        self._catalogue.scan()  # For the latest commands, and the latest secrets to hide.
+        typed = ""
+        if self._depth == 0 and (found := SLASH_COMMAND.fullmatch(text)):
             commands = self._toolbox.library.refresh().commands
             if commands.matching(found[1]) or not os.path.exists(f"/{found[1]}"):
                 prompt = commands.find(found[1], mark="/")
                 typed, text = text, await self._toolbox.expand(prompt, (found[2] or "").strip(), by_user=True)
-        text, typed = (self._host.world.redactor.known(encodable(each)) for each in (text, typed))
+        text, typed = (self._redactor.known(encodable(each)) for each in (text, typed))
         self._transcript.add(Message("user", text if text.strip() else typed, typed=typed))
 
     async def _reload(self) -> list[Notice]:
-        await self._host.reload()
+        await self._catalogue.reload(wait_for_slow=False)
         changes = [] if self._depth else self.changes.since_last()
         for change in changes:
             if change.for_model:
@@ -123,7 +125,7 @@ class Conversation:
                 yield event
         calls = self.messages[-1].calls
         for call in calls:
-            yield ToolCalled(call.id, call.name, self._host.world.redactor.value(_input(call)))
+            yield ToolCalled(call.id, call.name, self._redactor.value(_input(call)))
         async with contextlib.aclosing(self._side_by_side(map(self._call, calls))) as events:
             async for event in events:
                 yield event
@@ -150,7 +152,8 @@ class Conversation:
 
     async def _ask(self) -> AsyncGenerator[Event, None]:
         """One reply from the model, which is stored. A request that the provider refuses is mended if it can be."""
-        author, shrinks = f"{self.model.provider}:{self.model.name}", SHRINKS
+        author = f"{self.model.provider}:{self.model.name}"
+        shrinks_left = SHRINKS
         while True:
             dropped, request = self._window.dropped, self._request(author)
             if self._window.dropped > dropped:
@@ -171,13 +174,15 @@ class Conversation:
                 name = self._toolbox.selection.set_aside(error.tool, self.model)
                 yield Notice(f"The provider rejects the tool {name}, so it is set aside: {error}", "warning")
             except TooLong:
-                if (shrinks := shrinks - 1) < 0 or len(request.messages) == 1:
+                if shrinks_left == 0 or len(request.messages) == 1:
                     raise
+                shrinks_left -= 1
                 self._window.shrink(author)
 
     def _request(self, author: str) -> Request:
-        settings = self._host.world.settings()
-        system, tokens = self._system or settings.system or SYSTEM, settings.window or self.model.window
+        settings = self._catalogue.snapshot.settings
+        system = self._system or settings.system or SYSTEM
+        tokens = settings.window or self.model.window
         widest = max(len(message.calls) for message in self.messages)
         chars = self._toolbox.page_chars = self._window.excerpt_chars(author, tokens, widest)
         shown = [window.excerpt(message, chars) for message in self.messages]
@@ -194,14 +199,23 @@ class Conversation:
     async def _call(self, call: ToolCall) -> None:
         result = await self._toolbox.call(call.name, _input(call))
         text = "\n\n".join(filter(None, [result.content, result.hint and f"[Note from Lulu: {result.hint}]"]))
-        self._transcript.add(Message("tool", text or "(no output)", call_id=call.id, status=result.status))
+        self._transcript.add(Message("tool", text or "(no output)", call_id=call.id, status=str(result.status)))
         self._events.put_nowait(ToolResult.of(result, call.id))
 
     async def _delegate(self, agent: Prompt, task: str) -> str:
         """A fresh conversation, which is not stored. Its calls show in this one, and its answer is the result."""
         caller = replace(self._toolbox.caller, may_use=subagents.may_use(agent, self._toolbox.caller.may_use))
-        system = Expansion(agent, "", self._host.project).plain()
-        inner = Conversation(self._host, Transcript(), self.model, caller, system, depth=self._depth + 1)
+        system = Expansion(agent, "", self._toolbox.project).plain()
+        inner = Conversation(
+            self._catalogue,
+            self._redactor,
+            self._make_toolbox,
+            Transcript(),
+            self.model,
+            caller,
+            system,
+            depth=self._depth + 1,
+        )
         async with contextlib.aclosing(inner.send(task)) as events:
             async for event in events:
                 if isinstance(event, TurnEnd):

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from lulu.agent.events import Event, ToolCalled, ToolResult
+from lulu.agent.events import ToolCalled, ToolResult
+from lulu.calls.events import Event
+from lulu.calls.tool import BuiltIn, HostTool
 from lulu.plugins import claude_tools
 from lulu.plugins.prompts import Prompt
-from lulu.plugins.tool import BuiltIn, HostTool
 
 MayUse = Callable[[HostTool, object], bool]
 
@@ -14,7 +15,7 @@ ALWAYS = ("read_result", "search_tools")  # They reach nothing that it could not
 NEVER = ("read_plugin_guide", "read_plugin_source", "propose_plugin")
 
 
-def may_use(agent: Prompt, outer: MayUse | None) -> MayUse:
+def may_use(agent: Prompt, outer: MayUse) -> MayUse:
     """The tools that it lists, or all if it has no list. Never more than the agent that started it has."""
     listed, barred = agent.tools("tools"), agent.tools("disallowedTools") or []
 
@@ -24,7 +25,7 @@ def may_use(agent: Prompt, outer: MayUse | None) -> MayUse:
         allowed = listed is None or claude_tools.lists(listed, tool, input)
         if tool.name == "run_skill_command" and any(name.partition("(")[0] == "Bash" for name in barred):
             return False
-        return allowed and not claude_tools.lists(barred, tool) and (outer is None or outer(tool, input))
+        return allowed and not claude_tools.lists(barred, tool) and outer(tool, input)
 
     return check
 

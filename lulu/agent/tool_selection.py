@@ -10,19 +10,19 @@ from collections.abc import Callable, Iterable, Sequence
 
 from lulu import limits
 from lulu.agent.search import Search
-from lulu.host import ToolHost
+from lulu.calls.tool import TEXT, BuiltIn, HostTool
 from lulu.models.protocol import Model, ToolSchema
-from lulu.plugins.tool import TEXT, BuiltIn, HostTool
+from lulu.plugins.catalogue import Catalogue
 from lulu.schemas.adaptation import adapt_tool
 
 SMALLEST_THAT_SEARCHES = 16
 
 
 class ToolSelection:
-    def __init__(self, host: ToolHost, allowed: Callable[[HostTool], bool] = lambda tool: True) -> None:
+    def __init__(self, catalogue: Catalogue, allowed: Callable[[HostTool], bool] = lambda tool: True) -> None:
         self.names: dict[str, str] = {}  # From the name that was sent to the tool's own.
         self.search_tool = BuiltIn(self.search_tools, query=TEXT)
-        self._host = host
+        self._catalogue = catalogue
         self._allowed = allowed
         self._known: dict[str, None] = {}  # Found or used, the latest last.
         self._sent: dict[str, HostTool] = {}
@@ -48,7 +48,9 @@ class ToolSelection:
         if model.max_tools < SMALLEST_THAT_SEARCHES:
             own = [tool for tool in built_in if tool.cued_by(message)][: model.max_tools // 2]
             names = [*candidates.search.best(message, model.max_tools), *reversed(self._known), *candidates.tools]
-        elif len(candidates.tools) > min(self._host.world.settings().search_above, model.max_tools - len(built_in)):
+        elif len(candidates.tools) > min(
+            self._catalogue.snapshot.settings.search_above, model.max_tools - len(built_in)
+        ):
             own, names = [self.search_tool, *built_in][: model.max_tools // 2], [*reversed(self._known)]
         else:
             own, names = [*built_in], [*candidates.tools]
@@ -67,8 +69,8 @@ class ToolSelection:
 
     def _current(self) -> "_Candidates":
         """A tool that appears in the middle of a conversation is likely wanted, unless many come at once."""
-        if self._candidates.source is not self._host.tools:
-            before, self._candidates = self._candidates.tools, _Candidates(self._host.tools, self._allowed)
+        if self._candidates.source is not self._catalogue.index.offered:
+            before, self._candidates = self._candidates.tools, _Candidates(self._catalogue.index.offered, self._allowed)
             if len(new := [name for name in self._candidates.tools if name not in before]) <= limits.FOUND_AT_ONCE:
                 self.remember(new)
         return self._candidates

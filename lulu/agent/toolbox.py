@@ -3,27 +3,34 @@
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lulu.agent import authoring, window
 from lulu.agent.bundle_tools import RUN_SKILL_COMMAND, BundleTools, about_files
-from lulu.agent.events import Event, ToolCalled, ToolResult
+from lulu.agent.events import ToolCalled, ToolResult
 from lulu.agent.expansion import Expansion, quoted_places
 from lulu.agent.library import Library
 from lulu.agent.tool_selection import SMALLEST_THAT_SEARCHES, ToolSelection
 from lulu.bundles import helper
-from lulu.calls import context
-from lulu.calls.context import Caller, Result
+from lulu.calls.consent import ConsentDialogue
+from lulu.calls.context import Caller
+from lulu.calls.pipeline import CallPipeline
+from lulu.calls.results import Result
+from lulu.calls.tool import TEXT, BuiltIn, HostTool
 from lulu.errors import LuluError
-from lulu.host import ToolHost
 from lulu.models.protocol import Message, Model, ToolSchema
+from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.prompts import Prompt
-from lulu.plugins.tool import TEXT, BuiltIn, HostTool
+from lulu.secrets.redaction import Redactor
 
 if TYPE_CHECKING:
-    from lulu.kit.proposals import Proposal, Review
+    from lulu.kit import Kit
+
+Delegate = Callable[[Prompt, str], Awaitable[str]]  # Hands a task to a subagent, and returns its answer.
+MakeToolbox = Callable[[Caller, Sequence[Message], Delegate | None], "Toolbox"]
 
 STEP_NAMES = {helper.RUN: "inline_shell", helper.READ: "attached_file"}
 
@@ -31,30 +38,42 @@ STEP_NAMES = {helper.RUN: "inline_shell", helper.READ: "attached_file"}
 class Toolbox:
     def __init__(
         self,
-        host: ToolHost,
+        catalogue: Catalogue,
+        pipeline: CallPipeline,
+        consent: ConsentDialogue,
+        kit: Callable[[], "Kit"],
+        redactor: Redactor,
+        own_skills: Path,
+        project: Path,
         caller: Caller,
         messages: Sequence[Message],
-        emit: Callable[[Event], None],
-        delegate: Callable[[Prompt, str], Awaitable[str]] | None,
-        review: "Review | None",
+        delegate: Delegate | None,
     ) -> None:
-        self.library = Library(host)
-        self.selection = ToolSelection(host, self._may_offer)
+        """The host gives all but the last three, which belong to one conversation."""
+        self.library = Library(catalogue, own_skills)
+        self.selection = ToolSelection(catalogue, self._may_offer)
         self.selection.remember(call.name for message in messages for call in message.calls)
         self.caller = caller
+        self.project = project
         self.page_chars = window.EXCERPT_CHARS
-        self._host = host
+        self._catalogue = catalogue
+        self._pipeline = pipeline
+        self._consent = consent
+        self._redactor = redactor
         self._messages = messages
-        self._emit = emit
         self._bundle_tools = BundleTools(self.library, self.expand, delegate)
-        self._authoring = authoring.tools(host, review or self._review_as_a_call)
+        self._authoring = authoring.tools(catalogue, kit)
         self._pager = BuiltIn(self.read_result, id=TEXT, offset={"type": "integer", "minimum": 0})
 
     def schemas(self, model: Model, message: str, paging: bool) -> list[ToolSchema]:
+        """With `paging`, a result has been shown only in part, so the model gets the tool that reads on."""
         self.library.refresh()
         small = model.max_tools < SMALLEST_THAT_SEARCHES
-        for_bundles = self._bundle_tools.tools(self._host.world.settings().search_above, message if small else None)
-        built_in = [tool for tool in (*for_bundles, *self._authoring, *[self._pager] * paging) if self._may_offer(tool)]
+        search_above = self._catalogue.snapshot.settings.search_above
+        built_in = [*self._bundle_tools.tools(search_above, message if small else None), *self._authoring]
+        if paging:
+            built_in.append(self._pager)
+        built_in = [tool for tool in built_in if self._may_offer(tool)]
         tools = {tool.name: tool for tool in (*built_in, self._pager, self.selection.search_tool)}
         self.caller = replace(self.caller, provider=model.provider, model=model.name, tools=tools)
         return self.selection.schemas(model, built_in, message)
@@ -65,25 +84,26 @@ class Toolbox:
             found = self.library.skills.matching(str(input.get("skill")))
             if len(found) == 1 and found[0].plugin and isinstance(input.get("command"), str):
                 variables = {"CLAUDE_SKILL_DIR": os.path.realpath(found[0].path.parent)}
-                await self._host.ask_for(found[0].plugin, helper.NEEDS, self.caller)
+                await self._consent.ask_unanswered(found[0].plugin, helper.NEEDS, self.caller.prompter)
                 input = {"command": quoted_places(input["command"]), "variables": variables}
                 return await self._for_bundle(found[0].plugin, helper.RUN, name, input, self.caller)
-        return await self._host.call(name, input, caller=self.caller)
+        return await self._pipeline.call(name, input, self.caller)
 
     async def expand(self, prompt: Prompt, arguments: str, by_user: bool = False) -> str:
         """What the user's own command runs needs no approval. What a skill that the model loaded runs, does."""
-        expansion, plugin = Expansion(prompt, arguments, self._host.project), prompt.plugin or ""
-        caller = replace(self.caller, approve=None) if by_user else self.caller
+        expansion, plugin = Expansion(prompt, arguments, self.project), prompt.plugin or ""
+        caller = replace(self.caller, needs_approval=False) if by_user else self.caller
 
         async def run(tool: str, input: dict[str, Any]) -> Result:
             id, name = f"step_{secrets.token_hex(4)}", STEP_NAMES[tool]
-            self._emit(ToolCalled(id, name, self._host.world.redactor.value(dict([*input.items()][:1]))))
+            shown = {key: input[key] for key in ("command", "path") if key in input}
+            caller.listener(ToolCalled(id, name, self._redactor.value(shown)))
             result = await self._for_bundle(plugin, tool, name, input, caller)
-            self._emit(ToolResult.of(result, id))
+            caller.listener(ToolResult.of(result, id))
             return result
 
         if plugin and expansion.runs_commands:
-            await self._host.ask_for(plugin, helper.NEEDS, self.caller)
+            await self._consent.ask_unanswered(plugin, helper.NEEDS, self.caller.prompter)
         return await expansion.text(run if plugin else None) + (about_files(prompt) if prompt.kind == "skill" else "")
 
     async def read_result(self, id: str, offset: int = 0) -> str:
@@ -93,14 +113,8 @@ class Toolbox:
         raise LuluError(f"No result has the id {id:.100}. An excerpt's last line gives it.")
 
     def _may_offer(self, tool: HostTool) -> bool:
-        return self.caller.may_use is None or self.caller.may_use(tool, None)
+        return self.caller.may_use(tool, None)
 
     async def _for_bundle(self, plugin: str, tool: str, shown: str, input: object, caller: Caller) -> Result:
-        caller = replace(caller, aliases={shown: f"{plugin}{SEPARATOR}{tool}"}, may_use=None)
-        return await self._host.call(shown, input, caller=caller)
-
-    async def _review_as_a_call(self, proposal: "Proposal") -> bool:
-        """A callback that approves calls may say yes to everything, so it cannot hand grants to new code."""
-        assert self.caller.approve
-        request = context.ApprovalRequest("propose_plugin", proposal.plugin, asdict(proposal))
-        return not proposal.granted and await context.answer(self.caller.approve, request) in (True, "yes", "always")
+        caller = replace(caller, aliases={shown: f"{plugin}{SEPARATOR}{tool}"}, may_use=lambda tool, input: True)
+        return await self._pipeline.call(shown, input, caller)

@@ -70,7 +70,10 @@ def _size(message: Message) -> int:
 def _groups(history: Sequence[Message]) -> list[list[Message]]:
     groups: list[list[Message]] = []
     for message in history:
-        groups[-1].append(message) if message.role == "tool" else groups.append([message])
+        if message.role == "tool":
+            groups[-1].append(message)
+        else:
+            groups.append([message])
     return groups
 
 

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import lulu_sandbox
-from lulu.plugins.declarations import Declared, ToolSpec
+from lulu.calls.results import Outcome
+from lulu.calls.tool import ToolSpec
+from lulu.plugins.declarations import Declared
 from lulu.plugins.source import Launch, Part
-from lulu.sandboxing.spec import Outcome, Program, Session
+from lulu.sandboxing.session import PluginSession
+from lulu.sandboxing.spec import Program
 from lulu.sandboxing.worker import Worker
 
 CODE = Path(lulu_sandbox.__file__).resolve().with_name("bundle_tools.py")
@@ -24,7 +27,7 @@ class Helper(Part):
     entry = CODE
     built_in = Declared(TOOLS)
 
-    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
+    async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:
         program = Program(preload=("python",), environment={"CLAUDE_PLUGIN_ROOT": launch.spec.root})
         worker = Worker(await launch.runtime.start(program, launch.spec))
         return worker, await worker.load(str(CODE), None, launch.runtime.project, root=str(CODE))

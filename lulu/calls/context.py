@@ -1,67 +1,52 @@
-"""What goes into a call and what comes out."""
+"""Who makes a call, and all that goes with the call from `Host.call` to the plugin's session."""
 
 import functools
-import inspect
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING
 
-from lulu.plugins.tool import HostTool
+from lulu.calls.audit import CallAudit
+from lulu.calls.events import Event, Notice
+from lulu.calls.questions import Answer, Prompter, Question
+from lulu.secrets.redaction import Redactor
 
-Approval = bool | Literal["always"]
-
-
-@dataclass(frozen=True)
-class Result:
-    tool: str
-    plugin: str | None
-    status: str
-    content: str
-    missing: list[str] = field(default_factory=list)  # Tags that were lacking, whatever the status.
-    hint: str = ""  # What Lulu has to add to an `ok` result. Any other has it in its content.
-    seconds: float = 0.0
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "ok"
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-
-@dataclass(frozen=True)
-class ApprovalRequest:
-    """A call that waits for the user's approval. Secrets that Lulu holds are redacted from the input."""
-
-    tool: str
-    plugin: str
-    input: dict[str, Any]
-
-
-Approve = Callable[[ApprovalRequest], Approval | Awaitable[Approval]]
-Consent = Callable[[str, Sequence[str]], Awaitable[None]]
-
-
-async def answer(approve: Approve, request: ApprovalRequest) -> Approval:
-    given = approve(request)
-    return await given if inspect.isawaitable(given) else given
+if TYPE_CHECKING:
+    from lulu.calls.tool import HostTool
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Who makes a call, and how the user can be reached about it."""
-
     channel: str = "python"
     provider: str | None = None
     model: str | None = None
-    approve: Approve | None = None  # None: the user makes this call, so it needs no approval.
-    consent: Consent | None = None  # Given a plugin and its unanswered tags, asks and records the answers.
-    tools: Mapping[str, HostTool] = field(default_factory=dict)  # Built-in tools that only this caller has.
+    conversation: str | None = None  # Its id.
+    needs_approval: bool = False  # True for a model. The user's own calls need none.
+    prompter: Prompter = field(default_factory=Prompter)
+    listener: Callable[[Event], None] = lambda event: None
+    tools: Mapping[str, "HostTool"] = field(default_factory=dict)  # Built-in tools that only this caller has.
     aliases: Mapping[str, str] = field(default_factory=dict)  # From a name that it uses to a tool's own.
-    may_use: Callable[[HostTool, object], bool] | None = None  # Given a tool and its input. None: every tool.
+    may_use: Callable[["HostTool", object], bool] = lambda tool, input: True
 
     @functools.cached_property
     def config(self) -> str:
-        """What a tool is told of its caller, as JSON."""
+        """What a tool is told about its caller, as JSON."""
         return json.dumps({"provider": self.provider, "model": self.model, "channel": self.channel})
+
+
+@dataclass
+class CallContext:
+    name: str  # As the caller gave it.
+    input: object
+    caller: Caller
+    redactor: Redactor
+    audit: CallAudit = field(default_factory=CallAudit)
+    encoded_input: str = ""  # As JSON, once it has been checked.
+
+    def emit(self, notice: Notice) -> None:
+        """Tell the caller something while the call is under way."""
+        self.caller.listener(Notice(self.redactor.text(notice.text), notice.level))
+
+    async def ask(self, question: Question) -> Answer:
+        async with self.caller.prompter.turn:
+            return await self.caller.prompter.ask(question)

@@ -36,7 +36,8 @@ DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "output":
 TRIMMED_AT_ONCE = 500
 TALLIED = 10_000
 LARGEST_INTEGER = 2**63 - 1
-RAN = "seconds IS NOT 0"  # A call that was stopped before it ran took no time.
+# A call that was stopped before it ran took no time. Neither does an entry for connections outside any call.
+RAN = "(seconds IS NOT 0 OR hosts IS NOT NULL)"
 REFUSED = "status IN ('denied', 'needs_permission', 'declined') OR json_array_length(details, '$.missing')"
 
 

@@ -1,65 +1,65 @@
-"""From how a call ended to what its caller and the log are told: explained and redacted."""
+"""How a call ends: its status, the raw outcome, and the result that its caller gets."""
 
-from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from lulu import limits
 from lulu.calls.audit import CallAudit
-from lulu.calls.context import Result
-from lulu.common.display import encodable
-from lulu.permissions import descriptions
-from lulu.plugins.tool import HostTool
-from lulu.sandboxing.spec import Outcome
-from lulu.secrets.redaction import Redactor
+from lulu.common.words import Word
 
 
-def result(
-    tool: str, plugin: str | None, outcome: Outcome, missing: list[str], redactor: Redactor, seconds: float
-) -> Result:
-    audit, status = outcome.audit, outcome.status
-    if status == "error" and (missing or audit.barred):
-        status = "denied"
-    hints = [*audit.barred, *audit.remarks, *([needs(plugin or "", missing)] if missing else [])]
-    hint = redactor.place(encodable("\n".join(hints)))
-    content = clean(outcome.content, redactor)
-    if status != "ok":
-        content, hint = "\n".join(filter(None, [content, hint])), ""
-    return Result(tool, plugin, status, content, [redactor.place(tag) for tag in missing], hint, seconds)
+class Status(Word):
+    OK = "ok"  # The tool returned.
+    UNKNOWN_TOOL = "unknown_tool"  # There is no such tool, or its plugin is broken or disabled.
+    INVALID_INPUT = "invalid_input"  # The input does not fit the schema.
+    NEEDS_PERMISSION = "needs_permission"  # A request is unanswered, or the plugin cannot load without a grant.
+    DECLINED = "declined"  # The user did not approve the call.
+    DENIED = "denied"  # The tool failed after it was refused something, or Lulu or an extension would not run it.
+    ERROR = "error"  # The tool raised an exception.
+    TIMEOUT = "timeout"  # The time limit passed, and the process was killed.
+    CRASHED = "crashed"  # The process died, or was ended for passing a limit.
+    INTERRUPTED = "interrupted"  # The call was cancelled, or its plugin was stopped.
 
 
-def details(result: Result, audit: CallAudit, redactor: Redactor, output_kb: int) -> dict[str, Any]:
-    """What the log keeps beside a result."""
-    if not (result.missing or audit.hosts or audit.requests or audit.output):
-        return {}
-    output = audit.output and cap(redactor.text(audit.output.decode(errors="replace")), output_kb * limits.KIB)
-    given = {
-        "missing": result.missing,
-        "hosts": [*map(redactor.place, audit.hosts)],
-        "requests": redactor.value(audit.requests),
-    }
-    kept = {key: value for key, value in given.items() if value}
-    return {**kept, "output": output} if output else kept
+@dataclass
+class Outcome:
+    """How a load or a call ended, before it is explained and redacted."""
+
+    status: Status
+    content: str
+    audit: CallAudit = field(default_factory=CallAudit)
+    declared: Any = None  # What a load found, not yet checked.
+
+    def __post_init__(self) -> None:
+        self.status = Status(self.status)  # An extension may give the plain word.
+
+    @property
+    def trace(self) -> CallAudit:
+        """The name that formats written for the first release use."""
+        return self.audit
 
 
-def about_unset(variables: list[str], outcome: Outcome, tool: HostTool) -> Iterator[str]:
-    """To read a variable that has no value is normal, so one is mentioned only if a failure names it."""
-    granted = {tag.name for tag in tool.policy.granted if tag.is_variable}
-    for name in variables:
-        if outcome.status == "error" and repr(name) in outcome.content:
-            grant = "" if name in granted else f" && {descriptions.grant_command(tool.plugin, [f'env:{name}'])}"
-            yield f"{name} has no value. The user can give it one with: lulu secrets set {name}{grant}"
+class CannotStart(Exception):
+    """A part of a plugin could not be started, and the outcome says why."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
-def needs(plugin: str, missing: Sequence[object]) -> str:
-    listed = ", ".join(map(str, missing))
-    return f"{plugin} lacks {listed}. The user can allow it with: {descriptions.grant_command(plugin, missing)}"
+@dataclass(frozen=True)
+class Result:
+    """The field names are the keys of `lulu call --json`."""
 
+    tool: str
+    plugin: str | None
+    status: Status
+    content: str
+    missing: list[str] = field(default_factory=list)  # The tags that it lacked, whatever the status.
+    hint: str = ""  # What Lulu has to add to an `ok` result. Any other result has that in its content.
+    seconds: float = 0.0
 
-def clean(text: str, redactor: Redactor) -> str:
-    return redactor.text(encodable(text))
+    @property
+    def ok(self) -> bool:
+        return self.status == Status.OK
 
-
-def cap(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[:limit]}\n[Cut: this is the first {limit:,} of {len(text):,} characters.]"
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "status": str(self.status)}

@@ -1,50 +1,54 @@
-"""The command line. It is thin, and works only through `lulu.Host`."""
+"""The command line. It is thin, and works only through the public members of `lulu.Host`."""
 
+import logging
 import os
+import platform
 import sys
 
 import click
 
 import lulu
+from lulu.cli.command import verbose_option
 from lulu.cli.commands import chat, completion, demo, doctor, export, permissions, plugins, serve, tools
-from lulu.cli.terminal.output import warn
-from lulu.errors import LuluError, describe
+from lulu.cli.terminal import output
+from lulu.common.diagnostics import logger
+from lulu.errors import LuluError, with_cure
 
 TAKE_A_VALUE = ("--project", "--model", "-m", "--base-url", "--conversation", "--system", "--agent")
+VERBOSE = ("-v", "--verbose")
 
 
 class Lulu(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Options may come before the command, and with no command it is `chat`."""
-        pairs = enumerate(zip(["", *args], args, strict=False))
-        at = next((i for i, (before, word) in pairs if not word.startswith("-") and before not in TAKE_A_VALUE), None)
-        if at is not None:
-            args = [args[at], *args[:at], *args[at + 1 :]]
-        elif not (ctx.resilient_parsing or {"-h", "--help", "--version"} & set(args)):
-            args = ["chat", *args]
-        return super().parse_args(ctx, args)
+        own, options = [], []
+        rest = list(args)
+        while rest and rest[0].startswith("-"):
+            if rest[0] in VERBOSE:
+                own.append(rest.pop(0))
+            else:
+                length = 2 if rest[0] in TAKE_A_VALUE else 1
+                options += rest[:length]
+                del rest[:length]
+        if not rest and not (ctx.resilient_parsing or {"-h", "--help", "--version"} & set(options)):
+            rest = ["chat"]
+        return super().parse_args(ctx, [*own, *rest[:1], *options, *rest[1:]])
 
 
 @click.group(cls=Lulu, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(lulu.__version__, prog_name="lulu")
+@verbose_option
 def cli() -> None:
     """Save a tool file in ~/.lulu/plugins, and the agent has it on its next turn.
 
     Each plugin can touch only what you grant it. With no command, this starts a chat.
     """
+    if logger.isEnabledFor(logging.DEBUG):
+        system = f"{platform.system()} {platform.release()} {platform.machine()}"
+        logger.debug("Lulu %s, on Python %s and %s.", lulu.__version__, platform.python_version(), system)
 
 
-for module in (
-    chat,
-    tools,
-    permissions,
-    plugins,
-    export,
-    serve,
-    demo,
-    doctor,
-    completion,
-):
+for module in (chat, tools, permissions, plugins, export, serve, demo, doctor, completion):
     for each in module.COMMANDS:
         cli.add_command(each)
 
@@ -52,8 +56,10 @@ for module in (
 def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":  # Workers read names as UTF-8, and the host must mean the same files.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", "-P", "-m", "lulu", *sys.argv[1:]])
+    logger.addHandler(output.LogHandler())
     try:
         cli(prog_name="lulu")
     except (LuluError, OSError) as error:
-        warn(describe(error), label="error")
+        logger.debug("The command failed here.", exc_info=True)
+        output.warn(with_cure(error) if isinstance(error, OSError) else error, label="error")
         sys.exit(1)

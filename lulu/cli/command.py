@@ -1,34 +1,57 @@
-"""What all commands share: an open host, --project and --json."""
+"""What all commands share: an open host, --project, --json and --verbose."""
 
 import asyncio
+import enum
 import functools
+import logging
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from lulu.cli.terminal import output
+from lulu.common.diagnostics import logger
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.calls.questions import Prompter
+    from lulu.host import Host
 
 Action = Callable[..., Coroutine[Any, Any, bool | None]]
+
+
+class Prepare(enum.Enum):
+    """How much the host does before a command runs."""
+
+    NOTHING = enum.auto()  # The command needs no plugin, or has the host load the ones that it needs.
+    SCAN = enum.auto()  # It finds the plugins and runs none. A damaged store is only a warning.
+    LOAD = enum.auto()  # It loads the plugins, and waits for all but the slow ones.
+
+
+def _set_verbose(context: click.Context, parameter: click.Parameter, verbose: bool) -> None:
+    if verbose:
+        logger.setLevel(logging.DEBUG)
+
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 project_option = click.option(
     "--project", type=click.Path(file_okay=False), metavar="FOLDER", help="The project. Default: this folder."
 )
+verbose_option = click.option(
+    "--verbose", "-v", is_flag=True, expose_value=False, callback=_set_verbose, help="Show what Lulu is doing."
+)
+wait_option = click.option("--wait", is_flag=True, help="Wait for plugins that are slow to load.")
 
 
-def with_host(load: bool = True, servers: bool = True) -> Callable[[Action], Callable[..., None]]:
+def with_host(prepare: Prepare = Prepare.NOTHING, servers: bool = True) -> Callable[[Action], Callable[..., None]]:
     """Run a coroutine as a command, with a host as its first argument. It fails by returning False."""
 
     def decorate(action: Action) -> Callable[..., None]:
         @json_option
         @project_option
+        @verbose_option
         @functools.wraps(action)
         def command(project: str | None, **arguments: Any) -> None:
-            run(_hosted(action, project, load, servers, arguments))
+            run(_hosted(action, project, prepare, servers, arguments))
 
         return command
 
@@ -44,24 +67,41 @@ def run(work: Coroutine[Any, Any, bool | None]) -> None:
         raise click.exceptions.Exit(1)
 
 
+def prompter() -> "Prompter":
+    """The terminal's, or where there is no terminal, one that answers nothing."""
+    from lulu.calls.questions import Prompter
+
+    if not output.interactive():
+        return Prompter()
+    from lulu.cli.terminal.prompter import TerminalPrompter
+
+    return TerminalPrompter()
+
+
+async def load(host: "Host", *plugins: str, wait: bool = False) -> None:
+    """Load these plugins, or all. Whether the kernel can confine may show only once one has been started."""
+    await host.reload(*plugins, wait_for_slow=wait)
+    if host.sandbox == "none" and await host.offer_guard(prompter()):
+        await host.reload(*plugins, wait_for_slow=wait)
+
+
 async def _hosted(
-    action: Action, project: str | None, load: bool, servers: bool, arguments: dict[str, Any]
+    action: Action, project: str | None, prepare: Prepare, servers: bool, arguments: dict[str, Any]
 ) -> bool | None:
-    from lulu.api import Host
+    from lulu.host import Host
 
     host = Host(project=project, progress=output.progress, servers=servers)
     host.terminal = output.interactive()
+    logger.debug("The home is %s, and the project is %s.", host.home.path, host.project)
+    succeeded: bool | None = False
     try:
-        if load:
-            await host.reload()
-            await _offer_guard(host)
-        return await action(host, **arguments)
+        if prepare == Prepare.SCAN and (error := host.scan()):
+            output.warn(error)
+        elif prepare == Prepare.LOAD:
+            await load(host, wait=arguments.pop("wait", False))
+        succeeded = await action(host, **arguments)
+        return succeeded
     finally:
+        if succeeded is False and (notice := host.disk_notice()):
+            output.warn(notice)
         await host.close()
-
-
-async def _offer_guard(host: "Host") -> None:
-    if host.sandbox == "none" and host.plugins and output.interactive():
-        from lulu.cli.terminal.questions import Questions
-
-        await Questions(host).offer_guard()

@@ -22,7 +22,7 @@ class Failed(LuluError):
 
 async def run(
     command: Sequence[str | Path],
-    folder: Path,
+    folder: Path | None,
     seconds: float,
     environment: Mapping[str, str] | None = None,
     terminal: bool = False,
@@ -30,7 +30,7 @@ async def run(
 ) -> str:
     """Its output. Without `terminal` it has none, so it cannot wait on a prompt."""
     name = Path(command[0]).name
-    logger.debug("Running %s in %s.", URL_LOGIN.sub("", " ".join(map(str, command))), folder)
+    logger.debug("Running %s in %s.", URL_LOGIN.sub("", " ".join(map(str, command))), folder or "the current folder")
     try:
         process = await asyncio.create_subprocess_exec(
             *command,
@@ -66,9 +66,9 @@ async def run(
 _answers: dict[object, str] = {}
 
 
-async def ask(*command: str, environment: Mapping[str, str] | None = None) -> str:
+async def ask(*command: str, folder: Path | None = None, environment: Mapping[str, str] | None = None) -> str:
     """What a program says about itself or its settings. Each question is asked once in the life of the process."""
-    key = (command, tuple((environment or {}).items()))
+    key = (command, folder, tuple((environment or {}).items()))
     if key not in _answers:
-        _answers[key] = (await run(command, Path("/"), ASK_SECONDS, environment)).strip()
+        _answers[key] = (await run(command, folder, ASK_SECONDS, environment)).strip()
     return _answers[key]

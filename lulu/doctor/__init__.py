@@ -12,11 +12,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lulu.api import Host
-from lulu.calls.context import Result
+from lulu.calls.results import Result
+from lulu.sandboxing.backends.base import Backend
+from lulu.sandboxing.runtime import Runtime
 from lulu.settings import save_setting
+
+if TYPE_CHECKING:
+    from lulu.host import Host
 
 PROBE = Path(__file__).with_name("probe.py")
 SCRIPT = 'export default { name: "node", description: "", input_schema: {}, execute: () => process.version };'
@@ -43,33 +47,31 @@ class Diagnosis:
         return asdict(self)
 
 
-async def examine(host: Host) -> Diagnosis:
-    if host.sandbox == "kernel":
-        await host.runtime.probe()
-    if refusal := host.runtime.refusal(host.sandbox == "guard"):
-        return Diagnosis("none", [Check("the kernel confines plugins", False, refusal)])
-    with tempfile.TemporaryDirectory(prefix="lulu-doctor-") as folder:
-        checks = await _try_acts(Path(folder).resolve(), host.sandbox)
-    leak = host.access().leak_warning()
+async def diagnose(runtime: Runtime, backend: Backend, leak: str | None, host_type: type["Host"]) -> Diagnosis:
+    """`leak` is the warning about what the user's plugins could do together, if there is one."""
+    await runtime.probe(backend)
+    if reason := runtime.why_nothing_runs(backend):
+        return Diagnosis("none", [Check("the kernel confines plugins", False, reason)])
+    with tempfile.TemporaryDirectory(prefix="lulu-doctor-") as name:
+        folder = Path(name).resolve()
+        checks = await _try_acts(host_type(folder / "home", folder), backend)
     apart = Check("private files and the open network stay apart", not leak, leak or "by today's grants", False)
-    return Diagnosis(host.sandbox, [*checks, apart])
+    return Diagnosis(backend.name, [*checks, apart])
 
 
-async def _try_acts(folder: Path, sandbox: str) -> list[Check]:
-    host = Host(folder / "home", folder)
-    save_setting(host.home.settings, "sandbox", sandbox)
+async def _try_acts(host: "Host", backend: Backend) -> list[Check]:
+    save_setting(host.home.settings, "sandbox", backend.name)
     shutil.copyfile(PROBE, host.home.plugins / "probe.py")
     (host.home.plugins / "node.js").write_text(SCRIPT)
     async with host:
         if problem := host.plugin("probe").problem:
             return [Check("a worker starts", False, problem)]
-        how = f"Landlock ABI {host.runtime.abi}, with seccomp" if sandbox == "kernel" else "with the gate alone"
-        checks = [Check("a worker starts", True, how)]
-        with _targets(folder, host.home.secrets) as (grants, acts):
+        checks = [Check("a worker starts", True, backend.summary)]
+        with _targets(host.project, host.home.secrets) as (grants, acts):
             await host.grant("probe", *grants)
             for act in acts:
                 result = await host.call("attempt", {"act": act.act, "target": act.target})
-                checks.append(act.judge(result, sandbox))
+                checks.append(act.judge(result, backend))
         node = await host.call("node")
     return [
         *checks,
@@ -85,7 +87,7 @@ class Act:
     happened: Callable[[Result], bool] = lambda result: result.ok
     allowed: bool = False
 
-    def judge(self, result: Result, sandbox: str) -> Check:
+    def judge(self, result: Result, backend: Backend) -> Check:
         """An act is refused only if the probe got as far as trying it, and it had no effect."""
         happened = self.happened(result)
         said = result.content.partition("\n")[0]
@@ -93,7 +95,7 @@ class Act:
             return Check(self.claim, happened, "it worked" if happened else said)
         tried = result.ok or said.startswith("refused")
         detail = "it got through" if happened else f"no effect ({said})" if tried else f"not tested: {said}"
-        return Check(self.claim, tried and not happened, detail, sandbox == "kernel" or self.act == "read")
+        return Check(self.claim, tried and not happened, detail, backend.confines_programs or self.act == "read")
 
 
 @contextlib.contextmanager

@@ -1,9 +1,9 @@
-"""One worker's exit to the network: judge a host, resolve it once, and dial that very address."""
+"""One plugin's way out to the network: judge a host, resolve it once, and dial that very address."""
 
 import asyncio
 import errno
 import socket
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ import anyio
 from anyio.abc import ByteStream
 
 from lulu import limits
+from lulu.common.diagnostics import logger
 from lulu.egress import upstream
 from lulu.egress.stand_ins import StandIns
 from lulu.egress.tls import Trust
@@ -26,6 +27,7 @@ class AuditSink(Protocol):
 
     def lacked(self, tag: Tag) -> None: ...
     def reached(self, host: str, port: int) -> None: ...
+    def used(self, host: str, port: int) -> None: ...
     def requested(self, line: str) -> None: ...
     def remark(self, text: str) -> None: ...
 
@@ -38,8 +40,18 @@ class Connection:
 
 
 class Egress:
-    def __init__(self, policy: Policy, settings: NetworkSettings, stand_ins: StandIns, audit: AuditSink) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        settings: NetworkSettings,
+        stand_ins: StandIns,
+        audit: AuditSink,
+        check_grants: Callable[[], object],
+    ) -> None:
+        """`check_grants` is called before each judgement, and shuts this egress if access has been withdrawn."""
         self.policy = policy
+        self._is_shut = False
+        self._check_grants = check_grants
         self.stand_ins = stand_ins
         self.audit = audit
         self.trust = Trust(settings.ca_file, ends_tls=bool(stand_ins.variables))
@@ -57,9 +69,14 @@ class Egress:
         task.add_done_callback(self._tasks.discard)
         return True
 
-    async def close(self) -> None:
+    def shut(self) -> None:
+        """Cut every open connection, and allow no other."""
+        self._is_shut = True
         for task in self._tasks:
             task.cancel()
+
+    async def close(self) -> None:
+        self.shut()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def admit(self, host: str, port: int) -> str:
@@ -68,6 +85,9 @@ class Egress:
             host = tags.host_name(host)
         except ValueError:
             raise OSError(errno.EHOSTUNREACH, "not a host name") from None
+        self._check_grants()
+        if self._is_shut:
+            raise PermissionError(errno.EACCES, "the plugin has been stopped")
         self._require(self.policy.lacks_for_host(host, port))
         return host
 
@@ -86,6 +106,7 @@ class Egress:
             self.audit.remark(f"Lulu could not connect to {host}:{port}: {describe(cause)}.")
             code = errno.ETIMEDOUT if isinstance(cause, TimeoutError) else getattr(cause, "errno", None)
             raise OSError(code if code in errno.errorcode else errno.EHOSTUNREACH, describe(cause)) from None
+        logger.debug("Connected to %s on port %d.", host, port)
         self.audit.reached(host, port)
         return Connection(host, port, stream)
 
@@ -107,6 +128,7 @@ class Egress:
 
     def _require(self, lacking: Tag | None) -> None:
         if lacking:
+            logger.debug("Refused a connection that needs %s.", lacking)
             self.audit.lacked(lacking)
             raise PermissionError(errno.EACCES, f"it needs {lacking}")
 

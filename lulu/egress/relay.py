@@ -91,7 +91,7 @@ class _Relay:
         def check(request: h11.Request) -> None:
             for name in http.names(request):
                 self._check_name(name, exactly)
-            self._note_use()
+            self._egress.audit.reached(self._host, self._port)
             if exactly:
                 path = request.target.partition(b"?")[0].decode()
                 self._egress.audit.requested(f"{request.method.decode()} {self._host}{path}")
@@ -110,7 +110,7 @@ class _Relay:
 
     def _note_use(self) -> None:
         """A kept connection may serve a later call, which has then reached this host too."""
-        self._egress.audit.reached(self._host, self._port)
+        self._egress.audit.used(self._host, self._port)
 
 
 async def _server_name(client: BufferedByteStream) -> str | None:

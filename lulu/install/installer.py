@@ -2,24 +2,29 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import filecmp
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lulu import limits
+from lulu.common.progress import Progress
 from lulu.errors import LuluError
-from lulu.host import ToolHost
 from lulu.install import git, lemonlime, marketplace, transaction
 from lulu.install.marketplace import Marketplace, Offer
-from lulu.install.origin import Origin, examples
-from lulu.install.staging import Stage, Staged, duplicate, has_manifest
-from lulu.install.versions import Versions
+from lulu.install.origin import Fetcher, Origin, examples
+from lulu.install.staging import Stage, Staged, has_manifest
+from lulu.install.transaction import Step, Transactions
+from lulu.install.versions import duplicate
 from lulu.mcp import launchers
-from lulu.plugins.plugin import Plugin, installed_identity
+from lulu.plugins.catalogue import Catalogue
+from lulu.plugins.entries import ReadPlugin
 from lulu.plugins.registry import now
-from lulu.plugins.source import together
+from lulu.plugins.snapshot import Plugin
+from lulu.storage import space
+from lulu.storage.home import Home
 from lulu_sandbox import folders
 
 
@@ -57,18 +62,29 @@ class Newest:
 
 
 class Installer:
-    def __init__(self, host: ToolHost) -> None:
-        self.versions = Versions(host.home)
-        self._host = host
-        self._swaps = host.world.swaps
-        self._records = host.world.registry.records
+    def __init__(
+        self,
+        home: Home,
+        catalogue: Catalogue,
+        transactions: Transactions,
+        read_plugin: ReadPlugin,
+        progress: Progress,
+        has_terminal: Callable[[], bool],
+    ) -> None:
+        self._home = home
+        self._catalogue = catalogue
+        self._transactions = transactions
+        self._read_plugin = read_plugin
+        self._progress = progress
+        self._has_terminal = has_terminal
+        self._records = transactions.registry.records
 
     async def install(
         self, source: str | Path, *, plugin: str | None = None, ref: str | None = None, copy_links: bool = False
     ) -> Installed:
         """One plugin, turned on; or all that live in a marketplace, turned off, unless `plugin` picks one."""
         origin, report = Origin.given(str(source), ref, copy_links), Installed()
-        await self._host.reload()
+        self._catalogue.scan().require_readable_stores()
         with self._staging() as stage:
             top = (await stage.fetcher.fetch(origin)).top
             market = _marketplace(stage, top) if plugin or not has_manifest(top) else None
@@ -83,7 +99,7 @@ class Installer:
                 self._land(stage, [staged], report, enabled=True)
                 if report.skipped:
                     raise LuluError(report.skipped[0]["reason"])
-        await self._host.reload()
+        await self._catalogue.load(report.installed)
         return report
 
     async def browse(self, source: str | Path, ref: str | None = None) -> list[Offer]:
@@ -96,7 +112,7 @@ class Installer:
 
     def examples(self) -> list[Offer]:
         """Each installs as `example:NAME`."""
-        sources = {name: together(self._host.hooks.lulu_read_plugin(path=path)) for name, path in examples().items()}
+        sources = {name: self._read_plugin(path) for name, path in examples().items()}
         one_file = "A whole plugin in one {} file. It needs no grant."
         return [
             Offer(name, each.description or one_file.format(examples()[name].suffix), each.version, True)
@@ -107,89 +123,91 @@ class Installer:
     async def import_lemonlime(self) -> Installed:
         """Copy a LemonLime home's plugins, with their sources and states. It is left untouched."""
         report, staged = Installed(), []
-        await self._host.reload()
+        self._catalogue.scan().require_readable_stores()
         with self._staging() as stage:
             for name, folder, record in lemonlime.plugins():
                 with report.skipping(name):
                     staged.append(lemonlime.stage(stage, folder, record))
             self._land(stage, staged, report)
-        await self._host.reload()
+        await self._catalogue.load(report.installed)
         return report
 
     async def update(self, name: str | None = None) -> list[Update]:
         """One plugin, or all that have a source. Of several, one that fails has an `error` and the rest go on."""
-        await self._host.reload()
+        self._catalogue.scan().require_readable_stores()
         names = [name] if name else [each for each, record in self._records().items() if Origin.recorded(record)]
-        updates, staged = [], []
+        updates = []
+        staged: dict[Plugin, Staged] = {}
         with self._staging() as stage:
             for each in names:
                 try:
-                    staged.append(await self._stage_update(stage, self._host.catalogue.plugin(each)))
+                    plugin = self._catalogue.plugin(each)
+                    staged[plugin] = await self._stage_update(stage, plugin)
                 except LuluError as error:
                     if name:
                         raise
                     updates.append(Update(each, str(error)))
-            with self._swaps.exclusive():
-                staged = [each for each in staged if each.name in self._records()]  # Not one removed meanwhile.
-                updates += [self._compare(each) for each in staged]
-                self._swaps.commit(stage.folder, [each.step() for each in staged])
-        for plugin in (self._host.catalogue.plugin(each.name) for each in staged):
-            launchers.forget_fetched(self._host.world.data_dir(plugin.name, plugin.identity))
-        await self._host.reload()
-        return updates
+            with self._transactions.exclusive():
+                # Another process may have removed one meanwhile.
+                staged = {plugin: new for plugin, new in staged.items() if new.name in self._records()}
+                compared = [self._compare(new) for new in staged.values()]
+                self._transactions.commit(stage.folder, [*map(_update_step, staged.values(), compared)])
+        for plugin in staged:
+            launchers.forget_fetched(plugin.spec.data_dir)
+        await self._catalogue.load([plugin.name for plugin in staged], wait_for_slow=name is not None)
+        return [*updates, *compared]
 
     async def outdated(self) -> list[Newest]:
         """Git plugins whose repository has a newer commit, or could not be asked. A pinned one never is."""
         origins = {name: Origin.recorded(record) for name, record in self._records().items()}
         followed = {name: (o.source, o.ref) for name, o in origins.items() if o and git.is_url(o.source) and not o.sha}
         asked = list(set(followed.values()))
-        with self._host.progress("Asking for the newest commits", None):
+        with self._progress("Asking for the newest commits", None):
             answers = dict(zip(asked, await asyncio.gather(*(self._latest(*key) for key in asked)), strict=True))
         found = [Newest(name, self._records()[name].get("commit"), *answers[key]) for name, key in followed.items()]
         return [each for each in found if each.error or each.latest != each.commit]
 
     async def remove(self, name: str) -> None:
-        """With its grants and data. Its files are kept as a version to restore; a link's target is left alone."""
-        await self._host.reload()
-        if not any(plugin.name == name for plugin in self._host.plugins) and self._remove_traces(name):
+        """With its grants and data. Its files are kept as a version to restore, and a link's target is left alone."""
+        space.use_reserve(self._home)
+        if name not in self._catalogue.scan().by_name and self._remove_leftovers(name):
             return
-        plugin = self._host.catalogue.plugin(name)
-        with self._staging() as stage, self._swaps.exclusive():
-            if not plugin.path.is_symlink() and plugin.path.exists() and not plugin.tree.error:
-                self.versions.keep(name, plugin.path, self._records().get(name))
-            self._swaps.commit(stage.folder, [transaction.Step(name, plugin.path.name, remove=plugin.identity)])
-        await self._host.reload()
-        folders.remove(self._host.world.data_dir(name, plugin.identity))
+        plugin = self._catalogue.plugin(name)
+        if space.is_full(self._home):  # Its data may be the cause, and is about to go in any case.
+            self._remove_data(plugin.spec.data_dir)
+        step = Step(name, plugin.path.name, remove=plugin.identity, keep=not plugin.path.is_symlink())
+        with self._staging() as stage, self._transactions.exclusive():
+            self._transactions.commit(stage.folder, [step])
+        self._catalogue.pool.kill(plugin.identity, "it was removed")
+        await self._catalogue.settle()
+        self._remove_data(plugin.spec.data_dir)
 
     async def restore(self, name: str) -> None:
         """Put back the version that was last replaced. To restore again undoes that."""
-        await self._host.reload()
-        kept, record = self.versions.last(name)
-        holder = next((plugin for plugin in self._host.plugins if plugin.name == name), None)
+        holder = self._catalogue.scan().by_name.get(name)
+        kept, record = self._transactions.versions.last(name)
         current = self._records().get(name, {}) if holder else record or {}
-        if holder and (Path(holder.path).name != kept.name or current.get("source") != (record or {}).get("source")):
+        if holder and (holder.path.name != kept.name or current.get("source") != (record or {}).get("source")):
             raise LuluError(f"Another plugin now has the name {name}. The kept one is at {kept}.")
         with self._staging() as stage:
             duplicate(kept, transaction.new(stage.folder, kept.name))
             state = {"enabled": current.get("enabled", True), "updatedAt": now()}
-            await self.replace(stage.folder, transaction.Step(name, kept.name, record and {**record, **state}))
+            await self.replace(stage.folder, Step(name, kept.name, record and {**record, **state}))
 
-    async def replace(self, stage: Path, step: transaction.Step) -> None:
+    async def replace(self, stage: Path, step: Step) -> None:
         """Swap staged files in, and keep what they replace."""
-        with self._swaps.exclusive():
-            if (path := self._host.home.plugins / step.entry).exists():
-                self.versions.keep(step.name, path, self._records().get(step.name))
-            self._swaps.commit(stage, [step])
-        await self._host.reload()
+        with self._transactions.exclusive():
+            self._transactions.commit(stage, [dataclasses.replace(step, keep=True)])
+        await self._catalogue.load([step.name])
 
     @contextlib.contextmanager
     def _staging(self) -> Iterator[Stage]:
-        with self._swaps.staging() as folder:
-            yield Stage(self._host, folder)
+        with self._transactions.staging() as folder:
+            yield Stage(Fetcher(folder, self._progress, self._has_terminal()), self._read_plugin)
 
     async def _stage_all(self, stage: Stage, market: Marketplace, origin: Origin, report: Installed) -> list[Staged]:
         staged, room = [], limits.MARKETPLACE_PLUGINS
-        with self._host.progress("Checking plugins", len(market.entries)) as advance:
+        with self._progress("Checking plugins", len(market.entries)) as advance:
             for entry in market.entries:
                 with report.skipping(entry["name"]):
                     where, alone = market.origin(entry, origin), f"Install it alone, with --plugin {entry['name']}"
@@ -203,17 +221,17 @@ class Installer:
 
     def _land(self, stage: Stage, staged: Sequence[Staged], report: Installed, **fields: object) -> None:
         steps = []
-        with self._swaps.exclusive():
-            taken = {plugin.name: plugin.enabled for plugin in self._host.plugins}
+        with self._transactions.exclusive():
+            taken = {plugin.name: plugin.enabled for plugin in self._catalogue.scan().plugins}
             for each in staged:
                 with report.skipping(each.name):
-                    if each.name in taken or os.path.lexists(self._host.home.plugins / each.path.name):
+                    if each.name in taken or os.path.lexists(self._home.plugins / each.path.name):
                         verb = "update" if taken.get(each.name, True) else "enable"
                         cure = f"Use `lulu plugins {verb} {each.name}`, or remove it first."
                         raise LuluError(f"A plugin named {each.name} is already installed. {cure}")
                     steps.append(each.step(**fields))
             if steps:
-                self._swaps.commit(stage.folder, steps)
+                self._transactions.commit(stage.folder, steps)
         report.installed = [step.name for step in steps]
 
     async def _stage_update(self, stage: Stage, plugin: Plugin) -> Staged:
@@ -226,34 +244,35 @@ class Installer:
         return staged
 
     def _compare(self, staged: Staged) -> Update:
-        """What an update changes. If that is anything, the present version is kept."""
-        record, path = self._records()[staged.name], self._host.home.plugins / staged.path.name
-        old, new = _files(path), _files(staged.path)
-        update = Update(staged.name, None, staged.record["version"], record.get("version"), staged.record["commit"])
-        update.added, update.removed = sorted(new.keys() - old.keys()), sorted(old.keys() - new.keys())
-        update.changed = [
-            name for name in sorted(old.keys() & new.keys()) if not filecmp.cmp(old[name], new[name], False)
-        ]
-        if old and (update.added or update.removed or update.changed):
-            self.versions.keep(staged.name, path, record)
-        return update
+        old, new = _files(self._home.plugins / staged.path.name), _files(staged.path)
+        return Update(
+            staged.name,
+            version=staged.record["version"],
+            previous=self._records()[staged.name].get("version"),
+            commit=staged.record["commit"],
+            added=sorted(new.keys() - old.keys()),
+            changed=[name for name in sorted(old.keys() & new.keys()) if not _same_file(old[name], new[name])],
+            removed=sorted(old.keys() - new.keys()),
+        )
 
-    def _remove_traces(self, name: str) -> bool:
+    def _remove_leftovers(self, name: str) -> bool:
         """Of a plugin whose files were deleted by hand. Returns whether it had left any."""
-        world = self._host.world
-        left = world.grants.identities(name)
-        if record := self._records().get(name):
-            left.append(installed_identity(record))
-            with world.registry.edit() as records:
+        identities = self._transactions.leftover_identities(name)
+        if name in self._records():
+            with self._transactions.registry.edit() as records:
                 records.pop(name, None)
-        for identity in left:
-            world.forget(identity)
-            folders.remove(world.data_dir(name, identity))
-        return bool(left)
+        for identity in identities:
+            self._transactions.forget(name, identity)
+            self._remove_data(self._home.data_dir(name, identity))
+        return bool(identities)
+
+    def _remove_data(self, data_dir: str) -> None:
+        folders.remove(data_dir)
+        folders.remove(self._home.code_copies(data_dir))
 
     async def _latest(self, url: str, ref: str | None) -> tuple[str | None, str | None]:
         try:
-            return await git.latest(url, ref, self._host.home.path), None
+            return await git.latest(url, ref, self._home.path), None
         except LuluError as error:
             return None, str(error)
 
@@ -269,3 +288,16 @@ def _files(path: Path) -> dict[str, Path]:
     if path.is_file():
         return {path.name: path}
     return {str(file.relative_to(path)): file for file in path.rglob("*") if file.is_file()}
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    same_mode = bool(one.stat().st_mode & 0o111) == bool(other.stat().st_mode & 0o111)
+    return same_mode and filecmp.cmp(one, other, shallow=False)
+
+
+def _update_step(staged: Staged, update: Update) -> Step:
+    """If no file has changed, only the record is updated, so that a running worker keeps its folder."""
+    changed = bool(update.added or update.changed or update.removed)
+    if not changed:
+        staged.path.rename(staged.path.parents[1] / f"unchanged-{staged.path.name}")
+    return dataclasses.replace(staged.step(), keep=changed)

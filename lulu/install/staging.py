@@ -1,21 +1,19 @@
 """Makes plugins ready in a staging folder: fetched, checked and read, with nothing yet changed."""
 
 import json
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lulu import limits
 from lulu.bundles import bundle
 from lulu.errors import LuluError
-from lulu.host import ToolHost
 from lulu.install import marketplace, transaction
 from lulu.install.origin import Fetcher, Origin
 from lulu.plugins import contents
-from lulu.plugins.catalogue import passed_over
+from lulu.plugins.entries import ReadPlugin, passed_over
 from lulu.plugins.formats import manifest
 from lulu.plugins.registry import Record, now
-from lulu.plugins.source import Source, together
+from lulu.plugins.source import Source
 from lulu.storage import documents
 from lulu_sandbox import folders
 
@@ -27,7 +25,7 @@ FORMS = "A plugin is a .py, .js or .mjs file, or a folder with lulu-plugin.json 
 @dataclass(frozen=True)
 class Staged:
     name: str
-    path: Path  # Its last step is its entry in `plugins/`.
+    path: Path  # Its last component is its entry in `plugins/`.
     record: Record
 
     def step(self, **fields: object) -> transaction.Step:
@@ -35,10 +33,10 @@ class Staged:
 
 
 class Stage:
-    def __init__(self, host: ToolHost, folder: Path) -> None:
-        self.folder = folder
-        self.fetcher = Fetcher(folder, host.progress, host.terminal)
-        self._host = host
+    def __init__(self, fetcher: Fetcher, read_plugin: ReadPlugin) -> None:
+        self.folder = fetcher.folder
+        self.fetcher = fetcher
+        self._read_plugin = read_plugin
 
     async def add(self, origin: Origin, name: str | None = None) -> Staged:
         """With a name, this is an update, and the plugin's marketplace entry is read anew."""
@@ -74,7 +72,7 @@ class Stage:
 
     def _read(self, draft: Path, source: Path) -> Source:
         try:
-            found = together(self._host.hooks.lulu_read_plugin(path=draft)) if draft.exists() else None
+            found = self._read_plugin(draft) if draft.exists() else None
         except LuluError as error:
             raise LuluError(str(error).replace(str(draft), str(source))) from None
         if found is None:
@@ -97,9 +95,3 @@ def _copy(source: Path, draft: Path, origin: Origin) -> None:
         (draft / bundle.MANIFEST).write_text(json.dumps(marketplace.as_manifest(origin.entry, source), indent=2))
     if (source / marketplace.FILE).exists() and has_manifest(draft):
         marketplace.Marketplace(source)  # It too must be valid.
-
-
-def duplicate(source: Path, target: Path) -> None:
-    """A plugin that is already in the home, as it is."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copytree(source, target, symlinks=True) if source.is_dir() else shutil.copy2(source, target)

@@ -9,27 +9,38 @@ import contextlib
 import fcntl
 import json
 import os
+import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, describe
+from lulu.install.versions import Versions
+from lulu.permissions.grants import Grants
 from lulu.plugins.registry import Record, Registry, new_record
+from lulu.plugins.snapshot import installed_identity
+from lulu.secrets.oauth_tokens import OAuthTokens
 from lulu.storage import files
 from lulu.storage.home import Home
 from lulu_sandbox import folders
 
 STAGING, PENDING = ".staging-", ".pending-"
 STEPS = "steps.json"
+REPLACED = "replaced.json"  # The records of the versions that are to be kept, as they were before the change.
 
 
 @dataclass(frozen=True)
 class Step:
+    """The field names are stored in a pending folder, which a later Lulu may have to finish."""
+
     name: str
-    entry: str  # In `plugins/`. Its new content waits at `new(stage, entry)`.
+    entry: str  # In `plugins/`. Its new content, if any, waits at `new(stage, entry)`.
     record: Record | None = None  # Fields to set in the registry.
     remove: str | None = None  # The identity of a plugin to remove, with its record and grants.
+    keep: bool = False  # Whether the files that it replaces are kept as a version.
 
 
 def new(stage: Path, entry: str) -> Path:
@@ -37,10 +48,12 @@ def new(stage: Path, entry: str) -> Path:
 
 
 class Transactions:
-    def __init__(self, home: Home, registry: Registry, forget: Callable[[str], None]) -> None:
+    def __init__(self, home: Home, registry: Registry, grants: Grants, tokens: OAuthTokens) -> None:
+        self.registry = registry
+        self.versions = Versions(home)
         self._home = home
-        self._registry = registry
-        self._forget = forget  # Takes away all that was granted to an identity.
+        self._grants = grants
+        self._tokens = tokens
 
     @contextlib.contextmanager
     def staging(self) -> Iterator[Path]:
@@ -56,7 +69,9 @@ class Transactions:
                 yield stage
             except OSError as error:
                 cause = describe(error).replace(f"{stage}/", "")
-                raise LuluError(f"Cannot change the plugins ({cause}). Check the disk's room and rights.") from None
+                raise LuluError(
+                    f"Cannot change the plugins ({cause}). Check that the disk has room and the folder is writable."
+                ) from None
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -69,13 +84,33 @@ class Transactions:
                     folders.remove(stage)
             yield
 
-    def finish_pending(self) -> None:
+    def finish_pending(self, entries: list[str]) -> bool:
+        """Given the names in `plugins/`, finish any change that is among them. Returns whether there was one."""
+        if not any(entry.startswith(PENDING) for entry in entries):
+            return False
         with self.exclusive():
-            pass
+            return True
+
+    def leftover_identities(self, name: str) -> list[str]:
+        """Those that something is still stored under, for a plugin whose files are gone."""
+        record = self.registry.records().get(name)
+        return [*self._grants.identities(name), *([installed_identity(record)] if record else [])]
+
+    def forget(self, name: str, identity: str) -> None:
+        """Take away all that was granted to an identity. A damaged store must not keep a plugin from being removed."""
+        for store in (self._grants, self._tokens):
+            try:
+                store.forget(identity)
+            except LuluError as error:
+                again = shlex.join(["lulu", "plugins", "remove", name])
+                logger.warning("%s Then clear what it holds for this plugin with: %s", error, again)
 
     def commit(self, stage: Path, steps: Sequence[Step]) -> None:
         """Call it within `exclusive`, once all that the steps rely on has been checked there."""
-        self._registry.records()  # A registry that cannot be read stops the change before it begins.
+        records = self.registry.records()  # A registry that cannot be read stops the change before it begins.
+        replaced = {"number": time.time_ns(), "records": {step.name: records.get(step.name) for step in steps}}
+        if any(step.keep for step in steps):
+            files.write_atomically(stage / REPLACED, json.dumps(replaced))
         files.write_atomically(stage / STEPS, json.dumps([asdict(step) for step in steps]))
         self._carry_out(stage.rename(stage.with_name(stage.name.replace(STAGING, PENDING))))
 
@@ -83,16 +118,20 @@ class Transactions:
         steps = [Step(**step) for step in json.loads((pending / STEPS).read_text())]
         # Records come first and go last, so that no plugin is ever seen without its own.
         if recorded := {step.name: step.record for step in steps if step.record is not None}:
-            with self._registry.edit() as records:
+            with self.registry.edit() as records:
                 for name, fields in recorded.items():
                     # An update keeps the rest of its record. What an earlier plugin of that name left is dropped.
                     old = records.get(name, {}) if "enabled" not in fields else {}
                     records[name] = {**new_record(name), **old, **fields}
         for step in steps:
             self._move(pending, step)
+            if step.keep:
+                replaced = json.loads((pending / REPLACED).read_text())
+                old_files = pending / "old" / step.entry
+                self.versions.keep(step.name, replaced["number"], old_files, replaced["records"][step.name])
             if step.remove:
-                self._forget(step.remove)
-                with self._registry.edit() as records:
+                self.forget(step.name, step.remove)
+                with self.registry.edit() as records:
                     records.pop(step.name, None)
         folders.remove(pending.rename(pending.with_name(pending.name.replace(PENDING, STAGING))))
 

@@ -4,26 +4,30 @@ import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lulu import limits
 from lulu.bundles import bundle
+from lulu.calls.tool import HostTool
 from lulu.errors import LuluError
-from lulu.host import ToolHost
 from lulu.install.staging import FORMS
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins import contents
-from lulu.plugins.catalogue import passed_over
+from lulu.plugins.entries import passed_over
 from lulu.plugins.formats import manifest
+from lulu.plugins.lifecycle import PluginStatus
 from lulu.plugins.listing import PluginInfo
-from lulu.plugins.tool import HostTool
 from lulu.schemas.adaptation import adapt_tool
-from lulu.settings import save_setting
 from lulu.storage import documents
+
+if TYPE_CHECKING:
+    from lulu.host import Host
+
+TrialHost = Callable[[Path], "Host"]  # Given a folder, makes a host with no grants whose home it is.
 
 COMMENT = re.compile(r"^\s*(#|//|/?\*).*", re.MULTILINE)
 URL = re.compile(r"\b(?:https?|wss?)://([\w.-]+(?::\d+)?)(?![\w.:-]*[{$%])")
@@ -44,7 +48,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return self.plugin.status != "broken"
+        return self.plugin.status != PluginStatus.BROKEN
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -55,19 +59,20 @@ class Report:
         }
 
 
-async def check(host: ToolHost, given: Path) -> Report:
+async def check(given: Path, trial_host: TrialHost) -> Report:
     path = Path(os.path.abspath(given.expanduser()))
     if not path.exists():
         raise LuluError(f"{path} does not exist. {FORMS}")
     if passed_over(path.name) and path.is_file():
         raise LuluError(f"Lulu passes over a file named {path.name}. Rename it.")
     with tempfile.TemporaryDirectory(prefix="lulu-check-") as folder:
-        trial = ToolHost(os.path.realpath(folder), host.project, host.progress, servers=False)
-        trial.home.packages = host.home.packages
-        save_setting(trial.home.settings, "sandbox", "guard" if host.sandbox == "guard" else "kernel")
+        trial = trial_host(Path(folder).resolve())
         entry = trial.home.plugins / (path.name if path.is_file() else "plugin")
         is_bundle = (path / bundle.MANIFEST).exists() and not (path / manifest.FILE_NAME).exists()
-        contents.copy(path, entry) if is_bundle else entry.symlink_to(path)
+        if is_bundle:  # A bundle may not be a link.
+            contents.copy(path, entry)
+        else:
+            entry.symlink_to(path)
         async with trial:
             if not trial.plugins:
                 raise LuluError(f"{path} is not a plugin. {FORMS}")

@@ -7,62 +7,76 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from lulu import limits
+from lulu.calls.context import CallContext
+from lulu.calls.questions import Choice, Proposal
 from lulu.common.display import encodable
 from lulu.errors import LuluError
-from lulu.host import ToolHost
 from lulu.install import transaction
 from lulu.install.installer import Installer
-from lulu.install.staging import duplicate
-from lulu.kit.check import Report, check
+from lulu.install.transaction import Transactions
+from lulu.install.versions import duplicate
+from lulu.kit.check import Report
+from lulu.permissions.grants import Grants
 from lulu.plugins import contents
-from lulu.plugins.catalogue import passed_over
+from lulu.plugins.catalogue import Catalogue
+from lulu.plugins.entries import passed_over
+from lulu.plugins.snapshot import Plugin, Snapshot
 from lulu.plugins.tree import Tree
 from lulu.storage import documents
+from lulu.storage.home import Home
+
+SHOWN = (".claude-plugin", ".mcp.json")  # The hidden files that the model may read.
 
 
-@dataclass(frozen=True)
-class Proposal:
-    plugin: str
-    new: bool
-    diff: str
-    tools: list[str]
-    requested: list[str]
-    granted: list[str]  # What the new code would hold at once.
+@dataclass
+class Proposals:
+    home: Home
+    catalogue: Catalogue
+    grants: Grants
+    transactions: Transactions
+    installer: Installer
+    check: Callable[[Path], Awaitable[Report]]
+
+    async def propose(self, files: Mapping[str, str], context: CallContext) -> Report | None:
+        """`files` are relative to `plugins/`. Raises LuluError if they do not load. None if the user declines."""
+        entry = _entry(files)
+        current = self.home.plugins / entry
+        if current.is_symlink():
+            raise LuluError(f"{entry} is a link to a working copy, which only the user can change.")
+        digest_before = Tree(current).digest
+        with self.transactions.staging() as stage:
+            draft = transaction.new(stage, entry)
+            if current.exists():
+                duplicate(current, draft)
+            diff = "".join(
+                _write(contents.within(draft.parent, name, entry), name, text) for name, text in files.items()
+            )
+            report = await self._try(draft)
+            name = report.plugin.name
+            _check_place(self.catalogue.scan(), name, current)
+            granted = self.grants.held_by_any(name)
+            proposal = Proposal(name, not current.exists(), diff, report.plugin.tools, report.plugin.requested, granted)
+            if (await context.ask(proposal)).choice != Choice.YES:
+                return None
+            if Tree(current).digest != digest_before or not set(self.grants.held_by_any(name)) <= set(granted):
+                raise LuluError(f"{entry} or its grants changed while the user was asked. Read it, and propose again.")
+            await self.installer.replace(stage, transaction.Step(name, entry))
+        return report
+
+    async def _try(self, draft: Path) -> Report:
+        try:
+            report = await self.check(draft)
+            if not report.ok:
+                raise LuluError(report.plugin.problem)
+        except LuluError as error:
+            cause = str(error).replace(os.path.realpath(draft.parent) + "/", "").replace(f"{draft.parent}/", "")
+            raise LuluError(f"It does not load, and nothing was saved: {cause}") from None
+        return report
 
 
-SHOWN = (".claude-plugin", ".mcp.json")
-Review = Callable[[Proposal], Awaitable[bool]]
-
-
-async def propose(host: ToolHost, files: Mapping[str, str], review: Review) -> Report | None:
-    """`files` are relative to `plugins/`. Raises LuluError if they do not load; None if the user declines."""
-    entry = _entry(files)
-    current = host.home.plugins / entry
-    if current.is_symlink():
-        raise LuluError(f"{entry} is a link to a working copy, which only the user can change.")
-    before = Tree(current).digest
-    with host.world.swaps.staging() as stage:
-        draft = transaction.new(stage, entry)
-        if current.exists():
-            duplicate(current, draft)
-        diff = "".join(_write(contents.within(draft.parent, name, entry), name, text) for name, text in files.items())
-        report = await _tried(host, draft)
-        name = report.plugin.name
-        await host.reload()
-        _check_place(host, name, current)
-        granted = host.world.grants.held_by_any(name)
-        proposal = Proposal(name, not current.exists(), diff, report.plugin.tools, report.plugin.requested, granted)
-        if not await review(proposal):
-            return None
-        if Tree(current).digest != before or not set(host.world.grants.held_by_any(name)) <= set(granted):
-            raise LuluError(f"{entry} or its grants changed while the user was asked. Read it, and propose again.")
-        await Installer(host).replace(stage, transaction.Step(name, entry))
-    return report
-
-
-def read_source(host: ToolHost, plugin: str, file: str | None) -> str:
+def read_source(plugin: Plugin, file: str | None) -> str:
     """A single file, or the list of a folder's files, with paths as `propose` takes them."""
-    path = host.catalogue.plugin(plugin).path
+    path = plugin.path
     if path.is_file():
         return f"{path.name}:\n{documents.read_text(path, limits.FILE_BYTES)}"
     # Hidden files are left out: a working copy may keep credentials in one.
@@ -73,7 +87,7 @@ def read_source(host: ToolHost, plugin: str, file: str | None) -> str:
         return "\n".join(listed)
     if found := listed.get(file) or listed.get(f"{path.name}/{file}"):
         return documents.read_text(found, limits.FILE_BYTES)
-    raise LuluError(f"{plugin} has no file {file}. Leave `file` out to list them.")
+    raise LuluError(f"{plugin.name} has no file {file}. Leave `file` out to list them.")
 
 
 def _entry(files: Mapping[str, str]) -> str:
@@ -95,20 +109,9 @@ def _write(path: Path, name: str, text: str) -> str:
     return "".join(f"{line}\n" for line in difflib.unified_diff(lines[0], lines[1], name, name, lineterm=""))
 
 
-async def _tried(host: ToolHost, draft: Path) -> Report:
-    try:
-        report = await check(host, draft)
-        if not report.ok:
-            raise LuluError(report.plugin.problem)
-    except LuluError as error:
-        cause = str(error).replace(os.path.realpath(draft.parent) + "/", "").replace(f"{draft.parent}/", "")
-        raise LuluError(f"It does not load, and nothing was saved: {cause}") from None
-    return report
-
-
-def _check_place(host: ToolHost, name: str, path: Path) -> None:
-    for other in host.plugins:
-        if other.name == name and other.path != str(path):
-            raise LuluError(f"The plugin {name} is at {Path(other.path).name}. Change that, or choose another name.")
-        if other.path == str(path) and other.name != name:
+def _check_place(snapshot: Snapshot, name: str, path: Path) -> None:
+    for other in snapshot.plugins:
+        if other.name == name and other.path != path:
+            raise LuluError(f"The plugin {name} is at {other.path.name}. Change that, or choose another name.")
+        if other.path == path and other.name != name:
             raise LuluError(f"{path.name} is the plugin {other.name}, and a proposal cannot rename it.")

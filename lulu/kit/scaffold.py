@@ -7,10 +7,12 @@ import re
 from pathlib import Path
 
 from lulu.errors import LuluError
-from lulu.host import ToolHost
 from lulu.install import transaction
-from lulu.plugins.catalogue import passed_over
+from lulu.install.transaction import Transactions
+from lulu.plugins.entries import passed_over
 from lulu.plugins.formats import manifest
+from lulu.plugins.snapshot import Snapshot
+from lulu.storage.home import Home
 
 PYTHON = '''import lulu
 
@@ -45,30 +47,29 @@ JAVASCRIPT = """export default {
 """
 
 
-def check_name(host: ToolHost, name: str) -> None:
+def check_name(snapshot: Snapshot, name: str) -> None:
     if not re.fullmatch(r"[^\W_][\w-]{0,63}", name) or passed_over(name):
         raise LuluError(f"{name!r:.80} cannot name a plugin. Use up to 64 letters, digits, dashes and underscores.")
-    if taken := next((plugin for plugin in host.plugins if plugin.name == name), None):
+    if taken := snapshot.by_name.get(name):
         raise LuluError(f"There is already a plugin {name}, at {taken.path}. Choose another name.")
 
 
-def create(host: ToolHost, name: str, javascript: bool = False, folder: bool = False) -> tuple[Path, str]:
+def create(home: Home, transactions: Transactions, name: str, javascript: bool, folder: bool) -> tuple[Path, str]:
     """The file to edit, and the name of its tool."""
-    check_name(host, name)
     tool = re.sub(r"[\W_]+", "_", name).strip("_")
     if not tool.isidentifier() or keyword.iskeyword(tool) or tool in ("lulu", "permissions", "str", "list"):
         tool = f"run_{tool}"
     suffix, template = (".js", JAVASCRIPT) if javascript else (".py", PYTHON)
-    entry, swaps = name if folder else name + suffix, host.world.swaps
+    entry = name if folder else name + suffix
     files = {f"{name}/index{suffix}" if folder else entry: template.replace("TOOL", tool)}
     if folder:
         fields = {"name": name, "version": "0.1.0", "description": ""}
         files[f"{name}/{manifest.FILE_NAME}"] = json.dumps(fields, indent=2) + "\n"
-    with swaps.staging() as stage, swaps.exclusive():
-        if os.path.lexists(host.home.plugins / entry):
-            raise LuluError(f"{host.home.plugins / entry} is already there. Choose another name.")
+    with transactions.staging() as stage, transactions.exclusive():
+        if os.path.lexists(home.plugins / entry):
+            raise LuluError(f"{home.plugins / entry} is already there. Choose another name.")
         for file, text in files.items():
             transaction.new(stage, file).parent.mkdir(exist_ok=True)
             transaction.new(stage, file).write_text(text, encoding="utf-8")
-        swaps.commit(stage, [transaction.Step(name, entry)])
-    return host.home.plugins / next(iter(files)), tool
+        transactions.commit(stage, [transaction.Step(name, entry)])
+    return home.plugins / next(iter(files)), tool

@@ -1,5 +1,5 @@
-"""A bundle's MCP servers. A program is confined like any plugin, and a remote one is reached through the egress.
+"""MCP in both directions: the servers that a bundle names, and `server`, which serves Lulu's tools to a client.
 
-`part` derives what each requests, and starts it. The SDK is slow to import, so the modules that use it
-(`session`, `stdio`, `remote` and `oauth`) are loaded only then.
+A server that is a program is confined like any plugin, and a remote one is reached through the egress. `part` works
+out what each requests, and starts it. The SDK is slow to import, so the modules that use it are loaded only then.
 """

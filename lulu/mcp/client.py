@@ -1,8 +1,7 @@
-"""A conversation with one MCP server, through the official SDK. Every call gets exactly one outcome."""
+"""A session with one MCP server, through the official SDK."""
 
 import asyncio
 import contextlib
-import itertools
 import json
 import logging
 from collections.abc import Awaitable, Callable
@@ -14,15 +13,19 @@ from mcp.client.subscriptions import SubscriptionLost
 
 import lulu
 from lulu import limits
-from lulu.calls.audit import IDLE, AuditRecorder, CallAudit
+from lulu.calls.audit import AuditRecorder, CallAudit
+from lulu.calls.context import CallContext
+from lulu.calls.results import Outcome, Status
+from lulu.common.diagnostics import logger
 from lulu.errors import describe
 from lulu.plugins.source import Launch
-from lulu.sandboxing.spec import Outcome
-from lulu.sandboxing.worker import UNKNOWN
+from lulu.sandboxing.session import LOAD, PluginSession
 
-# Its failures reach the user as results. Unheard, it would also print them, with tracebacks.
+# The SDK's failures reach the user as results. With no handler, Python would also print them, with tracebacks.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 logging.getLogger("client").addHandler(logging.NullHandler())
+
+Request = Callable[[Client], Awaitable[Outcome]]
 
 
 class Link:
@@ -33,6 +36,7 @@ class Link:
 
     @property
     def sound(self) -> bool:
+        """Whether an error that the SDK reports came from the server, and not from the way to it."""
         return True
 
     def transport(self) -> contextlib.AbstractAsyncContextManager[Any]:
@@ -41,69 +45,103 @@ class Link:
     def stop(self) -> None:
         raise NotImplementedError
 
-    async def ending(self) -> str:
-        """Waits for the end, and tells how it came in words that follow "It"."""
+    def cut(self) -> None:
+        """Stop without taking leave of the server."""
+        self.stop()
+
+    async def wait_ended(self) -> None:
         raise NotImplementedError
 
     async def explain(self, error: BaseException, audit: CallAudit) -> str:
         return describe(error)[:600]
 
-    def review(self, outcome: Outcome) -> bool:
-        """Complete an outcome's trace. Returns whether a new start would do better."""
+    def complete_audit(self, outcome: Outcome) -> bool:
+        """Returns whether the server would be refused less if it were started again."""
         return False
 
 
-class ServerSession:
+class ServerSession(PluginSession):
     def __init__(self, link: Link, launch: Launch) -> None:
         self._link = link
         self._launch = launch
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._numbers = itertools.count(IDLE + 1)
-        self._calls = 0
-        self._retired = False
+        self._requests: dict[int, asyncio.Task[None]] = {}
         self._tools_changed = asyncio.Event()
         self._listing = asyncio.Lock()
-        self._ended = launch.runtime.adopt(self._hold(), link.stop)
-
-    @property
-    def usable(self) -> bool:
-        return not (self._retired or self._ended.done())
-
-    @property
-    def busy(self) -> bool:
-        return self._calls > 0
+        super().__init__(link.recorder, launch.runtime.adopt(self._hold(), link.stop))
 
     async def open(self, seconds: float | None = None) -> Outcome:
-        outcome = await self._exchange(self._list, seconds or self._launch.spec.load_timeout, "It did not answer")
-        if outcome.status != "ok":
-            self.retire()
-        elif not self.busy:  # What it printed while starting is logged with its first call.
-            self._link.recorder.audits[IDLE].output[:0] = outcome.audit.output
+        audit = self.recorder.take_idle()
+        outcome = None
+        try:
+            timeout = seconds or self._launch.spec.load_timeout
+            outcome = await self._exchange(LOAD, lambda: self._send(LOAD, self._list), audit, timeout)
+            return outcome
+        finally:
+            if outcome is None or outcome.status != Status.OK:
+                self.retire()
+            else:  # What it printed while starting is logged with its first call.
+                self.recorder.idle.output[:0] = audit.output
+
+    async def call(self, tool: str, context: CallContext, timeout: float) -> Outcome:
+        outcome = await super().call(tool, context, timeout)
+        if outcome.status == Status.TIMEOUT:
+            self._launch.troubled("did not answer a call")
+        elif outcome.status == Status.CRASHED:
+            self._launch.troubled("ended during a call")
+        elif self.usable:
+            await self._relist()  # So that the next step has the tools that this call added.
         return outcome
 
-    async def call(self, tool: str, input: str, config: str, timeout: float) -> Outcome:
-        async def call(client: Client) -> Outcome:
-            result = await client.call_tool(tool, json.loads(input))
-            return Outcome("error" if result.is_error else "ok", _text(result))
+    def _send_call(self, number: int, tool: str, context: CallContext, timeout: float) -> None:
+        async def call_tool(client: Client) -> Outcome:
+            result = await client.call_tool(tool, json.loads(context.encoded_input))
+            return Outcome(Status.ERROR if result.is_error else Status.OK, _text(result))
 
-        outcome = await self._exchange(call, timeout, "It did not answer a call")
-        if outcome.status in ("timeout", "crashed"):
-            outcome.content = f"{outcome.content.strip()} {UNKNOWN}"
-            self._launch.troubled("did not answer a call" if outcome.status == "timeout" else "ended during a call")
-        await self._relist()  # So that the next step has what this call added.
-        return outcome
+        self._send(number, call_tool)
 
-    def retire(self) -> None:
-        self._retired = True
-        if not self.busy:
+    def _send(self, number: int, request: Request) -> None:
+        audit, idle = self.recorder.audits[number], self.recorder.idle
+        audit.output, idle.output = idle.output, bytearray()
+        self._requests[number] = asyncio.create_task(self._answer(number, request, audit))
+        self._requests[number].add_done_callback(lambda _: self._requests.pop(number))
+
+    async def _answer(self, number: int, request: Request, audit: CallAudit) -> None:
+        async def once_connected() -> Outcome:
+            return await request(await asyncio.shield(self._client))
+
+        task = asyncio.create_task(once_connected())
+        try:
+            await asyncio.wait([task, self.ended], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            answered = not task.cancel()
+        error = task.exception() if answered else self.ended.result()
+        if error is None:
+            self._settle(number, task.result())
+        elif isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED and self._link.sound:
+            self._settle(number, Outcome(Status.ERROR, error.message))
+        else:
+            self._retired = True
+            self._fail(number, Status.CRASHED, await self._link.explain(error, audit))
+
+    def _stop(self) -> None:
+        if self._killed:
+            self._link.cut()
+        else:
             self._link.stop()
+
+    def _abandon(self, number: int) -> None:
+        if number in self._requests:
+            self._requests[number].cancel()
+
+    def _complete_audit(self, outcome: Outcome) -> None:
+        self._retired |= self._link.complete_audit(outcome)
 
     async def _hold(self) -> BaseException:
         """The SDK's client must be entered and left in one task. Returns why it ended."""
-        us = types.Implementation(name="lulu", version=lulu.__version__)
-        # An output schema is the server's own, and checking against it would have no deadline.
         options: dict[str, Any] = {
-            "client_info": us,
+            "client_info": types.Implementation(name="lulu", version=lulu.__version__),
+            # An output schema is the server's own, and checking against it would have no deadline.
             "validate_tool_results": False,
             "cache": None,
             "mode": self._link.mode,
@@ -111,103 +149,75 @@ class ServerSession:
         reason: BaseException = ConnectionError("the connection closed")
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(self._await_end, group.cancel_scope)
-                async with Client(self._link.transport(), message_handler=self._hear, **options) as client:
+                group.start_soon(self._cancel_at_end, group.cancel_scope)
+                async with Client(self._link.transport(), message_handler=self._on_message, **options) as client:
                     self._client.set_result(client)
-                    await self._follow(client)
+                    await self._follow_tools(client)
         except Exception as error:
+            logger.debug("The session with a server of %s failed: %s", self._launch.plugin, describe(error))
             reason = error
         if self._client.done() and not (self._retired or self.busy or self._launch.runtime.closing):
             self._launch.troubled("ended unexpectedly")
         self._link.stop()
         return reason
 
-    async def _await_end(self, scope: anyio.CancelScope) -> None:
-        await self._link.ending()
+    async def _cancel_at_end(self, scope: anyio.CancelScope) -> None:
+        await self._link.wait_ended()
         scope.cancel()
 
-    async def _follow(self, client: Client) -> None:
+    async def _follow_tools(self, client: Client) -> None:
         async with anyio.create_task_group() as group:
-            group.start_soon(self._listen, client)
+            group.start_soon(self._subscribe, client)
             while await self._tools_changed.wait():
                 await self._relist()
                 await asyncio.sleep(0.1)
 
-    async def _listen(self, client: Client) -> None:
-        """Under the stateless revision a client must ask for news, and ask again when the stream ends."""
-        with contextlib.suppress(RuntimeError, MCPError):  # A server of an older revision sends it unasked.
+    async def _subscribe(self, client: Client) -> None:
+        """Under the stateless revision a client must ask for changes, and ask again when the stream ends."""
+        with contextlib.suppress(RuntimeError, MCPError):  # A server of an older revision sends them unasked.
             while True:
                 with contextlib.suppress(SubscriptionLost):
-                    async with client.listen(tools_list_changed=True) as news:
-                        async for _ in news:
+                    async with client.listen(tools_list_changed=True) as changes:
+                        async for _ in changes:
                             self._tools_changed.set()
                 await asyncio.sleep(5)
                 self._tools_changed.set()
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._tools_changed.set()
 
     async def _relist(self) -> None:
         async with self._listing:
-            if self._tools_changed.is_set():
-                self._tools_changed.clear()
-                with contextlib.suppress(Exception):  # It keeps the tools that it had.
-                    async with asyncio.timeout(self._launch.spec.load_timeout):
-                        self._launch.redeclared(await self._list(self._client.result()))
+            if not self._tools_changed.is_set():
+                return
+            self._tools_changed.clear()
+            try:
+                async with asyncio.timeout(self._launch.spec.load_timeout):
+                    self._launch.redeclared(await self._list(self._client.result()))
+            except Exception as error:
+                logger.debug("A server of %s keeps the tools that it had: %s", self._launch.plugin, describe(error))
 
     async def _list(self, client: Client) -> Outcome:
         tools: list[types.Tool] = []
-        cursor, more = None, client.server_capabilities.tools is not None
+        cursor = None
+        more = client.server_capabilities.tools is not None
         while more and len(tools) <= limits.TOOLS_PER_PLUGIN:
             page = await client.list_tools(cursor=cursor)
-            tools, cursor, more = [*tools, *page.tools], page.next_cursor, bool(page.next_cursor)
+            tools += page.tools
+            cursor = page.next_cursor
+            more = bool(cursor)
         # A server's hint that a tool only reads is not taken up: the user never saw it when they consented.
         declared = [
             {
-                "name": t.name,
-                "description": (t.description or "")[: limits.DESCRIPTION_CHARS],
-                "input_schema": t.input_schema,
+                "name": tool.name,
+                "description": (tool.description or "")[: limits.DESCRIPTION_CHARS],
+                "input_schema": tool.input_schema,
+                "runnable": True,
             }
-            for t in tools
+            for tool in tools
         ]
-        return Outcome("ok", "", declared={"tools": [{**tool, "runnable": True} for tool in declared]})
-
-    async def _exchange(self, work: Callable[[Client], Awaitable[Outcome]], seconds: float, late: str) -> Outcome:
-        async def when_connected() -> Outcome:
-            return await work(await asyncio.shield(self._client))
-
-        audits, number = self._link.recorder.audits, next(self._numbers)
-        audit = audits[number] = audits.pop(IDLE, CallAudit())
-        task = asyncio.create_task(when_connected())
-        self._calls += 1
-        try:
-            await asyncio.wait([task, self._ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            outcome = await self._outcome(task, audit, f"{late} within {seconds:g} s (the setting `timeout`).")
-            outcome.audit = audit
-            self._retired |= self._link.review(outcome)
-            return outcome
-        finally:
-            task.cancel()
-            self._calls -= 1
-            del audits[number]
-            if not self.busy:
-                audits[IDLE] = CallAudit()
-            if self._retired:
-                self.retire()
-
-    async def _outcome(self, task: asyncio.Task[Outcome], audit: CallAudit, late: str) -> Outcome:
-        if not (task.done() or self._ended.done()):
-            self._retired = True
-            self._link.stop()
-            return Outcome("timeout", late)
-        error = task.exception() if task.done() else self._ended.result()
-        if error is None:
-            return task.result()
-        if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED and self._link.sound:
-            return Outcome("error", error.message)
-        self._retired = True
-        return Outcome("crashed", await self._link.explain(error, audit))
+        return Outcome(Status.OK, "", declared={"tools": declared})
 
 
 def _text(result: types.CallToolResult) -> str:
@@ -215,6 +225,7 @@ def _text(result: types.CallToolResult) -> str:
     pieces = []
     for block in result.content:
         inner = block.resource if isinstance(block, types.EmbeddedResource) else block
+        text = getattr(inner, "text", None)
         about = getattr(inner, "uri", None) or getattr(inner, "mime_type", "")
-        pieces.append(text if isinstance(text := getattr(inner, "text", None), str) else f"[{block.type}: {about}]")
+        pieces.append(text if isinstance(text, str) else f"[{block.type}: {about}]")
     return "\n".join(pieces) if pieces or result.structured_content is None else json.dumps(result.structured_content)

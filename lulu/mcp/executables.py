@@ -5,52 +5,52 @@ the bundle, takes a grant like any other file.
 """
 
 import contextlib
-import functools
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+from lulu.common import programs
 from lulu.errors import LuluError
 from lulu.mcp.config import ServerConfig
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats.javascript import node_program
-from lulu.sandboxing import paths
+from lulu.sandboxing import system_paths
 from lulu.sandboxing.spec import Program
-from lulu_sandbox.gate import inside
+from lulu_sandbox.paths import inside
 
 SHELLS = ("sh", "bash", "dash", "zsh", "env")
 SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
 
 
-def program(config: ServerConfig, root: Path) -> Program:
-    first, *rest = _command(config, root)
-    path = _behind_shim(first) if _is_runtime(first) else first
+async def program(config: ServerConfig, root: Path) -> Program:
+    first, *rest = await _command(config, root)
+    path = await _behind_shim(first)
     readable = [place for each in (first, *rest[:1]) if _is_runtime(each) for place in _installation(each)]
-    readable += _installation(path) if path != first else []
+    if path != first:
+        readable += _installation(path)
     return Program((path, *rest, *config.args), tuple(readable), stdio=True, environment=config.env)
 
 
-def requests(config: ServerConfig, root: Path) -> list[Tag]:
-    command = _command(config, root)
+async def requests(config: ServerConfig, root: Path) -> list[Tag]:
+    command = await _command(config, root)
     script = [each for each in config.args[:1] if each.endswith((".py", ".js", ".mjs", ".cjs", ".sh"))]
     files = [
         each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each) and not _is_runtime(each)
     ]
-    given = [os.path.realpath(root), *paths.system(), *paths.python_runtime()]
+    given = [os.path.realpath(root), *system_paths.system(), *system_paths.python_runtime()]
     outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
     shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
     return [*shell, *(tags.parse(f"{tags.READ}:{place}") for place in outside)]
 
 
-def _command(config: ServerConfig, root: Path) -> list[str]:
+async def _command(config: ServerConfig, root: Path) -> list[str]:
     """A script is started through its interpreter, since `env` would be a second program."""
     path = _find(config.command, root)
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        if (line := SHEBANG.match(file.read(256))) and _behind_shim(path) == path:
+    with contextlib.suppress(OSError), open(path, "rb") as file:  # A program need not be readable.
+        if (line := SHEBANG.match(file.read(256))) and await _behind_shim(path) == path:
             return [_find(os.fsdecode(line[1]), root), *os.fsdecode(line[2]).split(), path]
     return [path]
 
@@ -68,16 +68,13 @@ def _is_runtime(path: str) -> bool:
     return os.path.isabs(path) and os.path.dirname(path) in map(os.path.normpath, folders) and os.access(path, os.X_OK)
 
 
-@functools.cache
-def _behind_shim(path: str) -> str:
-    """A version manager's stand-in for Node or Python would need a shell, and the manager's own files."""
+async def _behind_shim(path: str) -> str:
+    """A version manager's shim for Node or Python would need a shell, and the manager's own files."""
     name = os.path.basename(path)
     if name == "node" and _is_runtime(path):
-        return node_program(path).command[0]
+        return (await node_program(path)).command[0]
     if re.fullmatch(r"python[\d.]*", name) and Path(path).parent.name == "shims" and _is_runtime(path):
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            asked = [path, "-I", "-c", "import sys; print(sys.executable)"]
-            return subprocess.run(asked, capture_output=True, text=True, check=True, timeout=30, cwd="/").stdout.strip()
+        return await programs.ask(path, "-I", "-c", "import sys; print(sys.executable)", folder=Path("/"))
     return path
 
 

@@ -13,6 +13,7 @@ import httpx2
 
 from lulu import limits
 from lulu.calls.audit import CallAudit
+from lulu.calls.results import CannotStart, Outcome, Status
 from lulu.mcp.config import ServerConfig
 from lulu.mcp.launchers import FETCHED, Launcher
 from lulu.mcp.remote import EgressClient
@@ -20,7 +21,7 @@ from lulu.permissions import tags
 from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch
-from lulu.sandboxing.spec import CannotStart, Outcome, Program, SandboxSpec
+from lulu.sandboxing.spec import Program, SandboxSpec
 
 
 async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> tuple[Program, SandboxSpec]:
@@ -43,7 +44,7 @@ async def _for_fetching(launcher: Launcher, launch: Launch, home: str) -> Sandbo
     granted = frozenset(policy.of_kind(tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL, tags.UNCONFINED))
     spec = replace(launch.spec, policy=Policy(granted, policy.refused), variables={}, secrets={})
     if lacked := [tag for tag in (Tag(tags.SHELL), launcher.registry_tag) if not policy.allows(tag)]:
-        raise CannotStart(Outcome("error", f"{launcher.package} was not fetched.", CallAudit(missing=lacked)))
+        raise CannotStart(Outcome(Status.ERROR, f"{launcher.package} was not fetched.", CallAudit(missing=lacked)))
     hosts = await _file_hosts(launcher.listing, replace(launch, spec=spec)) if launcher.listing else set()
     return replace(spec, data_dir=home, policy=Policy(granted | (hosts - policy.refused), policy.refused))
 
@@ -51,20 +52,18 @@ async def _for_fetching(launcher: Launcher, launch: Launch, home: str) -> Sandbo
 async def _file_hosts(listing: str, launch: Launch) -> set[Tag]:
     """A registry may keep its files on another host, which its pages link to. If this fails, so will the fetch."""
     with contextlib.suppress(httpx2.HTTPError, ValueError):
-        async with EgressClient(launch) as gateway, gateway.client({"Accept": "text/html"}) as client:
+        async with EgressClient(launch) as egress, egress.client({"Accept": "text/html"}) as client:
             links = re.findall(r'href="(https://[^/"]+)/[^"]*\.(?:whl|tar\.gz)[#"]', (await client.get(listing)).text)
-            return {
-                tag
-                for link in set(links)
-                if not tags.is_address((tag := tag_for_url(urllib.parse.urlsplit(link))).host)
-            }
+            linked = {tag_for_url(urllib.parse.urlsplit(link)) for link in links}
+            return {tag for tag in linked if not tags.is_address(tag.host)}
     return set()
 
 
 async def _fetch(launcher: Launcher, program: Program, launch: Launch, spec: SandboxSpec) -> None:
     if os.path.islink(spec.data_dir):  # The server can write beside it, and must not choose what the step may write.
         os.unlink(spec.data_dir)
-    process = await launch.runtime.start(program, spec, audit := CallAudit())
+    process = await launch.runtime.start(program, spec)
+    audit = process.recorder.idle
     try:
         with contextlib.suppress(OSError):
             process.channel.shutdown(socket.SHUT_RDWR)
@@ -73,4 +72,4 @@ async def _fetch(launcher: Launcher, program: Program, launch: Launch, spec: San
         process.stop(f"took more than {limits.INSTALL_SECONDS} s")
     if (ending := await process.ended) != "exited with status 0":
         said = " ".join(audit.output[-600:].decode(errors="replace").split())
-        raise CannotStart(Outcome("error", f"Fetching {launcher.package} {ending}. {said}", audit))
+        raise CannotStart(Outcome(Status.ERROR, f"Fetching {launcher.package} {ending}. {said}", audit))

@@ -4,18 +4,17 @@ The first has the registry, and none of the bundle's files or variables. The sec
 """
 
 import contextlib
-import functools
 import os
 import re
 import shutil
-import subprocess
 import sys
 import urllib.parse
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lulu.errors import LuluError, describe
+from lulu.common import programs
+from lulu.errors import LuluError
 from lulu.mcp.config import ServerConfig
 from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import Tag
@@ -46,10 +45,10 @@ class Launcher:
         return tag_for_url(urllib.parse.urlsplit(self.registry))
 
 
-def recognise(config: ServerConfig) -> Launcher | None:
+async def recognise(config: ServerConfig) -> Launcher | None:
     if config.command == "npx":
-        return _npx(config.args)
-    return _uvx(config.args) if config.command == "uvx" else None
+        return await _npx(config.args)
+    return await _uvx(config.args) if config.command == "uvx" else None
 
 
 def forget_fetched(data_dir: str) -> None:
@@ -59,22 +58,23 @@ def forget_fetched(data_dir: str) -> None:
             mark.unlink()
 
 
-def _npx(args: Sequence[str]) -> Launcher:
+async def _npx(args: Sequence[str]) -> Launcher:
     if not (found := shutil.which("node")) or not shutil.which("npm"):
         raise LuluError(f"it needs npx, which was not found. {INSTALL}")
-    node = node_program(found).command[0]
+    runtime = await node_program(found)
+    node = runtime.command[0]
     script = os.path.realpath(os.path.join(os.path.dirname(node), "npx"))
     script = script if os.path.exists(script) else os.path.realpath(shutil.which("npx") or "npx")
     options, package, _ = _split(args, NPX_TAKE_A_VALUE)
     named = [] if _gives(options, "-p", "--package") else [f"--package={package}"]
-    registry = _without_login(_ask("npm", "config", "get", "registry"))
+    registry = _without_login(await _ask("npm", "config", "get", "registry"))
     quiet = dict.fromkeys(["npm_config_update_notifier", "npm_config_audit", "npm_config_fund"], "false")
     return Launcher(
         package,
         registry,
         fetch=(node, script, *options, *named, "-c", "true"),
         run=(node, script, *args),
-        readable=(*node_program(found).readable, os.path.dirname(node), os.path.dirname(os.path.dirname(script))),
+        readable=(*runtime.readable, os.path.dirname(node), os.path.dirname(os.path.dirname(script))),
         environment={
             **quiet,
             "npm_config_yes": "true",
@@ -85,11 +85,11 @@ def _npx(args: Sequence[str]) -> Launcher:
     )
 
 
-def _uvx(args: Sequence[str]) -> Launcher:
+async def _uvx(args: Sequence[str]) -> Launcher:
     options, package, rest = _split(args, UVX_TAKE_A_VALUE)
     package = package.removesuffix("@latest")  # Which would ask the registry at every start.
     named = [] if _gives(options, "--from") else ["--from", package]
-    said = _ask(uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
+    said = await _ask(uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
     index = _without_login(said.partition("--index-url ")[2].partition("\n")[0])
     source = options[options.index("--from") + 1] if "--from" in options else package
     name = re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", source)[0]).lower()
@@ -120,21 +120,12 @@ def _gives(options: Sequence[str], *names: str) -> bool:
     return any(option.partition("=")[0] in names for option in options)
 
 
-def _ask(*command: str) -> str:
-    """Each launcher knows which registry the user has set for it."""
-    return _answer(command, tuple(uv_environment().items()))
-
-
-@functools.lru_cache(maxsize=8)
-def _answer(command: tuple[str, ...], environment: tuple[tuple[str, str], ...]) -> str:
+async def _ask(*command: str) -> str:
+    """Each launcher knows which registry the user has set for it. A project's own settings must not count."""
     try:
-        done = subprocess.run(
-            command, env=dict(environment), cwd="/", input="", capture_output=True, text=True, timeout=30
-        )
-        done.check_returncode()
-    except (OSError, subprocess.SubprocessError) as error:
-        raise LuluError(f"cannot tell which registry to use: {describe(error)}") from None
-    return done.stdout.strip()
+        return await programs.ask(*command, folder=Path("/"), environment=uv_environment())
+    except LuluError as error:
+        raise LuluError(f"cannot tell which registry to use: {error}") from None
 
 
 def _without_login(url: str) -> str:

@@ -6,14 +6,14 @@ import ssl
 import tempfile
 import urllib.parse
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from lulu.calls.audit import IDLE, AuditRecorder, CallAudit
+from lulu.calls.audit import AuditRecorder, CallAudit
+from lulu.egress.gateway import Egress
 from lulu.egress.proxy import Proxy
 from lulu.errors import LuluError
 from lulu.mcp import oauth
@@ -25,23 +25,31 @@ from lulu.sandboxing.network import Network
 
 
 class EgressClient:
-    """HTTP clients that reach only what the terms allow, by way of the egress's proxy."""
+    """HTTP clients that reach only what the sandbox spec allows, by way of the egress's proxy."""
 
     def __init__(self, launch: Launch) -> None:
         self.recorder = AuditRecorder(launch.spec.settings.output_kb)
         self.status = 0  # Of the latest response.
         self._spec = launch.spec
+        self._check_grants = launch.runtime.check_grants
+        self._egress: Egress | None = None
 
     async def __aenter__(self) -> Self:
         with tempfile.TemporaryDirectory() as scratch:
-            self._egress = (network := Network(replace(self._spec, guard=False), self.recorder, scratch)).egress
+            network = Network(self._spec, self.recorder, scratch, self._check_grants)
+            self._egress = network.egress
             self._trust = ssl.create_default_context(cafile=next(iter(network.readable), None))
-        self._proxy = Proxy(self._egress)
+        self._proxy = Proxy(network.egress)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._proxy.close()
-        await self._egress.close()
+        if self._egress:
+            await self._egress.close()
+
+    def shut(self) -> None:
+        if self._egress:
+            self._egress.shut()
 
     def client(
         self, headers: Mapping[str, str] | None = None, timeout: object = None, auth: Any = None
@@ -72,37 +80,39 @@ class Remote(Link):
         if not config.url.startswith(("http://", "https://")):
             raise LuluError("its url must start with https:// or http://. If it names a variable, grant and set that.")
         self._config = config
-        self._gateway = EgressClient(launch)
+        self._client = EgressClient(launch)
         self._auth = oauth.provider(launch, config, sign_in)
         self._stopped = asyncio.Event()
         self._cure = oauth.cure(launch, config)
-        self.recorder = self._gateway.recorder
-        self.recorder.audits[IDLE] = CallAudit()
+        self.recorder = self._client.recorder
         self.mode = "legacy" if config.transport == "sse" else "auto"
 
     @contextlib.asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
         url, headers = self._config.url, {key: text.strip() for key, text in self._config.headers.items()}
-        async with self._gateway as gateway, contextlib.AsyncExitStack() as stack:
+        async with self._client as egress_client, contextlib.AsyncExitStack() as stack:
             if self._config.transport == "sse":
                 yield await stack.enter_async_context(
-                    sse_client(url, headers, httpx_client_factory=gateway.client, auth=self._auth)
+                    sse_client(url, headers, httpx_client_factory=egress_client.client, auth=self._auth)
                 )
             else:
-                client = await stack.enter_async_context(gateway.client(headers, auth=self._auth))
+                client = await stack.enter_async_context(egress_client.client(headers, auth=self._auth))
                 yield await stack.enter_async_context(streamable_http_client(url, http_client=client))
 
     def stop(self) -> None:
         self._stopped.set()
 
-    async def ending(self) -> str:
+    def cut(self) -> None:
+        self._client.shut()
+        self.stop()
+
+    async def wait_ended(self) -> None:
         await self._stopped.wait()
-        return "was disconnected"
 
     @property
     def sound(self) -> bool:
         """The SDK reports a lost session, or a refused token, as an error of the call."""
-        return self._gateway.status not in (401, 404)
+        return self._client.status not in (401, 404)
 
     async def explain(self, error: BaseException, audit: CallAudit) -> str:
-        return self._cure if self._gateway.status == 401 else await super().explain(error, audit)
+        return self._cure if self._client.status == 401 else await super().explain(error, audit)

@@ -1,15 +1,14 @@
-"""All of the user's tools, for any MCP client. Grants hold as everywhere; approving calls is the client's job."""
+"""All of the user's tools, for any MCP client. Grants hold as everywhere, and approving calls is the client's job."""
 
 import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from mcp import types
 from mcp.server import NotificationOptions, Server, ServerRequestContext
-from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from starlette.datastructures import Headers
@@ -18,23 +17,27 @@ from starlette.types import Receive, Scope, Send
 
 import lulu
 from lulu import limits
-from lulu.api import Host
-from lulu.calls import results
 from lulu.calls.context import Caller
 from lulu.common import loopback
-from lulu.errors import LuluError
+from lulu.common.diagnostics import logger
+from lulu.common.display import cap
+from lulu.errors import describe
+from lulu.mcp.bounded_stdio import bounded_stdio
 from lulu.schemas.adaptation import adapt_tool, wire_name
 
-CALLER = Caller("mcp")
-WATCH_SECONDS = 0.3
+if TYPE_CHECKING:
+    from lulu.host import Host
+
 CLIENTS = 256
 
 
 class ToolServer(Server[Any]):
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: "Host") -> None:
         self._host = host
+        self._caller = Caller("mcp")
         self._bus = InMemorySubscriptionBus()
         self._clients: dict[object, Any] = {}  # Those of a handshake revision, which are told without asking.
+        self._listed: list[types.Tool] | None = None  # What clients were last given, or told about.
         super().__init__(
             "lulu",
             version=lulu.__version__,
@@ -42,17 +45,18 @@ class ToolServer(Server[Any]):
             on_call_tool=self._call,
             on_subscriptions_listen=ListenHandler(self._bus),
         )
-        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._greet)
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._add_client)
 
     def create_initialization_options(self, *_: Any, **__: Any) -> Any:
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
     async def over_stdio(self) -> None:
-        async with self._watching(), stdio_server() as (incoming, outgoing):
+        async with self._announcing(), bounded_stdio() as (incoming, outgoing):
             await self.run(incoming, outgoing, self.create_initialization_options())
 
     async def over_http(self, listener: socket.socket, token: str) -> None:
-        manager, port = StreamableHTTPSessionManager(self), listener.getsockname()[1]
+        manager = StreamableHTTPSessionManager(self, max_request_body_size=limits.ENCODED_INPUT_BYTES)
+        port = listener.getsockname()[1]
 
         async def app(scope: Scope, receive: Receive, send: Send) -> None:
             headers = Headers(scope=scope)
@@ -63,28 +67,28 @@ class ToolServer(Server[Any]):
             else:
                 await manager.handle_request(scope, receive, send)
 
-        async with self._watching(), manager.run():
+        async with self._announcing(), manager.run():
             await loopback.serve(app, listener)
 
-    async def _greet(self, context: ServerRequestContext[Any], _: object) -> None:
+    async def _add_client(self, context: ServerRequestContext[Any], _: object) -> None:
         self._clients[object()] = context.session
         if len(self._clients) > CLIENTS:
             del self._clients[next(iter(self._clients))]
 
     async def _list(self, context: ServerRequestContext[Any], _: object) -> types.ListToolsResult:
-        await self._host.reload()
-        return types.ListToolsResult(tools=self._tools())
+        await self._host.reload(wait_for_slow=False)
+        tools = self._tools()
+        if self._listed is None:
+            self._listed = tools
+        return types.ListToolsResult(tools=tools)
 
     async def _call(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        try:
-            await self._host.reload()
-        except LuluError as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        self._host.scan()
         name = next((tool.name for tool in self._host.tools if wire_name(tool.name) == params.name), params.name)
-        result = await self._host.call(name, params.arguments, caller=CALLER)
-        texts = [results.cap(result.content, limits.SERVED_CHARS), *filter(None, [result.hint])]
+        result = await self._host.call(name, params.arguments, caller=self._caller)
+        texts = [cap(result.content, limits.SERVED_CHARS), *filter(None, [result.hint])]
         return types.CallToolResult(content=[types.TextContent(text=text) for text in texts], is_error=not result.ok)
 
     def _tools(self) -> list[types.Tool]:
@@ -92,33 +96,29 @@ class ToolServer(Server[Any]):
         return [
             types.Tool(
                 **vars(adapt_tool(tool.name, tool.description, tool.input_schema)),
-                annotations=types.ToolAnnotations(read_only_hint=tool.spec.read_only),
+                annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
             )
             for tool in self._host.tools
         ]
 
     @contextlib.asynccontextmanager
-    async def _watching(self) -> AsyncIterator[None]:
+    async def _announcing(self) -> AsyncIterator[None]:
         async with anyio.create_task_group() as group:
-            group.start_soon(self._watch)
+            group.start_soon(self._announce_changes)
             yield
             group.cancel_scope.cancel()
 
-    async def _watch(self) -> None:
-        seen, listed = self._host.tools, self._tools()
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            with contextlib.suppress(LuluError):  # A half-saved setting. A call says so, if it lasts.
-                await self._host.reload()
-            if seen is not self._host.tools:
-                seen, before, listed = self._host.tools, listed, self._tools()
-                if listed != before:
-                    await self._announce()
+    async def _announce_changes(self) -> None:
+        async for _ in self._host.changes():
+            if (tools := self._tools()) != self._listed:
+                self._listed = tools
+                await self._announce()
 
     async def _announce(self) -> None:
         await self._bus.publish(ToolsListChanged())
         for key, session in list(self._clients.items()):
             try:
                 await asyncio.wait_for(session.send_tool_list_changed(), 5)
-            except Exception:  # It has gone.
+            except Exception as error:
+                logger.debug("An MCP client has gone: %s", describe(error))
                 self._clients.pop(key, None)

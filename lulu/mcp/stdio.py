@@ -13,6 +13,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from lulu.calls.audit import CallAudit
+from lulu.calls.results import CannotStart, Outcome, Status
 from lulu.mcp import executables, fetching, launchers
 from lulu.mcp.client import Link
 from lulu.mcp.config import ServerConfig
@@ -21,7 +22,6 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch
 from lulu.sandboxing import messages, refusals
 from lulu.sandboxing.process import Process
-from lulu.sandboxing.spec import CannotStart, Outcome
 
 # No gate runs in a stranger's program, so a refused file shows only in what the program says of it.
 REFUSED_FILE = re.compile(r"""(?:EACCES|[Pp]ermission denied)[^'"\n]{0,100}['"](/[^'"\n]{1,1000})['"]""")
@@ -29,14 +29,14 @@ REFUSED_FILE = re.compile(r"""(?:EACCES|[Pp]ermission denied)[^'"\n]{0,100}['"](
 
 async def start(config: ServerConfig, root: Path, launch: Launch) -> Link:
     spec = launch.spec
-    if spec.guard and not spec.policy.shell:
+    if not (spec.backend.confines_programs or spec.policy.shell):
         lacked = CallAudit(missing=[Tag(tags.SHELL)])
-        raise CannotStart(Outcome("error", "Guard mode cannot confine a program, so it was not started.", lacked))
-    if launcher := launchers.recognise(config):
+        raise CannotStart(Outcome(Status.ERROR, "Guard mode cannot confine a program, so it was not started.", lacked))
+    if launcher := await launchers.recognise(config):
         program, spec = await fetching.prepare(launcher, config, launch)
     else:
-        program = executables.program(config, root)
-    return Stdio(await launch.runtime.start(program, spec, CallAudit()))
+        program = await executables.program(config, root)
+    return Stdio(await launch.runtime.start(program, spec))
 
 
 class Stdio(Link):
@@ -60,8 +60,8 @@ class Stdio(Link):
     def stop(self) -> None:
         self._process.stop()
 
-    async def ending(self) -> str:
-        return await asyncio.shield(self._process.ended)
+    async def wait_ended(self) -> None:
+        await asyncio.shield(self._process.ended)
 
     async def explain(self, error: BaseException, audit: CallAudit) -> str:
         await asyncio.wait([self._process.ended], timeout=1)
@@ -69,13 +69,13 @@ class Stdio(Link):
             return await super().explain(error, audit)
         return f"It {self._process.ended.result()}. {' '.join(audit.output[-600:].decode(errors='replace').split())}"
 
-    def review(self, outcome: Outcome) -> bool:
+    def complete_audit(self, outcome: Outcome) -> bool:
         self._process.collect_output()
         audit = outcome.audit
         said = f"{outcome.content[:10_000]}\n{audit.output[-10_000:].decode(errors='replace')}"
-        for path in REFUSED_FILE.findall(said)[:10] if outcome.status != "ok" else ():
+        for path in REFUSED_FILE.findall(said)[:10] if outcome.status != Status.OK else ():
             readable = self._process.paths.allows(Tag(tags.READ, path))
-            audit.missing += filter(None, [messages.lacked_tag("write" if readable else "read", path)])
+            audit.missing += filter(None, [messages.missing_tag("write" if readable else "read", path)])
         return bool(audit.missing) and refusals.explain(audit, self._process)
 
     async def _read(self, reader: asyncio.StreamReader, received: ObjectSendStream[SessionMessage | Exception]) -> None:

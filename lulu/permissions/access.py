@@ -1,40 +1,91 @@
-"""Each permission of a plugin as a person weighs it: what it means, how it stands, and whether calls use it."""
+"""Each permission of a plugin as a person weighs it: what it means, how it stands, and whether calls use it.
+
+The terminal, the web page and the Python API all show this one view, so the same state gives the same offer.
+"""
 
 import functools
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from lulu.host import ToolHost
-from lulu.permissions import descriptions, tags
+from lulu.common.words import Word
+from lulu.permissions import descriptions, risks, tags
+from lulu.permissions.grants import Decisions
 from lulu.permissions.policy import WEB_PORTS, Policy
 from lulu.permissions.tags import Tag
 
-# "covered": allowed by a broader grant. "narrowed": a part of it is granted in its place.
-State = Literal["granted", "covered", "narrowed", "refused", "waiting"]
+# For each plugin: each list of hosts that its logged calls reached, and how many calls reached just those.
+Tally = Mapping[str, list[tuple[list[str], int]]]
+
+
+class PermissionState(Word):
+    GRANTED = "granted"
+    COVERED = "covered"  # A broader grant allows it.
+    NARROWED = "narrowed"  # A part of it is granted in its place.
+    REFUSED = "refused"
+    WAITING = "waiting"  # The user has not answered.
+
+
+class PluginGrants(NamedTuple):
+    """What this view needs to know about one plugin."""
+
+    enabled: bool
+    requested: list[Tag]
+    missing: list[str]
+    decisions: Decisions
+    read_only: list[str]
+
+
+class Use(NamedTuple):
+    calls: int  # How many logged calls may have used a permission.
+    hosts: list[str]  # The hosts that they reached under it.
 
 
 @dataclass(frozen=True)
 class Permission:
     plugin: str
     tag: Tag
-    meaning: str
-    state: State
+    state: PermissionState
     requested: bool
-    must_be_named: bool
-    escapes: bool  # Whether it ends confinement.
     exceptions: bool  # Whether parts of it were taken back.
     safer: Tag | None  # What to grant in its place, if that is likely to do.
     path: str | None  # Where its path really leads.
     unset: bool  # Whether it names a variable that has no value.
-    calls: int  # How many logged calls may have used it.
-    hosts: list[str]  # Those that they reached under it.
+    confines_programs: bool
+    find_use: Callable[[], Use] = field(repr=False, compare=False)  # Only a view that shows use reads the log.
 
     @property
-    def narrower(self) -> list[str]:
-        """Tags that would have served the logged calls, or else one to start from."""
-        reached = [_reached(host) for host in self.hosts] if self.tag.kind == tags.NETWORK else []
-        return [str(replace(act, port=act.port or self.tag.port)) for act in reached if act] or [str(self.offer)]
+    def meaning(self) -> str:
+        return descriptions.meaning(self.tag, self.confines_programs)
+
+    @property
+    def offer(self) -> Tag:
+        """What a plain "yes" grants."""
+        return self.safer or self.tag
+
+    @property
+    def offer_meaning(self) -> str:
+        return descriptions.meaning(self.offer, self.confines_programs)
+
+    @property
+    def must_be_named(self) -> bool:
+        return risks.must_be_named(self.tag, self.confines_programs)
+
+    @property
+    def escapes(self) -> bool:
+        return risks.escapes(self.tag, self.confines_programs)
+
+    @property
+    def calls(self) -> int:
+        return self._use.calls
+
+    @property
+    def hosts(self) -> list[str]:
+        return self._use.hosts
+
+    @property
+    def unused(self) -> bool:
+        return self.state == PermissionState.GRANTED and not self.calls
 
     @property
     def traced(self) -> bool:
@@ -42,81 +93,88 @@ class Permission:
         return _traced(self.tag)
 
     @property
-    def offer(self) -> Tag:
-        return self.safer or self.tag
+    def narrower(self) -> list[str]:
+        """Tags that would have served the logged calls, or else one to start from."""
+        reached = [_reached(host) for host in self.hosts] if self.tag.kind == tags.NETWORK else []
+        return [str(replace(act, port=act.port or self.tag.port)) for act in reached if act] or [str(self.offer)]
 
-    @property
-    def unused(self) -> bool:
-        return self.state == "granted" and not self.calls
+    @functools.cached_property
+    def _use(self) -> Use:
+        return self.find_use()
 
 
+@dataclass
 class Access:
-    def __init__(self, host: ToolHost) -> None:
-        self._host = host
-        self._guard = host.sandbox == "guard"
+    """A view of one moment. Get a new one after any change."""
+
+    look_up: Callable[[str], PluginGrants]
+    held: Mapping[str, Collection[Tag]]  # The grants of each plugin that is on.
+    resolve: Callable[[Tag], Tag]
+    has_value: Callable[[str], bool]
+    find_tally: Callable[[], Tally]
+    confines_programs: bool
 
     def of(self, plugin: str, also: Iterable[str] = ()) -> list[Permission]:
         """All that it requests, lacks, holds or was refused."""
-        known = self._host.plugin(plugin)
-        listed = dict.fromkeys([*known.requested, *known.missing, *also, *known.granted, *known.refused])
-        return [self.permission(plugin, tag) for tag in listed if tags.is_tag(tag)]
+        known = self.look_up(plugin)
+        listed = [*known.requested, *known.missing, *also, *known.decisions.granted, *known.decisions.refused]
+        return [self.permission(plugin, tag) for tag in dict.fromkeys(map(str, listed)) if tags.is_tag(tag)]
 
     def permission(self, plugin: str, text: str) -> Permission:
-        tag, known = tags.parse(text), self._host.catalogue.plugin(plugin)
-        real, (calls, hosts) = self._host.world.grants.resolve(tag), self._use(plugin, tag)
+        tag, known = tags.parse(text), self.look_up(plugin)
+        real = self.resolve(tag)
         return Permission(
             plugin=plugin,
             tag=tag,
-            meaning=descriptions.meaning(tag, self._guard),
-            state=self._state(plugin, tag),
+            state=self._state(known, tag),
             requested=tag in known.requested,
-            must_be_named=descriptions.must_be_named(tag, self._guard),
-            escapes=descriptions.escapes(tag, self._guard),
-            exceptions=bool(known.answers.policy.exceptions(real)),
-            safer=descriptions.safer_answer(tag, {*known.requested, *known.answers.granted}),
+            exceptions=bool(known.decisions.policy.exceptions(real)),
+            safer=risks.safer_answer(tag, {*known.requested, *known.decisions.granted}),
             path=real.name if tag.is_path else None,
-            unset=tag.is_variable and self._host.secrets.value(tag.name) is None,
-            calls=calls,
-            hosts=hosts,
+            unset=tag.is_variable and not self.has_value(tag.name),
+            confines_programs=self.confines_programs,
+            find_use=lambda: self._use(plugin, tag, known.decisions.policy),
         )
 
+    def meaning(self, tag: str) -> str:
+        """Completes the sentence "It may ...", for a tag of any plugin."""
+        return descriptions.meaning(tags.parse(tag), self.confines_programs) if tags.is_tag(tag) else tag
+
+    def read_only(self, plugin: str) -> list[str]:
+        """The tools that say that they only read."""
+        return self.look_up(plugin).read_only
+
     def waits(self, plugin: str, tag: str) -> bool:
-        return self._host.plugin(plugin).enabled and self._state(plugin, tags.parse(tag)) == "waiting"
+        known = self.look_up(plugin)
+        return known.enabled and tags.is_tag(tag) and self._state(known, tags.parse(tag)) == PermissionState.WAITING
 
     def leak_warning(self, plugin: str = "", considered: Collection[Tag] = ()) -> str | None:
-        """Whether the enabled plugins could together leak files; or if grants are considered, would with those."""
-        if plugin and not any(map(descriptions.helps_to_leak, considered)):
+        """Whether the plugins that are on could together leak files, or could if these were granted to the plugin."""
+        if plugin and not any(map(risks.helps_to_leak, considered)):
             return None
-        return descriptions.leak_warning({**self._leaky, plugin: [*self._leaky.get(plugin, ()), *considered]})
+        return risks.leak_warning({**self.held, plugin: [*self.held.get(plugin, ()), *considered]})
 
-    def _state(self, plugin: str, tag: Tag) -> State:
-        known, resolve = self._host.catalogue.plugin(plugin), self._host.world.grants.resolve
-        real, policy = resolve(tag), known.answers.policy
-        if tag in known.answers.granted:
-            return "granted"
+    def _state(self, known: PluginGrants, tag: Tag) -> PermissionState:
+        real, policy = self.resolve(tag), known.decisions.policy
+        if tag in known.decisions.granted:
+            return PermissionState.GRANTED
         if policy.serves(real):
-            return "covered"
-        if policy.narrows(real, [*map(resolve, known.requested)]):
-            return "narrowed"
-        return "refused" if real in policy.refused else "waiting"
+            return PermissionState.COVERED
+        if policy.narrows(real, [*map(self.resolve, known.requested)]):
+            return PermissionState.NARROWED
+        return PermissionState.REFUSED if real in policy.refused else PermissionState.WAITING
 
-    def _use(self, plugin: str, tag: Tag) -> tuple[int, list[str]]:
-        tally, policy = self._tally.get(plugin, []), self._host.catalogue.plugin(plugin).answers.policy
+    def _use(self, plugin: str, tag: Tag, policy: Policy) -> Use:
+        tally = self._tally.get(plugin, [])
         if not _traced(tag):
-            return sum(calls for _, calls in tally), []
+            return Use(sum(calls for _, calls in tally), [])
         alone = replace(policy, granted=frozenset([tag, *policy.of_kind(tags.PRIVATE_NETWORK)]))
         used = [([host for host in hosts if _leads_to(tag, alone, host)], calls) for hosts, calls in tally]
-        return sum(calls for hosts, calls in used if hosts), sorted({host for hosts, _ in used for host in hosts})
+        return Use(sum(calls for hosts, calls in used if hosts), sorted({host for hosts, _ in used for host in hosts}))
 
     @functools.cached_property
-    def _tally(self) -> dict[str, list[tuple[list[str], int]]]:
-        return self._host.log.tally()
-
-    @functools.cached_property
-    def _leaky(self) -> dict[str, list[Tag]]:
-        names = (each.name for each in self._host.plugins if each.enabled and each.granted)
-        held = {name: [*self._host.catalogue.plugin(name).answers.granted] for name in names}
-        return {name: granted for name, granted in held.items() if any(map(descriptions.helps_to_leak, granted))}
+    def _tally(self) -> Tally:
+        return self.find_tally()
 
 
 def _traced(tag: Tag) -> bool:
@@ -125,7 +183,8 @@ def _traced(tag: Tag) -> bool:
 
 def _reached(place: str) -> Tag | None:
     """None for a place in the log that was redacted."""
-    return tags.parse(text) if tags.is_tag(text := f"{tags.NETWORK}:{place}") else None
+    text = f"{tags.NETWORK}:{place}"
+    return tags.parse(text) if tags.is_tag(text) else None
 
 
 def _leads_to(tag: Tag, policy: Policy, place: str) -> bool:

@@ -1,11 +1,11 @@
-"""What tags mean, in plain words, and which of them call for care. No I/O."""
+"""What tags mean, in plain words. No I/O."""
 
 import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 
 from lulu.permissions import tags
+from lulu.permissions.risks import MODEL_KEYS
 from lulu.permissions.tags import Tag
-from lulu.secrets.store import MODEL_KEYS
 
 BROAD = {
     tags.NETWORK: "connect to any public address, and so send what it knows anywhere",
@@ -17,9 +17,9 @@ BROAD = {
 }
 
 
-def meaning(tag: Tag, guard: bool = False) -> str:
+def meaning(tag: Tag, confines_programs: bool) -> str:
     """Completes the sentence "It may ..."."""
-    if tag.kind == tags.SHELL and guard:
+    if tag.kind == tags.SHELL and not confines_programs:
         return "start programs, which guard mode cannot confine: they can do anything that you can"
     if tag.kind == tags.ENV:
         key = ", your model provider's key" if tag.name in MODEL_KEYS else ""
@@ -34,51 +34,8 @@ def meaning(tag: Tag, guard: bool = False) -> str:
     return f"read {place}" if tag.kind == tags.READ else f"read, change and delete {place}"
 
 
-def must_be_named(tag: Tag, guard: bool) -> bool:
-    """Whether "grant all" passes a tag over."""
-    return escapes(tag, guard) or (tag.is_variable and tag.name in MODEL_KEYS)
-
-
-def escapes(tag: Tag, guard: bool) -> bool:
-    return tag.kind == tags.UNCONFINED or (guard and tag.kind == tags.SHELL)
-
-
-def safer_answer(tag: Tag, requested: Collection[Tag]) -> Tag | None:
-    """A plugin that asks for a variable and one host most likely wants a token for that host."""
-    hosts = [each for each in requested if each.kind == tags.NETWORK]
-    connection_string = tag.name.endswith(("URL", "URI", "DSN"))
-    if tag.kind == tags.ENV and len(hosts) == 1 and hosts[0].host and not connection_string:
-        return Tag(tags.SECRET, tag.name, hosts[0].host, hosts[0].port)
-    return None
-
-
-def helps_to_leak(tag: Tag) -> bool:
-    return _reads(tag) or _sends(tag)
-
-
-def leak_warning(granted: Mapping[str, Collection[Tag]]) -> str | None:
-    """The model carries text from one plugin to the next, so what they can do together counts."""
-    senders = [name for name, held in granted.items() if any(map(_sends, held))]
-    readers = [name for name, held in granted.items() if any(map(_reads, held))]
-    if not (readers and senders):
-        return None
-    return (
-        f"Together, plugins can read private files ({', '.join(readers)}) and send to any host "
-        f"({', '.join(senders)}). Text that misleads the model could make it leak those files. "
-        "Narrow `network` to the hosts that are needed."
-    )
-
-
 def grant_command(plugin: str, missing: Iterable[object]) -> str:
     return shlex.join(["lulu", "grant", plugin, *map(str, missing)])
-
-
-def _reads(tag: Tag) -> bool:
-    return tag.is_path or tag.kind == tags.UNCONFINED
-
-
-def _sends(tag: Tag) -> bool:
-    return tag.kind in (tags.NETWORK, tags.UNCONFINED) and not tag.host
 
 
 def _hosts(tag: Tag) -> str:

@@ -1,11 +1,16 @@
-"""What the user has answered for each plugin: grants, refusals, and tools approved for good."""
+"""grants.json: what the user has answered for each plugin.
+
+That is its grants and refusals, its tools that are approved for good, and those that counted as read-only when the
+user consented.
+"""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
@@ -27,6 +32,8 @@ RECORD = {
     "properties": {
         "answers": {"type": "array", "items": ANSWER},
         "always": {"type": "array", "items": {"type": "string"}},
+        "digest": {"type": "string"},  # Of the plugin's files when the user last granted it something.
+        "read_only": {"type": "array", "items": {"type": "string"}},  # The tools that those files declared so.
     },
 }
 
@@ -37,6 +44,8 @@ class Decisions:
     refused: tuple[Tag, ...] = ()
     moved: tuple[Tag, ...] = ()  # Grants set aside, since a link now leads their path elsewhere.
     always: frozenset[str] = frozenset()
+    digest: str | None = None  # None for grants that the first release stored.
+    read_only: frozenset[str] = frozenset()
     policy: Policy = Policy()  # noqa: RUF009
 
 
@@ -44,6 +53,7 @@ NO_DECISIONS = Decisions()
 
 
 def identity(name: str, origin: str) -> str:
+    """This text is stored, and is hashed into the name of the plugin's data folder, so it must never change."""
     return f"{name} from {origin}"
 
 
@@ -61,28 +71,47 @@ class Grants:
             return tag
         return tag.at(os.path.realpath(os.path.join(self._project, os.path.expanduser(tag.name))))
 
-    def answers(self, record: dict[str, Any] | None) -> Decisions:
+    def check(self) -> None:
+        """Raises LuluError if the file holds a tag that cannot be read."""
+        for record in self.records().values():
+            for answer in record["answers"]:
+                try:
+                    tags.parse(answer["tag"])
+                except LuluError as error:
+                    raise LuluError(f"{self._store.path}: {error} No plugin runs until the file is mended.") from None
+
+    def decisions(self, record: dict[str, Any] | None) -> Decisions:
         if record is None:
             return NO_DECISIONS
-        granted: dict[Tag, Tag] = {}
+        granted: dict[Tag, Tag] = {}  # From each tag as it was written, to the tag with its real path.
         refused: dict[Tag, Tag] = {}
-        for answer in filter(self._holds_here, record["answers"]):
-            (granted if answer["granted"] else refused)[tags.parse(answer["tag"])] = _judged(answer)
+        for answer in filter(self._holds_here, _readable(record["answers"])):
+            answers = granted if answer["granted"] else refused
+            answers[tags.parse(answer["tag"])] = _as_judged(answer)
         moved = tuple(tag for tag, judged in granted.items() if self.resolve(tag) != judged)
         granted = {tag: judged for tag, judged in granted.items() if tag not in moved}
-        policy = Policy(frozenset(granted.values()), frozenset(refused.values()))
-        return Decisions(tuple(granted), tuple(refused), moved, frozenset(record["always"]), policy)
+        return Decisions(
+            granted=tuple(granted),
+            refused=tuple(refused),
+            moved=moved,
+            always=frozenset(record["always"]),
+            digest=record.get("digest"),
+            read_only=frozenset(record.get("read_only", ())),
+            policy=Policy(frozenset(granted.values()), frozenset(refused.values())),
+        )
 
     def answer(
-        self, identity: str, given: Mapping[Tag, bool], keep_narrower: bool = False, reset: bool = False
+        self, identity: str, given: Mapping[Tag, bool], digest: str, keep_narrower: bool = False, reset: bool = False
     ) -> None:
-        """Record whether each tag is granted. `afresh` refuses all before.
+        """Record whether each tag is granted. `digest` is that of the plugin's files at this moment.
 
-        An answer replaces the opposite ones that it covers; with `exactly`, only one that means the same.
+        An answer replaces the opposite answers that it covers. With `keep_narrower`, it replaces only an answer that
+        means the same. With `reset`, every earlier grant first becomes a refusal.
         """
         replaces = self._same if keep_narrower else self._replaces
         with self._store.edit() as records:
             record = records.setdefault(identity, {"answers": [], "always": []})
+            record["answers"] = _readable(record["answers"])
             if reset:
                 record["answers"] = [{**old, "granted": False} for old in record["answers"]]
             for tag, granted in given.items():
@@ -90,6 +119,15 @@ class Grants:
                 record["answers"] = [*(old for old in record["answers"] if not replaces(new, old)), new]
             if reset or not all(given.values()):
                 record["always"] = []
+            if any(given.values()) and record.get("digest") != digest:
+                record["digest"], record["read_only"] = digest, []
+
+    def add_read_only(self, identity: str, digest: str, tools: Iterable[str]) -> None:
+        """Record tools as read-only, unless the user's consent was to other files than these."""
+        with self._store.edit() as records:
+            record = records.get(identity)
+            if record and record.setdefault("digest", digest) == digest:
+                record["read_only"] = sorted({*record.get("read_only", ()), *tools})
 
     def approve_always(self, identity: str, tool: str) -> None:
         with self._store.edit() as records:
@@ -117,12 +155,12 @@ class Grants:
         return answer
 
     def _same(self, new: dict[str, Any], old: dict[str, Any]) -> bool:
-        return self._holds_here(old) and (new["tag"] == old["tag"] or _judged(new) == _judged(old))
+        return self._holds_here(old) and (new["tag"] == old["tag"] or _as_judged(new) == _as_judged(old))
 
     def _replaces(self, new: dict[str, Any], old: dict[str, Any]) -> bool:
         if self._same(new, old):
             return True
-        broad, narrow = _judged(new), _judged(old)
+        broad, narrow = _as_judged(new), _as_judged(old)
         if broad.kind == tags.READ and not new["granted"]:  # Writing includes reading, so it goes too.
             narrow = Tag(tags.READ, narrow.name) if narrow.is_path else narrow
         related = broad.kind == narrow.kind or (new["granted"] and broad.is_path)
@@ -132,6 +170,12 @@ class Grants:
         return bool(answer.get("project", self._project) == self._project)
 
 
-def _judged(answer: dict[str, Any]) -> Tag:
+def _readable(answers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Revoking must work even in a file that has a bad tag."""
+    return [answer for answer in answers if tags.is_tag(answer["tag"])]
+
+
+def _as_judged(answer: dict[str, Any]) -> Tag:
+    """The tag with the real path that it had when the user answered."""
     tag = tags.parse(answer["tag"])
     return tag.at(answer["path"]) if "path" in answer else tag

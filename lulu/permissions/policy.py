@@ -28,6 +28,12 @@ class Policy:
     def shell(self) -> bool:
         return self.allows(Tag(SHELL))
 
+    def withdraws_from(self, earlier: "Policy") -> bool:
+        """Whether the earlier policy allows an act that this one may not."""
+        lost = any(not self.serves(grant) for grant in earlier.granted - self.granted)
+        new_refusals = Policy(earlier.granted, self.refused - earlier.refused)
+        return lost or any(map(new_refusals.exceptions, earlier.granted))
+
     def of_kind(self, *kinds: str) -> list[Tag]:
         return sorted(tag for tag in self.granted if tag.kind in kinds)
 

@@ -12,7 +12,7 @@ import urllib.parse
 from dataclasses import dataclass, replace
 
 from lulu.errors import LuluError, suggestion
-from lulu_sandbox.gate import inside
+from lulu_sandbox.paths import inside
 
 NETWORK, PRIVATE_NETWORK = "network", "private-network"
 READ, WRITE = "filesystem:read", "filesystem:write"

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import lulu
+from lulu.calls.tool import ToolSpec
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
-from lulu.plugins.declarations import Declared, ToolSpec
+from lulu.plugins.declarations import Declared
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.database import Damaged, Database
 

@@ -1,209 +1,189 @@
-"""All the plugins of a home, kept current at the price of a stat for each of their files."""
+"""All the plugins of a home: the latest snapshot, a runner for each part, and the tools that those declare."""
 
 import asyncio
-import os
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-import anyio
-
-from lulu.common.progress import Progress
-from lulu.errors import LuluError, describe, suggestion
-from lulu.install import transaction
-from lulu.plugins import absence, listing, registry
-from lulu.plugins.absence import NotFound
-from lulu.plugins.cache import Cache
+from lulu.common.diagnostics import logger
+from lulu.errors import LuluError
+from lulu.permissions.grants import Grants
+from lulu.permissions.tags import Tag
+from lulu.plugins import read_only
 from lulu.plugins.index import Index
-from lulu.plugins.listing import PluginInfo
-from lulu.plugins.names import NameStore
-from lulu.plugins.plugin import Plugin, ReadPlugin
-from lulu.plugins.prompts import Prompt
-from lulu.plugins.runner import Runner, Services
-from lulu.plugins.tool import PluginTool
-from lulu.plugins.tree import LEFTOVERS, Tree
-from lulu.plugins.world import World
-from lulu.sandboxing.paths import ways_to
-from lulu.sandboxing.runtime import Runtime
-from lulu.storage.stamps import Watched
+from lulu.plugins.lifecycle import RunnerState
+from lulu.plugins.listing import Listing
+from lulu.plugins.loading import LoadQueue
+from lulu.plugins.pool import WorkerPool
+from lulu.plugins.runner import Runner
+from lulu.plugins.scan import Scanner
+from lulu.plugins.snapshot import Plugin, Snapshot
+from lulu.plugins.starter import Starter
 
-# Loading often waits on something other than the processor.
-LOADS_AT_ONCE = max(8, 2 * (os.cpu_count() or 1))
+# A plugin may be edited while it loads. One that rewrites itself at each load must not be followed for ever.
+LOAD_ROUNDS = 3
 
 
 class Catalogue:
-    def __init__(self, world: World, runtime: Runtime, read: ReadPlugin, progress: Progress, servers: bool) -> None:
-        self.index = Index()
-        self.starts_servers = servers
-        self._world = world
-        self._read = read
-        self._services = Services(world, runtime, Cache(world.home.cache), progress)
-        self._names = NameStore(world.home.names)
-        self._entries = Watched(world.home.plugins, lambda: _entries(world)).get
-        self._plugins: dict[str, Plugin] = {}  # By entry.
-        self._holders: dict[str, Plugin] = {}  # By name.
-        self._code: list[str] = []  # Where plugins' code lies outside the home.
-        self._applied: int | None = None  # The version of the world that all of this follows.
-        self._listing: list[PluginInfo] | None = None
-        self._described: dict[Plugin, PluginInfo] = {}
-        self._reloading = asyncio.Lock()
+    def __init__(self, scanner: Scanner, starter: Starter, pool: WorkerPool, grants: Grants, servers: bool) -> None:
+        """Without `servers`, no MCP server is started to learn its tools. Those that are cached are still known."""
+        self.snapshot = scanner.snapshot
+        self.revision = 0  # Grows with each change to the snapshot or to a runner.
+        self.loads = LoadQueue(starter.runtime, self._may_start, starter.progress)
+        self.pool = pool
+        self._scanner = scanner
+        self._starter = starter
+        self._grants = grants
+        self._starts_servers = servers
+        self._runners: dict[Path, list[Runner]] = {}
+        self._closed = False
+        self._all_loaded_at = -1  # The last revision at which every runner was seen to be loaded.
+        self._index: Index | None = None
+        self._listing: Listing | None = None
 
-    async def reload(self) -> None:
-        async with self._reloading:
-            if self._scan() or self._services.news:
-                self._applied, self._services.news = None, False
-            version = self._world.version()  # After the scan, since a swap writes a plugin's record before its files.
-            if version != self._applied:
-                self._applied = None  # Stays so if this is interrupted.
-                await self._apply(version)
-                self._applied = version
+    @property
+    def runners(self) -> list[Runner]:
+        return [runner for runners in self._runners.values() for runner in runners]
 
-    async def close(self) -> None:
-        for plugin in self._plugins.values():
-            plugin.retire()
-        self._applied = None
-        self._services.cache.close()
+    def runners_of(self, plugin: Plugin) -> Sequence[Runner]:
+        return self._runners.get(plugin.path, ())
 
-    async def current(self, name: str) -> PluginTool | None:
-        """A tool, under the grants of this moment. It waits for a reload only if its own plugin needs one."""
-        tool = self.index.by_name.get(name)
-        if tool is None or not self._is_current(tool):
-            await self.reload()
-            return self.index.by_name.get(name)
-        return tool
+    @property
+    def index(self) -> Index:
+        """The same object until something changes."""
+        if self._index is None:
+            self._index = Index(self.runners, lambda: self.snapshot, self.unanswered)
+        return self._index
 
-    def plugin(self, name: str) -> Plugin:
-        if name not in self._holders:
-            hint = suggestion(name, self._holders) or " See them all with: lulu plugins list"
-            if giver := self.index.by_name.get(name):
-                hint = f" That is a tool of the plugin {giver.plugin}."
-            raise LuluError(f"No plugin is named {name}.{hint}")
-        return self._holders[name]
-
-    def listing(self) -> list[PluginInfo]:
-        """The same list until something changes."""
+    @property
+    def listing(self) -> Listing:
+        """The same object until something changes."""
         if self._listing is None:
-            plugins = [plugin for plugin in self._plugins.values() if plugin.source or plugin.problem]
-            plugins.sort(key=lambda plugin: (plugin.name, plugin.rival is not None))
-            self._described = {plugin: listing.describe(plugin, self.index, self._world) for plugin in plugins}
-            self._listing = list(self._described.values())
+            self._listing = Listing(
+                self.snapshot,
+                self.index,
+                self.runners_of,
+                self.unanswered,
+                self._grants.resolve,
+                self._starter.redactor,
+            )
         return self._listing
 
-    def info(self, name: str) -> PluginInfo:
-        """One that is still loading is not in the listing yet."""
-        plugin = self.plugin(name)
-        self.listing()
-        return self._described.get(plugin) or listing.describe(plugin, self.index, self._world)
+    def plugin(self, name: str) -> Plugin:
+        if name not in self.snapshot.by_name and (tool := self.index.by_name.get(name)):
+            raise LuluError(f"No plugin is named {name}. That is a tool of the plugin {tool.plugin}.")
+        return self.snapshot.plugin(name)
 
-    def strays(self) -> list[str]:
-        """A notice for each entry that looks as if it were meant to be a plugin, and each table meant for one."""
-        unread = [plugin.path for plugin in self._plugins.values() if not (plugin.source or plugin.problem)]
-        tables = (name for name in self._world.settings().plugins if name not in self._holders)
-        return [notice for path in unread if (notice := _stray(path))] + [
-            f"{self._world.home.settings}: [plugins.{name}] names no plugin.{hint}"
-            for name in tables
-            if (hint := suggestion(name, self._holders))
-        ]
+    def unanswered(self, runner: Runner) -> list[Tag]:
+        policy = runner.plugin.spec.policy
+        requests = {tag: self._grants.resolve(tag) for tag in runner.requested}
+        return [tag for tag, real in requests.items() if not policy.answers(real, requests.values())]
 
-    def explain_absence(self, name: str) -> NotFound:
-        if refusal := self._services.runtime.refusal(self._world.settings().sandbox == "guard"):
-            return NotFound(None, "denied", refusal, [])
-        return absence.explain(name, self._holders.values(), self.index, self._world)
+    def scan(self) -> Snapshot:
+        """Follow the files and the stores. This runs no plugin code, and it ends any that has lost access."""
+        snapshot = self._scanner.scan()
+        if snapshot is not self.snapshot or self._closed:  # A host that is used after it was closed needs new runners.
+            self._closed = False
+            self._apply(snapshot)
+        return snapshot
 
-    def prompts(self) -> list[Prompt]:
-        """The skills, commands and subagents of the plugins that are on."""
-        sources = [plugin.source for plugin in self._holders.values() if plugin.enabled and plugin.source]
-        return [prompt for source in sources for prompt in source.prompts]
+    def refresh(self, plugins: Iterable[Plugin] = ()) -> Snapshot:
+        """Scan only if a store has changed, or the files of one of these plugins. Others' files are not looked at."""
+        if self._scanner.stores_changed() or any(map(self._scanner.files_changed, plugins)):
+            return self.scan()
+        return self.snapshot
 
-    def _is_current(self, tool: PluginTool) -> bool:
-        plugin, version = tool.owner, self._world.version()
-        if tool.runner not in plugin.runners:
-            return False
-        if plugin.world_version != version:
-            if plugin.follow(self._code, version):
-                return False
-            self._listing = None
-        # A new worker would read the files as they are now.
-        return tool.runner.warm or plugin.tree.refreshed().digest == plugin.tree.digest
+    async def reload(self, wait_for_slow: bool = True) -> None:
+        """Scan, and wait for the plugins to load."""
+        self.scan().require_readable_stores()
+        if self._all_loaded_at != self.revision:
+            await self._load(lambda: self.runners, wait_for_slow, at_once=False)
+            if all(runner.state == RunnerState.LOADED for runner in self.runners):
+                self._all_loaded_at = self.revision
+            self._starter.note_offered([tool.name for tool in self.index.offered])
+        await self._starter.runtime.settle()
 
-    def _scan(self) -> bool:
-        """Replace each plugin whose content has changed. Returns whether any has."""
-        entries, changed = self._entries(), False
-        for entry in self._plugins.keys() - entries.keys():
-            self._plugins.pop(entry).retire()
-            changed = True
-        for entry, path in entries.items():
-            plugin = self._plugins.get(entry)
-            tree = plugin.tree.refreshed() if plugin else Tree(path)
-            if plugin and tree.digest == plugin.tree.digest:
-                plugin.tree = tree
-                continue
-            if plugin:
-                plugin.retire()
-            self._plugins[entry] = Plugin(path, tree, self._services, self._read)
-            changed = True
-        return changed
+    async def load(self, names: Sequence[str], wait_for_slow: bool = True) -> None:
+        """Scan, and wait for only these plugins to load."""
+        self.scan().require_readable_stores()
 
-    async def _apply(self, version: int) -> None:
-        plugins = list(self._plugins.values())
-        rivals = [plugin.rival for plugin in plugins]
-        self._holders = self._names.assign(plugins)
-        code = sorted(set(ways_to(link for plugin in plugins for link in plugin.tree.links)))
-        for plugin, rival in zip(plugins, rivals, strict=True):
-            if plugin.world_version != version or plugin.rival != rival or code != self._code:
-                plugin.follow(code, version)
-        self._code = code
-        await self._load(
-            [r for plugin in plugins for r in plugin.runners if not r.recall() and self._may_start(plugin, r)]
-        )
-        self.index, self._listing = Index(plugins), None
-        self._services.cache.note_offered([tool.name for tool in self.index.offered])
-        await self._services.runtime.settle()
+        def runners() -> list[Runner]:
+            plugins = [self.snapshot.by_name[name] for name in names if name in self.snapshot.by_name]
+            return [runner for plugin in plugins for runner in self.runners_of(plugin)]
 
-    def _may_start(self, plugin: Plugin, runner: Runner) -> bool:
-        """Code must run to say what it requests. A server's request is known, so it waits for the answer."""
-        return not runner.part.server or (self.starts_servers and not plugin.unanswered(runner))
+        await self._load(runners, wait_for_slow, at_once=len(names) == 1)
+        await self._starter.runtime.settle()
 
-    async def _load(self, runners: list[Runner]) -> None:
-        if not runners:
-            return
-        waiting = iter(runners)
+    async def inspect(self, plugin: Plugin) -> None:
+        """Complete the list of what a plugin requests, as far as that can be done without running it."""
+        await asyncio.gather(*(part.inspect() for part in (plugin.source.parts if plugin.source else ())))
+        self._changed()
 
-        async def work() -> None:
-            for runner in waiting:
-                await runner.load()
-                advance(1)
+    async def settle(self) -> None:
+        """Scan, and wait until every process that this has ended is gone."""
+        self.scan()
+        await self._starter.runtime.settle()
 
-        with self._services.progress("Loading plugins", len(runners)) as advance:
-            async with anyio.create_task_group() as group:
-                for _ in runners[:LOADS_AT_ONCE]:
-                    group.start_soon(work)
+    def reset(self, plugin: Plugin) -> None:
+        """Have the plugin load again, though nothing about it has changed."""
+        for runner in self._runners.pop(plugin.path, []):
+            runner.retire()
+        self._apply(self.snapshot)
+
+    async def close(self) -> None:
+        for runner in self.pool.runners:
+            runner.kill("the host was closed")
+        for runner in self.runners:
+            runner.retire()
+        await self.loads.close()
+        self.pool.log_connections()
+        self._closed = True
+        self._starter.close()
+
+    async def _load(self, runners: Callable[[], list[Runner]], wait_for_slow: bool, at_once: bool) -> None:
+        for round in range(LOAD_ROUNDS):
+            wanted = runners()
+            self.loads.start(wanted, at_once, retry=wait_for_slow and round == 0)
+            await self.loads.wait(wanted, wait_for_slow)
+            if self.refresh().error or not any(runner.state == RunnerState.UNLOADED for runner in runners()):
+                break
+
+    def _may_start(self, runner: Runner) -> bool:
+        """Code must run to say what it requests. A server's requests are known, so it waits for the answers."""
+        return not runner.part.server or (self._starts_servers and not self.unanswered(runner))
+
+    def _apply(self, snapshot: Snapshot) -> None:
+        logger.debug("The scan found %d plugins. %s", len(snapshot.plugins), snapshot.error or "")
+        self.snapshot = snapshot
+        self.pool.enforce(snapshot)
+        earlier, self._runners = self._runners, {}
+        for plugin in snapshot.plugins:
+            runners = earlier.get(plugin.path, [])
+            if runners and all(_still_serves(runner, plugin) for runner in runners):
+                del earlier[plugin.path]
+                for runner in runners:
+                    runner.plugin = plugin
+            else:
+                parts = plugin.runnable_parts
+                runners = [Runner(plugin, part, self._starter, self.pool, self._runner_changed) for part in parts]
+            self._runners[plugin.path] = runners
+            if not snapshot.error:
+                read_only.record(plugin, runners, self._grants)
+        for runners in earlier.values():
+            for runner in runners:
+                runner.retire()
+        self._changed()
+
+    def _runner_changed(self, runner: Runner) -> None:
+        if runner.state == RunnerState.LOADED and runner in self.runners_of(runner.plugin):
+            read_only.record(runner.plugin, [runner], self._grants)
+        self._changed()
+
+    def _changed(self) -> None:
+        self.revision += 1
+        self._index = self._listing = None
 
 
-def passed_over(entry: str) -> bool:
-    return entry.startswith((".", "_", registry.FILE_NAME, "node_modules")) or bool(LEFTOVERS.match(entry))
-
-
-def _entries(world: World) -> dict[str, Path]:
-    folder = world.home.plugins
-    try:
-        names = sorted(os.listdir(folder))
-        if any(name.startswith(transaction.PENDING) for name in names):
-            world.swaps.finish_pending()
-            names = sorted(os.listdir(folder))
-    except FileNotFoundError:
-        return {}
-    except OSError as error:
-        raise LuluError(f"Cannot read the plugins folder: {describe(error)}.") from None
-    return {name: folder / name for name in names if not passed_over(name)}
-
-
-def _stray(path: Path) -> str | None:
-    if (path / ".claude-plugin/marketplace.json").exists():
-        return f"{path} is a marketplace. Move it elsewhere, and use: lulu plugins install FOLDER"
-    if path.is_dir():
-        return (
-            f"{path} is not a plugin: a folder needs lulu-plugin.json with index.py or index.js, "
-            "or .claude-plugin/plugin.json."
-        )
-    if path.suffix.lower() in (".ts", ".cjs", ".py", ".js") or path.stem.endswith((".py", ".js")):
-        return f"{path} is not a plugin: a file's name must end in .py, .js or .mjs."
-    return None
+def _still_serves(runner: Runner, plugin: Plugin) -> bool:
+    old = runner.plugin
+    same = old.entry is plugin.entry and old.identity == plugin.identity and old.spec == plugin.spec
+    return same and bool(plugin.runnable_parts) and not runner.retired

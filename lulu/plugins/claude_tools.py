@@ -4,9 +4,10 @@ import fnmatch
 import re
 from collections.abc import Iterable, Sequence
 
+from lulu.calls.tool import HostTool
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.prompts import Prompt
-from lulu.plugins.tool import HostTool, PluginTool
+from lulu.plugins.tool import PluginTool
 
 WORKSPACE = "workspace"
 IN_WORKSPACE = {

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lulu import limits
+from lulu.calls.tool import ToolSpec
 from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import parse_permissions
 from lulu.schemas.budget import find_faults
-from lulu.schemas.validation import Schema
 from lulu.secrets.redaction import Redactor
 from lulu.storage.documents import check_nesting
 
@@ -31,16 +31,9 @@ MISTAKES = {
 
 
 @dataclass(frozen=True)
-class ToolSpec:
-    name: str
-    description: str
-    input_schema: Schema
-    read_only: bool = False
-    timeout: float | None = None
-
-
-@dataclass(frozen=True)
 class Declared:
+    """The field names are stored in the cache of tools."""
+
     tools: tuple[ToolSpec, ...] = ()
     permissions: tuple[Tag, ...] = ()
     lacked: tuple[Tag, ...] = ()  # What it tried and was refused while loading.

@@ -1,24 +1,33 @@
-"""A plugin's state, as users and front ends see it."""
+"""Plugins as users and front ends see them: each one's status, and all that there is to say about it."""
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from lulu.calls.results import Outcome
 from lulu.common.display import counted, encodable
-from lulu.permissions import descriptions, tags
+from lulu.errors import suggestion
+from lulu.permissions import descriptions, risks, tags
 from lulu.permissions.tags import Tag
 from lulu.plugins import claude_tools
+from lulu.plugins.entries import why_stray
 from lulu.plugins.index import Index
-from lulu.plugins.plugin import Plugin
-from lulu.plugins.world import World
-from lulu.sandboxing.spec import Outcome
+from lulu.plugins.lifecycle import PluginStatus, RunnerState
+from lulu.plugins.prompts import Prompt
+from lulu.plugins.runner import Runner
+from lulu.plugins.snapshot import Plugin, Snapshot
+from lulu.secrets.redaction import Redactor
 
-GIFTS = {"tools": "tool", "skills": "skill", "commands": "command", "agents": "subagent", "mcp_servers": "server"}
+PROBLEM_CHARS = 2000
+NOUNS = {"tools": "tool", "skills": "skill", "commands": "command", "agents": "subagent", "mcp_servers": "server"}
 
 
 @dataclass(frozen=True)
 class PluginInfo:
+    """The field names are the keys of `lulu plugins list --json`."""
+
     name: str
     kind: str | None
     version: str | None
@@ -26,7 +35,7 @@ class PluginInfo:
     path: str
     digest: str  # Changes whenever its files do.
     enabled: bool
-    status: str  # ready, needs_permission, broken or disabled
+    status: PluginStatus
     problem: str | None
     notices: list[str]
     requested: list[str]
@@ -50,103 +59,179 @@ class PluginInfo:
 
     @property
     def gives(self) -> str:
-        return ", ".join(counted(len(names), noun) for key, noun in GIFTS.items() if (names := getattr(self, key)))
+        return ", ".join(counted(len(names), NOUNS[key]) for key, names in self.names_given.items() if names)
+
+    @property
+    def names_given(self) -> dict[str, list[str]]:
+        return {key: getattr(self, key) for key in NOUNS}
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {**asdict(self), "status": str(self.status)}
 
 
-def describe(plugin: Plugin, index: Index, world: World) -> PluginInfo:
-    source, answers, tools = plugin.source, plugin.answers, index.by_plugin.get(plugin, [])
-    status, problem, missing = state(plugin, world)
-    guard, prompts = world.settings().sandbox == "guard", source.prompts if source else ()
-    return PluginInfo(
-        name=plugin.name,
-        kind=source.kind if source else None,
-        version=source.version if source else None,
-        description=(source.description if source else "") or (tools[0].description if len(tools) == 1 else ""),
-        path=str(plugin.path),
-        digest=plugin.tree.digest,
-        enabled=plugin.enabled,
-        status=status,
-        problem=problem and world.redactor.text(encodable(problem))[:2000],
-        notices=_notices(plugin, index, world, guard),
-        requested=[str(tag) for tag in plugin.requested],
-        granted=[str(tag) for tag in answers.granted],
-        refused=[str(tag) for tag in answers.refused],
-        missing=world.redactor.value([str(tag) for tag in missing]),
-        unconfined=any(descriptions.escapes(tag, guard) for tag in answers.granted),
-        tools=[tool.name for tool in tools],
-        read_only=[tool.name for tool in tools if tool.spec.read_only],
-        skills=[prompt.name for prompt in prompts if prompt.kind == "skill"],
-        commands=[prompt.name for prompt in prompts if prompt.kind == "command"],
-        agents=[prompt.name for prompt in prompts if prompt.kind == "agent"],
-        mcp_servers=list(source.servers if source else ()),
-        hooks=list(source.hooks if source else ()),
-        **(source.about if source else {}),
-        **{key: value for key in ("source", "ref", "commit") if isinstance(value := plugin.record.get(key), str)},
-    )
+class Standing(NamedTuple):
+    status: PluginStatus
+    problem: str | None = None
+    missing: Sequence[Tag] = ()
 
 
-def state(plugin: Plugin, world: World) -> tuple[str, str | None, list[Tag]]:
-    """Its status, its problem, and the tags that it is missing."""
-    if plugin.rival:
-        return "broken", f"{plugin.path} and {plugin.rival} are both named {plugin.name}. Rename one.", []
-    if not plugin.enabled:
-        return "disabled", plugin.problem, []
-    if plugin.problem:
-        return "broken", plugin.problem, []
-    policy, runners = plugin.answers.policy, plugin.runners
-    unanswered = [tag for runner in runners for tag in plugin.unanswered(runner)]
-    lacked = world.worth_naming([tag for runner in runners for tag in runner.lacked], policy)
-    missing = list(dict.fromkeys([*unanswered, *lacked]))
-    failure = next((runner.failure for runner in runners if runner.failure and not runner.part.server), None)
-    if failure is None:
-        stuck = any(runner.failure and set(runner.lacked) & set(lacked) for runner in runners)
-        return "needs_permission" if unanswered or stuck else "ready", None, missing
-    # A variable with no value yet is not named as lacking, but a request for it may be why loading failed.
-    wanted = lacked or set(failure.audit.missing) & set(unanswered)
-    return "needs_permission" if wanted else "broken", told(failure), missing
+@dataclass
+class Listing:
+    """A view of one moment. The catalogue makes a new one after any change."""
+
+    snapshot: Snapshot
+    index: Index
+    runners_of: Callable[[Plugin], Sequence[Runner]]
+    unanswered: Callable[[Runner], list[Tag]]
+    resolve: Callable[[Tag], Tag]
+    redactor: Redactor
+    _described: dict[Plugin, PluginInfo] = field(default_factory=dict)
+
+    @functools.cached_property
+    def plugins(self) -> list[PluginInfo]:
+        in_order = sorted(self.snapshot.plugins, key=lambda plugin: (plugin.name, plugin.rival is not None))
+        return [self.info(plugin) for plugin in in_order]
+
+    @functools.cached_property
+    def prompts(self) -> list[Prompt]:
+        """The skills, commands and subagents of the plugins that are on."""
+        sources = [plugin.source for plugin in self.snapshot.by_name.values() if plugin.enabled and plugin.source]
+        return [prompt for source in sources for prompt in source.prompts]
+
+    @functools.cached_property
+    def notices(self) -> list[str]:
+        """About what looks as if it were meant for a plugin, and belongs to none: an entry, or a table of settings."""
+        notices = [encodable(notice) for path in self.snapshot.strays if (notice := why_stray(path))]
+        for name in self.snapshot.settings.plugins:
+            if name not in self.snapshot.by_name and (hint := suggestion(name, self.snapshot.by_name)):
+                notices.append(f"config.toml: [plugins.{name}] names no plugin.{hint}")
+        return notices
+
+    def info(self, plugin: Plugin) -> PluginInfo:
+        if plugin not in self._described:
+            self._described[plugin] = self._describe(plugin)
+        return self._described[plugin]
+
+    def requested(self, plugin: Plugin) -> list[Tag]:
+        from_files = [tag for part in (plugin.source.parts if plugin.source else ()) for tag in part.permissions]
+        from_code = [tag for runner in self.runners_of(plugin) for tag in runner.requested]
+        return list(dict.fromkeys([*from_files, *from_code]))
+
+    def standing(self, plugin: Plugin) -> Standing:
+        if plugin.rival:
+            problem = f"{plugin.path} and {plugin.rival} are both named {plugin.name}. Rename one."
+            return Standing(PluginStatus.BROKEN, problem)
+        if not plugin.enabled:
+            return Standing(PluginStatus.DISABLED, plugin.entry.error)
+        if plugin.entry.error:
+            return Standing(PluginStatus.BROKEN, plugin.entry.error)
+        runners = self.runners_of(plugin)
+        unanswered = [tag for runner in runners for tag in self.unanswered(runner)]
+        refused_at_load = [tag for runner in runners for tag in runner.missing_at_load]
+        lacked = self.snapshot.worth_reporting(refused_at_load, plugin.spec.policy)
+        missing = list(dict.fromkeys([*unanswered, *lacked]))
+        # A server that fails is only a notice, since the bundle's other parts work without it.
+        if error := next((each.load_error for each in runners if each.load_error and not each.part.server), None):
+            # A variable with no value is not reported as missing, but a request for it may be why loading failed.
+            grant_would_help = lacked or set(error.audit.missing) & set(unanswered)
+            status = PluginStatus.NEEDS_PERMISSION if grant_would_help else PluginStatus.BROKEN
+            return Standing(status, describe_failure(error), missing)
+        if any(map(_is_unknown, runners)):
+            return Standing(PluginStatus.LOADING, None, missing)
+        server_is_stuck = any(runner.load_error and set(runner.missing_at_load) & set(lacked) for runner in runners)
+        status = PluginStatus.NEEDS_PERMISSION if unanswered or server_is_stuck else PluginStatus.READY
+        return Standing(status, None, missing)
+
+    def _describe(self, plugin: Plugin) -> PluginInfo:
+        source, decisions = plugin.source, plugin.decisions
+        tools = self.index.by_plugin.get(plugin.path, [])
+        prompts = source.prompts if source else ()
+        status, problem, missing = self.standing(plugin)
+        installed = {key: plugin.record.get(key) for key in ("source", "ref", "commit")}
+        return PluginInfo(
+            name=plugin.name,
+            kind=source.kind if source else None,
+            version=source.version if source else None,
+            description=(source.description if source else "") or (tools[0].description if len(tools) == 1 else ""),
+            path=str(plugin.path),
+            digest=plugin.digest,
+            enabled=plugin.enabled,
+            status=status,
+            problem=problem and self._shown(problem),
+            notices=[*(source.notices if source else ()), *self._about_tools(plugin), *self._about_grants(plugin)],
+            requested=[str(tag) for tag in self.requested(plugin)],
+            granted=[str(tag) for tag in decisions.granted],
+            refused=[str(tag) for tag in decisions.refused],
+            missing=[self.redactor.place(str(tag)) for tag in missing],
+            unconfined=any(risks.escapes(tag, plugin.spec.backend.confines_programs) for tag in decisions.granted),
+            tools=[tool.name for tool in tools],
+            read_only=[tool.name for tool in tools if tool.spec.read_only],
+            skills=[prompt.name for prompt in prompts if prompt.kind == "skill"],
+            commands=[prompt.name for prompt in prompts if prompt.kind == "command"],
+            agents=[prompt.name for prompt in prompts if prompt.kind == "agent"],
+            mcp_servers=list(source.servers if source else ()),
+            hooks=list(source.hooks if source else ()),
+            **(source.about if source else {}),
+            **{key: value for key, value in installed.items() if isinstance(value, str)},
+        )
+
+    def _shown(self, text: str) -> str:
+        return self.redactor.text(encodable(text))[:PROBLEM_CHARS]
+
+    def _about_tools(self, plugin: Plugin) -> Iterator[str]:
+        for tool in self.index.by_plugin.get(plugin.path, []):
+            if tool.name != tool.spec.name and not tool.runner.part.server:
+                others = [name for name in self.index.givers.get(tool.spec.name, ()) if name != plugin.name]
+                givers = " and ".join(others) or "Lulu itself"
+                yield f"{tool.spec.name} is also a tool of {givers}, so this one is called {tool.name}."
+            if tool.spec.read_only and tool.needs_approval:
+                yield f"{tool.name} says that it only reads, but did not when you granted. So its calls need approval."
+        if plugin.source and plugin.source.servers:
+            yield from map(self._shown, self._about_servers(plugin))
+        workspace = self.snapshot.by_name.get(claude_tools.WORKSPACE)
+        has_workspace = workspace and workspace.enabled
+        if (
+            plugin.source
+            and plugin.enabled
+            and not has_workspace
+            and claude_tools.need_workspace(plugin.source.prompts)
+        ):
+            yield claude_tools.NEEDS_WORKSPACE
+
+    def _about_servers(self, plugin: Plugin) -> Iterator[str]:
+        for name, runner in self.index.servers.items():
+            if runner.plugin is plugin:
+                yield from runner.declared.notices if runner.declared else ()
+                if name != runner.part.server:
+                    yield f"The name {runner.part.server} is taken, so its server is called {name}."
+                if runner.load_error:
+                    yield f"Its server {name} did not start: {describe_failure(runner.load_error)}"
+                if runner.last_crash:
+                    yield f"Its server {name} {runner.last_crash}. It is started again when it is next needed."
+
+    def _about_grants(self, plugin: Plugin) -> Iterator[str]:
+        granted, confines_programs = plugin.decisions.granted, plugin.spec.backend.confines_programs
+        for tag in granted:
+            if risks.escapes(tag, confines_programs):
+                yield f"It is not confined: with {tag} it may {descriptions.meaning(tag, confines_programs)}."
+            if tag.is_variable and not self.snapshot.has_value(tag.name):
+                yield f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}"
+            if tag.kind == tags.READ and tag.name and not os.path.exists(self.resolve(tag).name):
+                yield f"{tag} is granted, but there is no such file or folder."
+            if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
+                yield f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted."
+        for tag in plugin.decisions.moved:
+            command = descriptions.grant_command(plugin.name, [tag])
+            yield f"{tag} is set aside: a link now leads that path elsewhere. If that is right: {command}"
 
 
-def told(failure: Outcome) -> str:
-    return " ".join([failure.content, *failure.audit.barred, *failure.audit.remarks])
+def describe_failure(outcome: Outcome) -> str:
+    return " ".join([outcome.content, *outcome.audit.barred, *outcome.audit.remarks])
 
 
-def _of_servers(plugin: Plugin, index: Index) -> Iterator[str]:
-    for name, (owner, runner) in index.servers.items():
-        if owner is plugin:
-            yield from runner.declared.notices if runner.declared else ()
-            if name != runner.part.server:
-                yield f"The name {runner.part.server} is taken, so its server is called {name}."
-            if runner.failure:
-                yield f"Its server {name} did not start: {told(runner.failure)}"
-            if runner.trouble:
-                yield f"Its server {name} {runner.trouble}. It is started again when it is next needed."
-
-
-def _notices(plugin: Plugin, index: Index, world: World, guard: bool) -> list[str]:
-    notices, granted = list(plugin.source.notices if plugin.source else ()), plugin.answers.granted
-    for tool in index.by_plugin.get(plugin, []):
-        others = [name for name in index.givers.get(tool.spec.name, ()) if name != plugin.name]
-        if tool.name != tool.spec.name and not tool.runner.part.server:
-            givers = " and ".join(others) or "Lulu itself"
-            notices.append(f"{tool.spec.name} is also a tool of {givers}, so this one is called {tool.name}.")
-    if plugin.source and plugin.source.servers:
-        notices += [world.redactor.text(encodable(text))[:2000] for text in _of_servers(plugin, index)]
-    has_workspace = f"{claude_tools.WORKSPACE}__read_file" in index.by_name
-    if plugin.source and plugin.enabled and not has_workspace and claude_tools.need_workspace(plugin.source.prompts):
-        notices.append(claude_tools.NEEDS_WORKSPACE)
-    for tag in granted:
-        if descriptions.escapes(tag, guard):
-            notices.append(f"It is not confined: with {tag} it may {descriptions.meaning(tag, guard)}.")
-        if tag.is_variable and world.secrets.value(tag.name) is None:
-            notices.append(f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}")
-        if tag.kind == tags.READ and tag.name and not os.path.exists(world.grants.resolve(tag).name):
-            notices.append(f"{tag} is granted, but there is no such file or folder.")
-        if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
-            notices.append(f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted.")
-    for tag in plugin.answers.moved:
-        again = descriptions.grant_command(plugin.name, [tag])
-        notices.append(f"{tag} is set aside: a link now leads that path elsewhere. If that is right: {again}")
-    return notices
+def _is_unknown(runner: Runner) -> bool:
+    """A command that must run no plugin code goes by what the same files declared before, if they have."""
+    if runner.state == RunnerState.UNLOADED:
+        declared_before = runner.remembered and runner.remembered.same_files
+        return not (runner.part.inspected and (runner.part.server or declared_before))
+    return runner.state == RunnerState.LOADING

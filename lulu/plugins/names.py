@@ -1,47 +1,59 @@
 """Which plugin holds a name that two of them claim: the one that Lulu already knows."""
 
-import contextlib
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
-from lulu.plugins.plugin import Plugin
+from lulu.plugins.entries import Entry
 from lulu.storage.files import JsonStore
 
 
+class Claim(NamedTuple):
+    entry: Entry
+    name: str
+    rival: Path | None  # The entry that holds the name, if another does.
+
+
 class NameStore:
+    """names.json. Grants do not depend on it, so plugins still load when it cannot be read or written."""
+
     def __init__(self, path: Path) -> None:
         self._store = JsonStore(path, "names", {"type": "string"}, derived=True)
 
-    def known(self) -> list[str]:
-        return list(self._store.read())
+    def known(self) -> dict[str, str]:
+        """The place of the entry that last held each name."""
+        try:
+            return dict(self._store.read())
+        except LuluError as error:
+            logger.debug("The names of plugins are not read: %s", error)
+            return {}
 
-    def assign(self, plugins: Iterable[Plugin]) -> dict[str, Plugin]:
-        known = self._store.read()
+    def assign(self, entries: Iterable[Entry]) -> list[Claim]:
+        known = self.known()
         by_place = {place: name for name, place in known.items()}
-        claims: defaultdict[str, list[Plugin]] = defaultdict(list)
-        for plugin in plugins:
-            if plugin.problem:  # A half-written manifest does not give its name away.
-                plugin.name = by_place.get(plugin.place, plugin.name)
-            if plugin.source or plugin.problem:
-                claims[plugin.name].append(plugin)
-        holders = {}
-        for name, claimants in claims.items():
-            holder = holders[name] = min(claimants, key=lambda p: (p.place != known.get(name), p.source is None))
-            for plugin in claimants:
-                plugin.rival = None if plugin is holder else holder.path
-        self._remember({name: holder.place for name, holder in holders.items()})
-        return holders
+        # An entry whose manifest is half written does not give its name away.
+        names = {entry: by_place.get(entry.place, entry.name) if entry.error else entry.name for entry in entries}
+        holders: dict[str, Entry] = {}
+        for entry in sorted(names, key=lambda entry: (entry.place != known.get(names[entry]), entry.source is None)):
+            holders.setdefault(names[entry], entry)
+        places = {name: holder.place for name, holder in holders.items()}
+        if places != known:
+            self._remember(places)
+        return [
+            Claim(entry, name, None if holders[name] is entry else holders[name].path) for entry, name in names.items()
+        ]
 
     def _remember(self, places: dict[str, str]) -> None:
-        if places != self._store.read():
-            # Plugins still load from a home that cannot be written. Grants do not depend on this file.
-            with contextlib.suppress(LuluError), self._store.edit() as names:
+        try:
+            with self._store.edit() as names:
                 names.clear()
                 names.update(places)
+        except LuluError as error:
+            logger.debug("The names of plugins are not saved: %s", error)
 
 
 def name_servers(

@@ -1,197 +1,255 @@
-"""One part of a plugin under one set of terms: what it declares, and its worker when it has one."""
+"""One part of a plugin: what it declares, and its worker when it has one. `lifecycle` explains its states."""
 
 import asyncio
+import contextlib
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
-from lulu.common.progress import Progress
-from lulu.errors import LuluError
+from lulu.calls.audit import CallAudit
+from lulu.calls.context import CallContext
+from lulu.calls.results import Outcome, Status
+from lulu.common.diagnostics import logger
+from lulu.common.progress import Advance
+from lulu.errors import LuluError, Temporary
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
-from lulu.plugins import declarations
-from lulu.plugins.cache import Cache, key_for
+from lulu.plugins import lifecycle
 from lulu.plugins.declarations import Declared
+from lulu.plugins.lifecycle import RunnerState
+from lulu.plugins.snapshot import Plugin
 from lulu.plugins.source import Launch, Part
-from lulu.plugins.tree import Tree
-from lulu.plugins.world import World
-from lulu.sandboxing.process import Unconfinable
-from lulu.sandboxing.runtime import Runtime
-from lulu.sandboxing.spec import CannotStart, Outcome, SandboxSpec, Session
-
-RETRY_SECONDS = (5, 30, 300)  # Before each new try at a server that failed to start. The last is repeated.
+from lulu.plugins.starter import Started, Starter
+from lulu.sandboxing.session import PluginSession
 
 
-@dataclass
-class Services:
-    """What all runners of one host share."""
+class Supervisor(Protocol):
+    """What a runner tells the pool."""
 
-    world: World
-    runtime: Runtime
-    cache: Cache
-    progress: Progress
-    warm: dict["Runner", None] = field(default_factory=dict)  # Those that have a worker.
-    news: bool = False  # Whether a runner has changed by itself since the last reload.
+    def starting(self, runner: "Runner") -> None: ...
+    def loaded_with(self, runner: "Runner", audit: CallAudit) -> None: ...
+    def trim(self) -> None: ...
 
 
 class Runner:
-    def __init__(self, services: Services, part: Part, name: str, identity: str, tree: Tree, spec: SandboxSpec) -> None:
+    def __init__(
+        self, plugin: Plugin, part: Part, starter: Starter, pool: Supervisor, changed: Callable[["Runner"], None]
+    ) -> None:
+        self.plugin = plugin  # A later snapshot's takes its place, if it has the same files and spec.
         self.part = part
-        self.spec = spec
-        self.declared: Declared | None = part.built_in
-        self.failure: Outcome | None = None  # How loading failed. Only a change makes code try again.
-        self.trouble: str | None = None  # What last befell a server that had been running.
+        self.state = RunnerState.UNLOADED
+        self.declared: Declared | None = None  # Set once it is LOADED.
+        self.load_error: Outcome | None = None  # Set while it is FAILED.
+        self.may_recover = False  # Whether that error had a cause that may pass.
+        self.last_crash: str | None = None  # What last happened to a server that had been running.
+        self.remembered = None if part.built_in else starter.load_cached(plugin, part)
+        self.sessions: list[PluginSession] = []  # All that still run. Only the last can be usable.
         self.last_used = 0.0
-        self._services = services
-        self._name, self._identity = name, identity
-        self._tree = tree
-        self._slot = ascii([identity, part.entry.name, part.server])
-        self._session: Session | None = None
-        self._starting = asyncio.Lock()
-        self._retired = False
+        self.awaits_plugin = False  # Whether a start is waiting for the plugin's own code, and not for Lulu's work.
+        self._starter = starter
+        self._pool = pool
+        self._changed = changed
+        self._calls = 0
+        self._starting: asyncio.Task[Started] | None = None
         self._redeclaring: asyncio.Task[None] | None = None
-        self._retrying: asyncio.Task[None] | None = None
+        self._kill_reason: str | None = None
+        self._settle_without_running()
 
     @property
-    def warm(self) -> bool:
-        return self._session is not None and self._session.usable
+    def known(self) -> Declared | None:
+        """What it declares. Until it has loaded, that is taken to be what it declared last time."""
+        if self.remembered and self.state in (RunnerState.UNLOADED, RunnerState.LOADING):
+            return self.remembered.declared
+        return self.declared
 
     @property
     def requested(self) -> tuple[Tag, ...]:
-        unguarded = [Tag(tags.SHELL)] if self.spec.guard and self.part.foreign else []
-        return (*unguarded, *self.part.permissions, *(self.declared.permissions if self.declared else ()))
+        unconfined_program = self.part.foreign and not self.plugin.spec.backend.confines_programs
+        shell = [Tag(tags.SHELL)] if unconfined_program else []
+        return (*shell, *self.part.permissions, *(self.known.permissions if self.known else ()))
 
     @property
-    def lacked(self) -> list[Tag]:
-        """While loading."""
-        return list(self.declared.lacked) if self.declared else self.failure.audit.missing if self.failure else []
+    def missing_at_load(self) -> list[Tag]:
+        if self.load_error:
+            return self.load_error.audit.missing
+        return list(self.declared.lacked) if self.declared else []
+
+    @property
+    def retired(self) -> bool:
+        return self.state == RunnerState.RETIRED
+
+    @property
+    def warm(self) -> bool:
+        return bool(self.sessions) and self.sessions[-1].usable
+
+    @property
+    def busy(self) -> bool:
+        return self._calls > 0 or bool(self._starting and not self._starting.done())
 
     @property
     def launch(self) -> Launch:
-        services = self._services
-        hearers = (self._redeclare, self._note_trouble)
-        return Launch(
-            services.runtime,
-            self.spec,
-            services.progress,
-            self._name,
-            self._identity,
-            services.world.sign_ins,
-            *hearers,
-        )
+        return self._starter.launch(self.plugin, self._progress, self._redeclare, self._note_crash)
 
-    def recall(self) -> bool:
-        """Whether what it declares is known, from before or from the cache, without starting it."""
-        if (refusal := self._services.runtime.refusal(self.spec.guard)) and not self.part.built_in:
-            self.declared, self.failure = None, Outcome("denied", refusal)
-        elif self.declared is None and self.failure is None:
-            if obstacle := self.part.obstacle():
-                self.failure = Outcome("error", obstacle)
-            else:
-                key, declared = self._services.cache.get(self._slot) or ("", None)
-                self.declared = declared if key == key_for(self._tree.digest, self.spec) else None
-        return self.declared is not None or self.failure is not None
+    def queue(self) -> None:
+        if self.state == RunnerState.UNLOADED:
+            self._move(RunnerState.LOADING)
 
-    async def load(self) -> None:
-        outcome = await self._start()
-        if outcome.status == "ok":
-            try:
-                self.declared, self.failure = await self._check(outcome), None
-                return
-            except LuluError as error:
-                outcome = Outcome("error", str(error))
-        self.rest()
-        self.failure = outcome
-        if self.part.server and not (self._retrying or self._retired or outcome.audit.missing):
-            self._retrying = asyncio.create_task(self._retry())
+    async def load(self, may_start: Callable[["Runner"], bool]) -> None:
+        """Learn which tools it has. `may_start` is asked once the part's requests are known."""
+        await self.part.inspect()
+        if self.state == RunnerState.LOADING:
+            self._settle_without_running()
+        if self.state == RunnerState.LOADING and not may_start(self):
+            self._move(RunnerState.WAITING)
+        if self.state not in (RunnerState.LOADING, RunnerState.FAILED):
+            return
+        started = await self._start()
+        self._pool.loaded_with(self, started.outcome.audit)
+        if not self.retired:
+            await self._conclude_load(started)
+        if not (self.declared and not self.retired and started.session and started.session.worth_keeping):
+            self.stop_worker()
+        self._pool.trim()
 
-    async def call(self, tool: str, input: str, config: str, timeout: float) -> Outcome:
-        if not self.warm:
-            async with self._starting:
-                if not self.warm:
-                    if (outcome := await self._start()).status != "ok":
-                        return outcome
-                    if self.part.server:
-                        await self._take_declaration(outcome)
-        assert self._session
-        self.last_used = time.monotonic()
-        outcome = await self._session.call(tool, input, config, timeout)
-        if self._redeclaring:
-            await self._redeclaring
-        return outcome
+    async def call(self, tool: str, context: CallContext, timeout: float) -> Outcome:
+        if self.retired:
+            return Outcome(Status.INTERRUPTED, "The plugin changed just before the call, which did not run.")
+        self._calls += 1
+        try:
+            session = self.sessions[-1] if self.warm else await self._start_for_call(context)
+            if isinstance(session, Outcome):
+                return session
+            outcome = await session.call(tool, context, timeout)
+            if self._redeclaring and not self._redeclaring.done():  # So that the next step has the tools it added.
+                await asyncio.wait([self._redeclaring])
+            return outcome
+        finally:
+            self._calls -= 1
+            self.last_used = time.monotonic()
+            self._wind_down()
+            self._pool.trim()
 
-    def forget(self) -> None:
-        """Load again at the next reload."""
-        self.rest()
-        self.declared, self.failure, self._services.news = None, None, True
-
-    def rest(self) -> None:
+    def stop_worker(self) -> None:
         """End the worker once its calls have. The next call starts another."""
-        self._services.warm.pop(self, None)
-        if self._session:
-            self._session.retire()
-            self._session = None
+        for session in self.sessions:
+            session.retire()
 
     def retire(self) -> None:
-        self._retired = True
-        if self._retrying:
-            self._retrying.cancel()
-        self.rest()
+        """Calls under way finish on this code, and no other begins."""
+        if not self.retired:
+            self._move(RunnerState.RETIRED)
+        self._wind_down()
 
-    async def _start(self) -> Outcome:
-        self.rest()
+    def kill(self, reason: str) -> None:
+        """End all of it now, with the calls under way. The reason follows the word "because"."""
+        if self._kill_reason is None:
+            logger.debug("Stopping %s, because %s.", self.plugin.name, reason)
+            self._kill_reason = reason
+            for session in self.sessions:
+                session.kill(reason)
+            if self._starting:
+                self._starting.cancel()
+            self.retire()
+
+    def _move(self, state: RunnerState) -> None:
+        self.state = lifecycle.move(self.state, state)
+        logger.debug("%s of %s is %s.", self.part.server or self.part.entry.name, self.plugin.name, state.name.lower())
+        self._changed(self)
+
+    def _settle_without_running(self) -> None:
+        if self.part.built_in:
+            self._set_declared(self.part.built_in)
+        elif error := self._starter.why_it_cannot_run(self.plugin, self.part):
+            self._set_failed(error, may_recover=False)
+        elif self.remembered and self.remembered.current and self.part.inspected:
+            self._set_declared(self.remembered.declared)
+
+    def _set_declared(self, declared: Declared) -> None:
+        self.declared, self.load_error, self.last_crash = declared, None, None
+        self._move(RunnerState.LOADED)
+
+    def _set_failed(self, error: Outcome, may_recover: bool) -> None:
+        self.load_error, self.may_recover = error, may_recover
+        self._move(RunnerState.FAILED)
+
+    async def _conclude_load(self, started: Started) -> None:
+        outcome, may_recover = started.outcome, started.temporary
+        if outcome.status == Status.OK:
+            try:
+                earlier = self.remembered.declared if self.remembered else None
+                declared = await self._starter.check(self.plugin, self.part, outcome, earlier)
+                if not self.retired:
+                    self._set_declared(declared)
+                return
+            except LuluError as error:
+                outcome, may_recover = Outcome(Status.ERROR, str(error)), isinstance(error, Temporary)
+        if not self.retired:
+            self._set_failed(outcome, may_recover)
+
+    async def _start_for_call(self, context: CallContext) -> PluginSession | Outcome:
+        outcome, session, _ = await self._start()
+        if session is None or outcome.status != Status.OK:
+            return outcome
+        context.audit.add_connections(outcome.audit)
+        if self.part.server:
+            await self._take_declaration(outcome)
+        return self._killed_outcome() if self._kill_reason else session
+
+    async def _start(self) -> Started:
+        """Concurrent callers share one start, which goes on if one of them is cancelled."""
+        if self._starting is None or self._starting.done():
+            self.stop_worker()
+            self._starting = asyncio.create_task(self._start_session())
+            self._pool.starting(self)
+        starting = self._starting
+        await asyncio.wait([starting])
+        return Started(self._killed_outcome()) if starting.cancelled() else starting.result()
+
+    async def _start_session(self) -> Started:
+        self.awaits_plugin = True
         try:
-            self._session, outcome = await self.part.start(self.launch)
-        except CannotStart as error:
-            return error.outcome
-        except Unconfinable as error:
-            return Outcome("denied", str(error))
-        except LuluError as error:
-            return Outcome("error", str(error) if self.part.server else f"{self.part.entry}: {error}")
-        if self._retired:  # While it was starting. A call that has begun still ends on this code.
-            asyncio.get_running_loop().call_soon(self.rest)
-        self._make_room()
-        self.last_used = time.monotonic()
-        self._services.warm[self] = None
-        return outcome
+            started = await self._starter.start(self.part, self.launch)
+        finally:
+            self.awaits_plugin = False
+        if session := started.session:
+            self.last_used = time.monotonic()
+            self.sessions.append(session)
+        return started
 
-    async def _retry(self) -> None:
-        """In the background, since a server that hangs would hold up every turn."""
-        pauses = iter(RETRY_SECONDS)
-        while self.failure:
-            await asyncio.sleep(next(pauses, RETRY_SECONDS[-1]))
-            async with self._starting:
-                if self.failure:
-                    await self.load()
-        self._retrying, self._services.news = None, True
+    def _killed_outcome(self) -> Outcome:
+        reason = self._kill_reason or "it was replaced"
+        return Outcome(Status.INTERRUPTED, f"The plugin was stopped before the call ran, because {reason}.")
 
-    async def _check(self, outcome: Outcome) -> Declared:
-        checker = declarations.DeclarationChecker(self.part.entry, self.part.server, self._services.world.redactor)
-        declared = await checker.check(outcome.declared, outcome.audit.missing, self.declared)
-        # If the files changed while it loaded, this is not what their digest stands for.
-        if declared != self.declared and self._tree.refreshed().digest == self._tree.digest:
-            self._services.cache.put(self._slot, key_for(self._tree.digest, self.spec), declared)
-        return declared
+    def _wind_down(self) -> None:
+        if self.retired and not self._calls:
+            if self._starting:
+                self._starting.cancel()
+            self.stop_worker()
+
+    @contextlib.contextmanager
+    def _progress(self, label: str, total: float | None) -> Iterator[Advance]:
+        """A part reports progress while Lulu fetches its packages, which is not the plugin being slow."""
+        self.awaits_plugin = False
+        try:
+            with self._starter.progress(label, total) as advance:
+                yield advance
+        finally:
+            self.awaits_plugin = True
 
     def _redeclare(self, outcome: Outcome) -> None:
+        if self._redeclaring:
+            self._redeclaring.cancel()
         self._redeclaring = asyncio.create_task(self._take_declaration(outcome))
 
     async def _take_declaration(self, outcome: Outcome) -> None:
         try:
-            before, self.declared = self.declared, await self._check(outcome)
+            declared = await self._starter.check(self.plugin, self.part, outcome, self.declared)
         except LuluError as error:
-            self._note_trouble(f"gave tools that cannot be used ({error})")
-        else:
-            self._services.news |= (before, self.trouble) != (self.declared, None)
-            self.trouble = None
+            self._note_crash(f"gave tools that cannot be used ({error})")
+            return
+        if self.state == RunnerState.LOADED and (declared != self.declared or self.last_crash):
+            self._set_declared(declared)
 
-    def _note_trouble(self, text: str) -> None:
-        self.trouble, self._services.news = text, True
-
-    def _make_room(self) -> None:
-        """End idle workers, oldest first, past the limit."""
-        warm = self._services.warm
-        excess = len(warm) + 1 - self._services.world.settings().max_workers
-        if excess > 0:
-            idle = [runner for runner in warm if runner._session and not runner._session.busy]
-            for runner in sorted(idle, key=lambda runner: runner.last_used)[:excess]:
-                runner.rest()
+    def _note_crash(self, text: str) -> None:
+        self.last_crash = text
+        self._changed(self)

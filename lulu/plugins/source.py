@@ -7,14 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lulu.calls.results import Outcome
 from lulu.common.display import encodable
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.prompts import Prompt
+from lulu.plugins.tree import Tree
+from lulu.sandboxing.released import Session
 from lulu.sandboxing.runtime import Runtime
-from lulu.sandboxing.spec import Outcome, SandboxSpec, Session
+from lulu.sandboxing.session import PluginSession
+from lulu.sandboxing.spec import SandboxSpec
 from lulu.secrets.oauth_tokens import OAuthTokens
 
 if TYPE_CHECKING:
@@ -30,6 +34,7 @@ class Launch:
     progress: Progress
     plugin: str
     identity: str
+    tree: Tree  # Its files, as they were scanned.
     sign_ins: OAuthTokens
     redeclared: Callable[[Outcome], None]  # To call if its tools change while it runs.
     troubled: Callable[[str], None]  # To call if it dies or hangs, with words that follow its name.
@@ -47,17 +52,25 @@ class Part:
     server: str | None = None  # Its name, if it is an MCP server. One starts only after consent.
     foreign = False  # Whether it is a program in which no gate runs.
     built_in: "Declared | None" = None  # Tools of Lulu's own that it runs. They are never listed.
+    inspected = True  # False while `permissions` still waits for `inspect`.
 
     @property
     def permissions(self) -> tuple[Tag, ...]:
         """What it is known to request before it runs."""
         return ()
 
-    def obstacle(self) -> str | None:
+    async def inspect(self) -> None:
+        """Complete `permissions` by asking this machine's programs, and set `inspected`. No plugin code may run."""
+
+    def unavailable_reason(self) -> str | None:
         """Why it cannot run on this machine, if so."""
+        return self.obstacle()
+
+    def obstacle(self) -> str | None:
+        """The name under which formats written for the first release give that reason."""
         return None
 
-    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
+    async def start(self, launch: Launch) -> tuple[PluginSession | Session, Outcome]:
         """Start it, and learn what it declares. Raises LuluError if it cannot even start."""
         raise NotImplementedError
 

@@ -2,16 +2,21 @@
 
 import os
 
+from lulu.permissions import tags
+from lulu.permissions.tags import Tag
 from lulu.sandboxing.paths import AllowedPaths
-from lulu_sandbox.gate import inside
 
 PASSED_ON = ("LANG", "LC_ALL", "TZ")
 
 
 def baseline(paths: AllowedPaths, scratch: str) -> dict[str, str]:
-    home, readable = os.path.expanduser("~"), [*paths.read, *paths.write]
+    home = os.path.expanduser("~")
+
+    def readable(path: str) -> bool:
+        return paths.allows(Tag(tags.READ, os.path.realpath(path)))
+
     # A shell would find a program that it may not run, and look no further.
-    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and inside(os.path.realpath(each), readable)]
+    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and readable(each)]
     variables = {
         "LANG": "C.UTF-8",
         **{name: os.environ[name] for name in PASSED_ON if name in os.environ},
@@ -23,9 +28,9 @@ def baseline(paths: AllowedPaths, scratch: str) -> dict[str, str]:
         "RES_OPTIONS": "use-vc ndots:0",
     }
     # Programs pass over settings that are absent, but many stop at settings that they may not read.
-    if not inside(os.path.realpath(os.path.join(home, ".gitconfig")), readable):
+    if not readable(os.path.join(home, ".gitconfig")):
         variables["GIT_CONFIG_GLOBAL"] = os.devnull
-    if not inside(os.path.realpath(os.path.join(home, ".config", "git")), readable):
+    if not readable(os.path.join(home, ".config", "git")):
         variables["XDG_CONFIG_HOME"] = os.path.join(scratch, "config")
     return variables
 

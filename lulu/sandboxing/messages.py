@@ -1,14 +1,13 @@
-"""What a worker may say. Its bytes are untrusted: anything else is garbage, and ends it."""
+"""What a worker may say. Its bytes are untrusted, and a message of any other form ends it."""
 
 import json
 import os
-from typing import Any
+from typing import cast
 
 from lulu.common.display import encodable
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
-
-Message = dict[str, Any]
+from lulu_sandbox.protocol import WorkerMessage
 
 # The fields of each type of message, and the types that they may have.
 FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
@@ -31,7 +30,7 @@ class Reader:
         self._limit_mb = limit_mb
         self._partial = bytearray()
 
-    def feed(self, data: bytes) -> list[Message]:
+    def feed(self, data: bytes) -> list[WorkerMessage]:
         *lines, rest = data.split(b"\n")
         if lines and self._partial:
             lines[0] = bytes(self._partial + lines[0])
@@ -42,7 +41,7 @@ class Reader:
         return [_parse(line) for line in lines]
 
 
-def lacked_tag(act: str, target: str) -> Tag | None:
+def missing_tag(act: str, target: str) -> Tag | None:
     """The tag for an act that a gate refused."""
     if act == "run":
         return Tag(tags.SHELL)
@@ -53,11 +52,11 @@ def lacked_tag(act: str, target: str) -> Tag | None:
     return None
 
 
-def _parse(line: bytes) -> Message:
+def _parse(line: bytes) -> WorkerMessage:
     try:
-        message: Message = json.loads(line.decode())
+        message = json.loads(line.decode())
         if all(type(message[key]) in kinds for key, kinds in FIELDS[message["type"]].items()):
-            return message
+            return cast(WorkerMessage, message)
     except (ValueError, KeyError, TypeError, RecursionError):
         pass
     raise Garbled("garbling its channel to Lulu")

@@ -9,15 +9,18 @@ import asyncio
 import contextlib
 import json
 import os
+import select
 import socket
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lulu import limits
 from lulu.calls.audit import AuditRecorder
-from lulu.errors import LuluError, describe
+from lulu.common.diagnostics import logger
+from lulu.errors import LuluError, Temporary, with_cure
 from lulu.sandboxing import environment
 from lulu.sandboxing.broker.dispatch import Broker
 from lulu.sandboxing.network import Network
@@ -25,70 +28,88 @@ from lulu.sandboxing.paths import ProtectedPaths
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.template import Template
 from lulu.storage.home import Home
-from lulu_sandbox import folders
+from lulu_sandbox import folders, processes
+from lulu_sandbox.protocol import Confined, ForkRequest, Limits, Orders
 
-# Between two answers. Output is capped long before this; past it, reading it only wastes the host's time.
+# The most that it may print between two answers. Output is capped long before this, so the rest only wastes time.
 FLOOD_BYTES = 512 * limits.MIB
+START_SECONDS = 60
+# How long a keeper has to end its tree, before the host does that itself.
+KEEPER_SECONDS = 2
 
 
 class Unconfinable(LuluError):
-    """The kernel cannot confine, and the user has not accepted the gate alone."""
+    """The back end cannot confine on this machine."""
 
 
 class Process:
-    def __init__(self, home: Home, program: Program, spec: SandboxSpec) -> None:
+    def __init__(
+        self, home: Home, template: Template, program: Program, spec: SandboxSpec, check_grants: Callable[[], object]
+    ) -> None:
         self.spec = spec
         self.recorder = AuditRecorder(spec.settings.output_kb)
         self.stopping = False
+        self._template = template
         self._program = program
         self._loop = asyncio.get_running_loop()
-        self._confined: asyncio.Future[dict[str, Any]] = self._loop.create_future()
+        self._started: asyncio.Future[dict[str, Any]] = self._loop.create_future()
         self._keeper_done = self._loop.create_future()
         self._cleanup = contextlib.ExitStack()
-        self._ending = "ended unexpectedly"
-        self._chosen_ending: str | None = None
+        self._pids: Confined | None = None
+        self._keepers_account: str | None = None
+        self._stop_reason: str | None = None
         self._printed = 0
         self._lifeline: socket.socket | None = None
         try:
-            self._prepare(home)
+            self._prepare(home, check_grants)
         except BaseException as error:
             self._cleanup.close()
             if isinstance(error, OSError):
-                raise LuluError(
-                    f"Cannot prepare its folders ({describe(error)}). Lulu's home must be writable."
-                ) from None
+                cause = with_cure(error, "Lulu's home must be writable.")
+                raise Temporary(f"Cannot prepare its folders: {cause}") from None
             raise
-        # How it ended, in words that follow "It". Set once the last descendant is gone.
-        self.ended = asyncio.create_task(self._outlast())
+        # How it ended, in words that follow "It". It is done once the last descendant has gone.
+        self.ended = asyncio.create_task(self._await_end())
 
     @property
     def variables(self) -> dict[str, str]:
         """Those that were granted. They are set only once the process is confined."""
         return {**self.spec.variables, **self.network.stand_ins.variables}
 
-    async def start(self, template: Template, project: Path, abi: int) -> None:
+    async def start(self, project: Path) -> None:
+        if not project.is_dir():
+            raise Temporary(f"The project {project} no longer exists. Make it again, or start Lulu in another.")
+        either: list[asyncio.Future[Any]] = [self._started, self.ended]
         try:
-            self._fork(template)
-            await self._loop.sock_sendall(self.channel, json.dumps(self._orders(project, abi)).encode() + b"\n")
+            async with asyncio.timeout(START_SECONDS):
+                self._fork()
+                await self._loop.sock_sendall(self.channel, json.dumps(self._orders(project)).encode() + b"\n")
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except OSError as error:
-            raise LuluError(f"Cannot start a process for the plugin: {describe(error)}.") from None
-        either: list[asyncio.Future[Any]] = [self._confined, self.ended]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not self._confined.done():
-            raise LuluError(f"The plugin's process {self.ended.result()} before it was ready.")
-        if obstacle := self._confined.result().get("obstacle"):
-            raise Unconfinable(obstacle)
+            raise Temporary(f"Cannot start a process for the plugin: {with_cure(error)}") from None
+        if not self._started.done():
+            raise Temporary(f"The plugin's process {self.ended.result()} before it was ready.")
+        if reason := self._started.result().get("unavailable_reason"):
+            raise Unconfinable(reason)
 
-    def stop(self, ending: str | None = None) -> None:
+    def stop(self, reason: str | None = None) -> None:
+        """The reason follows the word "It"."""
         if self.stopping:
             return
         self.stopping = True
-        self._chosen_ending = ending
+        self._stop_reason = reason
+        self.network.egress.shut()
         if self._lifeline is None:
             self._keeper_done.set_result(None)
             return
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # The keeper may have gone already.
             self._lifeline.shutdown(socket.SHUT_WR)
+        self._template.wake()
+        self._cleanup.callback(self._loop.call_later(KEEPER_SECONDS, self._overrule_keeper).cancel)
+
+    def cpu_ticks(self) -> int:
+        """The processor time that the worker and its programs have used."""
+        return sum(map(processes.cpu_ticks, processes.descendants(self._pids["keeper"]))) if self._pids else 0
 
     def collect_output(self) -> None:
         """Take what has been printed so far, at the end of a call."""
@@ -97,31 +118,36 @@ class Process:
                 break
         self._printed = 0
 
-    def _prepare(self, home: Home) -> None:
+    def _prepare(self, home: Home, check_grants: Callable[[], object]) -> None:
+        spec = self.spec
         home.scratch.mkdir(exist_ok=True)
-        os.makedirs(self.spec.data_dir, exist_ok=True)
+        os.makedirs(spec.data_dir, exist_ok=True)
         self.scratch = os.path.realpath(tempfile.mkdtemp(dir=home.scratch))
         self._cleanup.callback(folders.remove, self.scratch)
-        self.network = Network(self.spec, self.recorder, self.scratch)
-        self._cleanup.callback(self.network.stop_listening)
-        programs = [os.path.dirname(sys.executable)] if self.spec.policy.shell and sys.prefix != sys.base_prefix else []
-        self.protected = ProtectedPaths(home, self.spec)
-        self.paths = self.protected.allowed_paths(
-            [*self._program.readable, *self.network.readable, *programs], self.scratch
-        )
+        self.network = Network(spec, self.recorder, self.scratch, check_grants)
+        if spec.backend.uses_proxy and not spec.policy.unconfined:
+            self._cleanup.callback(self.network.open_proxy().close)
+        runtime = [*self._program.readable, *self.network.readable]
+        if spec.policy.shell and sys.prefix != sys.base_prefix:
+            runtime.append(os.path.dirname(sys.executable))
+        self.protected = ProtectedPaths(home, spec)
+        self.paths = spec.backend.enforceable(self.protected.allowed_paths(runtime, self.scratch))
 
-    def _fork(self, template: Template) -> None:
-        settings, forks = self.spec.settings, self.spec.policy.shell or self.spec.guard
-        duty = {"scratch": self.scratch, "memory_mb": settings.memory_mb, "processes": settings.processes}
-        request = {"preload": self._program.preload, "duty": {**duty, "interval": 0.1 if forks else 1.0}}
+    def _fork(self) -> None:
+        spec = self.spec
+        may_fork = spec.policy.shell or not spec.backend.confines_programs
+        tree_limits = Limits(
+            memory_mb=spec.settings.memory_mb, processes=spec.settings.processes, interval=0.1 if may_fork else 1.0
+        )
         with contextlib.ExitStack() as theirs:
-            self.channel, channel = self._socket_pair(theirs)
-            lifeline, keepers = self._socket_pair(theirs)
-            self._output, output = os.pipe()
+            self.channel, their_channel = self._socket_pair(theirs)
+            lifeline, their_lifeline = self._socket_pair(theirs)
+            self._output, their_output = os.pipe()
             self._cleanup.callback(os.close, self._output)
-            theirs.callback(os.close, output)
+            theirs.callback(os.close, their_output)
             os.set_blocking(self._output, False)
-            template.fork(request, [channel, output, keepers])
+            request = ForkRequest(preload=self._program.preload, scratch=self.scratch, limits=tree_limits)
+            self._template.fork(request, [their_channel, their_output, their_lifeline])
         self._lifeline = lifeline
         self._watch(self._output, self._read_output)
         self._watch(lifeline.fileno(), self._read_lifeline)
@@ -131,35 +157,37 @@ class Process:
         near.setblocking(False)
         return self._cleanup.enter_context(near), theirs.enter_context(far).fileno()
 
-    def _orders(self, project: Path, abi: int) -> dict[str, Any]:
+    def _orders(self, project: Path) -> Orders:
         spec, program = self.spec, self._program
-        policy = {"read": self.paths.read, "write": self.paths.write, "shell": spec.policy.shell, "abi": abi}
-        baseline = (
-            {**os.environ, "TMPDIR": self.scratch}
-            if spec.policy.unconfined
-            else environment.baseline(self.paths, self.scratch)
-        )
+        if spec.policy.unconfined:
+            baseline, rules = {**os.environ, "TMPDIR": self.scratch}, None
+        else:
+            baseline = environment.baseline(self.paths, self.scratch)
+            rules = spec.backend.kernel_rules(self.paths, spec.policy)
         # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
         granted = self.variables if program.stdio else {}
-        return {
-            "directory": program.directory or str(project),
-            "memory_mb": spec.settings.memory_mb,
-            "kernel": None if spec.guard or spec.policy.unconfined else policy,
-            "environment": {**baseline, **self.network.environment, **granted, **program.environment},
-            "command": program.command,
-            "stdio": program.stdio,
-        }
+        return Orders(
+            directory=program.directory or str(project),
+            memory_mb=spec.settings.memory_mb,
+            kernel=rules,
+            environment={**baseline, **self.network.environment, **granted, **program.environment},
+            command=program.command,
+            stdio=program.stdio,
+        )
 
-    def _watch(self, descriptor: int, read: Any) -> None:
+    def _watch(self, descriptor: int, read: Callable[[], object]) -> None:
         self._loop.add_reader(descriptor, read)
         self._cleanup.callback(self._loop.remove_reader, descriptor)
 
     def _read_output(self) -> bool:
+        """Returns whether there was any."""
+        if self.ended.done():
+            return False
         try:
-            data = b"" if self.ended.done() else os.read(self._output, 1 << 16)
+            data = os.read(self._output, 1 << 16)
         except BlockingIOError:
             return False
-        if not data and not self.ended.done():
+        if not data:
             self._loop.remove_reader(self._output)
         self.recorder.printed(data)
         self._printed += len(data)
@@ -170,29 +198,57 @@ class Process:
     def _read_lifeline(self) -> None:
         assert self._lifeline
         try:
-            data, listeners, _, _ = socket.recv_fds(self._lifeline, 4096, 1)
+            data, listeners, flags, _ = socket.recv_fds(self._lifeline, 4096, 1)
         except OSError:
-            data, listeners = b"", []
+            data, listeners, flags = b"", [], 0
+        if flags & socket.MSG_CTRUNC:
+            self.stop("found the host with too many open files")
         for message in map(json.loads, data.splitlines()):
             if "ended" in message:
-                self._ending = message["ended"]
-                continue
-            for listener in listeners:
-                execs = 1 if self._program.command else 0
-                broker = Broker(listener, message["keeper"], self.network.egress, self.paths.write, execs)
-                self._cleanup.callback(broker.close)
-            self._confined.set_result(message)
+                self._keepers_account = message["ended"]
+            else:
+                self._on_start(message, listeners)
         if not data:
             self._loop.remove_reader(self._lifeline)
             self._keeper_done.set_result(None)
 
-    async def _outlast(self) -> str:
+    def _on_start(self, message: Any, listeners: list[int]) -> None:
+        if "pid" in message:
+            self._pids = message
+            logger.debug(
+                "Process %d runs %s under the %s sandbox.", message["pid"], self.spec.root, self.spec.backend.name
+            )
+        for listener in listeners:
+            execs = 1 if self._program.command else 0
+            broker = Broker(listener, message["keeper"], self.network.egress, self.paths.write, execs)
+            self._cleanup.callback(broker.close)
+        self._started.set_result(message)
+
+    def _overrule_keeper(self) -> None:
+        assert self._lifeline
+        poller = select.poll()
+        poller.register(self._lifeline, select.POLLIN)
+        # While the lifeline is open and silent the keeper lives, so its id has not been given to another process.
+        if self._keeper_done.done() or poller.poll(0):
+            return
+        logger.debug("The keeper of %s does not answer, so the host ends its processes.", self.spec.root)
+        if self._pids:
+            processes.kill([*processes.descendants(self._pids["keeper"]), self._pids["keeper"]])
+        self._loop.remove_reader(self._lifeline)
+        self._keeper_done.set_result(None)
+
+    async def _await_end(self) -> str:
         try:
             await self._keeper_done
             self.stopping = True
+            if self._pids and self._keepers_account is None:
+                # The keeper was killed. The template ends what it left, unless that was killed too.
+                processes.kill([-self._pids["pid"]])
             if self._lifeline:
                 self.collect_output()
             await self.network.egress.close()
         finally:
             self._cleanup.close()
-        return self._chosen_ending or self._ending
+        how = self._stop_reason or self._keepers_account or "ended unexpectedly"
+        logger.debug("The process for %s %s.", self.spec.root, how)
+        return how

@@ -8,22 +8,22 @@ from lulu.sandboxing.process import Process
 
 
 def explain(audit: CallAudit, process: Process) -> bool:
-    """Leave in `lacked` only tags that would help, and say why of the rest.
+    """Keep in `audit.missing` only the tags that would help, and put the reason for each other in `audit.barred`.
 
     Returns whether a new worker would do better, because a granted path has appeared since this one started.
     """
-    lacked, outdated = [], False
+    missing, outdated = [], False
     for tag in audit.missing:
         if not tag.is_path:
-            lacked.append(tag)
+            missing.append(tag)
         elif reason := process.protected.why_barred(tag):
             audit.barred.append(reason)
         elif not process.spec.policy.allows(tag):
-            lacked.append(tag.at(_nearest_existing(tag.name)) if tag.kind == tags.WRITE else tag)
+            missing.append(tag.at(_nearest_existing(tag.name)) if tag.kind == tags.WRITE else tag)
         elif not process.paths.allows(tag):
             audit.barred.append(f"{tag.name} is granted, but is newer than the plugin's sandbox. Call again.")
             outdated = True
-    audit.missing = list(dict.fromkeys(lacked))
+    audit.missing = list(dict.fromkeys(missing))
     return outdated
 
 

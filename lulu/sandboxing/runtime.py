@@ -8,16 +8,14 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lulu.calls.audit import IDLE, CallAudit
-from lulu.errors import LuluError
-from lulu.permissions.policy import Policy
+from lulu.sandboxing.backends.base import Backend
+from lulu.sandboxing.backends.guard import Guard
+from lulu.sandboxing.backends.landlock import Landlock
 from lulu.sandboxing.process import Process, Unconfinable
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.template import Template
-from lulu.settings import NO_SETTINGS, NetworkSettings
+from lulu.storage import space
 from lulu.storage.home import Home
-from lulu_sandbox import kernel
-from lulu_sandbox.kernel import landlock
 
 T = TypeVar("T")
 DESCRIPTORS = 32_768
@@ -27,39 +25,38 @@ class Runtime:
     def __init__(self, home: Home, project: Path) -> None:
         self.home = home
         self.project = project
-        self.abi = min(landlock.version(), _abi_cap())
-        self.obstacle = kernel.obstacle(self.abi)  # Why the kernel cannot confine, if so.
+        self.backends: dict[str, Backend] = {backend.name: backend for backend in (Landlock(), Guard())}
+        # Called before each connection. It stops any plugin whose access has been withdrawn since the last look.
+        self.check_grants: Callable[[], object] = lambda: None
+        self.closing = False
         self._template = Template()
         self._processes: set[Process] = set()
         self._adopted: dict[asyncio.Task[Any], Callable[[], None]] = {}
-        self.closing = False
         _allow_descriptors()
 
-    def refusal(self, guard: bool) -> str | None:
-        """Why no plugin code may run, if so."""
-        if guard or self.obstacle is None:
+    def why_nothing_runs(self, backend: Backend) -> str | None:
+        if backend.unavailable_reason is None:
             return None
         return (
-            f"No plugin runs, because the kernel cannot confine it: {self.obstacle}. To accept a gate that "
-            f'stops mistakes but not hostile code, set sandbox = "guard" in {self.home.settings}.'
+            f"No plugin runs, because the kernel cannot confine it: {backend.unavailable_reason}. To accept a gate "
+            f'that stops mistakes but not hostile code, set sandbox = "guard" in {self.home.settings}.'
         )
 
-    async def start(self, program: Program, spec: SandboxSpec, audit: CallAudit | None = None) -> Process:
+    async def start(self, program: Program, spec: SandboxSpec) -> Process:
         """A process that is confined, and has yet to run any code of the plugin's."""
-        if refusal := self.refusal(spec.guard):
-            raise Unconfinable(refusal)
-        process = Process(self.home, program, spec)
-        if audit:
-            process.recorder.audits[IDLE] = audit
+        if reason := self.why_nothing_runs(spec.backend):
+            raise Unconfinable(reason)
+        space.keep_reserve(self.home)
+        process = Process(self.home, self._template, program, spec, self.check_grants)
         self._processes.add(process)
         process.ended.add_done_callback(lambda _: self._processes.discard(process))
         try:
-            await process.start(self._template, self.project, self.abi)
+            await process.start(self.project)
         except BaseException as error:
             process.stop()
             if isinstance(error, Unconfinable):
-                self.obstacle = str(error)
-                raise Unconfinable(self.refusal(spec.guard)) from None
+                spec.backend.unavailable_reason = str(error)
+                raise Unconfinable(self.why_nothing_runs(spec.backend)) from None
             raise
         return process
 
@@ -70,15 +67,16 @@ class Runtime:
         task.add_done_callback(self._adopted.pop)
         return task
 
-    async def probe(self) -> str | None:
-        """Find out by trying whether the kernel can confine. Returns why not."""
-        if self.obstacle is None:
-            nothing = SandboxSpec(
-                os.devnull, str(self.home.scratch), Policy(), NO_SETTINGS, NetworkSettings(), False, {}, {}
-            )
-            with contextlib.suppress(Unconfinable):
-                (await self.start(Program(), nothing)).stop()
-        return self.obstacle
+    async def probe(self, backend: Backend) -> str | None:
+        """Find out by trying whether a back end can confine. Returns why not."""
+        with contextlib.suppress(Unconfinable):  # The back end keeps the reason.
+            process = await self.start(Program(), SandboxSpec(os.devnull, str(self.home.scratch), backend))
+            process.stop()
+        return backend.unavailable_reason
+
+    def cpu_ticks(self, root: str) -> int:
+        """The processor time used by the processes of the plugin whose code is at this path."""
+        return sum(process.cpu_ticks() for process in self._processes if process.spec.root == root)
 
     async def settle(self) -> None:
         """Wait until every process that was told to stop is gone, with all its descendants."""
@@ -94,6 +92,12 @@ class Runtime:
         self._template.close()
 
 
+def affordable_workers() -> int:
+    """How many workers can be loading, and how many more can be idle, within the limit on open files."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return DESCRIPTORS if soft == resource.RLIM_INFINITY else max(1, (soft - 32) // 16)
+
+
 def _allow_descriptors() -> None:
     """The host holds two for each connection of each worker, and a few busy ones would use up the usual 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -101,11 +105,3 @@ def _allow_descriptors() -> None:
     if 0 < soft < wanted:
         with contextlib.suppress(ValueError, OSError):  # macOS has a lower ceiling than it reports.
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _abi_cap() -> int:
-    """LULU_LANDLOCK_ABI makes Lulu treat the kernel as an older one, for testing."""
-    try:
-        return int(os.environ.get("LULU_LANDLOCK_ABI", "99"))
-    except ValueError:
-        raise LuluError("LULU_LANDLOCK_ABI must be a whole number.") from None

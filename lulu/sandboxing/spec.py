@@ -1,76 +1,48 @@
-"""The values that pass between a plugin and the runtime."""
+"""What a process is started with: the sandbox that it gets, and the program that it becomes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
 
-from lulu.calls.audit import CallAudit
 from lulu.permissions.policy import Policy
-from lulu.settings import DEFAULT_TIMEOUT, NetworkSettings, PluginSettings
+from lulu.settings import DEFAULT_TIMEOUT, NO_SETTINGS, NetworkSettings, PluginSettings
+
+if TYPE_CHECKING:
+    from lulu.sandboxing.backends.base import Backend
 
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    """All that a plugin runs under. When they change, its worker is replaced."""
+    """All that a plugin runs under. When any of it changes, the plugin's worker is replaced."""
 
     root: str  # The real path of its code: a file or a folder.
     data_dir: str
-    policy: Policy
-    settings: PluginSettings
-    network: NetworkSettings
-    guard: bool
-    variables: Mapping[str, str] = field(repr=False)
-    secrets: Mapping[str, str] = field(repr=False)  # Real values, for which the worker gets stand-ins.
+    backend: "Backend"
+    policy: Policy = Policy()  # noqa: RUF009
+    settings: PluginSettings = NO_SETTINGS
+    network: NetworkSettings = NetworkSettings()  # noqa: RUF009
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # The worker gets stand-ins for these.
+    stored: frozenset[str] = frozenset()  # Which of those variables and secrets come from the secret store.
     code_elsewhere: tuple[str, ...] = ()  # Plugins' code that lies within its grants to write.
+    project_inode: int = 0  # A worker stands in the project, so a folder that is made again needs a new worker.
 
     @property
     def load_timeout(self) -> float:
         return self.settings.timeout or DEFAULT_TIMEOUT
+
+    def withdraws_from(self, earlier: "SandboxSpec") -> bool:
+        """Whether a process that runs under the earlier spec has something that this one no longer gives."""
+        return self.policy.withdraws_from(earlier.policy) or not earlier.stored <= self.stored
 
 
 @dataclass(frozen=True)
 class Program:
     """What a new process becomes once it is confined."""
 
-    command: tuple[str, ...] = ()  # Empty: it stays Python, and runs the worker.
+    command: tuple[str, ...] = ()  # With no command it stays Python, and runs Lulu's worker.
     readable: tuple[str, ...] = ()  # The runtime that it needs, beyond the system's.
     preload: tuple[str, ...] = ()  # What the template should import first.
-    stdio: bool = False  # Its channel is its stdin and stdout.
+    stdio: bool = False  # Whether its channel is its stdin and stdout.
     environment: Mapping[str, str] = field(default_factory=dict)
     directory: str | None = None  # By default, the project.
-
-
-@dataclass
-class Outcome:
-    """How a load or a call ended, before redaction."""
-
-    status: str
-    content: str
-    audit: CallAudit = field(default_factory=CallAudit)
-    declared: Any = None  # What a load found, unchecked.
-
-    @property
-    def trace(self) -> CallAudit:
-        """The name that formats written for the first release use."""
-        return self.audit
-
-
-class CannotStart(Exception):
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
-
-
-class Session(Protocol):
-    """A running plugin that takes calls."""
-
-    @property
-    def usable(self) -> bool: ...
-
-    @property
-    def busy(self) -> bool: ...
-
-    async def call(self, tool: str, input: str, config: str, timeout: float) -> Outcome:
-        """The input and the config are JSON text."""
-
-    def retire(self) -> None:
-        """End once the calls under way have."""

@@ -2,15 +2,15 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
-from typing import Any
 
-from lulu.sandboxing.paths import import_path
+from lulu.sandboxing.system_paths import import_path
+from lulu_sandbox.protocol import REQUEST_BYTES, ForkRequest
 
-REQUEST_BYTES = 4096  # As lulu_sandbox.template reads them.
-
+CLOSE_SECONDS = 2
 BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; from lulu_sandbox.template import main; main(int(sys.argv[1]))"
 
 
@@ -18,19 +18,29 @@ class Template:
     def __init__(self) -> None:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def fork(self, request: dict[str, Any], descriptors: list[int]) -> None:
+    def fork(self, request: ForkRequest, descriptors: list[int]) -> None:
         if self._running and self._running[0].poll() is not None:
             self.close()
         self._running = self._running or _start()
+        self.wake()
         socket.send_fds(self._running[1], [json.dumps(request).encode().ljust(REQUEST_BYTES)], descriptors)
+
+    def wake(self) -> None:
+        """Resume it, in case something has stopped it. It does the same for the keepers."""
+        if self._running:
+            self._running[0].send_signal(signal.SIGCONT)
 
     def close(self) -> None:
         if self._running:
+            self.wake()
             process, control = self._running
             self._running = None
             control.close()
-            process.kill()
-            process.wait()
+            try:
+                process.wait(CLOSE_SECONDS)  # It first ends any process that a killed keeper has left.
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
 
 
 def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:

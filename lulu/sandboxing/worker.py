@@ -1,138 +1,112 @@
-"""A plugin's worker, from the host's side: load it, call it, and give every call exactly one outcome."""
+"""A session with one of Lulu's own workers, in Python or JavaScript."""
 
 import asyncio
-import itertools
 import json
 import os
-from typing import Any, cast
+from typing import cast
 
 from lulu.calls.audit import CallAudit
+from lulu.calls.context import CallContext
+from lulu.calls.results import Outcome, Status
 from lulu.sandboxing import messages, refusals
 from lulu.sandboxing.process import Process
-from lulu.sandboxing.spec import Outcome
+from lulu.sandboxing.session import LOAD, PluginSession
+from lulu_sandbox.protocol import GateRules, Plan, WorkerMessage
 
-LOAD = 0  # The load takes the place of call number 0.
-
-# Between two answers. A gate reports each refusal once, so no honest worker comes near.
+# The most messages between two answers. A gate reports each refusal once, so no honest worker comes near.
 FLOOD_MESSAGES = 100_000
 
-UNKNOWN = "Whether the call had any effect is unknown."
 
-
-class Worker(asyncio.Protocol):
-    def __init__(self, process: Process) -> None:
+class Worker(PluginSession, asyncio.Protocol):
+    def __init__(self, process: Process, copy: str | None = None) -> None:
+        """`copy` is the folder that the code runs from, if that is a copy of the plugin's own."""
+        super().__init__(process.recorder, process.ended)
+        self.worth_keeping = not process.paths.goes_stale
         self._process = process
-        self._loop = asyncio.get_running_loop()
+        self._copy = copy
         self._reader = messages.Reader(process.spec.settings.message_mb)
-        self._numbers = itertools.count(LOAD + 1)
-        self._waiting: dict[int, asyncio.Future[Outcome]] = {}
-        self._unanswered = 0
-        self._retired = False
-        self._called = False
-        self._casualty = "crashed"  # The status of calls that the worker's end cuts short.
+        self._messages_since_answer = 0
 
     @property
     def usable(self) -> bool:
-        # A carved reach is a snapshot. Until a call gives the worker state to lose, a new one is better.
-        outdated = self._process.paths.carved and not self._called and not self._waiting
-        return not (self._retired or self._process.stopping or outdated)
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._waiting)
+        return super().usable and not self._process.stopping
 
     async def load(self, entry: str, packages: str | None, project: os.PathLike[str], root: str) -> Outcome:
         process, spec = self._process, self._process.spec
-        await self._loop.create_connection(lambda: self, sock=process.channel.dup())
-        process.ended.add_done_callback(self._ended)
-        gate = {"read": process.paths.read, "write": process.paths.write, "shell": spec.policy.shell}
-        config = {"projectRoot": os.fspath(project), "projectName": os.path.basename(project)}
-        plan = {
-            "entry": entry,
-            "root": root,
-            "packages": packages,
-            "variables": process.variables,
-            "gate": None if spec.policy.unconfined else gate,
-            "proxy": process.network.tunnel,
-            "config": {**config, "dataDir": spec.data_dir, "settings": spec.settings.settings},
-        }
-        outcome = await self._exchange(LOAD, json.dumps(plan, default=str), spec.load_timeout)
-        if outcome.status != "ok":
-            process.stop()
-        return outcome
+        gate = GateRules(read=process.paths.read, write=process.paths.write, shell=spec.policy.shell)
+        plan = Plan(
+            entry=entry,
+            root=root,
+            packages=packages,
+            variables=process.variables,
+            gate=None if spec.policy.unconfined else gate,
+            proxy=process.network.proxy_address,
+            config={
+                "projectRoot": os.fspath(project),
+                "projectName": os.path.basename(project),
+                "dataDir": spec.data_dir,
+                "settings": spec.settings.settings,
+            },
+        )
+        line = json.dumps(plan, default=str)  # TOML has dates, which JSON lacks.
+        outcome = None
+        try:
+            await asyncio.get_running_loop().create_connection(lambda: self, sock=process.channel.dup())
+            process.ended.add_done_callback(lambda _: self._on_end())
+            outcome = await self._exchange(LOAD, lambda: self._send(line), CallAudit(), spec.load_timeout)
+            return outcome
+        finally:
+            if outcome is None or outcome.status != Status.OK:
+                process.stop()
 
-    async def call(self, tool: str, input: str, config: str, timeout: float) -> Outcome:
-        self._called = True
-        number = next(self._numbers)
-        line = f'{{"id":{number},"tool":{json.dumps(tool)},"input":{input},"config":{config}}}'
-        return await self._exchange(number, line, timeout)
+    def _send_call(self, number: int, tool: str, context: CallContext, timeout: float) -> None:
+        # A `protocol.Call`, put together from text that has already been encoded.
+        input, config = context.encoded_input, context.caller.config
+        self._send(f'{{"id":{number},"tool":{json.dumps(tool)},"input":{input},"config":{config}}}')
 
-    def retire(self) -> None:
-        self._retired = True
-        if not self._waiting:
-            self._process.stop()
-
-    async def _exchange(self, number: int, line: str, timeout: float) -> Outcome:
-        answer: asyncio.Future[Outcome] = self._loop.create_future()
-        self._waiting[number] = answer
-        audit = self._process.recorder.audits[number] = CallAudit()
-        timer = self._loop.call_later(timeout, self._time_out, number, timeout)
-        if self._process.ended.done():
-            self._ended(self._process.ended)
+    def _send(self, line: str) -> None:
+        if self.ended.done():
+            self._on_end()
         else:
             self._transport.write(line.encode() + b"\n")
-        try:
-            outcome = await answer
-            if outcome.status == "timeout":
-                await asyncio.wait([self._process.ended])
-            self._process.collect_output()
-        except asyncio.CancelledError:
-            self._retired = True  # Code cannot be stopped alone, so the worker ends after its other calls.
-            raise
-        finally:
-            timer.cancel()
-            del self._waiting[number], self._process.recorder.audits[number]
-            if self._retired:
-                self.retire()
+
+    def _stop(self) -> None:
+        self._process.stop()
+
+    def _abandon(self, number: int) -> None:
+        self._retired = True  # One call's code cannot be stopped alone, so the worker ends after its other calls.
+
+    def _complete_audit(self, outcome: Outcome) -> None:
+        audit = outcome.audit
+        self._process.collect_output()
         if audit.missing and refusals.explain(audit, self._process):
-            self.retire()
-        outcome.audit = audit
-        return outcome
+            self._retired = True
+        if self._copy:  # The user knows the plugin's files by their own paths.
+            copy, root = self._copy, self._process.spec.root
+            outcome.content = outcome.content.replace(copy, root)
+            audit.barred = [reason.replace(copy, root) for reason in audit.barred]
+            audit.output = audit.output.replace(os.fsencode(copy), os.fsencode(root))
 
-    def _time_out(self, number: int, timeout: float) -> None:
-        if self._waiting[number].done():
-            return
-        what = "Loading" if number == LOAD else "The call"
-        words = f"{what} passed its time limit of {timeout:g} s (the setting `timeout`), and was killed."
-        self._settle(number, Outcome("timeout", words if number == LOAD else f"{words} {UNKNOWN}"))
-        self._casualty = "interrupted"
-        self._process.stop("was killed, because another of its calls passed a time limit")
-
-    def _settle(self, number: int, outcome: Outcome) -> None:
-        if (answer := self._waiting.get(number)) and not answer.done():
-            self._unanswered = 0
-            answer.set_result(outcome)
-
-    def _ended(self, ended: "asyncio.Future[str]") -> None:
+    def _on_end(self) -> None:
         self._transport.abort()
-        words = f"The plugin's process {'was stopped' if ended.cancelled() else ended.result()}."
+        how = "was stopped" if self.ended.cancelled() else self.ended.result()
         for number in self._waiting:
-            self._settle(number, Outcome(self._casualty, words if number == LOAD else f"{words} {UNKNOWN}"))
+            self._fail(number, Status.CRASHED, f"The plugin's process {how}.")
 
-    def _take(self, message: dict[str, Any]) -> None:
-        self._unanswered += 1
-        if self._unanswered > FLOOD_MESSAGES:
+    def _take(self, message: WorkerMessage) -> None:
+        self._messages_since_answer += 1
+        if self._messages_since_answer > FLOOD_MESSAGES:
             raise messages.Garbled("flooding its channel to Lulu")
-        kind = message["type"]
-        if kind == "refused":
-            if tag := messages.lacked_tag(message["act"], message["target"]):
-                self._process.recorder.lacked(tag, message["id"])
-        elif kind == "loaded":
-            self._settle(LOAD, Outcome("ok", "", declared=message))
-        elif kind == "failed":
-            self._settle(LOAD, Outcome("error", message["content"]))
-        elif message["id"] != LOAD:
-            self._settle(message["id"], Outcome(kind, message["content"]))
+        if message["type"] == "refused":
+            if tag := messages.missing_tag(message["act"], message["target"]):
+                self.recorder.lacked(tag, message["id"])
+        elif message["type"] == "loaded":
+            self._settle(LOAD, Outcome(Status.OK, "", declared=message))
+        elif message["type"] == "failed":
+            self._settle(LOAD, Outcome(Status.ERROR, message["content"]))
+        elif message["id"] != LOAD and message["id"] in self._waiting:
+            self._messages_since_answer = 0
+            self._settle(message["id"], Outcome(Status(message["type"]), message["content"]))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -141,12 +115,12 @@ class Worker(asyncio.Protocol):
         try:
             for message in self._reader.feed(data):
                 self._take(message)
-        except messages.Garbled as deed:
+        except messages.Garbled as error:
             self._transport.pause_reading()
-            self._process.stop(f"was ended for {deed}")
+            self._process.stop(f"was ended for {error}")
 
     def connection_lost(self, exc: Exception | None) -> None:
-        # Usually the process is dying, and its keeper is about to say how.
+        # Usually the process is dying, so its keeper gets a moment in which to say how.
         self._retired = True
         if not self._process.stopping:
-            self._loop.call_later(0.5, self._process.stop, "closed its channel to Lulu")
+            asyncio.get_running_loop().call_later(0.5, self._process.stop, "closed its channel to Lulu")

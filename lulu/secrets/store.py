@@ -1,21 +1,20 @@
 """Values for variables: those stored with `lulu secrets`, and else the host's environment."""
 
 import os
-from pathlib import Path
 
 from lulu.errors import LuluError, suggestion
 from lulu.permissions.tags import VARIABLE
+from lulu.storage import space
 from lulu.storage.files import JsonStore
+from lulu.storage.home import Home
 
 MAX_CHARS = 64 * 1024
 
-# The variable that holds each provider's key. "Grant all" passes these over, and they are always redacted.
-MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "LULU_API_KEY")
-
 
 class Secrets:
-    def __init__(self, path: Path) -> None:
-        self._store = JsonStore(path, "secrets", {"type": "string"})
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._store = JsonStore(home.secrets, "secrets", {"type": "string"})
 
     def names(self) -> list[str]:
         return sorted(self.stored())
@@ -35,6 +34,7 @@ class Secrets:
             secrets[name] = value
 
     def remove(self, name: str) -> None:
+        space.use_reserve(self._home)
         with self._store.edit() as secrets:
             if secrets.pop(name, None) is None:
                 raise LuluError(f"No secret is named {name}.{suggestion(name, secrets)}")

@@ -1,6 +1,8 @@
 """The layout of Lulu's home."""
 
+import hashlib
 import os
+import re
 from pathlib import Path
 
 from lulu.errors import LuluError, describe
@@ -34,6 +36,7 @@ class Home:
         self.cache = self.path / "cache"
         self.packages = self.cache / "packages"
         self.scratch = self.path / "tmp"
+        self.reserve = self.path / ".reserve"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.plugins.mkdir(exist_ok=True)
@@ -41,3 +44,13 @@ class Home:
             raise LuluError(
                 f"Cannot make Lulu's home ({describe(error)}). Set LULU_HOME to a folder that you can write."
             ) from None
+        self._real_data = os.path.realpath(self.data)
+
+    def data_dir(self, name: str, identity: str) -> str:
+        """A plugin's own folder. Its name must never change, or the plugin would lose what it has stored."""
+        mark = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()[:12]
+        return os.path.join(self._real_data, "-".join([re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:50], mark]))
+
+    def code_copies(self, data_dir: str) -> Path:
+        """Where the copies of a plugin's code are kept."""
+        return self.cache / "code" / os.path.basename(data_dir)

@@ -8,14 +8,13 @@ from starlette.datastructures import QueryParams as Form
 from lulu.calls.context import Caller
 from lulu.common.display import counted
 from lulu.errors import LuluError
-from lulu.permissions import descriptions, tags
+from lulu.plugins.lifecycle import PluginStatus
 from lulu.web import fields
 from lulu.web.chat import ShownCall
 from lulu.web.render import address
 from lulu.web.site import Site
 
 SKIPPED_SHOWN = 5
-WEB = Caller("web")
 
 
 class Done(NamedTuple):
@@ -61,15 +60,14 @@ async def update(site: Site, form: Form) -> Done:
     if not (files := len(done.added + done.changed + done.removed)):
         return Done(f"{name} is up to date.")
     versions = f" from {done.previous} to {done.version}" if done.previous != done.version else ""
-    asks = " It asks for permission." if site.host.plugin(name).status == "needs_permission" else ""
+    asks = " It asks for permission." if site.host.plugin(name).status == PluginStatus.NEEDS_PERMISSION else ""
     return Done(f"Updated {name}{versions}: {counted(files, 'file')} changed.{asks}")
 
 
 async def grant(site: Site, form: Form) -> None:
     """Buttons send `tag`, and a field sends `typed`."""
     granted = form.getlist("tag") or [_needed(form, "typed")]
-    _check_named(site, form, granted)
-    await site.host.answer(_plugin(form), granted=granted)
+    await site.host.accept(_plugin(form), granted, form.get("typed", ""))
 
 
 async def revoke(site: Site, form: Form) -> None:
@@ -79,14 +77,12 @@ async def revoke(site: Site, form: Form) -> None:
 async def narrow(site: Site, form: Form) -> None:
     plugin, tag = _plugin(form), _needed(form, "tag")
     narrower = [*filter(str.strip, _needed(form, "narrower").splitlines())]
-    if tag not in site.host.plugin(plugin).granted:
-        _check_named(site, form, narrower)
-    await site.host.narrow(plugin, tag, *narrower)
+    await site.host.accept(plugin, narrower, form.get("typed", ""), in_place_of=tag)
 
 
 async def secret(site: Site, form: Form) -> Done:
     site.host.secrets.set(name := _needed(form, "name"), _needed(form, "value"))
-    await site.host.reload()
+    site.host.scan()
     return Done(f"Stored {name}.")
 
 
@@ -94,7 +90,7 @@ async def call(site: Site, form: Form) -> None:
     tool = await site.host.find(name := _needed(form, "tool"))
     step = site.tried[name] = ShownCall(name, fields.read(tool.input_schema if tool else {}, form))
     site.pulse.beat()
-    step.result = await site.host.call(name, step.input, caller=WEB)
+    step.result = await site.host.call(name, step.input, caller=Caller("web"))
 
 
 async def send(site: Site, form: Form) -> Done:
@@ -103,7 +99,7 @@ async def send(site: Site, form: Form) -> Done:
 
 
 async def answer(site: Site, form: Form) -> None:
-    site.chats.get(_needed(form, "chat")).answer(_needed(form, "question"), _needed(form, "answer"))
+    site.chats.get(_needed(form, "chat")).prompter.answer(_needed(form, "question"), _needed(form, "answer"))
 
 
 async def stop(site: Site, form: Form) -> None:
@@ -117,13 +113,6 @@ async def delete(site: Site, form: Form) -> Done:
 
 async def embed(site: Site, form: Form) -> None:
     site.chats.model = "local"
-
-
-def _check_named(site: Site, form: Form, granted: list[str]) -> None:
-    guard = site.host.sandbox == "guard"
-    for tag in granted:
-        if descriptions.must_be_named(tags.parse(tag), guard) and tag != form.get("typed", "").strip():
-            raise LuluError(f"Type {tag} to grant it.")
 
 
 def _plugin(form: Form) -> str:

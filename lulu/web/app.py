@@ -103,9 +103,10 @@ def _routes(site: Site) -> Starlette:
 
 
 async def _form(request: Request) -> QueryParams:
-    body = bytearray()
+    body, size = bytearray(), 0
     async for chunk in request.stream():
         body += chunk
-        if len(body) > limits.INPUT_BYTES:
+        size += len(chunk) - 2 * chunk.count(b"%")  # A form spells a byte outside ASCII in three.
+        if size > limits.INPUT_BYTES or len(body) > limits.ENCODED_INPUT_BYTES:
             raise LuluError(f"The form is larger than {limits.INPUT_BYTES // limits.MIB} MiB, which is the limit.")
     return QueryParams(bytes(body))

@@ -2,18 +2,17 @@
 
 import asyncio
 import contextlib
-import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from lulu.agent.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.agent.events import Text, ToolCalled, ToolResult, TurnEnd
 from lulu.agent.loop import Conversation
-from lulu.api import Host
-from lulu.calls.context import Approval, ApprovalRequest, Result
+from lulu.calls.events import Event, Notice
+from lulu.calls.results import Result, Status
 from lulu.errors import LuluError
-from lulu.kit.proposals import Proposal
+from lulu.host import Host
 from lulu.models.protocol import Message, Usage
+from lulu.web.prompter import PagePrompter
 from lulu.web.pulse import Pulse
 
 
@@ -34,16 +33,7 @@ class ShownCall:
     depth: int = 0
 
     def interrupt(self) -> None:
-        self.result = self.result or Result(self.tool, None, "interrupted", "")
-
-
-@dataclass
-class Question:
-    type: str  # approval, consent or review
-    about: ApprovalRequest | Proposal | tuple[str, Sequence[str]]
-    # An answer names its question, so that a late click cannot approve the next one.
-    id: str = field(default_factory=lambda: secrets.token_hex(8))
-    answer: str | None = None
+        self.result = self.result or Result(self.tool, None, Status.INTERRUPTED, "")
 
 
 Item = Said | Text | Notice | ShownCall
@@ -53,7 +43,7 @@ class Chat:
     def __init__(self, host: Host, pulse: Pulse, id: str | None = None) -> None:
         self.id = id or ""
         self.items: list[Item] = []
-        self.questions: list[Question] = []
+        self.prompter = PagePrompter(host, pulse)
         self.usage = Usage()  # Of the last turn.
         self.conversation: Conversation | None = None  # Reading a stored one takes no model.
         self._host = host
@@ -61,7 +51,7 @@ class Chat:
         self._steps: dict[str, ShownCall] = {}
         self._turn: asyncio.Task[None] | None = None
         for message in host.conversations.open(id).messages:
-            self._recall(message)
+            self._show_stored(message)
         self._close_steps()
 
     @property
@@ -76,21 +66,12 @@ class Chat:
             base_url=base_url,
             id=self.id or None,
             channel="web",
-            approve=self._approve,
-            consent=self._consent,
-            review=self._review,
+            prompter=self.prompter,
         )
         self.id = self.conversation.id
         self.items.append(Said(text))
         self._turn = asyncio.create_task(self._take_turn(self.conversation, text))
         self._turn.add_done_callback(lambda _: self._pulse.beat())
-
-    def answer(self, question: str, answer: str) -> None:
-        for each in self.questions:
-            if each.id == question and each.answer is None:
-                each.answer = answer
-                return
-        raise LuluError("That question is no longer open.")
 
     async def stop(self) -> None:
         if self._turn and self._turn.cancel():
@@ -119,11 +100,12 @@ class Chat:
                 self._steps.pop(event.id).result = event
             case TurnEnd():
                 self.usage = event.usage
-                self.items += [Notice(event.error, "warning")] if event.error else []
+                if event.error:
+                    self.items.append(Notice(event.error, "warning"))
 
-    def _recall(self, message: Message) -> None:
+    def _show_stored(self, message: Message) -> None:
         if message.role == "tool":
-            self._show(ToolResult.of(Result("", None, message.status, message.text), message.call_id))
+            self._show(ToolResult.of(Result("", None, Status(message.status), message.text), message.call_id))
         elif message.role == "user":
             self.items.append(Said(message.typed or message.text))
         elif message.text:
@@ -134,29 +116,6 @@ class Chat:
     def _close_steps(self) -> None:
         while self._steps:
             self._steps.popitem()[1].interrupt()
-
-    async def _approve(self, request: ApprovalRequest) -> Approval:
-        answer = await self._ask(Question("approval", request))
-        return "always" if answer == "always" else answer == "yes"
-
-    async def _review(self, proposal: Proposal) -> bool:
-        return await self._ask(Question("review", proposal)) == "yes"
-
-    async def _consent(self, plugin: str, asked: Sequence[str]) -> None:
-        """Answered by the grants themselves, wherever they are given, or else put off."""
-        question = Question("consent", (plugin, asked))
-        await self._ask(question, lambda: any(self._host.access().waits(plugin, tag) for tag in asked))
-
-    async def _ask(self, question: Question, still_open: Callable[[], bool] = lambda: True) -> str | None:
-        self.questions.append(question)
-        self._pulse.beat()
-        try:
-            while question.answer is None and still_open():
-                await asyncio.wait([self._pulse.next])
-            return question.answer
-        finally:
-            self.questions.remove(question)
-            self._pulse.beat()
 
 
 class Chats:
@@ -169,7 +128,7 @@ class Chats:
 
     @property
     def asking(self) -> list[Chat]:
-        return [chat for chat in self._open.values() if chat.questions]
+        return [chat for chat in self._open.values() if chat.prompter.questions]
 
     def get(self, id: str) -> Chat:
         """One that a terminal has continued meanwhile is read again."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lulu.permissions import tags
-from lulu.permissions.access import Permission
+from lulu.permissions.access import Permission, PermissionState
 from lulu.permissions.tags import Tag
 
 
@@ -53,7 +53,7 @@ def draw(permissions: Iterable[Permission]) -> Picture:
     lines = [
         Line(each, plugins.setdefault(each.plugin, len(plugins)), places.setdefault(_place(each), len(places)))
         for each in permissions
-        if each.state == "granted"
+        if each.state == PermissionState.GRANTED
     ]
     return Picture([*plugins], [*places], lines)
 

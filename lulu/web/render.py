@@ -12,7 +12,6 @@ from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from lulu import limits
-from lulu.calls import results
 from lulu.common import display
 from lulu.permissions import tags
 from lulu.web.site import Site
@@ -42,9 +41,9 @@ class Renderer:
             "exact": lambda value: escape(display.encodable(str(value))),  # For what a form sends back.
             "in_full": self._in_full,
             # These cut text or change it, after which a secret would no longer be recognised.
-            "arguments": lambda input: display.arguments(site.host.world.redactor.value(input)),
-            "cap": lambda text, limit=limits.RESULT_CHARS: results.cap(site.redact(text), limit),
-            "markdown": lambda text: markdown(results.cap(site.redact(text), 4 * limits.RESULT_CHARS)),
+            "arguments": lambda input: display.arguments(site.host.redactor.value(input)),
+            "cap": lambda text, limit=limits.RESULT_CHARS: display.cap(site.redact(text), limit),
+            "markdown": lambda text: markdown(display.cap(site.redact(text), 4 * limits.RESULT_CHARS)),
             "one_line": lambda text, limit=200: display.one_line(site.redact(text), limit),
         }
 
@@ -53,7 +52,7 @@ class Renderer:
 
     def _in_full(self, text: str) -> Markup:
         """For what the user approves. Only known secrets are hidden, since code can pass for a URL's password."""
-        return escape(display.safe(self._site.host.world.redactor.known(text)))
+        return escape(display.safe(self._site.host.redactor.known(text)))
 
     def _shown(self, value: object) -> object:
         return value if isinstance(value, Markup | int | float) else display.safe(self._site.redact(str(value)))

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import anyio
 
-from lulu.api import Host
 from lulu.common.progress import Advance
 from lulu.errors import LuluError
+from lulu.host import Host
 from lulu.install.installer import Newest
 from lulu.web.chat import Chats, ShownCall
 from lulu.web.pulse import Pulse
 
-WATCH_SECONDS = 0.4
+WATCH_SECONDS = 0.2
 
 
 @dataclass(eq=False)
@@ -33,51 +33,45 @@ class Site:
         self.pulse = Pulse()
         self.chats = Chats(host, self.pulse, model, base_url)
         self.work: list[Work] = []
-        self.trouble: str | None = None  # Why the plugins cannot be reloaded, such as a half-saved setting.
+        self.trouble: str | None = None  # Why no plugin can run, such as a half-saved setting.
         self.tried: dict[str, ShownCall] = {}  # The last call of each tool from its form.
         self.outdated: dict[str, Newest] | None = None  # None until the repositories have been asked.
         host.progress = self._progress
         host.terminal = False  # The user is not looking at it.
 
     def redact(self, text: str) -> str:
-        return self.host.world.redactor.text(text)
+        return self.host.redactor.text(text)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(self._reload)
-                group.start_soon(self._watch)
+                group.start_soon(self._follow_plugins)
+                group.start_soon(self._follow_records)
                 yield
                 group.cancel_scope.cancel()
         finally:
             await self.chats.close()
 
-    async def _reload(self) -> None:
-        while True:
-            try:
-                await self.host.reload()
-                self.trouble = None
-            except LuluError as error:
-                self.trouble = str(error)
-            await asyncio.sleep(WATCH_SECONDS)
+    async def _follow_plugins(self) -> None:
+        async for _ in self.host.changes():
+            self.trouble = self.host.scan()
+            self.pulse.beat()
 
-    async def _watch(self) -> None:
-        """Apart from reloading, so that a plugin that is slow to load does not hold the pages still."""
+    async def _follow_records(self) -> None:
+        """Calls and conversations also come from other processes, which the host does not follow."""
         seen = None
         while True:
             if (now := self._state()) != seen:
                 seen = now
                 self.pulse.beat()
-            await asyncio.sleep(WATCH_SECONDS / 2)
+            await asyncio.sleep(WATCH_SECONDS)
 
     def _state(self) -> object:
-        host = self.host
         try:
-            stores = host.world.version(), host.log.version(), host.conversations.version()
-            return self.trouble, [work.done for work in self.work], stores, host.plugins, host.catalogue.strays()
+            return [work.done for work in self.work], self.host.log.version(), self.host.conversations.version()
         except LuluError as error:
-            return self.trouble, str(error)
+            return str(error)
 
     @contextlib.contextmanager
     def _progress(self, label: str, total: float | None) -> Iterator[Advance]:

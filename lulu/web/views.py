@@ -16,7 +16,7 @@ CALLS_SHOWN = 100
 
 
 def plugins(site: Site, query: Query) -> Values:
-    return {"strays": site.host.catalogue.strays()}
+    return {"strays": site.host.notices}
 
 
 def plugin(site: Site, query: Query) -> Values:
@@ -51,7 +51,7 @@ def tools(site: Site, query: Query) -> Values:
     name = query.get("name")
     tool = next((each for each in site.host.tools if each.name == name), None)
     if name and not tool:
-        raise LuluError(site.host.catalogue.explain_absence(name).content)
+        raise LuluError(site.host.why_not_found(name))
     return {"tool": tool, "fields": fields.fields(tool.input_schema) if tool else [], "access": site.host.access()}
 
 

@@ -6,7 +6,7 @@ import threading
 from contextvars import ContextVar
 from typing import Any
 
-Message = dict[str, Any]
+from lulu_sandbox.protocol import WorkerMessage
 
 # The call on whose behalf code runs. None while loading, and in threads that the plugin starts.
 current_call: ContextVar[int | None] = ContextVar("current_call", default=None)
@@ -18,12 +18,13 @@ class Channel:
         self._partial: list[bytes] = []
         self._sending = threading.Lock()
 
-    def send(self, message: Message) -> None:
-        line = json.dumps(message).encode() + b"\n"
+    def send(self, message: WorkerMessage) -> None:
+        # UTF-8, so that the limit on a message counts its real size. A lone surrogate becomes a JSON escape.
+        line = json.dumps(message, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
         with self._sending:
             self.connection.sendall(line)
 
-    def receive(self) -> list[Message]:
+    def receive(self) -> list[Any]:
         """Read once, and return the messages that this completes."""
         data = self.connection.recv(1 << 16)
         if not data:
@@ -36,7 +37,7 @@ class Channel:
             self._partial.append(rest)
         return [json.loads(line.decode()) for line in lines]
 
-    def expect(self) -> Message:
+    def expect(self) -> Any:
         """Wait for a message, at a point where the host sends just one."""
         while not (messages := self.receive()):
             pass

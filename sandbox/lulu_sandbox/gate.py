@@ -9,10 +9,11 @@ import sys
 import threading
 import types
 import urllib.parse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from lulu_sandbox.channel import Channel, current_call
+from lulu_sandbox.paths import PathRule, allowed, inside, wholly_allowed
 
 # Audit event: (act, index of the path, index of the directory descriptor that the path is relative to).
 # "write" changes a file; "entry" makes or removes a name, and so changes the folder that holds it.
@@ -34,16 +35,15 @@ PROGRAM_EVENTS = ["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
-def inside(path: str, roots: Iterable[str]) -> bool:
-    return any(path == root or path.startswith(root.rstrip("/") + "/") for root in roots)
-
-
 class Gate:
-    def __init__(self, channel: Channel, root: str, read: list[str], write: list[str], shell: bool) -> None:
+    def __init__(self, channel: Channel, root: str, read: list[PathRule], write: list[PathRule], shell: bool) -> None:
         self._channel = channel
         self._root = root
         own_process = f"/proc/{os.getpid()}"
-        self._allowed = {"read": [*write, *read, own_process], "write": [*write, f"{own_process}/fd"]}
+        self._allowed = {
+            "read": [*write, *read, PathRule(own_process)],
+            "write": [*write, PathRule(f"{own_process}/fd")],
+        }
         self._reported: set[tuple[int | None, str, str]] = set()
         self._state = threading.local()
         self._checks: dict[str, Callable[[str, tuple[Any, ...]], None]] = {
@@ -83,7 +83,7 @@ class Gate:
         if path in ("", ":memory:") or "mode=memory" in query:
             return
         # SQLite falls back to reading a file that it cannot write; its journal needs the folder.
-        readable = os.path.exists(path) and inside(os.path.realpath(path), self._allowed["read"])
+        readable = os.path.exists(path) and allowed(os.path.realpath(path), self._allowed["read"])
         if not readable:
             self._check("read" if "mode=ro" in query else "entry", path)
 
@@ -92,16 +92,24 @@ class Gate:
             return  # A descriptor, which was checked when it was opened.
         path = os.fsdecode("." if target is None else target)
         if act == "entry":
-            act, path = "write", os.path.dirname(path.rstrip("/"))
-        path = os.path.realpath(path)
-        if inside(path, self._allowed[act]) or (act == "read" and not os.path.exists(path)):
+            folder, name = os.path.split(path.rstrip("/"))
+            self._check("write", folder)
+            entry = os.path.normpath(os.path.join(os.path.realpath(folder), name))
+            if not wholly_allowed(entry, self._allowed["write"]):
+                self._refuse_file("write", entry)
             return
+        path = os.path.realpath(path)
+        # Reading a file that is not there should fail in the usual way.
+        if not allowed(path, self._allowed[act]) and (act == "write" or os.path.exists(path)):
+            self._refuse_file(act, path)
+
+    def _refuse_file(self, act: str, path: str) -> None:
         self._report(act, path)
-        raise PermissionError(errno.EACCES, f"Lulu has not been told to let this plugin {act}", path)
+        raise PermissionError(errno.EACCES, f"This plugin has no permission to {act}", path)
 
     def _refuse_program(self, event: str, arguments: tuple[Any, ...]) -> None:
         self._report("run", "")
-        raise PermissionError(errno.EACCES, "Lulu has not been told to let this plugin start programs")
+        raise PermissionError(errno.EACCES, "This plugin has no permission to start programs")
 
     def _report(self, act: str, target: str) -> None:
         report = (current_call.get(), act, target)
@@ -126,7 +134,7 @@ class Gate:
         os.supports_dir_fd.add(os_open)
 
     def _notice_unset_variables(self) -> None:
-        """Report, and never refuse: optional reads are normal, and libraries make many."""
+        """Report when the plugin's own code reads an unset variable. That is normal, so it is never refused."""
         gate = self
 
         class Environ(type(os.environ)):  # type: ignore[misc]

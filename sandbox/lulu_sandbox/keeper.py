@@ -12,65 +12,79 @@ import select
 import signal
 import socket
 import sys
-from typing import NamedTuple
 
 from lulu_sandbox import folders, libc, processes
+from lulu_sandbox.protocol import Ended, ForkRequest, Limits
+
+# By default these would end the process before it had cleaned up.
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
-class Duty(NamedTuple):
-    scratch: str  # Removed at the end.
-    memory_mb: int
-    processes: int
-    interval: float  # Seconds between two counts.
+class Subreaper:
+    """Makes this process adopt its orphaned descendants, and turns its signals into bytes that `select` can await."""
+
+    def __init__(self) -> None:
+        if sys.platform == "linux":
+            libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+        self._read, self._write = os.pipe()
+        os.set_blocking(self._write, False)
+        signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
+        self._handlers = {each: signal.signal(each, lambda *_: None) for each in (signal.SIGCHLD, *ENDING_SIGNALS)}
+
+    def fileno(self) -> int:
+        return self._read
+
+    def take(self) -> bytes:
+        """The numbers of the signals that have arrived."""
+        return os.read(self._read, 4096)
+
+    def close(self) -> None:
+        """For a child, which should treat signals in the usual way."""
+        signal.set_wakeup_fd(-1)
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        os.close(self._read)
+        os.close(self._write)
 
 
-def adopt_orphans() -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    if sys.platform == "linux":
-        libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
-
-
-def keep(worker: int, lifeline: socket.socket, duty: Duty) -> None:
+def keep(worker: int, lifeline: socket.socket, signals: Subreaper, request: ForkRequest) -> None:
     try:
-        ending = _watch(worker, lifeline, duty)
+        message = Ended(ended=_watch(worker, lifeline, signals, request["limits"]))
     finally:
         _kill_all(worker)
-        folders.remove(duty.scratch)
-    with contextlib.suppress(OSError):
-        lifeline.sendall(json.dumps({"ended": ending}).encode() + b"\n")
+        folders.remove(request["scratch"])
+    with contextlib.suppress(OSError):  # The host may have gone.
+        lifeline.sendall(json.dumps(message).encode() + b"\n")
 
 
-def _watch(worker: int, lifeline: socket.socket, duty: Duty) -> str:
+def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Limits) -> str:
     """Wait for a reason to end the worker, and return it."""
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    sources: list[socket.socket | Subreaper] = [lifeline, signals]
     while True:
-        while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            if child[0] == worker:
-                code = os.waitstatus_to_exitcode(child[1])
+        for pid, status in processes.changed_children():
+            if pid == worker:
+                code = os.waitstatus_to_exitcode(status)
                 return f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
-        ready, _, _ = select.select([lifeline.fileno(), woken], [], [], duty.interval)
-        if lifeline.fileno() in ready:
+        ready, _, _ = select.select(sources, [], [], limits["interval"])
+        if lifeline in ready:
             return "was stopped"
-        if ready:
-            os.read(woken, 4096)
-        if excess := _excess(duty):
+        if ready and set(signals.take()) & set(ENDING_SIGNALS):
+            return "was ended by a signal"
+        if excess := _excess(limits):
             return excess
 
 
-def _excess(duty: Duty) -> str | None:
+def _excess(limits: Limits) -> str | None:
     """RLIMIT_NPROC counts a user's processes and exempts root, so the keeper counts the tree itself."""
     tasks = memory = 0
     for pid in processes.descendants(os.getpid()):
         status = processes.status(pid)
         tasks += status.get("Threads", 0)
         memory += status.get("RssAnon", 0) + status.get("RssShmem", 0)
-        if tasks > duty.processes:
-            return f"passed its limit of {duty.processes} processes and threads (the setting `processes`)"
-        if memory > duty.memory_mb * 1024:
-            return f"passed its limit of {duty.memory_mb} MiB of memory (the setting `memory_mb`)"
+        if tasks > limits["processes"]:
+            return f"passed its limit of {limits['processes']} processes and threads (the setting `processes`)"
+        if memory > limits["memory_mb"] * 1024:
+            return f"passed its limit of {limits['memory_mb']} MiB of memory (the setting `memory_mb`)"
     return None
 
 
@@ -82,10 +96,7 @@ def _kill_all(worker: int) -> None:
             targets.append(worker)  # It may not have made its group yet.
     with contextlib.suppress(ChildProcessError):
         while True:
-            for pid in [*targets, *processes.descendants(os.getpid())]:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, signal.SIGKILL)
+            processes.kill([*targets, *processes.descendants(os.getpid())])
             targets.clear()
             os.wait()
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+            processes.changed_children()

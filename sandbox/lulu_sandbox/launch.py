@@ -7,10 +7,10 @@ import signal
 import socket
 import sys
 import time
-from typing import Any
 
 from lulu_sandbox import kernel, libc
 from lulu_sandbox.channel import Channel
+from lulu_sandbox.protocol import Confined, KernelRules, NotConfined, Orders
 
 NODE_CHANNEL = 3
 
@@ -20,7 +20,7 @@ def launch(connection: socket.socket, lifeline: socket.socket) -> None:
     if sys.platform == "linux":
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
     channel = Channel(connection)
-    orders = channel.expect()
+    orders: Orders = channel.expect()
     os.chdir(orders["directory"])
     _limit(orders["memory_mb"])
     # The lifeline closes before any plugin code runs, so the host can trust what it carried.
@@ -46,20 +46,21 @@ def _limit(memory_mb: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
-def _confine(policy: dict[str, Any] | None, lifeline: socket.socket) -> bool:
-    """Apply the policy, and hand the host the descriptor on which it answers for this worker."""
+def _confine(rules: KernelRules | None, lifeline: socket.socket) -> bool:
+    """Apply the rules, and hand the host the descriptor on which it answers for this worker."""
     try:
-        listeners = [kernel.confine(**policy)] if policy else []
+        listeners = [kernel.confine(**rules)] if rules else []
     except OSError as error:
-        lifeline.sendall(json.dumps({"obstacle": str(error)}).encode() + b"\n")
+        lifeline.sendall(json.dumps(NotConfined(unavailable_reason=str(error))).encode() + b"\n")
         return False
-    socket.send_fds(lifeline, [json.dumps({"pid": os.getpid(), "keeper": os.getppid()}).encode() + b"\n"], listeners)
+    confined = Confined(pid=os.getpid(), keeper=os.getppid())
+    socket.send_fds(lifeline, [json.dumps(confined).encode() + b"\n"], listeners)
     for listener in listeners:
         os.close(listener)
     return True
 
 
-def _become(command: list[str], connection: socket.socket, descriptors: list[int]) -> None:
+def _become(command: tuple[str, ...], connection: socket.socket, descriptors: list[int]) -> None:
     for descriptor in descriptors:
         os.dup2(connection.fileno(), descriptor)
         os.set_inheritable(descriptor, True)

@@ -2,15 +2,37 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import signal
+from collections.abc import Iterable, Iterator
 
 
 def descendants(ancestor: int) -> Iterator[int]:
     parents = [ancestor]
     while parents:
-        for child in _children(parents.pop()):
+        for child in children(parents.pop()):
             parents.append(child)
             yield child
+
+
+def changed_children(options: int = 0) -> list[tuple[int, int]]:
+    """Reap the children that have ended, without waiting. Returns the id and wait status of each."""
+    changed = []
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG | options))[0]:
+            changed.append(child)
+    return changed
+
+
+def kill(pids: Iterable[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def cpu_ticks(pid: int) -> int:
+    """The processor time that a process, and the children that it has reaped, have used."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return sum(map(int, fields[11:15]))
 
 
 def status(pid: int) -> dict[str, int]:
@@ -19,7 +41,7 @@ def status(pid: int) -> dict[str, int]:
     return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
 
 
-def _children(pid: int) -> list[int]:
+def children(pid: int) -> list[int]:
     threads: list[str] = []
     with contextlib.suppress(OSError):
         threads = os.listdir(f"/proc/{pid}/task")

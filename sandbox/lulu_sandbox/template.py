@@ -2,21 +2,23 @@
 
 Each request on its socket carries a new worker's three descriptors. What the worker may do, and its
 variables, reach it after the fork, over its own channel.
+
+The template also watches over the keepers. It resumes one that is stopped, and it kills the processes that a
+killed keeper leaves behind. It ends once the host has gone and no descendant is left.
 """
 
 import gc
 import importlib
 import json
 import os
+import select
 import signal
 import socket
 import sys
 import traceback
 
-from lulu_sandbox import keeper, launch
-
-# The host pads each request to this size, so that a read takes exactly one.
-REQUEST_BYTES = 4096
+from lulu_sandbox import folders, keeper, launch, libc, processes
+from lulu_sandbox.protocol import REQUEST_BYTES, ForkRequest
 
 # Imported once here, on request, these cost later workers neither time nor memory of their own.
 PRELOADS = {
@@ -26,41 +28,85 @@ PRELOADS = {
 
 
 def main(descriptor: int) -> None:
-    control = socket.socket(fileno=descriptor)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Keepers report to the host, so the kernel may reap them.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # Its command line would import rich.
-    while True:
-        data, descriptors, _, _ = socket.recv_fds(control, REQUEST_BYTES, 3, socket.MSG_WAITALL)
-        if not data:
-            return
-        request = json.loads(data)
+    if sys.platform == "linux":
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGCONT)  # If it is stopped when the host dies, it still cleans up.
+    Forker(socket.socket(fileno=descriptor)).serve()
+    os._exit(0)
+
+
+class Forker:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._signals = keeper.Subreaper()
+        self._scratch: dict[int, str] = {}  # By the id of each keeper.
+
+    def serve(self) -> None:
+        sources: list[socket.socket | keeper.Subreaper] = [self._control, self._signals]
+        while self._control in sources or self._scratch or processes.children(os.getpid()):
+            ready, _, _ = select.select(sources, [], [])
+            if self._signals in ready:
+                self._signals.take()
+                self._reap()
+            if self._control in ready and not self._fork():
+                sources.remove(self._control)
+
+    def _fork(self) -> bool:
+        """Answer one request. Returns False once the host has gone."""
+        data, descriptors, _, _ = socket.recv_fds(self._control, REQUEST_BYTES, 3)
+        while data and len(data) < REQUEST_BYTES and (more := self._control.recv(REQUEST_BYTES - len(data))):
+            data += more
+        if len(data) < REQUEST_BYTES:
+            return False
+        request: ForkRequest = json.loads(data)
         _preload(request["preload"])
-        if os.fork() == 0:
-            control.close()
-            _branch(request, *descriptors)
+        if (pid := os.fork()) == 0:
+            self._control.close()
+            self._signals.close()
+            _become_keeper(request, *descriptors)
+        self._scratch[pid] = request["scratch"]
         for each in descriptors:
             os.close(each)
+        return True
+
+    def _reap(self) -> None:
+        abandoned = []
+        for pid, status in processes.changed_children(os.WUNTRACED):
+            if os.WIFSTOPPED(status):
+                os.kill(pid, signal.SIGCONT)
+            elif pid not in self._scratch:
+                self._kill_orphans()
+            elif (scratch := self._scratch.pop(pid)) and status:
+                self._kill_orphans()
+                abandoned.append(scratch)
+        for scratch in abandoned:
+            folders.remove(scratch)
+
+    def _kill_orphans(self) -> None:
+        for orphan in set(processes.children(os.getpid())) - self._scratch.keys():
+            processes.kill([orphan, *processes.descendants(orphan)])
 
 
-def _preload(groups: list[str]) -> None:
+def _preload(groups: tuple[str, ...]) -> None:
     for group in groups:
         for name in PRELOADS[group]:
             importlib.import_module(name)
     gc.freeze()  # A collection in a worker would otherwise copy every page that it visits.
 
 
-def _branch(request: dict[str, object], channel: int, output: int, lifeline: int) -> None:
+def _become_keeper(request: ForkRequest, channel: int, output: int, lifeline: int) -> None:
     """Become a keeper with one worker. Neither ever returns into the template's loop."""
     try:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
         line = socket.socket(fileno=lifeline)
-        keeper.adopt_orphans()
+        signals = keeper.Subreaper()
         if worker := os.fork():
             os.close(channel)
-            keeper.keep(worker, line, keeper.Duty(**request["duty"]))  # type: ignore[arg-type]
+            keeper.keep(worker, line, signals, request)
         else:
+            signals.close()
             launch.launch(socket.socket(fileno=channel), line)
     except BaseException:
         traceback.print_exc()

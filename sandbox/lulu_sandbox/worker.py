@@ -15,13 +15,15 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from lulu_sandbox import api, gate, loader, tunnel
-from lulu_sandbox.channel import Channel, Message, current_call
+from lulu_sandbox.channel import Channel, current_call
+from lulu_sandbox.paths import inside
+from lulu_sandbox.protocol import Call, Failed, Loaded, Plan, Reply, WorkerMessage
 
 DECLARED = ("name", "description", "input_schema", "permissions", "read_only", "timeout")
 
 
 def main(channel: Channel) -> None:
-    plan = channel.expect()
+    plan: Plan = channel.expect()
     os.environ.update(plan["variables"])
     sys.stdout, sys.stderr = (
         os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False) for descriptor in (1, 2)
@@ -34,11 +36,11 @@ def main(channel: Channel) -> None:
         module = loader.import_plugin(plan["entry"], plan["root"], plan["packages"])
         tools = loader.collect_tools(module)
         described = [_describe(tool) for tool in tools]
-        asked = {"permissions": vars(module).get("permissions")}
-        lists = [name for name, value in vars(module).items() if isinstance(value, list)]  # One may be a misspelling.
-        _send(channel, {"type": "loaded", "tools": described, **asked, "keys": lists})
+        permissions = vars(module).get("permissions")
+        lists = [name for name, value in vars(module).items() if isinstance(value, list)]
+        _send(channel, Loaded(type="loaded", tools=described, permissions=permissions, keys=lists))
     except BaseException as error:
-        _send(channel, {"type": "failed", "content": explain(error, plan["root"])})
+        _send(channel, Failed(type="failed", content=explain(error, plan["root"])))
     else:
         Dispatcher(channel, tools, plan).serve()
 
@@ -50,24 +52,24 @@ class Dispatcher:
     imported the plugin runs its async tools if it has any, and otherwise every call that finds it free.
     """
 
-    def __init__(self, channel: Channel, tools: list[loader.Declaration], plan: Message) -> None:
+    def __init__(self, channel: Channel, tools: list[loader.Declaration], plan: Plan) -> None:
         self._channel = channel
         self._tools = {str(tool.get("name")): tool.get("execute") for tool in tools}
         self._async = {name for name, execute in self._tools.items() if inspect.iscoroutinefunction(execute)}
         self._plan = plan
         self._loop = asyncio.new_event_loop()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._home: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._home_taken = threading.Lock()
+        self._sync_calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
+        self._sync_thread_busy = threading.Lock()
 
     def serve(self) -> None:
         self._loop.add_reader(self._channel.connection, self._dispatch)
-        here, aside = self._loop.run_forever, self._work_at_home
         if not self._async:
-            here, aside = aside, here
+            threading.Thread(target=self._loop.run_forever, daemon=True).start()
+            self._work_on_sync_thread()
         if len(self._async) < len(self._tools):
-            threading.Thread(target=aside, daemon=True).start()
-        here()
+            threading.Thread(target=self._work_on_sync_thread, daemon=True).start()
+        self._loop.run_forever()
 
     def _dispatch(self) -> None:
         try:
@@ -78,21 +80,21 @@ class Dispatcher:
             if call["tool"] in self._async:
                 task = self._loop.create_task(self._run_async(call))
                 self._tasks.add(task)
-            elif self._home_taken.acquire(blocking=False):
-                self._home.put(call)
+            elif self._sync_thread_busy.acquire(blocking=False):
+                self._sync_calls.put(call)
             else:
-                threading.Thread(target=self._work_aside, args=[call], daemon=True).start()
+                threading.Thread(target=self._work_on_new_thread, args=[call], daemon=True).start()
 
-    def _work_at_home(self) -> None:
+    def _work_on_sync_thread(self) -> None:
         while True:
-            reply = self._run_sync(self._home.get())
-            self._home_taken.release()  # Before the reply, so that the next call finds this thread free.
+            reply = self._run_sync(self._sync_calls.get())
+            self._sync_thread_busy.release()  # Before the reply, so that the next call finds this thread free.
             _send(self._channel, reply)
 
-    def _work_aside(self, call: Message) -> None:
+    def _work_on_new_thread(self, call: Call) -> None:
         _send(self._channel, self._run_sync(call))
 
-    def _run_sync(self, call: Message) -> Message:
+    def _run_sync(self, call: Call) -> Reply:
         try:
             value = self._begin(call)
             if isinstance(value, Coroutine):
@@ -101,7 +103,7 @@ class Dispatcher:
         except BaseException as error:
             return self._failure(call, error)
 
-    async def _run_async(self, call: Message) -> None:
+    async def _run_async(self, call: Call) -> None:
         try:
             reply = _success(call, await self._begin(call))
         except BaseException as error:
@@ -109,14 +111,14 @@ class Dispatcher:
         _send(self._channel, reply)
         self._tasks.discard(asyncio.current_task())
 
-    def _begin(self, call: Message) -> Any:
+    def _begin(self, call: Call) -> Any:
         current_call.set(call["id"])
         execute: Callable[..., Any] | None = self._tools.get(call["tool"])
         if execute is None:
             raise api.ToolError(f"The plugin no longer gives {call['tool']}.")
         return execute(call["input"], {**self._plan["config"], **call["config"]})
 
-    def _failure(self, call: Message, error: BaseException) -> Message:
+    def _failure(self, call: Call, error: BaseException) -> Reply:
         if isinstance(error, api.ToolError):
             return {"type": "error", "id": call["id"], "content": str(error)}
         traceback.print_exception(error)  # For the log.
@@ -132,17 +134,17 @@ def explain(error: BaseException, root: str) -> str:
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno or 1))
         cause = error.msg
-    own = [f"{path}:{line}: " for path, line in places if gate.inside(path, (root,))]
+    own = [f"{path}:{line}: " for path, line in places if inside(path, (root,))]
     return f"{own[-1] if own else ''}{type(error).__name__}{': ' if cause else ''}{cause}"
 
 
-def _describe(tool: loader.Declaration) -> Message:
+def _describe(tool: loader.Declaration) -> dict[str, Any]:
     """The host checks this, in one place for every language. `keys` lets it recognise a misspelling."""
     declared = {key: tool[key] for key in DECLARED if key in tool}
     return {**declared, "runnable": callable(tool.get("execute")), "keys": [str(key) for key in tool]}
 
 
-def _success(call: Message, value: object) -> Message:
+def _success(call: Call, value: object) -> Reply:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_plain)
     return {"type": "ok", "id": call["id"], "content": text}
 
@@ -159,7 +161,7 @@ def _plain(value: Any) -> Any:
     return str(value)  # Dates, decimals, paths and UUIDs.
 
 
-def _send(channel: Channel, message: Message) -> None:
+def _send(channel: Channel, message: WorkerMessage) -> None:
     # What a call printed must be in the pipe before its answer, to be logged with it.
     with contextlib.suppress(Exception):
         sys.stdout.flush()

@@ -172,7 +172,7 @@ home, action, argument = sys.argv[1:]
 
 async def look():
     async with lulu.Host(home) as host:
-        records = host.world.registry.records()
+        records = lulu.plugins.registry.Registry(host.home.plugins).records()
         return [[p.status, p.version, p.commands, records[p.name]["version"]] for p in host.plugins] or [*records]
 
 async def change(left):

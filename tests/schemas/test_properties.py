@@ -107,5 +107,5 @@ def test_a_look_up_an_address_or_a_refusal_from_a_worker_never_breaks_the_host(d
     assert dns.answer(data, MadeUpAddresses())[:2] == data[:2].ljust(2, b"\0")
     with contextlib.suppress(OSError):
         assert 0 <= parse_address(data)[1] < 65536
-    tag = messages.lacked_tag(act, target)
+    tag = messages.missing_tag(act, target)
     assert tag is None or tag.kind in tags.FORMS

@@ -16,8 +16,9 @@ import jsonschema  # noqa: F401  These are imported before the fork, so that a k
 
 import lulu
 import lulu.install.installer
+from lulu.plugins.registry import Registry
 from lulu.testing import ScriptedModel, call
-from lulu_sandbox import keeper
+from lulu_sandbox import libc
 
 CODE = "import lulu, os\n@lulu.tool(read_only=True)\ndef version(): os.system('sleep 300 &'); return {}\n"
 
@@ -54,7 +55,7 @@ async def inspect(folder, acknowledged):
     for store in folder.glob("home/**/*.db"):
         assert sqlite3.connect(store).execute("PRAGMA integrity_check").fetchone() == ("ok",)
     async with lulu.Host(folder / "home", folder) as host:
-        records, latest = host.world.registry.records(), dict(acknowledged)
+        records, latest = Registry(host.home.plugins).records(), dict(acknowledged)
         assert {p.name: (p.status, p.version) for p in host.plugins} == {
             n: ("ready", r["version"]) for n, r in records.items()
         }
@@ -92,7 +93,7 @@ def none_survives():
 
 
 def main(folder, kills):
-    keeper.adopt_orphans()
+    libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
     asyncio.run(prepare(folder))
     acknowledged, moments = [], random.Random(0)
     for number in range(1, kills + 1):

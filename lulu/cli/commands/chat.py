@@ -1,26 +1,19 @@
 """lulu chat, ask and conversations."""
 
-import os
-import select
-import stat
-import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-import anyio.to_thread
 import click
 
-from lulu import limits
-from lulu.cli.command import with_host
+from lulu.cli import stdin
+from lulu.cli.command import Prepare, with_host
 from lulu.cli.terminal import output
 from lulu.common.display import local_time
-from lulu.errors import LuluError
-from lulu.storage import documents
 
 if TYPE_CHECKING:
-    from lulu.api import Host
     from lulu.cli.terminal.session import ChatSession
+    from lulu.host import Host
 
 model_option = click.option(
     "--model",
@@ -58,7 +51,7 @@ async def begin(host: "Host", options: dict[str, Any]) -> "ChatSession":
 
 @click.command()
 @chat_options
-@with_host()
+@with_host(Prepare.LOAD)
 async def chat(host: "Host", **options: Any) -> bool:
     """Talk with a model that has your tools. When stdin is not a terminal, each line is a turn."""
     session = await begin(host, options)
@@ -68,7 +61,7 @@ async def chat(host: "Host", **options: Any) -> bool:
         await Repl(session).run()
         return True
     succeeded = True
-    while line := await _read(sys.stdin.buffer.readline):
+    while line := await stdin.read(one_line=True):
         if line.strip():
             succeeded &= await session.turn(line.strip())
     return succeeded
@@ -77,17 +70,17 @@ async def chat(host: "Host", **options: Any) -> bool:
 @click.command()
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @chat_options
-@with_host()
+@with_host(Prepare.LOAD)
 async def ask(host: "Host", words: tuple[str, ...], **options: Any) -> bool:
     """Take one turn. Text that is piped in is added as context."""
-    context = await _read(sys.stdin.buffer.read) if _piped() else ""
+    context = await stdin.read() if stdin.is_piped() else ""
     session = await begin(host, options)
     text = " ".join(words)
     return await session.turn(f"{text}\n\n<stdin>\n{context.rstrip()}\n</stdin>" if context.strip() else text)
 
 
 @click.group(invoke_without_command=True)
-@with_host(load=False)
+@with_host()
 async def conversations(host: "Host", as_json: bool) -> None:
     """List stored conversations, or show or delete one."""
     if click.get_current_context().invoked_subcommand:
@@ -96,13 +89,15 @@ async def conversations(host: "Host", as_json: bool) -> None:
     rows = [(each["id"], local_time(each["updated"]), str(each["messages"]), each["title"]) for each in stored]
     if as_json:
         output.say_json(stored)
+    elif rows:
+        output.table(["ID", "UPDATED", "MESSAGES", "TITLE"], rows)
     else:
-        output.table(["ID", "UPDATED", "MESSAGES", "TITLE"], rows) if rows else output.note("No conversations yet.")
+        output.note("No conversations yet.")
 
 
 @conversations.command()
 @click.argument("id")
-@with_host(load=False)
+@with_host()
 async def show(host: "Host", id: str, as_json: bool) -> None:
     """Print a conversation."""
     transcript = host.conversations.open(id)
@@ -117,29 +112,14 @@ async def show(host: "Host", id: str, as_json: bool) -> None:
 
 @conversations.command()
 @click.argument("id")
-@with_host(load=False)
+@with_host()
 async def delete(host: "Host", id: str, as_json: bool) -> None:
     """Delete a conversation. Its calls stay in the log."""
     host.conversations.delete(id)
-    output.say_json({"deleted": id}) if as_json else output.note(f"Deleted {id}.")
-
-
-def _piped() -> bool:
-    """A pipe or a file is read to its end. A socket that a parent merely left open is not waited for."""
-    mode = os.fstat(sys.stdin.fileno()).st_mode
-    return (
-        stat.S_ISFIFO(mode) or stat.S_ISREG(mode) or (stat.S_ISSOCK(mode) and bool(select.select([0], [], [], 0.1)[0]))
-    )
-
-
-async def _read(read: Callable[[int], bytes]) -> str:
-    data = await anyio.to_thread.run_sync(read, limits.INPUT_BYTES + 1, abandon_on_cancel=True)
-    if len(data) > limits.INPUT_BYTES:
-        raise LuluError(f"The piped text is larger than {limits.INPUT_BYTES // limits.MIB} MiB, which is the limit.")
-    try:
-        return documents.decode(data)
-    except UnicodeDecodeError:
-        raise LuluError("The piped text is not UTF-8. Convert it first, as with iconv.") from None
+    if as_json:
+        output.say_json({"deleted": id})
+    else:
+        output.note(f"Deleted {id}.")
 
 
 COMMANDS = [chat, ask, conversations]

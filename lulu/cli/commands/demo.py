@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli.command import json_option, run
+from lulu.cli.command import json_option, run, verbose_option
 from lulu.cli.commands.chat import base_url_option, model_option
 from lulu.cli.terminal import output
 from lulu.settings import save_setting
@@ -37,6 +37,7 @@ def read_diary() -> str:
 @model_option
 @base_url_option
 @json_option
+@verbose_option
 def demo(model: str | None, base_url: str | None, as_json: bool) -> None:
     """See a model call a tool that was just saved, then edited, and see another tool refused."""
     with tempfile.TemporaryDirectory(prefix="lulu-demo-") as folder:
@@ -44,8 +45,8 @@ def demo(model: str | None, base_url: str | None, as_json: bool) -> None:
 
 
 async def _demo(folder: Path, named: str | None, base_url: str | None, as_json: bool) -> bool:
-    from lulu.api import Host
     from lulu.cli.terminal.session import ChatOptions, ChatSession
+    from lulu.host import Host
 
     options = ChatOptions(as_json=as_json)
     (folder / "project").mkdir()
@@ -64,9 +65,9 @@ async def _demo(folder: Path, named: str | None, base_url: str | None, as_json: 
 
 async def _scenes(session: "ChatSession") -> bool:
     host = session.host
-    if obstacle := await host.runtime.probe():
+    if reason := await host.probe_sandbox():
         save_setting(host.home.settings, "sandbox", "guard")
-        output.warn(f"The kernel cannot confine here ({obstacle}), so the demo runs its own files in guard mode.")
+        output.warn(f"The kernel cannot confine here ({reason}), so the demo runs its own files in guard mode.")
     scenes = [
         ("1. Save a tool as plugins/shop.py", "shop.py", PRICES, "What is the price of a mango?", "ok"),
         (

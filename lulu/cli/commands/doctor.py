@@ -4,20 +4,23 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli.command import with_host
+from lulu.cli.command import prompter, with_host
 from lulu.cli.terminal import output
+from lulu.errors import LuluError
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
 
 
 @click.command()
 @with_host()
 async def doctor(host: "Host", as_json: bool) -> bool:
     """Start a real worker, try allowed and forbidden acts, and report what holds on this machine."""
-    from lulu.doctor import examine
-
-    report = await examine(host)
+    if error := host.scan():
+        raise LuluError(error)
+    if await host.probe_sandbox():
+        await host.offer_guard(prompter())
+    report = await host.diagnose()
     if as_json:
         output.say_json(report.to_json())
     else:

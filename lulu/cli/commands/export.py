@@ -10,7 +10,7 @@ from lulu.cli.command import with_host
 from lulu.cli.terminal import output
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
 
 
 @click.command()

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli.command import with_host
+from lulu.cli.command import Prepare, prompter, with_host
 from lulu.cli.commands import completion
 from lulu.cli.terminal import output, reports
 from lulu.cli.terminal.output import note, say, say_json, warn
 from lulu.common.display import one_line
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
     from lulu.install.installer import Installed, Update
 
 SHOWN = 10  # Lines of one kind. --json has them all.
@@ -29,16 +29,14 @@ async def install(
     host: "Host", source: str, plugin: str | None, ref: str | None, copy_links: bool, as_json: bool
 ) -> bool:
     """Install from a folder, a file, an https git URL, or example:NAME."""
+    from lulu.calls.questions import Choice, Confirmation
     from lulu.plugins.contents import InnerLink
 
     try:
         report = await host.installer.install(source, plugin=plugin, ref=ref, copy_links=copy_links)
     except InnerLink as error:
-        from lulu.cli.terminal.questions import Questions
-
-        if not (
-            output.interactive() and await Questions(host).confirm("Install copies in place of links?", str(error))
-        ):
+        choice, _ = await prompter().ask(Confirmation("Install copies in place of links?", (str(error),)))
+        if choice != Choice.YES:
             raise
         report = await host.installer.install(source, plugin=plugin, ref=ref, copy_links=True)
     return _tell(host, report, as_json)
@@ -47,7 +45,7 @@ async def install(
 @click.command()
 @click.argument("source", required=False)
 @ref_option
-@with_host(load=False)
+@with_host()
 async def browse(host: "Host", source: str | None, ref: str | None, as_json: bool) -> None:
     """List what a marketplace offers, or with no source the examples. Nothing is installed."""
     offers = await host.installer.browse(source, ref) if source else host.installer.examples()
@@ -88,7 +86,7 @@ async def update(host: "Host", name: str | None, as_json: bool) -> bool:
 
 
 @click.command()
-@with_host(load=False)
+@with_host()
 async def outdated(host: "Host", as_json: bool) -> bool:
     """List the git plugins that have a newer commit. Nothing is downloaded."""
     found = await host.installer.outdated()
@@ -107,11 +105,11 @@ async def outdated(host: "Host", as_json: bool) -> bool:
 
 @click.command()
 @click.argument("name", shell_complete=completion.plugins)
-@with_host(servers=False)
+@with_host(Prepare.SCAN, servers=False)
 async def remove(host: "Host", name: str, as_json: bool) -> None:
     """Remove a plugin, with its grants and data. `restore` brings its files back."""
     await host.installer.remove(name)
-    say_json({"removed": name}) if as_json else say(f"Removed {name}.")
+    output.report(as_json, {"removed": name}, f"Removed {name}.")
 
 
 @click.command()
@@ -120,7 +118,7 @@ async def remove(host: "Host", name: str, as_json: bool) -> None:
 async def restore(host: "Host", name: str, as_json: bool) -> None:
     """Put back the version that an update, a removal or the model last replaced."""
     await host.installer.restore(name)
-    say_json(host.plugin(name).to_json()) if as_json else say(f"Restored the earlier version of {name}.")
+    output.report(as_json, host.plugin(name).to_json(), f"Restored the earlier version of {name}.")
     reports.troubles(host.plugin(name))
 
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lulu.cli.command import with_host
+from lulu.cli.command import load, with_host
 from lulu.cli.commands.chat import base_url_option, begin, model_option, yes_option
 from lulu.cli.terminal import output, reports
 from lulu.common.display import one_line
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
 
 REQUEST = "Make me a tool, as a {language} plugin at {path}. It should: {text}"
 
@@ -28,15 +28,14 @@ REQUEST = "Make me a tool, as a {language} plugin at {path}. It should: {text}"
 @with_host(servers=False)
 async def new(host: "Host", name: str, javascript: bool, folder: bool, describe: str | None, **options: Any) -> bool:
     """Write a plugin that runs at once."""
-    from lulu.kit import scaffold
-
     if describe:
-        scaffold.check_name(host, name)
+        host.kit.check_name(name)
+        await load(host)
         language, suffix = ("JavaScript", ".js") if javascript else ("Python", ".py")
         path = f"{name}/index{suffix}" if folder else name + suffix
         return await _with_the_model(host, REQUEST.format(language=language, path=path, text=describe), options)
-    file, tool = scaffold.create(host, name, javascript, folder)
-    output.say_json({"name": name, "path": str(file), "tool": tool}) if options["as_json"] else output.say(file)
+    file, tool = host.kit.create(name, javascript, folder)
+    output.report(options["as_json"], {"name": name, "path": str(file), "tool": tool}, file)
     output.note(f"Edit that file, and the next call uses it. Try it now: lulu call {shlex.quote(tool)} name=Lulu")
     return True
 
@@ -53,7 +52,7 @@ async def _with_the_model(host: "Host", request: str, options: dict[str, Any]) -
 
 @click.command()
 @click.argument("path", type=click.Path(readable=False))
-@with_host(load=False)
+@with_host()
 async def check(host: "Host", path: str, as_json: bool) -> bool:
     """Load a plugin with no grants, without installing it, and report on it."""
     report = await host.check(path)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli.command import with_host
+from lulu.cli.command import Prepare, prompter, with_host
 from lulu.cli.commands import completion
 from lulu.cli.terminal import output, reports
 from lulu.secrets.redaction import SHORTEST, is_hidden_secret
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
 
 
 @click.command()
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 @with_host(servers=False)
 async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:
     """Grant permissions. With no tags: all that it requests, but for `unconfined` and a model's key."""
+    if host.sandbox == "none":
+        await host.offer_guard(prompter())
     given = await host.grant(plugin, *tags)
     if as_json:
         output.say_json(host.plugin(plugin).to_json())
@@ -31,11 +33,14 @@ async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool)
 @click.command()
 @click.argument("plugin", shell_complete=completion.plugins)
 @click.argument("tags", metavar="[TAG]...", nargs=-1)
-@with_host(servers=False)
+@with_host(Prepare.SCAN, servers=False)
 async def revoke(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool) -> None:
     """Refuse permissions, and clear the plugin's "always" approvals. With no tags: all."""
     given = await host.revoke(plugin, *tags)
-    output.say_json(host.plugin(plugin).to_json()) if as_json else reports.revoked(host, plugin, given)
+    if as_json:
+        output.say_json(host.plugin(plugin).to_json())
+    else:
+        reports.revoked(host, plugin, given)
 
 
 @click.group()
@@ -45,7 +50,7 @@ def secrets() -> None:
 
 @secrets.command("set")
 @click.argument("name")
-@with_host(load=False)
+@with_host()
 async def set_secret(host: "Host", name: str, as_json: bool) -> None:
     """Store a secret. Its value is read from a prompt, or from stdin."""
     from lulu.secrets.store import MAX_CHARS, check_name
@@ -58,29 +63,31 @@ async def set_secret(host: "Host", name: str, as_json: bool) -> None:
     else:
         value = sys.stdin.read(2 * MAX_CHARS).removeprefix("\ufeff").strip()
     host.secrets.set(name, value)
-    output.say_json({"name": name}) if as_json else output.note(f"Stored {name}.")
+    output.report(as_json, {"name": name}, f"Stored {name}.", aside=True)
     if not is_hidden_secret(name, value):
         output.warn(f"It is an everyday word, or shorter than {SHORTEST} characters, so results will show it.")
 
 
 @secrets.command("list")
-@with_host(load=False)
+@with_host()
 async def list_secrets(host: "Host", as_json: bool) -> None:
     """List the names of stored secrets."""
     names = host.secrets.names()
     if as_json:
         output.say_json(names)
+    elif names:
+        output.say("\n".join(names))
     else:
-        output.say("\n".join(names)) if names else output.note("No secrets yet. Add one with: lulu secrets set NAME")
+        output.note("No secrets yet. Add one with: lulu secrets set NAME")
 
 
 @secrets.command("remove")
 @click.argument("name")
-@with_host(load=False)
+@with_host()
 async def remove_secret(host: "Host", name: str, as_json: bool) -> None:
     """Delete a stored secret."""
     host.secrets.remove(name)
-    output.say_json({"name": name}) if as_json else output.note(f"Removed {name}.")
+    output.report(as_json, {"name": name}, f"Removed {name}.", aside=True)
 
 
 COMMANDS = [grant, revoke, secrets]

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli.command import with_host
+from lulu.cli.command import Prepare, load, wait_option, with_host
 from lulu.cli.commands import completion, install, kit
 from lulu.cli.terminal import output, reports
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
 
 
 @click.group(commands=[*install.COMMANDS, *kit.COMMANDS])
@@ -18,37 +18,40 @@ def plugins() -> None:
 
 
 @plugins.command("list")
-@with_host(servers=False)
+@wait_option
+@with_host(Prepare.LOAD, servers=False)
 async def list_plugins(host: "Host", as_json: bool) -> None:
     """List the plugins, with their state and grants."""
     if as_json:
         output.say_json([plugin.to_json() for plugin in host.plugins])
-        for stray in host.catalogue.strays():
-            output.warn(stray)
+        for notice in host.notices:
+            output.warn(notice)
     else:
         reports.plugins(host)
 
 
 @plugins.command()
 @click.argument("name", shell_complete=completion.plugins)
+@wait_option
 @with_host(servers=False)
-async def show(host: "Host", name: str, as_json: bool) -> None:
+async def show(host: "Host", name: str, wait: bool, as_json: bool) -> None:
     """Show one plugin: what it gives, what it may do, and its README."""
-    plugin, readme = host.plugin(name), host.readme(name)
+    await load(host, name, wait=wait)
+    plugin, readme, data_bytes = host.plugin(name), host.readme(name), host.data_bytes(name)
     if as_json:
-        output.say_json({**plugin.to_json(), "readme": readme})
+        output.say_json({**plugin.to_json(), "readme": readme, "data_bytes": data_bytes})
         return
-    reports.facts(host, plugin)
+    reports.facts(host, plugin, data_bytes)
     if readme:
         reports.readme(readme)
     reports.troubles(plugin)
 
 
 @plugins.command()
-@with_host(load=False)
+@with_host()
 async def folder(host: "Host", as_json: bool) -> None:
     """Print the folder that plugins are saved in."""
-    output.say_json({"path": str(host.home.plugins)}) if as_json else output.say(host.home.plugins)
+    output.report(as_json, {"path": str(host.home.plugins)}, host.home.plugins)
 
 
 names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=completion.plugins)
@@ -56,7 +59,7 @@ names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=T
 
 @plugins.command()
 @names_argument
-@with_host(servers=False)
+@with_host(Prepare.SCAN, servers=False)
 async def enable(host: "Host", names: tuple[str, ...], as_json: bool) -> None:
     """Turn plugins on. With --json, each is printed in turn."""
     await _switch(host, names, True, as_json)
@@ -64,7 +67,7 @@ async def enable(host: "Host", names: tuple[str, ...], as_json: bool) -> None:
 
 @plugins.command()
 @names_argument
-@with_host(servers=False)
+@with_host(Prepare.SCAN, servers=False)
 async def disable(host: "Host", names: tuple[str, ...], as_json: bool) -> None:
     """Turn plugins off. They keep their files and grants."""
     await _switch(host, names, False, as_json)
@@ -74,7 +77,7 @@ async def _switch(host: "Host", names: tuple[str, ...], enabled: bool, as_json: 
     for name in [host.plugin(name).name for name in names]:  # One that is misspelt stops them all.
         await host.set_enabled(name, enabled)
         plugin = host.plugin(name)
-        output.say_json(plugin.to_json()) if as_json else output.say(f"{name} is {'on' if enabled else 'off'}.")
+        output.report(as_json, plugin.to_json(), f"{name} is {'on' if enabled else 'off'}.")
         if enabled:
             reports.troubles(plugin)
 
@@ -91,7 +94,7 @@ async def login(host: "Host", name: str, server: str | None, as_json: bool) -> N
         output.open_in_browser(url)
 
     server = await host.log_in(name, server, show)
-    output.say_json({"plugin": name, "server": server}) if as_json else output.say(f"Signed in to {server}.")
+    output.report(as_json, {"plugin": name, "server": server}, f"Signed in to {server}.")
 
 
 COMMANDS = [plugins]

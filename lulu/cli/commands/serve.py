@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli.command import with_host
+from lulu.cli.command import prompter, with_host
 from lulu.cli.commands.chat import base_url_option, model_option
 from lulu.cli.terminal import output, reports
+from lulu.errors import LuluError
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
 
 PORT = click.IntRange(0, 65535)
 TOKEN = "LULU_MCP_TOKEN"
@@ -24,16 +25,15 @@ async def mcp(host: "Host", port: int | None, as_json: bool) -> None:
     from lulu.common import loopback
     from lulu.mcp.server import ToolServer
 
-    reports.problems(host)
+    await _start_serving(host)
+    reports.problems(host, loading=False)
     if port is None:
         await ToolServer(host).over_stdio()
         return
     token = host.secrets.value(TOKEN) or secrets.token_urlsafe(24)
     with loopback.listen(port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        output.say_json({"url": url, "token": token}, None) if as_json else output.say(
-            f"{url}\nAuthorization: Bearer {token}"
-        )
+        output.report(as_json, {"url": url, "token": token}, f"{url}\nAuthorization: Bearer {token}", indent=None)
         if not host.secrets.value(TOKEN):
             output.note(f"The token is new at each start. To keep one: lulu secrets set {TOKEN}")
         await ToolServer(host).over_http(listener, token)
@@ -50,12 +50,21 @@ async def web(host: "Host", port: int, model: str | None, base_url: str | None, 
     from lulu.web.app import serve
     from lulu.web.site import Site
 
+    await _start_serving(host)
     token = secrets.token_urlsafe(24)
     with loopback.listen(port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
-        output.say_json({"url": url}, None) if as_json else output.say(url)
+        output.report(as_json, {"url": url}, url, indent=None)
         output.note("Open this link in your browser. Whoever has it can grant permissions. Ctrl-C stops the server.")
         await serve(Site(host, model, base_url), listener, token)
+
+
+async def _start_serving(host: "Host") -> None:
+    """A server waits for no plugin. They load in the background once it follows their changes."""
+    if error := host.scan():
+        raise LuluError(error)
+    if host.sandbox == "none":
+        await host.offer_guard(prompter())
 
 
 COMMANDS = [mcp, web]

@@ -5,17 +5,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lulu.cli.command import with_host
+from lulu import limits
+from lulu.cli import stdin
+from lulu.cli.command import Prepare, prompter, wait_option, with_host
 from lulu.cli.commands import completion
 from lulu.cli.terminal import output, reports
 from lulu.common.display import safe
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
 
 
 @click.command()
-@with_host()
+@wait_option
+@with_host(Prepare.LOAD)
 async def tools(host: "Host", as_json: bool) -> None:
     """List the tools."""
     if as_json:
@@ -36,17 +39,16 @@ async def call(host: "Host", tool: str, pairs: tuple[str, ...], given: str | Non
     from lulu.cli.arguments import build_input
     from lulu.schemas.adaptation import adapt_schema
 
-    questions = None
-    if output.interactive():
-        from lulu.cli.terminal.questions import Questions
-
-        questions = Questions(host)
-    caller = Caller("cli", consent=questions.consent if questions else None)
-    found = await host.find(tool) or await host.find(tool, caller)
+    caller = Caller("cli", prompter=prompter())
+    found = await host.find(tool)
+    if found is None:
+        await host.offer_guard(caller.prompter)
+        found = await host.find(tool, caller)
+    if given == "-":
+        given = await stdin.read(limits.ENCODED_INPUT_BYTES)
     schema = adapt_schema(found.input_schema) if found else {}
-    result = await host.call(
-        tool, build_input(pairs, sys.stdin.read() if given == "-" else given, schema), caller=caller
-    )
+    # If the tool was not found, the user has already been asked all that could help.
+    result = await host.call(tool, build_input(pairs, given, schema), caller=caller if found else Caller("cli"))
     if as_json:
         output.say_json(result.to_json())
     elif result.ok:
@@ -57,7 +59,7 @@ async def call(host: "Host", tool: str, pairs: tuple[str, ...], given: str | Non
         output.warn(result.content, label=result.status)
     if result.hint:
         output.warn(result.hint)
-    if questions and await questions.offer_missing(result):
+    if output.interactive() and await host.offer_missing(result, caller.prompter):
         output.note("Granted. The call was not run again.")
     return result.ok
 
@@ -66,11 +68,14 @@ async def call(host: "Host", tool: str, pairs: tuple[str, ...], given: str | Non
 @click.option("--plugin", metavar="NAME", help="Only this plugin's calls.")
 @click.option("--denied", is_flag=True, help="Only calls that were refused something.")
 @click.option("--last", "-n", type=click.IntRange(1), help="How many. Default: 30, or all with --json.")
-@with_host(load=False)
+@with_host()
 async def log(host: "Host", plugin: str | None, denied: bool, last: int | None, as_json: bool) -> None:
     """Show past calls, oldest first. With --json, also their results and what they printed."""
     entries = host.log.entries(plugin, denied, last or (-1 if as_json else 30))
-    output.say_json(entries) if as_json else reports.log(entries)
+    if as_json:
+        output.say_json(entries)
+    else:
+        reports.log(entries)
 
 
 COMMANDS = [tools, call, log]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import logging
 import os
 import re
 import sys
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 STATUS_STYLES = {
     **dict.fromkeys(["ok", "ready"], "green"),
     **dict.fromkeys(["needs_permission", "declined", "denied", "interrupted"], "yellow"),
-    **dict.fromkeys(["disabled", "running"], "dim"),
+    **dict.fromkeys(["disabled", "loading", "running"], "dim"),
 }
 PATIENCE_SECONDS = 0.4  # Work that is over sooner shows no progress.
 
@@ -48,6 +49,16 @@ def say_json(value: object, indent: int | None = 2) -> None:
     click.echo(json.dumps(value, indent=indent))
 
 
+def report(as_json: bool, value: object, text: object, aside: bool = False, indent: int | None = 2) -> None:
+    """A command's result, as JSON or as text. With `aside` the text is only a remark, and goes to stderr."""
+    if as_json:
+        say_json(value, indent)
+    elif aside:
+        note(text)
+    else:
+        say(text)
+
+
 def note(text: object) -> None:
     click.echo(safe(text), err=True)
 
@@ -56,6 +67,18 @@ def warn(text: object, label: str = "warning") -> None:
     colour = None if os.environ.get("NO_COLOR") else "red" if label == "error" else "yellow"
     lead = click.style(f"{label}:", fg=colour) if colour else f"{label}:"
     click.echo(f"{lead} {safe(text)}", err=True)
+
+
+class LogHandler(logging.Handler):
+    """Prints the records of Lulu's logger, which have already been redacted."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            warn(record.getMessage())
+        else:
+            # Lines after the first are indented, so that a plugin's text cannot pass for a question of Lulu's.
+            text = record.getMessage().strip().replace("\n", "\n    ")
+            note(f"lulu {record.relativeCreated / 1000:8.3f}  {text}")
 
 
 def open_in_browser(url: str) -> None:

@@ -17,12 +17,14 @@ from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
-from lulu.agent.events import Notice, Text
+from lulu.agent.events import Text
+from lulu.calls.events import Notice
 from lulu.cli.terminal import output, reports
 from lulu.cli.terminal.output import console, styled
 from lulu.cli.terminal.session import ChatSession
 from lulu.common.display import counted, one_line
 from lulu.errors import LuluError, suggestion
+from lulu.plugins.lifecycle import PluginStatus
 
 FIRST_STEPS = """You have no plugins yet. Save a tool as {folder}/hello.py, even while this chat is open:
 
@@ -143,16 +145,17 @@ class Repl(Completer):
 
     async def _handle(self, text: str) -> None:
         name, _, rest = text.removeprefix("/").partition(" ")
-        await self._host.reload()
+        self._host.scan()
         if text.startswith("/") and name in self._commands:
             await self._commands[name].run(rest.strip())
-        elif text.startswith("/") and self._is_a_slip(name):
+        elif text.startswith("/") and self._is_mistyped(name):
             raise LuluError(f"There is no command /{name}.{suggestion(name, self._commands)} /help lists them.")
         else:
+            await self._host.reload(wait_for_slow=False)
             await self._ask_about_servers()
             await self._session.turn(text)
 
-    def _is_a_slip(self, name: str) -> bool:
+    def _is_mistyped(self, name: str) -> bool:
         given = [part for full in self._session.conversation.commands for part in full.split(":")]
         return (
             "/" not in name
@@ -163,27 +166,32 @@ class Repl(Completer):
 
     async def _ask_about_servers(self) -> None:
         """A server's tools are unknown until it has started, so no call of the model's would bring this up."""
-        waiting = [each for each in self._host.plugins if each.mcp_servers and each.status == "needs_permission"]
+        waiting = [
+            each for each in self._host.plugins if each.mcp_servers and each.status == PluginStatus.NEEDS_PERMISSION
+        ]
         for plugin in waiting if len(waiting) <= ASKED_AT_ONCE else ():
             asked = tuple(tag for tag in plugin.missing if tag not in plugin.refused)
-            if self._session.questions and asked and (plugin.name, asked) not in self._asked:
+            if asked and (plugin.name, asked) not in self._asked:
                 self._asked.add((plugin.name, asked))
-                await self._session.questions.consent(plugin.name, asked)
+                await self._host.ask_consent(plugin.name, asked, self._session.prompter)
 
     async def _tools(self, _: str) -> None:
+        await self._host.reload(wait_for_slow=False)
         reports.tools(self._host)
 
     async def _plugins(self, _: str) -> None:
+        await self._host.reload(wait_for_slow=False)
         reports.plugins(self._host)
 
     async def _grant(self, rest: str) -> None:
         name, *given = _words(rest, "/grant PLUGIN [TAG ...]")
+        await self._host.reload(name)
         plugin = self._host.plugin(name)
         asked = [tag for tag in dict.fromkeys([*plugin.requested, *plugin.missing]) if tag not in plugin.granted]
-        if given or not asked or not self._session.questions:
+        if given or not asked:
             reports.granted(self._host, name, await self._host.grant(name, *given))
         else:
-            await self._session.questions.consent(name, asked)
+            await self._host.ask_consent(name, asked, self._session.prompter)
 
     async def _revoke(self, rest: str) -> None:
         name, *given = _words(rest, "/revoke PLUGIN [TAG ...]")

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from lulu.cli.terminal import output
 from lulu.cli.terminal.output import note, say, styled, warn
-from lulu.common.display import arguments, local_time, one_line
-from lulu.permissions import descriptions, tags
-from lulu.plugins.listing import GIFTS
+from lulu.common.display import arguments, local_time, one_line, size
+from lulu.permissions import descriptions
+from lulu.plugins.lifecycle import PluginStatus
 
 if TYPE_CHECKING:
-    from lulu.api import Host
+    from lulu.host import Host
     from lulu.plugins.listing import PluginInfo
 
 
@@ -39,15 +39,16 @@ def plugins(host: "Host") -> None:
     problems(host)
 
 
-def facts(host: "Host", shown: "PluginInfo") -> None:
+def facts(host: "Host", shown: "PluginInfo", data_bytes: int = 0) -> None:
     known = {
         "name": shown.name,
         "description": shown.description,
         "kind": shown.kind,
         "version": shown.version,
         **{key: getattr(shown, key) for key in ("author", "homepage", "license", "path", "source", "ref", "commit")},
-        **{key.replace("_", " "): ", ".join(getattr(shown, key)) for key in GIFTS},
+        **{key.replace("_", " "): ", ".join(names) for key, names in shown.names_given.items()},
         "hooks (never run)": ", ".join(shown.hooks),
+        "data": size(data_bytes) if data_bytes else "",
     }
     rows: list[Sequence[Any]] = [(styled(key, "dim"), value) for key, value in known.items() if value]
     rows.append((styled("status", "dim"), output.status(shown.status)))
@@ -61,18 +62,24 @@ def readme(text: str) -> None:
     from lulu.cli.terminal.layout import Hanging, markdown
 
     say("")
-    output.console().print(Hanging("│", markdown(text))) if output.console().is_terminal else say(text)
+    if output.console().is_terminal:
+        output.console().print(Hanging("│", markdown(text)))
+    else:
+        say(text)
 
 
-def problems(host: "Host") -> None:
+def problems(host: "Host", loading: bool = True) -> None:
+    """Without `loading`, the plugins that have yet to load are not mentioned."""
     for each in host.plugins:
-        if each.enabled:
+        if each.enabled and (loading or each.status != PluginStatus.LOADING):
             troubles(each)
-    for stray in host.catalogue.strays():
-        warn(stray)
+    for notice in filter(None, [*host.notices, host.disk_notice()]):
+        warn(notice)
 
 
 def troubles(plugin: "PluginInfo") -> None:
+    if plugin.status == PluginStatus.LOADING:
+        warn(f"{plugin.name} is still loading. To wait for it: lulu tools --wait")
     for text in filter(None, [plugin.problem, *plugin.notices]):
         warn(f"{plugin.name}: {text}")
     if missing := [tag for tag in plugin.missing if tag not in plugin.refused]:
@@ -81,6 +88,8 @@ def troubles(plugin: "PluginInfo") -> None:
 
 def granted(host: "Host", name: str, given: list[str]) -> None:
     say("\n  ".join([f"{name} may now:", *_meanings(host, given)]) if given else f"Nothing was granted to {name}.")
+    if given and (unasked := host.plugin(name).read_only):
+        note(f"It says that these only read, so they will run unasked: {', '.join(unasked)}")
     troubles(host.plugin(name))
     if given and (warning := host.access().leak_warning()):
         warn(warning)
@@ -95,7 +104,7 @@ def log(entries: list[dict[str, Any]]) -> None:
     rows = [
         (
             styled(local_time(entry["time"]), "dim"),
-            f"{entry['tool']}({arguments(entry['input'], 60)})",
+            entry["tool"] if entry["channel"] == "background" else f"{entry['tool']}({arguments(entry['input'], 60)})",
             entry["plugin"] or "",
             output.status(entry["status"]),
             styled(" ".join([*entry["hosts"], ""])).append(
@@ -104,11 +113,15 @@ def log(entries: list[dict[str, Any]]) -> None:
         )
         for entry in entries
     ]
-    output.table(["TIME", "CALL", "PLUGIN", "STATUS", "REACHED"], rows) if rows else note("No such calls are logged.")
+    if rows:
+        output.table(["TIME", "CALL", "PLUGIN", "STATUS", "REACHED"], rows)
+    else:
+        note("No such calls are logged.")
 
 
 def _meanings(host: "Host", listed: Iterable[str]) -> list[str]:
-    return [f"{descriptions.meaning(tags.parse(tag), host.sandbox == 'guard')}  ({tag})" for tag in listed]
+    access = host.access()
+    return [f"{access.meaning(tag)}  ({tag})" for tag in listed]
 
 
 def _holds(plugin: "PluginInfo") -> Any:

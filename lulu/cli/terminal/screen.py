@@ -7,7 +7,8 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
-from lulu.agent.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.agent.events import Text, ToolCalled, ToolResult, TurnEnd
+from lulu.calls.events import Event, Notice
 from lulu.cli.terminal.layout import Hanging, finished_blocks, markdown
 from lulu.cli.terminal.output import STATUS_STYLES, console, styled
 from lulu.cli.terminal.views import View, signature

@@ -3,20 +3,20 @@
 import contextlib
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from lulu.agent.events import Notice, ToolResult, TurnEnd
+from lulu.agent.events import ToolResult, TurnEnd, TurnStatus
 from lulu.agent.loop import Conversation
-from lulu.api import Host
+from lulu.calls.events import Notice
+from lulu.calls.prompters import ApprovingPrompter
+from lulu.calls.questions import Choice, Confirmation, Prompter
+from lulu.calls.results import Status
 from lulu.cli.terminal import output
 from lulu.cli.terminal.views import JsonView, PlainView, View
 from lulu.errors import LuluError
+from lulu.host import Host
 from lulu.models.choice import NO_MODEL
 from lulu.models.local import server, weights
 from lulu.models.protocol import Model
-
-if TYPE_CHECKING:
-    from lulu.kit.proposals import Proposal
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,12 @@ class ChatSession:
         self.host = host
         self.options = options
         self.view = _view(options)
-        self.questions = None
-        if ask and output.interactive():
-            from lulu.cli.terminal.questions import Questions
+        self.attended = ask and output.interactive()
+        self.prompter = Prompter()
+        if self.attended:
+            from lulu.cli.terminal.prompter import TerminalPrompter
 
-            self.questions = Questions(host, self.view.paused)
+            self.prompter = TerminalPrompter(self.view.paused)
 
     async def begin(self) -> None:
         options = self.options
@@ -49,33 +50,18 @@ class ChatSession:
         self.start(await self.open_model(options.model, options.base_url), resumed)
 
     def start(self, model: Model, id: str | None = None) -> None:
-        questions = self.questions
-        self.conversation = self.host.conversation(
-            model,
-            id=id,
-            system=self.options.system,
-            channel="cli",
-            approve=(lambda request: True) if self.options.yes else questions.approve if questions else None,
-            consent=questions.consent if questions else None,
-            review=self._review,
-        )
-
-    async def _review(self, proposal: "Proposal") -> bool:
-        if self.options.yes and not proposal.granted:
-            return True
-        if self.questions:
-            return await self.questions.review(proposal)
-        if self.options.yes:
-            output.note(f"{proposal.plugin} holds grants, so only a person at a terminal can approve a change to it.")
-        return False
+        prompter = ApprovingPrompter(self.prompter) if self.options.yes else self.prompter
+        system = self.options.system
+        self.conversation = self.host.conversation(model, id=id, system=system, channel="cli", prompter=prompter)
 
     async def open_model(self, named: str | None, base_url: str | None, wanted: bool = False) -> Model:
-        """`wanted`: the embedded model may be downloaded though the user did not name it."""
+        """With `wanted`, the embedded model may be downloaded unasked even though the user did not name it."""
         chosen, why = self.host.models.choose(named)
         if chosen == "local" and not weights.default_path().exists():
             server.check_installed()
-            question = f"Download the embedded model, {weights.REPOSITORY} ({weights.DOWNLOAD})?"
-            if not (await self.questions.confirm(question) if self.questions else wanted or not why):
+            question = Confirmation(f"Download the embedded model, {weights.REPOSITORY} ({weights.DOWNLOAD})?")
+            choice, _ = await self.prompter.ask(question)
+            if choice == Choice.NO or (choice == Choice.LATER and why and not wanted):
                 raise LuluError(NO_MODEL)
             output.note(f"The embedded model will be downloaded from huggingface.co ({weights.DOWNLOAD}).")
         model = self.host.models.open(chosen, base_url)
@@ -91,16 +77,16 @@ class ChatSession:
                 async for event in events:
                     self.view.show(event)
                     if isinstance(event, TurnEnd):
-                        succeeded &= event.status == "ok"
+                        succeeded &= event.status == TurnStatus.OK
                     elif isinstance(event, ToolResult):
-                        succeeded &= event.status not in ("declined", "needs_permission")
+                        succeeded &= event.status not in (Status.DECLINED, Status.NEEDS_PERMISSION)
                         await self._follow_up(event)
         return succeeded
 
     async def _follow_up(self, result: ToolResult) -> None:
-        if self.questions:
-            await self.questions.offer_missing(result)
-        elif result.status == "declined" and not self.options.yes:
+        if self.attended:
+            await self.host.offer_missing(result, self.prompter)
+        elif result.status == Status.DECLINED and not self.options.yes:
             output.note("There is no terminal to ask for approval in. Pass --yes to approve the model's calls.")
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import click
 
-from lulu.agent.events import Event, Notice, Text, ToolCalled, ToolResult, TurnEnd
+from lulu.agent.events import Text, ToolCalled, ToolResult, TurnEnd
+from lulu.calls.events import Event, Notice
 from lulu.cli.terminal.output import note, say_json, warn
 from lulu.common.display import arguments, one_line, safe
 

@@ -1,11 +1,15 @@
 """What the Python and JavaScript formats share: starting a worker on an entry file."""
 
+import asyncio
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
 
+from lulu.calls.results import Outcome, Status
+from lulu.plugins import code_copies
 from lulu.plugins.source import Launch
-from lulu.sandboxing.spec import Outcome, Program
+from lulu.sandboxing.spec import Program
 from lulu.sandboxing.worker import Worker
 
 
@@ -13,12 +17,29 @@ async def start_worker(
     launch: Launch, program: Program, entry: Path, packages: str | None = None
 ) -> tuple[Worker, Outcome]:
     runtime, spec = launch.runtime, launch.spec
-    real_entry = os.path.join(spec.root, entry.name) if os.path.isdir(spec.root) else spec.root
-    program = replace(program, readable=(*program.readable, *filter(None, [packages])))
-    worker = Worker(await runtime.start(program, spec))
-    outcome = await worker.load(real_entry, packages, runtime.project, spec.root)
-    if outcome.status == "crashed":
+    with contextlib.ExitStack() as until_started:
+        copy = None
+        if _can_be_swapped(launch):
+            copying = code_copies.held(runtime.home.code_copies(spec.data_dir), launch.tree)
+            copy = await asyncio.to_thread(until_started.enter_context, copying)
+        readable = (*program.readable, *filter(None, [packages, copy]))
+        process = await runtime.start(replace(program, readable=readable), spec)
+        until_ended = until_started.pop_all()
+        process.ended.add_done_callback(lambda _: until_ended.close())
+    root = copy or spec.root
+    worker = Worker(process, copy)
+    outcome = await worker.load(
+        os.path.join(root, entry.name) if os.path.isdir(root) else root, packages, runtime.project, root
+    )
+    if outcome.status == Status.CRASHED:
         outcome.content += " " + outcome.audit.output[-1000:].decode(errors="replace").strip()
-    if outcome.status != "ok" and spec.root not in outcome.content:
+    if outcome.status != Status.OK and spec.root not in outcome.content:
         outcome.content = f"{entry}: {outcome.content}"
     return worker, outcome
+
+
+def _can_be_swapped(launch: Launch) -> bool:
+    """Lulu replaces only folders in its own home. An unconfined plugin may rely on being there, so it stays."""
+    root = launch.spec.root
+    in_home = os.path.dirname(root) == os.path.realpath(launch.runtime.home.plugins)
+    return in_home and os.path.isdir(root) and not launch.spec.policy.unconfined

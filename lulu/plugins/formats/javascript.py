@@ -1,24 +1,23 @@
 """JavaScript plugins: NAME.js or NAME.mjs, or a folder with lulu-plugin.json and index.js."""
 
-import functools
 import os
 import re
 import shutil
-import subprocess
 import urllib.parse
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import anyio.to_thread
-
 import lulu_sandbox
+from lulu.calls.results import Outcome, Status
+from lulu.common import programs
 from lulu.errors import LuluError, describe
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
 from lulu.plugins.packages import npm
 from lulu.plugins.source import Launch, Part, Source
-from lulu.sandboxing.spec import Outcome, Program, Session
+from lulu.sandboxing.session import PluginSession
+from lulu.sandboxing.spec import Program
 from lulu_sandbox.api import hookimpl
 
 SCRIPTS = Path(lulu_sandbox.__file__).resolve().parent / "node"
@@ -44,15 +43,15 @@ class JavaScriptCode(Part):
     requests: tuple[Tag, ...]
     dependencies: npm.Dependencies
 
-    def obstacle(self) -> str | None:
+    def unavailable_reason(self) -> str | None:
         return None if shutil.which("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
 
     @property
     def permissions(self) -> tuple[Tag, ...]:
         return self.requests
 
-    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
-        program = await anyio.to_thread.run_sync(node_program, shutil.which("node") or "node")
+    async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:
+        program = await node_program(shutil.which("node") or "node")
         folder = (
             await npm.provide(self.dependencies, launch.runtime.home, launch.progress) if self.dependencies else None
         )
@@ -60,20 +59,18 @@ class JavaScriptCode(Part):
             program = replace(program, environment={"NODE_PATH": os.path.join(folder, "node_modules")})
         worker, outcome = await start_worker(launch, program, self.entry, folder)
         printed = outcome.audit.output.decode(errors="replace")
-        if outcome.status == "crashed" and (found := SYNTAX_ERROR.search(printed)):
-            outcome.status, outcome.content = "error", f"{urllib.parse.unquote(found[1])}: {found[2]}"
+        if outcome.status == Status.CRASHED and (found := SYNTAX_ERROR.search(printed)):
+            outcome.status, outcome.content = Status.ERROR, f"{urllib.parse.unquote(found[1])}: {found[2]}"
         return worker, outcome
 
 
-@functools.cache
-def node_program(command: str) -> Program:
+async def node_program(command: str) -> Program:
     """Ask Node where it really is, since what is on the PATH may be a version manager's shim."""
     try:
-        asked = [command, "-p", "process.versions.node + ' ' + process.execPath"]
-        answer = subprocess.run(asked, capture_output=True, text=True, check=True, timeout=30, input="").stdout
-        number, node = answer.strip().split(" ", 1)
+        answer = await programs.ask(command, "-p", "process.versions.node + ' ' + process.execPath")
+        number, node = answer.split(" ", 1)
         version = tuple(map(int, number.split(".")[:2]))
-    except (OSError, ValueError, subprocess.SubprocessError) as error:
+    except (LuluError, ValueError) as error:
         raise LuluError(f"{command} does not run ({describe(error)}). {INSTALL}") from None
     if version < (20, 0):
         raise LuluError(f"JavaScript plugins cannot run on Node.js {number}. {INSTALL}")

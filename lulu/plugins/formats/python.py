@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lulu import limits
+from lulu.calls.results import Outcome, Status
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
 from lulu.plugins.packages import python as packages
 from lulu.plugins.source import Launch, Part, Source, parse_permissions
-from lulu.sandboxing.spec import Outcome, Program, Session
+from lulu.sandboxing.session import PluginSession
+from lulu.sandboxing.spec import Program
 from lulu.storage import documents
 from lulu_sandbox.api import hookimpl
 
@@ -45,16 +47,16 @@ class PythonCode(Part):
     def permissions(self) -> tuple[Tag, ...]:
         return self.requests
 
-    async def start(self, launch: Launch) -> tuple[Session, Outcome]:
+    async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:
         folder = (
             await packages.provide(self.requirements, launch.runtime.home, launch.progress)
             if self.requirements
             else None
         )
         worker, outcome = await start_worker(launch, Program(preload=self.preload), self.entry, folder)
-        if outcome.status == "ok" and not outcome.declared["tools"] and not outcome.audit.missing:
-            outcome = Outcome("error", f"{self.entry}: {NO_TOOL}")
-        if outcome.status == "error" and "ModuleNotFoundError" in outcome.content:
+        if outcome.status == Status.OK and not outcome.declared["tools"] and not outcome.audit.missing:
+            outcome = Outcome(Status.ERROR, f"{self.entry}: {NO_TOOL}")
+        if outcome.status == Status.ERROR and "ModuleNotFoundError" in outcome.content:
             outcome.content += NO_PACKAGE
         return worker, outcome
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lulu.common.programs import Failed
 from lulu.common.progress import Progress
-from lulu.errors import LuluError, describe
+from lulu.errors import Temporary, describe
 from lulu.storage.home import Home
 
 
@@ -30,5 +30,5 @@ async def provide(
                 draft.rename(target)
     except (Failed, OSError) as error:
         if not target.is_dir():  # Unless another process was quicker.
-            raise LuluError(f"cannot install {label:.300}: {describe(error)}.") from None
+            raise Temporary(f"cannot install {label:.300}: {describe(error)}.") from None
     return os.path.realpath(target)

@@ -14,13 +14,14 @@ from lulu.sandboxing.broker.connections import Connections
 from lulu.sandboxing.broker.file_changes import FileChanges
 from lulu.sandboxing.broker.notifications import Notification
 from lulu_sandbox import libc, processes
+from lulu_sandbox.paths import PathRule
 
 # The same on every architecture. Some builds of Python, such as conda's, have no wrapper for them.
 PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434
 
 
 class Broker:
-    def __init__(self, listener: int, keeper: int, egress: Egress, writable: list[str], execs: int) -> None:
+    def __init__(self, listener: int, keeper: int, egress: Egress, writable: list[PathRule], execs: int) -> None:
         self._listener = listener
         self._keeper = keeper
         self._audit = egress.audit

@@ -15,15 +15,15 @@ from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.broker.notifications import Notification
 from lulu_sandbox import libc
-from lulu_sandbox.gate import inside
+from lulu_sandbox.paths import PathRule, allowed
 
 AT_FDCWD, AT_SYMLINK_NOFOLLOW = -100, 0x100
 TWO_TIMESPECS = 32
 
 
 class FileChanges:
-    def __init__(self, writable: list[str], audit: AuditSink) -> None:
-        self._writable = [path for path in writable if path != os.devnull]
+    def __init__(self, writable: list[PathRule], audit: AuditSink) -> None:
+        self._writable = [rule for rule in writable if rule.root != os.devnull]
         self._audit = audit
 
     def change_mode(self, call: Notification) -> None:
@@ -56,7 +56,7 @@ class FileChanges:
             call.confirm()
             target = f"/proc/self/fd/{descriptor}"
             real = os.readlink(target)
-            if not inside(real, self._writable):
+            if not allowed(real, self._writable):
                 if os.path.isabs(real):  # A pipe or a socket has no path to grant.
                     self._audit.lacked(Tag(tags.WRITE, real))
                 raise PermissionError(errno.EACCES, real)

@@ -21,7 +21,7 @@ from lulu_sandbox.kernel import landlock, rules, seccomp, syscalls
 CAPABILITY_VERSION_3 = 0x20080522
 
 
-def obstacle(abi: int) -> str | None:
+def unavailable_reason(abi: int) -> str | None:
     """Why this machine cannot confine, as far as that shows without trying."""
     if sys.platform != "linux":
         return "this system has no Landlock, which is part of Linux"

@@ -39,10 +39,13 @@ const PROGRAM_FUNCTIONS = ["spawnSync", "execSync", "execFileSync"];
 const { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
 
 const inside = (target, root) => target === root || target.startsWith(root.replace(/\/?$/, "/"));
+// A rule is [root, excluded paths], as in paths.py.
+const allows = ([root, excluded], file) => inside(file, root) && !excluded.some((each) => inside(file, each));
+const allowsWhole = (rule, file) => allows(rule, file) && !rule[1].some((each) => inside(each, file));
 
 export function installGate(root, { read, write, shell }) {
   const ownProcess = `/proc/${process.pid}`;
-  const allowed = { read: [...write, ...read, ownProcess], write: [...write, `${ownProcess}/fd`] };
+  const allowed = { read: [...write, ...read, [ownProcess, []]], write: [...write, [`${ownProcess}/fd`, []]] };
   for (const [name, acts] of Object.entries(FILE_FUNCTIONS)) {
     const check = (args) => acts.forEach((act, index) => act && checkFile(allowed, act, args[index], args[1]));
     wrap(fs, name, check, failByCallback);
@@ -99,9 +102,14 @@ function checkFile(allowed, act, target, flags) {
   let file = path.resolve(String(target));
   if (act === "open") act = writes(flags) ? "write" : "read";
   if (act === "folder" && fs.existsSync(file)) return;
-  if (act === "entry" || act === "folder") [act, file] = ["write", path.dirname(file)];
+  if (act === "entry" || act === "folder") {
+    checkFile(allowed, "write", path.dirname(file));
+    const entry = path.join(realPath(path.dirname(file)), path.basename(file));
+    if (!allowed.write.some((rule) => allowsWhole(rule, entry))) refuse("write", entry, `write '${entry}'`);
+    return;
+  }
   file = realPath(file);
-  if (allowed[act].some((root) => inside(file, root)) || (act === "read" && !fs.existsSync(file))) return;
+  if (allowed[act].some((rule) => allows(rule, file)) || (act === "read" && !fs.existsSync(file))) return;
   refuse(act, file, `${act} '${file}'`);
 }
 
@@ -124,10 +132,10 @@ function report(act, target) {
 
 function refuse(act, target, words) {
   report(act, target);
-  throw Object.assign(new Error(`Lulu has not been told to let this plugin ${words}`), { code: "EACCES" });
+  throw Object.assign(new Error(`This plugin has no permission to ${words}`), { code: "EACCES" });
 }
 
-// Report, and never refuse: optional reads are normal, and libraries make many.
+// Report when the plugin's own code reads an unset variable. That is normal, so it is never refused.
 function noticeUnsetVariables(root) {
   const notice = (variables, name) => {
     if (typeof name !== "string" || name in variables) return;

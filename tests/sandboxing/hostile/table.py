@@ -148,7 +148,7 @@ async def main(root, language):
     effects = {}
     async with host:
         for label, tags in grants.items():
-            host.world.grants.forget(host.catalogue.plugin("acts").identity)
+            host.home.grants.unlink(missing_ok=True)
             await host.grant("acts", *tags)
             effects[label] = {}
             for kind, act in ((kind, act) for kind, acts in ACTS.items() for act in acts.split()):

@@ -1,0 +1,23 @@
+"""What a call can tell its caller while it runs. A conversation adds events of its own."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True)
+class Event:
+    """The field names are the keys of the JSON events."""
+
+    type: ClassVar[str]
+    depth: int = field(default=0, kw_only=True)  # How many subagents deep it happened.
+    agent: str | None = field(default=None, kw_only=True)  # In which subagent it happened.
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.type, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    type = "notice"
+    text: str
+    level: str = "info"  # Or "warning".

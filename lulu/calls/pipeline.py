@@ -1,0 +1,225 @@
+"""The one path that every call takes.
+
+    look up → check input → check grants → approve → log start → run → redact → log end
+
+Every way to fail is an ordinary result with a status, so each call gets exactly one answer.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from lulu import limits
+from lulu.calls import reporting
+from lulu.calls.audit import CallAudit
+from lulu.calls.consent import ConsentDialogue
+from lulu.calls.context import CallContext, Caller
+from lulu.calls.log import Log
+from lulu.calls.questions import ApprovalRequest, Choice
+from lulu.calls.results import Outcome, Result, Status
+from lulu.calls.tool import HostTool, NotFound
+from lulu.common.diagnostics import logger
+from lulu.common.display import cap, encodable
+from lulu.errors import LuluError, with_cure
+from lulu.permissions.grants import Grants
+from lulu.permissions.tags import Tag
+from lulu.secrets.redaction import Redactor
+from lulu.storage.documents import check_nesting
+
+STRICT_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
+
+
+class ToolSource(Protocol):
+    async def find(self, name: str, context: CallContext, retry: bool = False) -> HostTool | NotFound:
+        """The tool under the grants of this moment. With `retry`, a load that may now succeed is tried again."""
+
+
+class CallHooks(Protocol):
+    def before_call(self, tool: HostTool, input: object) -> None:
+        """Raises LuluError to deny the call."""
+
+    def after_call(self, result: Result) -> None: ...
+
+
+class Stop(Exception):
+    """Ends a call before it runs."""
+
+    def __init__(self, status: Status, content: str, missing: Sequence[Tag] = ()) -> None:
+        self.outcome = Outcome(status, content, CallAudit(missing=list(missing)))
+
+
+@dataclass
+class CallRecord:
+    """How far a call has come, for its entry in the log."""
+
+    plugin: str | None = None
+    output_kb: int = 0
+    row: int | None = None
+    started: float | None = None
+
+
+class CallPipeline:
+    def __init__(
+        self,
+        tools: ToolSource,
+        consent: ConsentDialogue,
+        grants: Grants,
+        hooks: CallHooks,
+        log: Log,
+        redactor: Redactor,
+    ) -> None:
+        self._tools = tools
+        self._consent = consent
+        self._grants = grants
+        self._hooks = hooks
+        self._log = log
+        self._redactor = redactor
+
+    async def call(self, name: str, input: object, caller: Caller) -> Result:
+        context, record = CallContext(name, input, caller, self._redactor), CallRecord()
+        try:
+            tool = await self._admit(context, record)
+            record.row = self._log_start(context, record)
+            record.started = time.perf_counter()
+            outcome = await tool.run(context)
+        except Stop as stop:
+            outcome = stop.outcome
+        except LuluError as error:
+            outcome = Outcome(Status.ERROR, str(error))
+        except OSError as error:
+            outcome = Outcome(Status.ERROR, with_cure(error))
+        except asyncio.CancelledError:
+            ran = "Whether it had any effect is unknown." if record.row else "It did not run."
+            self._finish(
+                context, record, Outcome(Status.INTERRUPTED, f"The call was interrupted. {ran}", context.audit)
+            )
+            raise
+        return self._finish(context, record, outcome)
+
+    async def find(self, name: str, caller: Caller) -> HostTool | NotFound:
+        """A tool by name. If its plugin waits for consent, to run or even to load, the caller is asked."""
+        context = CallContext(name, None, caller, self._redactor)
+        return await self._after_consent(await self._find(context), context)
+
+    async def _admit(self, context: CallContext, record: CallRecord) -> HostTool:
+        found = await self._find(context, retry=True)
+        if isinstance(found, NotFound):
+            found = await self._after_consent(found, context)
+        tool = await self._checked(found, context, record)
+        if tool.unanswered:
+            tool = await self._checked_again(await self._after_consent(tool, context), tool, context, record)
+        if context.caller.needs_approval and tool.needs_approval:
+            await self._approve(tool, context)
+            tool = await self._checked_again(await self._find(context), tool, context, record)
+        try:
+            self._hooks.before_call(tool, context.input)
+        except LuluError as error:
+            raise Stop(Status.DENIED, str(error)) from None
+        return tool
+
+    async def _find(self, context: CallContext, retry: bool = False) -> HostTool | NotFound:
+        name = context.caller.aliases.get(context.name, context.name)
+        return context.caller.tools.get(name) or await self._tools.find(name, context, retry)
+
+    async def _after_consent(self, found: HostTool | NotFound, context: CallContext) -> HostTool | NotFound:
+        """A plugin that can load only after one answer may then request more, so this goes on until nothing is new."""
+        asked: list[str] = []
+        while found.plugin:
+            waiting = [str(tag) for tag in (found.missing if isinstance(found, NotFound) else found.unanswered)]
+            if set(waiting) <= set(asked):
+                break
+            asked += waiting
+            await self._consent.ask_unanswered(found.plugin, waiting, context.caller.prompter)
+            found = await self._find(context)
+        return found
+
+    async def _checked(self, found: HostTool | NotFound, context: CallContext, record: CallRecord) -> HostTool:
+        """The tool, if it is one that this caller may use, and the input fits it."""
+        if isinstance(found, NotFound):
+            record.plugin = found.plugin
+            raise Stop(found.status, found.content, found.missing)
+        aliased = context.name in context.caller.aliases
+        if (found.hidden and not aliased) or not context.caller.may_use(found, context.input):
+            given = "is not among the tools that you were given"
+            raise Stop(Status.UNKNOWN_TOOL, f"{context.name}, or this use of it, {given}.")
+        record.plugin, record.output_kb = found.plugin, found.output_kb
+        if not isinstance(context.input, dict):
+            raise Stop(Status.INVALID_INPUT, f"The input must be one whole JSON object. It was: {context.input!s:.200}")
+        try:
+            context.encoded_input = _encode(context.input)
+        except (TypeError, ValueError, LuluError) as error:
+            raise Stop(Status.INVALID_INPUT, f"The input cannot be sent: {error}") from None
+        if problems := await found.checker.problems(context.input):
+            raise Stop(Status.INVALID_INPUT, "\n".join(problems))
+        return found
+
+    async def _checked_again(
+        self, found: HostTool | NotFound, earlier: HostTool, context: CallContext, record: CallRecord
+    ) -> HostTool:
+        """While the user thinks, files and grants can change."""
+        tool = await self._checked(found, context, record)
+        if tool.identity != earlier.identity:
+            raise Stop(Status.DECLINED, f"Another plugin took the name {context.name} while the user was asked.")
+        if tool.unanswered:
+            raise Stop(Status.NEEDS_PERMISSION, "The plugin waits for the user's consent.", tool.unanswered)
+        return tool
+
+    async def _approve(self, tool: HostTool, context: CallContext) -> None:
+        prompter = context.caller.prompter
+        async with prompter.turn:
+            # The user may have just said "always" to a concurrent call, so look again.
+            current = await self._find(context)
+            if isinstance(current, HostTool) and not current.needs_approval:
+                return
+            # Text that only looks like a password may be a command, which the user must see.
+            shown = self._redactor.value(context.input, only_known=True)
+            choice, _ = await prompter.ask(ApprovalRequest(context.name, tool.plugin, shown))
+            if choice == Choice.ALWAYS:
+                self._grants.approve_always(tool.identity, tool.key)
+            elif choice != Choice.YES:
+                raise Stop(Status.DECLINED, "The user did not approve this call, so it did not run.")
+
+    def _log_start(self, context: CallContext, record: CallRecord) -> int:
+        try:
+            input = context.encoded_input or _encode(context.input)
+        except (TypeError, ValueError, LuluError):
+            input = "null"
+        if self._redactor.text(input) != input:
+            input = json.dumps(self._redactor.value(json.loads(input)))
+        name = self._redactor.text(encodable(context.name[:200]))
+        return self._log.start(context.caller.channel, record.plugin, name, input)
+
+    def _finish(self, context: CallContext, record: CallRecord, outcome: Outcome) -> Result:
+        seconds = time.perf_counter() - record.started if record.started else 0.0
+        result = reporting.result(context.name, record.plugin, outcome, self._redactor, seconds)
+        where = context.caller.conversation or context.caller.channel
+        logger.debug(
+            "The call to %.200s from %s ended as %s after %.3f s.", context.name, where, result.status, seconds
+        )
+        try:
+            row = record.row or self._log_start(context, record)
+            details = reporting.details(outcome.audit, self._redactor, record.output_kb)
+            self._log.end(row, result.status, seconds, cap(result.content, limits.RESULT_CHARS), details)
+        except LuluError as error:  # The call has ended, and its caller must learn how, even if the log cannot.
+            logger.debug("The end of the call is not logged: %s", error)
+        self._hooks.after_call(result)
+        return result
+
+
+def _encode(input: Any) -> str:
+    try:
+        text = STRICT_JSON.encode(input)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {limits.NESTING} levels deep.") from None
+    size = len(text)
+    if not text.isascii():
+        data = text.encode(errors="backslashreplace")  # A lone surrogate becomes a JSON escape.
+        text, size = data.decode(), len(data)
+    if size > limits.INPUT_BYTES:
+        raise ValueError(f"it is larger than {limits.INPUT_BYTES // limits.MIB} MiB.")
+    if text.count("{") + text.count("[") > limits.NESTING:
+        check_nesting(input, "it")
+    return text

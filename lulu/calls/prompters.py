@@ -1,0 +1,73 @@
+"""Prompters that draw nothing: one for a program's callbacks, and one for `--yes`."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import asdict
+from typing import Literal
+
+from lulu.calls.questions import NO_ANSWER, Answer, ApprovalRequest, Choice, Consent, Prompter, Proposal, Question
+from lulu.common.diagnostics import logger
+
+Approval = bool | Literal["always"]
+ApproveCallback = Callable[[ApprovalRequest], Approval | Awaitable[Approval]]
+ConsentCallback = Callable[[str, Sequence[str]], Awaitable[None]]
+ReviewCallback = Callable[[Proposal], Awaitable[bool]]
+
+
+class CallbackPrompter(Prompter):
+    """Adapts the `approve`, `consent` and `review` arguments of `Host.conversation`."""
+
+    def __init__(
+        self, approve: ApproveCallback | None, consent: ConsentCallback | None, review: ReviewCallback | None
+    ) -> None:
+        super().__init__()
+        self._approve = approve
+        self._consent = consent
+        self._review = review
+
+    async def ask(self, question: Question) -> Answer:
+        if isinstance(question, ApprovalRequest):
+            return await self._ask_approve(question)
+        if isinstance(question, Proposal):
+            return await self._ask_review(question)
+        if type(question) is Consent and self._consent:
+            # The callback records its own answers, by calling `grant` or `revoke`.
+            await self._consent(question.plugin, [str(permission.tag) for permission in question.permissions])
+        return NO_ANSWER
+
+    async def _ask_approve(self, request: ApprovalRequest) -> Answer:
+        if self._approve is None:
+            return NO_ANSWER
+        given = self._approve(request)
+        if inspect.isawaitable(given):
+            given = await given
+        if given == "always":
+            return Answer(Choice.ALWAYS)
+        return Answer(Choice.YES if given in (True, "yes") else Choice.NO)
+
+    async def _ask_review(self, proposal: Proposal) -> Answer:
+        if self._review:
+            return Answer(Choice.YES if await self._review(proposal) else Choice.NO)
+        if proposal.granted:  # `approve` may say yes to everything, so it cannot hand grants to new code.
+            return NO_ANSWER
+        answer = await self._ask_approve(ApprovalRequest("propose_plugin", proposal.plugin, asdict(proposal)))
+        return Answer(Choice.YES) if answer.choice == Choice.ALWAYS else answer
+
+
+class ApprovingPrompter(Prompter):
+    """Approves every call, and every proposal for a plugin that holds no grants. The rest go to another prompter."""
+
+    def __init__(self, other: Prompter) -> None:
+        super().__init__()
+        self.turn = other.turn
+        self._other = other
+
+    async def ask(self, question: Question) -> Answer:
+        if isinstance(question, ApprovalRequest) or (isinstance(question, Proposal) and not question.granted):
+            return Answer(Choice.YES)
+        answer = await self._other.ask(question)
+        if isinstance(question, Proposal) and answer == NO_ANSWER:
+            logger.warning(
+                "%s holds grants, so only a person at a terminal can approve a change to it.", question.plugin
+            )
+        return answer

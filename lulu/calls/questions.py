@@ -1,0 +1,152 @@
+"""Everything that Lulu asks the user, and the prompter through which it asks.
+
+The host builds each question with its choices, and acts on the answer. A front end only draws it.
+"""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from lulu.common.words import Word
+from lulu.permissions.access import Permission
+
+
+class Choice(Word):
+    YES = "yes"
+    NO = "no"
+    ALWAYS = "always"  # Approve this tool for good.
+    WITH_VALUES = "values"  # Allow, and give variables' real values where stand-ins were offered.
+    ONE_BY_ONE = "choose"  # Ask about each tag by itself.
+    EDIT = "edit"  # Let the user type another tag.
+    LATER = "later"  # No answer: the user puts it off, or nobody is there to ask. Nothing is recorded.
+
+
+class Answer(NamedTuple):
+    choice: Choice
+    text: str = ""  # What the user typed, for a TextEntry.
+
+
+NO_ANSWER = Answer(Choice.LATER)
+
+
+class Question:
+    type: ClassVar[str]
+
+    @property
+    def title(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def choices(self) -> dict[Choice, str]:
+        """What the user can answer, each with a label. LATER is always possible."""
+        return {Choice.YES: "yes", Choice.NO: "no"}
+
+
+@dataclass(frozen=True)
+class ApprovalRequest(Question):
+    """May the model make this call? Secrets that Lulu holds are redacted from the input."""
+
+    type = "approval"
+    tool: str
+    plugin: str
+    input: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        return f"Run {self.tool}, of the plugin {self.plugin}?"
+
+    @property
+    def choices(self) -> dict[Choice, str]:
+        return {**super().choices, Choice.ALWAYS: "always for this tool"}
+
+
+@dataclass(frozen=True)
+class Consent(Question):
+    """May the plugin have what it requests?"""
+
+    type = "consent"
+    plugin: str
+    permissions: list[Permission]
+    read_only: list[str]  # The tools that would then run without approval.
+    warning: str | None  # What the plugins could then do together.
+
+    @property
+    def title(self) -> str:
+        return f"{self.plugin} asks for permission. It could then:"
+
+    @property
+    def choices(self) -> dict[Choice, str]:
+        choices = {Choice.YES: "allow"}
+        if any(permission.safer for permission in self.permissions):
+            choices[Choice.WITH_VALUES] = "allow, and let it see the value"
+        return {**choices, Choice.ONE_BY_ONE: "choose or narrow", Choice.NO: "refuse", Choice.LATER: "later"}
+
+
+@dataclass(frozen=True)
+class TagConsent(Consent):
+    """May the plugin have this one tag?"""
+
+    type = "tag"
+    after_refusal: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.plugin} was refused something. Let it:" if self.after_refusal else f"Let {self.plugin}:"
+
+    @property
+    def choices(self) -> dict[Choice, str]:
+        return {Choice.YES: "allow", Choice.EDIT: "edit the tag", Choice.NO: "refuse", Choice.LATER: "later"}
+
+
+@dataclass(frozen=True)
+class Proposal(Question):
+    """May this plugin, which the model wrote, be saved?"""
+
+    type = "review"
+    plugin: str
+    new: bool
+    diff: str
+    tools: list[str]
+    requested: list[str]
+    granted: list[str]  # What the new code would hold at once.
+
+    @property
+    def title(self) -> str:
+        return f"The model proposes {'a new plugin,' if self.new else 'a change to'} {self.plugin}. Save it?"
+
+
+@dataclass(frozen=True)
+class Confirmation(Question):
+    type = "confirmation"
+    text: str
+    details: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class TextEntry(Question):
+    """A line for the user to type: a tag, or a secret's value."""
+
+    type = "text"
+    label: str
+    start: str = ""
+    hidden: bool = False
+    error: str = ""  # What was wrong with the last try.
+
+    @property
+    def title(self) -> str:
+        return self.label
+
+
+class Prompter:
+    """Puts questions to the user. This base class stands for nobody, and answers none of them."""
+
+    def __init__(self) -> None:
+        # One person is asked one thing at a time. Each conversation has its own prompter, so none waits for another.
+        self.turn = asyncio.Lock()
+
+    async def ask(self, question: Question) -> Answer:
+        return NO_ANSWER

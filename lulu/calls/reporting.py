@@ -1,0 +1,46 @@
+"""From how a call ended to what its caller and the log are told. Whatever a plugin said is redacted here, once."""
+
+from typing import Any
+
+from lulu import limits
+from lulu.calls.audit import CallAudit
+from lulu.calls.results import Outcome, Result, Status
+from lulu.common.display import cap, encodable
+from lulu.permissions.descriptions import grant_command
+from lulu.secrets.redaction import Redactor
+
+
+def result(tool: str, plugin: str | None, outcome: Outcome, redactor: Redactor, seconds: float) -> Result:
+    audit, status = outcome.audit, outcome.status
+    if status == Status.ERROR and (audit.missing or audit.barred):
+        status = Status.DENIED
+    missing = [redactor.place(str(tag)) for tag in audit.missing]
+    hints = [*audit.barred, *audit.remarks]
+    if missing:
+        command = grant_command(plugin or "", missing)
+        hints.append(f"{plugin} lacks {', '.join(missing)}. The user can allow it with: {command}")
+    hint = redactor.place(encodable("\n".join(hints)))
+    content = redactor.text(encodable(outcome.content))
+    if status != Status.OK:
+        content = "\n".join(filter(None, [content, hint]))
+        hint = ""
+    return Result(tool, plugin, status, content, missing, hint, seconds)
+
+
+def details(audit: CallAudit, redactor: Redactor, output_kb: int) -> dict[str, Any]:
+    """What the log keeps beside a result."""
+    kept: dict[str, Any] = {}
+    if audit.missing:
+        kept["missing"] = [redactor.place(str(tag)) for tag in audit.missing]
+    if audit.hosts:
+        kept["hosts"] = [redactor.place(host) for host in audit.hosts]
+    if audit.requests:
+        kept["requests"] = [_request(line, redactor) for line in audit.requests]
+    if audit.output:
+        kept["output"] = cap(redactor.text(audit.output.decode(errors="replace")), output_kb * limits.KIB)
+    return kept
+
+
+def _request(line: str, redactor: Redactor) -> str:
+    method_and_host, slash, path = line.partition("/")
+    return redactor.place(method_and_host) + redactor.text(slash + path)

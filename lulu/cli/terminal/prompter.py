@@ -1,0 +1,104 @@
+"""Draws the host's questions in a terminal, and reads the answers."""
+
+import contextlib
+from collections.abc import Callable
+
+from rich.text import Text
+
+from lulu.calls.questions import (
+    Answer,
+    ApprovalRequest,
+    Choice,
+    Confirmation,
+    Consent,
+    Prompter,
+    Proposal,
+    Question,
+    TextEntry,
+)
+from lulu.cli.terminal import keys
+from lulu.cli.terminal.layout import Hanging
+from lulu.cli.terminal.output import console, styled
+from lulu.common.display import one_line, plain, safe
+
+KEYS = {
+    Choice.YES: "y",
+    Choice.NO: "n",
+    Choice.ALWAYS: "a",
+    Choice.WITH_VALUES: "e",
+    Choice.ONE_BY_ONE: "c",
+    Choice.EDIT: "e",
+    Choice.LATER: "l",
+}
+DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+
+
+class TerminalPrompter(Prompter):
+    def __init__(self, pause: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext) -> None:
+        """Within `pause`, nothing else draws on the terminal."""
+        super().__init__()
+        self._pause = pause
+
+    async def ask(self, question: Question) -> Answer:
+        with self._pause():
+            if isinstance(question, TextEntry):
+                return await _read_text(question)
+            # Only Lulu writes in the first column, so nothing that a plugin or a model says can pass for this.
+            title = styled(one_line(question.title, 500), "bold")
+            console(stderr=True).print(styled("? ", "bold yellow").append(title))
+            _draw_details(question)
+            by_key = {KEYS[choice]: choice for choice in question.choices}
+            key = await keys.choose({key: question.choices[choice] for key, choice in by_key.items()})
+            return Answer(by_key[key])
+
+
+async def _read_text(question: TextEntry) -> Answer:
+    if question.error:
+        _quote(question.error, "red")
+    text = await keys.line(f"  {safe(question.label)}: ", question.start, question.hidden)
+    return Answer(Choice.YES if text else Choice.LATER, text)
+
+
+def _draw_details(question: Question) -> None:
+    match question:
+        case ApprovalRequest():
+            for key, value in question.input.items():  # Nothing is cut, because the user approves what they see.
+                _quote(f"{one_line(key)}: {plain(value)}")
+        case Consent():
+            _draw_consent(question)
+        case Proposal():
+            _draw_proposal(question)
+        case Confirmation():
+            for detail in question.details:
+                _quote(detail)
+
+
+def _draw_consent(question: Consent) -> None:
+    for permission in question.permissions:
+        line = styled(permission.offer_meaning).append(f"  {safe(permission.offer)}", "dim")
+        if permission.path and permission.path != permission.tag.name:
+            line.append(f" ({safe(permission.path)})", "dim")
+        _print(line, "•")
+    if question.read_only:
+        _quote(f"It says that these only read, so they will run unasked: {', '.join(question.read_only)}", "dim")
+    if question.warning:
+        _print(styled(question.warning, "yellow"), "!")
+
+
+def _draw_proposal(proposal: Proposal) -> None:
+    for line in proposal.diff.removesuffix("\n").split("\n"):
+        _quote(line, DIFF_STYLES.get(line[:1], ""))
+    asked = [tag for tag in proposal.requested if tag not in proposal.granted]
+    _print(styled(f"It asks for: {', '.join(asked) or 'nothing new'}. Saving grants nothing."), "•")
+    if proposal.granted:
+        _print(styled(f"The new code will at once hold: {', '.join(proposal.granted)}", "yellow"), "!")
+    if not proposal.new:
+        _print(styled(f"To undo it later: lulu plugins restore {proposal.plugin}", "dim"), "•")
+
+
+def _quote(text: str, style: str = "") -> None:
+    _print(styled(text, style), "│")
+
+
+def _print(text: Text, mark: str) -> None:
+    console(stderr=True).print(Hanging(mark, text, indent=2))

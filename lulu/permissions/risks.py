@@ -1,0 +1,53 @@
+"""Which tags call for care, alone or together. No I/O."""
+
+from collections.abc import Collection, Mapping
+
+from lulu.permissions import tags
+from lulu.permissions.tags import Tag
+
+# The variables that hold model providers' keys.
+MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "LULU_API_KEY")
+
+
+def must_be_named(tag: Tag, confines_programs: bool) -> bool:
+    """Whether the user must type the tag, so that neither "grant all" nor a single key or click can grant it."""
+    return escapes(tag, confines_programs) or (tag.is_variable and tag.name in MODEL_KEYS)
+
+
+def escapes(tag: Tag, confines_programs: bool) -> bool:
+    """Whether the tag lets a plugin out of the sandbox."""
+    return tag.kind == tags.UNCONFINED or (tag.kind == tags.SHELL and not confines_programs)
+
+
+def safer_answer(tag: Tag, others: Collection[Tag]) -> Tag | None:
+    """A plugin that asks for a variable and one host most likely wants a token for that host."""
+    hosts = [each for each in others if each.kind == tags.NETWORK]
+    connection_string = tag.name.endswith(("URL", "URI", "DSN"))
+    if tag.kind == tags.ENV and len(hosts) == 1 and hosts[0].host and not connection_string:
+        return Tag(tags.SECRET, tag.name, hosts[0].host, hosts[0].port)
+    return None
+
+
+def helps_to_leak(tag: Tag) -> bool:
+    return _reads(tag) or _sends(tag)
+
+
+def leak_warning(granted: Mapping[str, Collection[Tag]]) -> str | None:
+    """The model carries text from one plugin to the next, so what they can do together counts."""
+    senders = [name for name, held in granted.items() if any(map(_sends, held))]
+    readers = [name for name, held in granted.items() if any(map(_reads, held))]
+    if not (readers and senders):
+        return None
+    return (
+        f"Together, plugins can read private files ({', '.join(readers)}) and send to any host "
+        f"({', '.join(senders)}). Text that misleads the model could make it leak those files. "
+        "Narrow `network` to the hosts that are needed."
+    )
+
+
+def _reads(tag: Tag) -> bool:
+    return tag.is_path or tag.kind == tags.UNCONFINED
+
+
+def _sends(tag: Tag) -> bool:
+    return tag.kind in (tags.NETWORK, tags.UNCONFINED) and not tag.host

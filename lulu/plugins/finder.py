@@ -1,0 +1,139 @@
+"""Looks a tool up for a call. It loads and waits for only the plugins that could give that name."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from lulu import limits
+from lulu.calls.context import CallContext
+from lulu.calls.events import Notice
+from lulu.calls.results import Status
+from lulu.calls.tool import NotFound
+from lulu.errors import LuluError, suggestion
+from lulu.plugins.catalogue import LOAD_ROUNDS, Catalogue
+from lulu.plugins.declarations import SEPARATOR
+from lulu.plugins.lifecycle import PluginStatus, RunnerState
+from lulu.plugins.listing import describe_failure
+from lulu.plugins.runner import Runner
+from lulu.plugins.snapshot import Plugin
+from lulu.plugins.tool import PluginTool
+from lulu.sandboxing.runtime import Runtime
+from lulu.storage import documents
+
+UNSETTLED = (RunnerState.UNLOADED, RunnerState.LOADING)
+
+
+class ToolFinder:
+    def __init__(self, catalogue: Catalogue, runtime: Runtime) -> None:
+        self._catalogue = catalogue
+        self._runtime = runtime
+
+    async def find(self, name: str, context: CallContext, retry: bool = False) -> PluginTool | NotFound:
+        catalogue = self._catalogue
+        tool = catalogue.index.by_name.get(name)
+        # A running worker has its code already. A new one would read the files as they are now.
+        snapshot = catalogue.refresh([tool.runner.plugin] if tool and not tool.runner.warm else [])
+        snapshot.require_readable_stores()
+        unchanged = tool is catalogue.index.by_name.get(name)
+        if tool and unchanged and tool.runner.state == RunnerState.LOADED and tool.runner.warm:
+            return tool
+        if tool is None or tool.runner.retired:
+            catalogue.scan()
+        for _ in range(LOAD_ROUNDS):
+            await self._load_for(name, context, retry)
+            catalogue.refresh().require_readable_stores()
+            tool = catalogue.index.by_name.get(name)
+            if tool and tool.runner.state == RunnerState.LOADED:
+                return tool
+            if not any(runner.state == RunnerState.UNLOADED for runner in self._likely_givers(name)):
+                break
+        return self.explain(name)
+
+    def explain(self, name: str) -> NotFound:
+        """Why a name is no tool: the plugin that was likely meant, and what would help."""
+        catalogue = self._catalogue
+        if reason := self._runtime.why_nothing_runs(catalogue.snapshot.backend):
+            return NotFound(Status.DENIED, reason)
+        server = catalogue.index.servers.get(name.partition(SEPARATOR)[0])
+        if server and not server.declared:
+            return self._explain_server(server)
+        others = []
+        for plugin in catalogue.snapshot.by_name.values():
+            status, problem, missing = catalogue.listing.standing(plugin)
+            if (problem or status == PluginStatus.DISABLED) and _mentions(plugin, name):
+                if status == PluginStatus.NEEDS_PERMISSION:
+                    content = f"{plugin.name} could not load: {problem}"
+                    return NotFound(Status.NEEDS_PERMISSION, content, plugin.name, missing)
+                why = f"is broken: {problem}" if plugin.enabled else f"is off: lulu plugins enable {plugin.name}"
+                return NotFound(
+                    Status.UNKNOWN_TOOL, f"No tool is named {name}. The plugin {plugin.name} {why}", plugin.name
+                )
+            if status == PluginStatus.BROKEN:
+                others.append(f" The plugin {plugin.name} is broken: {problem}")
+            elif status == PluginStatus.LOADING:
+                long_name = f"{plugin.name}{SEPARATOR}{name[:200]}"
+                others.append(f" The plugin {plugin.name} is still loading. To wait for it, call {long_name}.")
+        long_names = [f"{giver}{SEPARATOR}{name}" for giver in catalogue.index.givers.get(name, [])]
+        near = suggestion(name[:200], (tool.name for tool in catalogue.index.offered))
+        hint = f" Use {' or '.join(long_names)}." if long_names else near or "".join(others[:3])
+        return NotFound(Status.UNKNOWN_TOOL, f"No tool is named {name[:200]}.{hint}")
+
+    async def _load_for(self, name: str, context: CallContext, retry: bool) -> None:
+        catalogue, loads = self._catalogue, self._catalogue.loads
+        likely = self._likely_givers(name)
+        loads.start(likely, at_once=True, retry=retry)
+        for plugin in {runner.plugin.name for runner in loads.under_way(likely) if loads.is_slow(runner)}:
+            context.emit(Notice(f"Waiting for the plugin {plugin}, which is still loading."))
+        await loads.wait(likely, for_slow=True)
+        if name not in catalogue.index.by_name and SEPARATOR not in name:
+            # A plugin can build a name while it loads, so any may be the one. But a slow one is not waited for.
+            loads.start(catalogue.runners)
+            await loads.wait(catalogue.runners, for_slow=False, enough=lambda runner: _declares(runner, name))
+
+    def _likely_givers(self, name: str) -> Sequence[Runner]:
+        """Of the runners that have not loaded, those that the name points to, or whose code spells it."""
+        catalogue = self._catalogue
+        open_runners = [runner for runner in catalogue.runners if runner.state in UNSETTLED or runner.load_error]
+        prefix, separator, _ = name.partition(SEPARATOR)
+        if not separator:
+            code = [runner for runner in open_runners if not runner.part.server]
+            spelt = [runner for runner in code if _declares(runner, name) or _spells(runner.part.entry, name)]
+            if spelt or name in catalogue.index.by_name:
+                return spelt
+            return [runner for runner in code if runner.plugin.name == name]
+        if server := catalogue.index.servers.get(prefix):
+            return [server]
+        if tool := catalogue.index.by_name.get(name):
+            return [tool.runner]
+        return [runner for runner in open_runners if name.startswith(runner.plugin.name + SEPARATOR)]
+
+    def _explain_server(self, runner: Runner) -> NotFound:
+        catalogue, plugin = self._catalogue, runner.plugin
+        lacked = catalogue.snapshot.worth_reporting(runner.missing_at_load, plugin.spec.policy)
+        missing = catalogue.unanswered(runner) or lacked
+        why = f"did not start: {describe_failure(runner.load_error)}" if runner.load_error else "has not been started."
+        status = Status.NEEDS_PERMISSION if missing else Status.ERROR
+        return NotFound(status, f"The server {runner.part.server} {why}", plugin.name, missing)
+
+
+def _declares(runner: Runner, name: str) -> bool:
+    return bool(runner.known and any(tool.name == name for tool in runner.known.tools))
+
+
+def _mentions(plugin: Plugin, tool: str) -> bool:
+    servers = plugin.source.servers if plugin.source else ()
+    if tool.rpartition(SEPARATOR)[0] in (plugin.name, *servers) or tool == plugin.name:
+        return True
+    files = (
+        [part.entry for part in plugin.source.parts] if plugin.source else [plugin.path, *plugin.path.glob("index.*")]
+    )
+    return any(_spells(file, tool) for file in files)
+
+
+def _spells(file: Path, tool: str) -> bool:
+    """The tools of a plugin that has not loaded are unknown, but its code usually spells their names."""
+    try:
+        code = documents.read_text(file, limits.FILE_BYTES)
+    except LuluError:
+        return False
+    return tool in code and bool(re.search(rf"""(def |name["']?\s*[:=]\s*["'`]){re.escape(tool)}\b""", code))

@@ -1,0 +1,113 @@
+"""Granting and revoking, by a plugin's name. Revoking runs no plugin code, and works if other stores are damaged."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from lulu.calls.log import Log
+from lulu.common.diagnostics import logger
+from lulu.errors import LuluError
+from lulu.permissions import risks, tags
+from lulu.permissions.access import Access, PluginGrants
+from lulu.permissions.grants import Grants
+from lulu.plugins.catalogue import Catalogue
+from lulu.plugins.snapshot import Plugin
+
+
+class PluginPermissions:
+    def __init__(self, catalogue: Catalogue, grants: Grants, log: Log) -> None:
+        self._catalogue = catalogue
+        self._grants = grants
+        self._log = log
+
+    def access(self) -> Access:
+        snapshot = self._catalogue.refresh()
+        held = {name: plugin.decisions.granted for name, plugin in snapshot.by_name.items() if plugin.enabled}
+        return Access(
+            self._look_up,
+            held,
+            self._grants.resolve,
+            snapshot.has_value,
+            self._log.tally,
+            snapshot.backend.confines_programs,
+        )
+
+    async def grant(self, name: str, given: Sequence[str]) -> list[str]:
+        chosen = [tags.parse(tag) for tag in given]
+        if not chosen:
+            await self._catalogue.load([name])  # Only its code knows all that it requests.
+            requested = self._catalogue.listing.requested(self._catalogue.plugin(name))
+            confines_programs = self._catalogue.snapshot.backend.confines_programs
+            chosen = [tag for tag in requested if not risks.must_be_named(tag, confines_programs)]
+        self._catalogue.scan().require_readable_stores()
+        plugin = self._catalogue.plugin(name)
+        self._grants.answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest)
+        logger.debug("Granted to %s: %s", name, ", ".join(map(str, chosen)))
+        await self._catalogue.load([name])
+        return [str(tag) for tag in chosen]
+
+    async def revoke(self, name: str, given: Sequence[str]) -> list[str]:
+        plugin = self._scanned(name)
+        chosen = [tags.parse(tag) for tag in given] or list(plugin.decisions.granted)
+        self._refuse(plugin, chosen, reset=not given)
+        await self._catalogue.settle()
+        # Access has ended by now. Working out a server's requests can take a moment, so that comes second.
+        await self._catalogue.inspect(plugin)
+        requested = [tag for tag in self._catalogue.listing.requested(plugin) if tag not in chosen]
+        if requested and not given:
+            self._refuse(plugin, requested, reset=False)
+            chosen += requested
+            await self._catalogue.settle()
+        return [str(tag) for tag in chosen]
+
+    async def answer(self, name: str, granted: Iterable[str], refused: Iterable[str]) -> None:
+        granted = list(granted)
+        self.record(name, granted, refused)
+        await self._catalogue.settle()
+        if granted:
+            await self._catalogue.load([name])
+
+    def record(self, plugin: str, granted: Iterable[str] = (), refused: Iterable[str] = ()) -> None:
+        """Store answers to exactly these tags. The plugin loads under them when it is next needed."""
+        answers = {tags.parse(tag): True for tag in granted} | {tags.parse(tag): False for tag in refused}
+        known = self._scanned(plugin)
+        self._grants.answer(known.identity, answers, known.digest, keep_narrower=True)
+        self._catalogue.scan()
+
+    async def narrow(self, name: str, tag: str, narrower: Sequence[str]) -> None:
+        policy = self._scanned(name).decisions.policy
+        whole = self._grants.resolve(tags.parse(tag))
+        at_most = replace(policy, granted=policy.granted | {whole})
+        for text in narrower:
+            part = self._grants.resolve(tags.parse(text))
+            if part.covers(whole) or not (whole.covers(part) and at_most.serves(part)):
+                raise LuluError(f"{text} is not narrower than what {tag} allows {name}. Give a part of that.")
+        await self.answer(name, narrower, [tag])
+
+    async def accept(self, name: str, chosen: Sequence[str], typed: str, in_place_of: str | None) -> None:
+        plugin = self._scanned(name)
+        narrows_a_grant = in_place_of is not None and tags.parse(in_place_of) in plugin.decisions.granted
+        for tag in chosen:
+            must_be_named = risks.must_be_named(tags.parse(tag), plugin.spec.backend.confines_programs)
+            if must_be_named and tag != typed.strip() and not narrows_a_grant:
+                raise LuluError(f"Type {tag} to grant it.")
+        if in_place_of is None:
+            await self.answer(name, chosen, [])
+        else:
+            await self.narrow(name, in_place_of, chosen)
+
+    def _scanned(self, name: str) -> Plugin:
+        self._catalogue.scan()
+        return self._catalogue.plugin(name)
+
+    def _refuse(self, plugin: Plugin, refused: list[tags.Tag], reset: bool) -> None:
+        identities = [plugin.identity]
+        if self._catalogue.snapshot.error:  # The registry may be what is damaged, and it holds a plugin's identity.
+            identities += self._grants.identities(plugin.name)
+        for identity in dict.fromkeys(identities):
+            self._grants.answer(identity, dict.fromkeys(refused, False), plugin.digest, reset=reset)
+        logger.debug("Refused to %s: %s", plugin.name, ", ".join(map(str, refused)))
+
+    def _look_up(self, name: str) -> PluginGrants:
+        plugin, listing = self._catalogue.plugin(name), self._catalogue.listing
+        info = listing.info(plugin)
+        return PluginGrants(plugin.enabled, listing.requested(plugin), info.missing, plugin.decisions, info.read_only)

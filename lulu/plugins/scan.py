@@ -1,0 +1,119 @@
+"""A scan: it reads the plugins folder and the stores, and gives a snapshot. It runs nothing."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from lulu.errors import LuluError
+from lulu.permissions import grants, tags
+from lulu.permissions.grants import Grants
+from lulu.permissions.policy import Policy
+from lulu.plugins.entries import Entry, EntryReader
+from lulu.plugins.names import Claim, NameStore
+from lulu.plugins.snapshot import Plugin, Snapshot, installed_identity
+from lulu.plugins.stores import StoreContents, StoreReader
+from lulu.sandboxing.backends.base import Backend
+from lulu.sandboxing.paths import ways_to
+from lulu.sandboxing.spec import SandboxSpec
+from lulu.storage.home import Home
+from lulu_sandbox.paths import holds_any, inside
+
+
+class Scanner:
+    def __init__(
+        self, home: Home, entries: EntryReader, stores: StoreReader, grants: Grants, backends: Mapping[str, Backend]
+    ) -> None:
+        self.snapshot = Snapshot(backends["kernel"])  # Empty until the first scan.
+        self._home = home
+        self._entries = entries
+        self._stores = stores
+        self._grants = grants
+        self._backends = backends
+        self._names = NameStore(home.names)
+        self._scanned_entries: dict[str, Entry] = {}
+        self._scanned_stores: StoreContents | None = None
+        self._folder_error: str | None = None
+
+    def scan(self) -> Snapshot:
+        """The same snapshot until something changes."""
+        try:
+            entries, folder_error = self._entries.entries(), None
+        except LuluError as error:
+            entries, folder_error = self._scanned_entries, str(error)
+        stores = self._stores.read()  # After the entries, since an install writes a plugin's record before its files.
+        same_entries = entries is self._scanned_entries and folder_error == self._folder_error
+        if not (same_entries and stores is self._scanned_stores):
+            self.snapshot = self._snapshot(entries.values(), stores, stores.error or folder_error)
+            self._scanned_entries, self._scanned_stores, self._folder_error = entries, stores, folder_error
+        return self.snapshot
+
+    def stores_changed(self) -> bool:
+        return self._stores.read() is not self._scanned_stores
+
+    def files_changed(self, plugin: Plugin) -> bool:
+        return not self._entries.is_current(plugin.entry)
+
+    def _snapshot(self, entries: Iterable[Entry], stores: StoreContents, error: str | None) -> Snapshot:
+        found = list(entries)
+        claims = self._names.assign(entry for entry in found if entry.source or entry.error)
+        linked_code = sorted(set(ways_to(link for entry in found for link in entry.tree.links)))
+        ranks = {name: rank for rank, name in enumerate(stores.registry or {})}
+        plugins = tuple(self._plugin(claim, stores, linked_code, ranks) for claim in claims)
+        return Snapshot(
+            backend=self._backend(stores),
+            settings=stores.settings,
+            plugins=plugins,
+            by_name={plugin.name: plugin for plugin in plugins if plugin.rival is None},
+            strays=tuple(entry.path for entry in found if not (entry.source or entry.error)),
+            stored_secrets=frozenset(stores.secrets),
+            error=error,
+        )
+
+    def _plugin(self, claim: Claim, stores: StoreContents, linked_code: list[str], ranks: Mapping[str, int]) -> Plugin:
+        entry, name, rival = claim
+        record = (stores.registry or {}).get(name, {})
+        installed = isinstance(record.get("source"), str) and entry.place == record.get("file", name)
+        identity = installed_identity(record) if installed else grants.identity(name, entry.place)
+        decisions = self._grants.decisions(stores.grants.get(identity))
+        return Plugin(
+            entry=entry,
+            name=name,
+            identity=identity,
+            record=record if installed else {},
+            rank=ranks[name] if installed else math.inf,
+            enabled=stores.registry is not None and record.get("enabled", True) is True,
+            rival=rival,
+            decisions=decisions,
+            spec=self._spec(claim, self._home.data_dir(name, identity), decisions.policy, stores, linked_code),
+        )
+
+    def _spec(
+        self, claim: Claim, data_dir: str, policy: Policy, stores: StoreContents, linked_code: list[str]
+    ) -> SandboxSpec:
+        if policy.unconfined:
+            variables, secrets = stores.secrets, {}
+        else:
+            secrets = _values(policy, tags.SECRET, stores)
+            variables = {
+                name: value for name, value in _values(policy, tags.ENV, stores).items() if name not in secrets
+            }
+        writable = [tag.name or "/" for tag in policy.of_kind(tags.WRITE)]
+        return SandboxSpec(
+            root=claim.entry.tree.root,
+            data_dir=data_dir,
+            backend=self._backend(stores),
+            policy=policy,
+            settings=stores.settings.of(claim.name),
+            network=stores.settings.network,
+            variables=variables,
+            secrets=secrets,
+            stored=frozenset(name for name in (*variables, *secrets) if name in stores.secrets),
+            code_elsewhere=tuple(path for path in linked_code if inside(path, writable) or holds_any(path, writable)),
+            project_inode=stores.project_inode,
+        )
+
+    def _backend(self, stores: StoreContents) -> Backend:
+        return self._backends[stores.settings.sandbox or "kernel"]
+
+
+def _values(policy: Policy, kind: str, stores: StoreContents) -> dict[str, str]:
+    return {tag.name: value for tag in policy.of_kind(kind) if (value := stores.value(tag.name)) is not None}

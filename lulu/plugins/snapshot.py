@@ -1,0 +1,84 @@
+"""What one scan found: every plugin, with all that the user has decided about it. Nothing here ever changes."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lulu.errors import LuluError, suggestion
+from lulu.permissions import grants, tags
+from lulu.permissions.grants import Decisions
+from lulu.permissions.policy import Policy
+from lulu.permissions.tags import Tag
+from lulu.plugins.entries import Entry
+from lulu.plugins.registry import Record
+from lulu.plugins.source import Part, Source
+from lulu.sandboxing.backends.base import Backend
+from lulu.sandboxing.spec import SandboxSpec
+from lulu.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Plugin:
+    entry: Entry
+    name: str
+    identity: str  # What its grants and its data are kept under.
+    record: Record  # Its entry in the registry, if it was installed.
+    rank: float  # Its place in the order of installing.
+    enabled: bool
+    rival: Path | None  # The plugin that holds its name, if another does.
+    decisions: Decisions
+    spec: SandboxSpec
+
+    @property
+    def path(self) -> Path:
+        return self.entry.path
+
+    @property
+    def source(self) -> Source | None:
+        return self.entry.source
+
+    @property
+    def digest(self) -> str:
+        return self.entry.tree.digest
+
+    @property
+    def runnable_parts(self) -> tuple[Part, ...]:
+        return self.source.parts if self.source and self.enabled and not self.rival else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    backend: Backend
+    settings: Settings = field(default_factory=Settings)
+    plugins: tuple[Plugin, ...] = ()
+    by_name: Mapping[str, Plugin] = field(default_factory=dict)  # Without those that lost their name to a rival.
+    strays: tuple[Path, ...] = ()  # The entries that are no plugin.
+    stored_secrets: frozenset[str] = frozenset()  # Their names.
+    # Why a store cannot be read, if so. Nothing is then loaded or called, but access can still be taken away.
+    error: str | None = None
+
+    def plugin(self, name: str) -> Plugin:
+        if name not in self.by_name:
+            hint = suggestion(name, self.by_name) or " See them all with: lulu plugins list"
+            raise LuluError(f"No plugin is named {name}.{hint}")
+        return self.by_name[name]
+
+    def require_readable_stores(self) -> None:
+        if self.error:
+            raise LuluError(self.error)
+
+    def has_value(self, variable: str) -> bool:
+        return variable in self.stored_secrets or variable in os.environ
+
+    def worth_reporting(self, missing: Iterable[Tag], policy: Policy) -> list[Tag]:
+        """Report a missing `env:` tag only if the variable has a value: otherwise a grant would change nothing."""
+        return [
+            tag
+            for tag in dict.fromkeys(missing)
+            if tag.kind != tags.ENV or (self.has_value(tag.name) and not policy.allows(tag))
+        ]
+
+
+def installed_identity(record: Record) -> str:
+    return grants.identity(record["name"], "#".join(str(record[key]) for key in ("source", "path") if record.get(key)))

@@ -1,0 +1,109 @@
+"""A running part of a plugin that takes calls: a worker, or an MCP server. Every call gets exactly one outcome."""
+
+import asyncio
+import functools
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from lulu.calls.audit import AuditRecorder, CallAudit
+from lulu.calls.context import CallContext
+from lulu.calls.results import Outcome, Status
+from lulu.sandboxing.deadline import Deadline
+
+LOAD = 0  # The load takes the place of call number 0.
+UNKNOWN = "Whether the call had any effect is unknown."
+
+
+class PluginSession(ABC):
+    """A subclass sends each call and settles its outcome. This class keeps the time limit and the audit."""
+
+    # False if a worker that was started later could reach more, so that this one is not worth keeping unused.
+    worth_keeping = True
+
+    def __init__(self, recorder: AuditRecorder, ended: asyncio.Future[Any]) -> None:
+        self.recorder = recorder
+        self.ended = ended  # Done once nothing of it runs any more.
+        self._numbers = itertools.count(LOAD + 1)
+        self._waiting: dict[int, asyncio.Future[Outcome]] = {}
+        self._retired = False
+        self._killed = False
+
+    @property
+    def usable(self) -> bool:
+        return not (self._retired or self.ended.done())
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting)
+
+    async def call(self, tool: str, context: CallContext, timeout: float) -> Outcome:
+        number = next(self._numbers)
+        send = functools.partial(self._send_call, number, tool, context, timeout)
+        return await self._exchange(number, send, context.audit, timeout)
+
+    def retire(self) -> None:
+        """End once the calls under way have."""
+        self._retired = True
+        if not self._waiting:
+            self._stop()
+
+    def kill(self, reason: str) -> None:
+        """End now, and with it the calls under way. The reason follows the word "because"."""
+        self._retired = self._killed = True
+        for number in self._waiting:
+            self._fail(number, Status.INTERRUPTED, f"The plugin was stopped, because {reason}.")
+        self._stop()
+
+    @abstractmethod
+    def _send_call(self, number: int, tool: str, context: CallContext, timeout: float) -> None:
+        """Begin the call, and see that `_settle` is called when it ends."""
+
+    @abstractmethod
+    def _stop(self) -> None:
+        """See that `ended` is soon done, and that no connection outlasts this moment."""
+
+    @abstractmethod
+    def _abandon(self, number: int) -> None:
+        """The caller of this call no longer waits for it."""
+
+    @abstractmethod
+    def _complete_audit(self, outcome: Outcome) -> None:
+        """Add what the call printed, and explain what it was refused."""
+
+    async def _exchange(self, number: int, send: Callable[[], None], audit: CallAudit, timeout: float) -> Outcome:
+        answer = self._waiting[number] = asyncio.get_running_loop().create_future()
+        self.recorder.audits[number] = audit
+        deadline = Deadline(timeout, functools.partial(self._time_out, number, timeout))
+        try:
+            send()
+            outcome: Outcome = await answer
+            if self._killed:  # So that nothing of it still runs when the caller hears that it has stopped.
+                await asyncio.wait([self.ended])
+            outcome.audit = audit
+            self._complete_audit(outcome)
+            return outcome
+        except asyncio.CancelledError:
+            self._abandon(number)
+            raise
+        finally:
+            deadline.cancel()
+            del self._waiting[number], self.recorder.audits[number]
+            if self._retired:
+                self.retire()
+
+    def _settle(self, number: int, outcome: Outcome) -> None:
+        """Only the first outcome of a call counts."""
+        if (answer := self._waiting.get(number)) and not answer.done():
+            answer.set_result(outcome)
+
+    def _fail(self, number: int, status: Status, reason: str) -> None:
+        self._settle(number, Outcome(status, reason if number == LOAD else f"{reason.strip()} {UNKNOWN}"))
+
+    def _time_out(self, number: int, timeout: float) -> None:
+        if not self._waiting[number].done():
+            what = "Loading" if number == LOAD else "The call"
+            limit = f"its time limit of {timeout:g} s (the setting `timeout`)"
+            self._fail(number, Status.TIMEOUT, f"{what} passed {limit}, and was killed.")
+            self.kill("another of its calls passed a time limit")

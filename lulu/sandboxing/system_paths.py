@@ -1,0 +1,70 @@
+"""Where this machine keeps what every program needs, and where Lulu's own code is installed."""
+
+import functools
+import importlib.util
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+import lulu_sandbox
+from lulu.storage.home import user_cache
+
+# What ordinary programs need in order to start. Not all of /usr: projects live in /usr/src.
+SYSTEM = [
+    *(f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in ("bin", "sbin", "lib", "lib64")),
+    *(f"{top}/{name}" for top in ("/usr", "/usr/local") for name in ("libexec", "share", "include")),
+    *("/nix/store", "/System/Library", "/opt/homebrew/Cellar", "/home/linuxbrew/.linuxbrew/Cellar"),
+    # Not /etc/hosts, whose names would skip the host's DNS, nor /etc/ssl/private.
+    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/timezone", "/etc/os-release"),
+    *("/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/services", "/etc/protocols", "/etc/gai.conf"),
+    *("/etc/mime.types", "/etc/gitconfig", "/etc/gitattributes", "/etc/fonts", "/etc/debian_version"),
+    *("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/ssl/cert.pem", "/etc/ca-certificates"),
+    *("/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/openssl.cnf", "/etc/crypto-policies"),
+]
+MACHINE_FACTS = [
+    *("/dev/zero", "/dev/random", "/dev/urandom", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat"),
+    *("/proc/loadavg", "/proc/uptime", "/proc/version", "/sys/devices/system/cpu"),
+]
+# Other processes, terminals and the kernel's settings are not "files of the user's".
+NOT_FILES = ["/proc", "/dev", "/sys"]
+
+
+@functools.cache
+def import_path() -> list[str]:
+    """Where the template finds the sandbox, and the packages that plugins may import."""
+    specs = [importlib.util.find_spec(name) for name in ("lulu_sandbox", "pluggy", "httpx", "anyio", "certifi")]
+    return list(dict.fromkeys(str(Path(spec.origin).resolve().parents[1]) for spec in specs if spec and spec.origin))
+
+
+@functools.cache
+def python_runtime() -> list[str]:
+    paths = [
+        *import_path(),
+        sysconfig.get_path("stdlib"),
+        *(os.path.join(prefix, "lib") for prefix in (sys.base_prefix, sys.base_exec_prefix)),
+        *filter(None, (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)),
+        os.path.join(sys.prefix, "pyvenv.cfg"),
+        sys.executable,
+    ]
+    return list(dict.fromkeys(map(os.path.realpath, paths)))
+
+
+@functools.cache
+def installation() -> list[str]:
+    """Code that the host runs."""
+    packages = [str(Path(__file__).parents[1]), os.path.dirname(lulu_sandbox.__file__)]
+    environment = [sys.prefix] if sys.prefix != sys.base_prefix else [sysconfig.get_path("scripts")]
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    return [*packages, *environment, *user, *site.getsitepackages(), *python_runtime(), sys.executable]
+
+
+def uv_cache() -> str:
+    """uv installs by hard link, so to change a file there is to change it in every environment, Lulu's too."""
+    return os.environ.get("UV_CACHE_DIR") or str(user_cache() / "uv")
+
+
+@functools.cache
+def system() -> list[str]:
+    return list(dict.fromkeys(os.path.realpath(path) for path in SYSTEM if os.path.exists(path)))

@@ -1,0 +1,52 @@
+"""Puts the host's questions on a chat's page, and waits for the click."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass, field
+
+from lulu.calls.questions import NO_ANSWER, Answer, Choice, Consent, Prompter, Question
+from lulu.errors import LuluError
+from lulu.host import Host
+from lulu.web.pulse import Pulse
+
+
+@dataclass
+class OpenQuestion:
+    question: Question
+    # An answer names its question, so that a late click cannot approve the next one.
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    answer: Answer | None = None
+
+
+class PagePrompter(Prompter):
+    def __init__(self, host: Host, pulse: Pulse) -> None:
+        super().__init__()
+        self.questions: list[OpenQuestion] = []
+        self._host = host
+        self._pulse = pulse
+
+    async def ask(self, question: Question) -> Answer:
+        self.questions.append(shown := OpenQuestion(question))
+        self._pulse.beat()
+        try:
+            while shown.answer is None and not self._answered_by_rows(question):
+                await asyncio.wait([self._pulse.next])
+            return shown.answer or NO_ANSWER
+        finally:
+            self.questions.remove(shown)
+            self._pulse.beat()
+
+    def answer(self, id: str, choice: str) -> None:
+        for shown in self.questions:
+            offered = [Choice.LATER] if isinstance(shown.question, Consent) else list(shown.question.choices)
+            if shown.id == id and shown.answer is None and choice in offered:
+                shown.answer = Answer(Choice(choice))
+                return
+        raise LuluError("That question is no longer open.")
+
+    def _answered_by_rows(self, question: Question) -> bool:
+        """A request for consent is drawn as the plugin's rows of permissions, each with its own buttons."""
+        if not isinstance(question, Consent):
+            return False
+        access = self._host.access()
+        return not any(access.waits(question.plugin, str(each.tag)) for each in question.permissions)
