@@ -142,3 +142,8 @@ def install_extension(lab, name, code):
     write(lab.outside / f"{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1\n")
     write(lab.outside / f"{name}-1.dist-info/entry_points.txt", f"[lulu]\n{name} = {name}\n")
     return {**os.environ, "PYTHONPATH": str(lab.outside)}
+
+
+def waits_for(path):
+    """Plugin code that blocks until a file exists, so that a test decides when it goes on."""
+    return f"import os, time\nwhile not os.path.exists({str(path)!r}): time.sleep(0.05)\n"
