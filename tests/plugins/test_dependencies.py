@@ -81,3 +81,12 @@ async def test_npm_packages_are_installed_without_their_scripts(lab, monkeypatch
     assert (await host.call("a")).content == "3", host.plugin("a").problem
     assert all("nothing from a path or a URL" in host.plugin(name).problem for name in "bcde")
     assert not (lab.outside / "ran").exists() and not (lab.plugins / "a/node_modules").exists()
+
+
+async def test_a_failed_download_is_tried_again(lab, index):
+    lab.tool("a", IMPORTS, head=HEADER.format(["shapes==1"]))
+    working, index.answer = index.answer, lambda request: (404, {}, "")
+    host = await lab.host()
+    assert host.plugin("a").status == "broken"
+    index.answer = working
+    assert (await host.call("a")).content == "1"

@@ -31,3 +31,11 @@ async def test_a_skills_file_that_no_name_can_spell_is_an_error(lab):
     model = ScriptedModel(call("load_skill", name="one", file="\ud800"), call("load_skill", name="one"), "Done.")
     events = await turn((await lab.host()).conversation(model), "Go.")
     assert [result.status for result in of_type(events, "tool_result")] == ["error", "ok"]
+
+
+async def test_a_plugin_whose_name_is_not_utf8_is_named_and_breaks_nothing_else(lab):
+    lab.tool("fine", "return 1")
+    lab.save(os.fsdecode(b"caf\xe9.py"), "import lulu\n@lulu.tool\ndef cafe(): return 1")
+    listed = lab.run("plugins", "list")
+    assert "not UTF-8" in listed.stdout + listed.stderr and "ready" in listed.stdout
+    assert lab.run("call", "fine").stdout == "1\n"

@@ -1,0 +1,108 @@
+"""Workers are bounded in number and in time, and nothing that they start outlives the host."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.lab import alive, children, until, waits_for
+
+PID = "import os; return os.getpid()"
+STARTS_A_PROGRAM = """
+import os, subprocess, time
+program = subprocess.Popen(["sleep", "999"], start_new_session=True)
+with open(config["dataDir"] + "/draft", "w") as file:
+    file.write(f"{os.getpid()} {program.pid}")
+os.rename(file.name, config["dataDir"] + "/pids")
+time.sleep(999)
+"""
+
+
+def parent(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+async def started(lab):
+    """The template, the keeper, the worker and its program."""
+    [file] = await until(lambda: list(lab.home.glob("data/*/pids")))
+    worker, program = map(int, file.read_text().split())
+    return {"template": parent(parent(worker)), "keeper": parent(worker), "worker": worker, "program": program}
+
+
+async def test_the_limit_on_workers_is_restored_after_a_burst(lab):
+    lab.configure("max_workers = 2")
+    names = [f"p{number}" for number in range(12)]
+    for name in names:
+        lab.tool(name, "import os, time; time.sleep(0.3); return os.getpid()")
+    host = await lab.host()
+    results = await asyncio.gather(*map(host.call, names))
+    assert all(result.ok for result in results)
+    await until(lambda: sum(alive(result.content) for result in results) == 2)
+
+
+async def test_a_worker_that_has_long_been_idle_ends_and_the_next_call_starts_another(lab):
+    lab.configure("idle_seconds = 1")
+    lab.tool("a", PID)
+    host = await lab.host()
+    worker = (await host.call("a")).content
+    await until(lambda: not alive(worker))
+    assert alive((await host.call("a")).content)
+
+
+@pytest.mark.parametrize("victim", ["keeper", "template"])
+async def test_no_program_survives_a_killed_helper_and_then_the_host(lab, victim):
+    lab.tool("a", STARTS_A_PROGRAM), lab.run("grant", "a", "shell")
+    host = lab.start("call", "a", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    pids = await started(lab)
+    os.kill(pids[victim], signal.SIGKILL)
+    host.kill()
+    await until(lambda: not any(map(alive, pids.values())))
+
+
+async def test_no_program_survives_a_sigterm_to_all_of_lulus_processes(lab):
+    lab.tool("a", STARTS_A_PROGRAM), lab.run("grant", "a", "shell")
+    host = lab.start("call", "a", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    pids = await started(lab)
+    for pid in [host.pid, *(children(host.pid) - {pids["program"]})]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    await until(lambda: not any(map(alive, pids.values())))
+
+
+@pytest.mark.parametrize("victim", ["keeper", "template"])
+async def test_the_time_limit_holds_when_a_helper_is_stopped(lab, victim):
+    lab.tool("a", STARTS_A_PROGRAM, timeout=1), lab.tool("b", "return 1")
+    host = await lab.host()
+    await host.grant("a", "shell")
+    call = asyncio.create_task(host.call("a"))
+    pids = await started(lab)
+    os.kill(pids[victim], signal.SIGSTOP)
+    assert (await call).status == "timeout"
+    await until(lambda: not alive(pids["worker"]) and not alive(pids["program"]))
+    lab.tool("b", "return 2")
+    await host.reload()
+    assert (await host.call("b")).content == "2"
+
+
+async def test_a_call_that_finishes_while_the_host_is_suspended_gives_its_result(lab):
+    go = lab.outside / "go"
+    lab.tool("a", f"open(config['dataDir'] + '/started', 'w')\n{waits_for(go)}return 'finished'", timeout=2)
+    host = lab.start("call", "a", stdout=subprocess.PIPE, text=True)
+    await until(lambda: list(lab.home.glob("data/*/started")))
+    host.send_signal(signal.SIGSTOP)
+    go.touch()
+    await asyncio.sleep(2.5)
+    host.send_signal(signal.SIGCONT)
+    assert (host.stdout.read(), host.wait()) == ("finished\n", 0)
+
+
+async def test_many_plugins_load_under_a_low_limit_on_open_files(lab):
+    for number in range(43):
+        lab.tool(f"p{number}", "return 1")
+    plugins = lab.json("plugins", "list", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
+    assert [plugin["status"] for plugin in plugins] == ["ready"] * 43
