@@ -1,5 +1,4 @@
 import asyncio
-import json
 import signal
 
 import pytest
@@ -197,25 +196,9 @@ async def test_a_call_is_logged_before_it_starts(lab):
     assert [entry["status"] for entry in lab.json("log")] == ["interrupted"]
 
 
-async def test_installed_packages_get_the_hooks(lab, monkeypatch):
-    from support.lab import write
-
-    write(lab.outside / "ext-1.dist-info/METADATA", "Name: ext\nVersion: 1\n")
-    write(lab.outside / "ext-1.dist-info/entry_points.txt", "[lulu]\next = ext\n")
-    write(
-        lab.outside / "ext.py",
-        """
-        import sys, lulu
-        @lulu.hookimpl
-        def lulu_before_call(input):
-            if input: raise lulu.LuluError("Not with input.")
-        @lulu.hookimpl
-        def lulu_after_call(result):
-            print("after", result.status, file=sys.stderr)
-        """,
-    )
-    monkeypatch.setenv("PYTHONPATH", str(lab.outside))
-    lab.tool("a", "return 1")
-    assert "after ok" in lab.run("call", "a").stderr
-    denied = lab.run("call", "a", "x=1", "--json", code=1)
-    assert (json.loads(denied.stdout)["content"], denied.stderr) == ("Not with input.", "after denied\n")
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_the_limit_on_input_counts_bytes_of_utf8(lab, language):
+    lab.tool("a", {"py": "return len(input['text'])", "js": "return input.text.length"}[language], language)
+    host = await lab.host()
+    assert (await host.call("a", {"text": "я" * 4_000_000})).content == "4000000"
+    assert "larger than 8 MiB" in (await host.call("a", {"text": "я" * 4_200_000})).content

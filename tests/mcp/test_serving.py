@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -54,3 +56,21 @@ async def test_a_client_sees_a_new_tool_without_reconnecting(lab, transport, mod
     if transport == "http":
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130 and b"Traceback" not in process.stderr.read()
+
+
+async def test_an_oversized_message_is_refused_while_it_is_read_and_the_server_goes_on(lab):
+    lab.tool("a", "return 1")
+    server = subprocess.Popen([*LULU, "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    lab.later(lambda: (server.kill(), server.communicate()))
+
+    def exchange(*pieces):
+        server.stdin.writelines([*pieces, b"\n"])
+        server.stdin.flush()
+        return json.loads(server.stdout.readline())
+
+    text = [b"x" * 2**20] * 300
+    refusal = exchange(b'{"jsonrpc": "2.0", "id": 7, "method": "ping", "params": {"text": "', *text, b'"}}')
+    assert refusal["id"] == 7 and "too large" in refusal["error"]["message"]
+    assert exchange(b'{"jsonrpc": "2.0", "id": 8, "method": "ping"}')["id"] == 8
+    peak_kib = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+    assert int(peak_kib) < 300 * 1024

@@ -1,0 +1,95 @@
+"""Files that are replaced or removed under a running host, and on a full disk."""
+
+import asyncio
+import shutil
+import subprocess
+
+import pytest
+
+from support.bundles import fill
+from support.lab import LULU, needs, until, write
+
+MANIFEST = {"lulu-plugin.json": {"name": "a"}}
+READS = "import lulu, pathlib\n@lulu.tool\ndef a(): return pathlib.Path(__file__).with_name('data.txt').read_text()"
+IMPORTS_LATE = """
+import lulu, os, pathlib, time
+@lulu.tool
+def a(started: str, go: str):
+    pathlib.Path(started).touch()
+    while not os.path.exists(go): time.sleep(0.01)
+    import helper
+    return [helper.VERSION, pathlib.Path(__file__).with_name("data.txt").read_text()]
+"""
+
+
+async def test_a_plugin_with_a_large_file_is_removed_and_restored_whole(lab):
+    fill(lab.plugins / "a", {**MANIFEST, "index.py": READS})
+    with open(lab.plugins / "a/model.bin", "wb") as file:
+        file.truncate(51 << 20)
+    lab.run("plugins", "remove", "a")
+    assert not (lab.plugins / "a").exists()
+    lab.run("plugins", "restore", "a")
+    assert (lab.plugins / "a/model.bin").stat().st_size == 51 << 20
+
+
+async def test_a_warm_worker_reads_its_own_files_after_an_update_that_changed_nothing(lab):
+    fill(lab.outside / "a", {**MANIFEST, "index.py": READS, "data.txt": "one"})
+    host = await lab.host()
+    await host.installer.install(lab.outside / "a")
+    assert (await host.call("a")).content == "one"
+    assert "up to date" in lab.run("plugins", "update").stdout
+    assert (await host.call("a")).content == "one"
+
+
+async def test_a_call_under_way_imports_and_reads_the_old_files_during_an_update(lab):
+    def publish(version):
+        files = {"index.py": IMPORTS_LATE, "helper.py": f"VERSION = {version}", "data.txt": f"v{version}"}
+        fill(lab.outside / "a", {**MANIFEST, **files})
+
+    publish(1)
+    host = await lab.host()
+    await host.installer.install(lab.outside / "a")
+    await host.grant("a", "filesystem:write")
+    signals = {"started": str(lab.project / "started"), "go": str(lab.project / "go")}
+    call = asyncio.create_task(host.call("a", signals))
+    await until((lab.project / "started").exists)
+    publish(22)
+    await asyncio.to_thread(lab.run, "plugins", "update")
+    await host.reload()
+    (lab.project / "go").touch()
+    assert (await call).content == '[1, "v1"]'
+    assert (await host.call("a", signals)).content == '[22, "v22"]'
+
+
+async def test_a_project_that_is_deleted_and_made_again_is_reached_again(lab):
+    lab.tool("a", "return open('note.txt').read()")
+    write(lab.project / "note.txt", "first")
+    host = await lab.host()
+    await host.grant("a", "filesystem:read")
+    assert (await host.call("a")).content == "first"
+    shutil.rmtree(lab.project)
+    gone = await host.call("a")
+    assert not gone.ok and str(lab.project) in gone.content and "Traceback" not in gone.content
+    write(lab.project / "note.txt", "second")
+    assert (await host.call("a")).content == "second"
+
+
+@needs("unshare")
+async def test_a_plugin_that_has_filled_the_disk_is_named_and_can_be_revoked_and_removed(lab):
+    own_mounts = ["unshare", "--mount", "--map-root-user"]
+    if subprocess.run([*own_mounts, "true"], capture_output=True).returncode:
+        pytest.skip("this user cannot make a small disk")
+    fills = "with open(config['dataDir'] + '/big', 'wb', 0) as file:\n    while True: file.write(bytes(4096))"
+    shutil.move(lab.tool("hog", fills), lab.project)
+    script = """
+        mount -t tmpfs -o size=8m tmpfs "$LULU_HOME"
+        "$@" plugins install hog.py; "$@" grant hog network:api.test; "$@" call hog || true
+        "$@" plugins show hog; "$@" revoke hog; "$@" plugins disable hog; "$@" plugins remove hog
+        "$@" plugins install hog.py
+    """
+    done = subprocess.run(
+        [*own_mounts, "sh", "-ec", script, "sh", *LULU], cwd=lab.project, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
+    assert "The disk is full. hog keeps the most data" in done.stderr
+    assert any("data" in line.lower() and "MiB" in line for line in done.stdout.splitlines())
