@@ -4,7 +4,7 @@
     host → worker     Orders; then, unless it becomes an MCP server, a Plan and any number of Calls
     worker → host     on the lifeline, before any plugin code runs: Confined or NotConfined
     keeper → host     on the lifeline: Ended
-    worker → host     on the channel: Loaded or Failed, a Reply to each Call, and any number of Refused
+    worker → host     on the channel: Loaded or LoadFailed, a CallReply to each Call, and any number of Refused
 
 `node/worker.mjs` speaks the same protocol. What arrives on the channel is untrusted, and the host checks it.
 """
@@ -93,12 +93,12 @@ class Loaded(TypedDict):
     keys: NotRequired[list[str]]  # The module's lists, among which the host looks for a misspelt `permissions`.
 
 
-class Failed(TypedDict):
+class LoadFailed(TypedDict):
     type: Literal["failed"]
     content: str
 
 
-class Reply(TypedDict):
+class CallReply(TypedDict):
     type: Literal["ok", "error"]
     id: int
     content: str
@@ -111,4 +111,4 @@ class Refused(TypedDict):
     target: str
 
 
-WorkerMessage = Loaded | Failed | Reply | Refused
+WorkerMessage = Loaded | LoadFailed | CallReply | Refused

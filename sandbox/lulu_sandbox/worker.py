@@ -17,7 +17,7 @@ from typing import Any
 from lulu_sandbox import api, gate, loader, tunnel
 from lulu_sandbox.channel import Channel, current_call
 from lulu_sandbox.paths import inside
-from lulu_sandbox.protocol import Call, Failed, Loaded, Plan, Reply, WorkerMessage
+from lulu_sandbox.protocol import Call, CallReply, Loaded, LoadFailed, Plan, WorkerMessage
 
 DECLARED = ("name", "description", "input_schema", "permissions", "read_only", "timeout")
 
@@ -40,7 +40,7 @@ def main(channel: Channel) -> None:
         lists = [name for name, value in vars(module).items() if isinstance(value, list)]
         _send(channel, Loaded(type="loaded", tools=described, permissions=permissions, keys=lists))
     except BaseException as error:
-        _send(channel, Failed(type="failed", content=explain(error, plan["root"])))
+        _send(channel, LoadFailed(type="failed", content=explain(error, plan["root"])))
     else:
         Dispatcher(channel, tools, plan).serve()
 
@@ -94,7 +94,7 @@ class Dispatcher:
     def _work_on_new_thread(self, call: Call) -> None:
         _send(self._channel, self._run_sync(call))
 
-    def _run_sync(self, call: Call) -> Reply:
+    def _run_sync(self, call: Call) -> CallReply:
         try:
             value = self._begin(call)
             if isinstance(value, Coroutine):
@@ -118,7 +118,7 @@ class Dispatcher:
             raise api.ToolError(f"The plugin no longer gives {call['tool']}.")
         return execute(call["input"], {**self._plan["config"], **call["config"]})
 
-    def _failure(self, call: Call, error: BaseException) -> Reply:
+    def _failure(self, call: Call, error: BaseException) -> CallReply:
         if isinstance(error, api.ToolError):
             return {"type": "error", "id": call["id"], "content": str(error)}
         traceback.print_exception(error)  # For the log.
@@ -144,7 +144,7 @@ def _describe(tool: loader.Declaration) -> dict[str, Any]:
     return {**declared, "runnable": callable(tool.get("execute")), "keys": [str(key) for key in tool]}
 
 
-def _success(call: Call, value: object) -> Reply:
+def _success(call: Call, value: object) -> CallReply:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_plain)
     return {"type": "ok", "id": call["id"], "content": text}
 
