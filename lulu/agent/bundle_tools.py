@@ -89,7 +89,7 @@ def about_files(skill: Prompt) -> str:
 
 
 def _read(skill: Prompt, file: str) -> str:
-    """Relative to the skill, and anywhere within its plugin."""
+    """Read a file by its path from the skill's folder. It may lie anywhere within the plugin."""
     root = skill.root if skill.plugin else skill.path.parent
     relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root.resolve())
     return documents.read_text(contents.within(root, relative, skill.full_name), limits.FILE_BYTES)

@@ -46,7 +46,7 @@ class Expansion:
         return any(piece["shell"] for piece in PIECE.finditer(self._body))
 
     def plain(self) -> str:
-        """With nothing run or read."""
+        """The text with its arguments filled in, but with no shell run and no `@file` read."""
         return self._filled(self._body)
 
     async def text(self, run: Run | None) -> str:
@@ -86,7 +86,7 @@ def quoted_places(command: str) -> str:
 def _words(arguments: str) -> list[str]:
     try:
         return shlex.split(arguments[:100_000])
-    except ValueError:  # An apostrophe, most likely.
+    except ValueError:  # The quotes do not pair up, most likely because of an apostrophe.
         return arguments.split()
 
 

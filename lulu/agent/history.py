@@ -22,7 +22,8 @@ def from_reply(reply: Reply, earlier: Sequence[Message], model: str, names: dict
         taken.add(call.id)
         calls.append(replace(call, name=names.get(call.name, call.name)))
     if reply.cut_off and calls and not calls[-1].arguments.strip():
-        calls[-1] = replace(calls[-1], arguments="(cut off)")  # Here, no text does not mean {}.
+        # In a reply that was cut off, empty arguments are unfinished, and not {}.
+        calls[-1] = replace(calls[-1], arguments="(cut off)")
     return Message("assistant", reply.text, tuple(calls), model=model, native=native)
 
 

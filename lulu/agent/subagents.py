@@ -11,7 +11,7 @@ from lulu.plugins.prompts import Prompt
 
 MayUse = Callable[[HostTool, object], bool]
 
-ALWAYS = ("read_result", "search_tools")  # They reach nothing that it could not already.
+ALWAYS = ("read_result", "search_tools")  # Every subagent has these, since they give it no further access.
 NEVER = ("read_plugin_guide", "read_plugin_source", "propose_plugin")
 
 

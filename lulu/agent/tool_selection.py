@@ -63,7 +63,7 @@ class ToolSelection:
         return schemas
 
     def set_aside(self, sent: str, model: Model) -> str:
-        """Until its schema changes, or the provider does."""
+        """Stop sending a tool that the provider refused, until its schema or the provider changes."""
         self._rejected.add(_key(self._sent[sent], model))
         return self._sent[sent].name
 

@@ -90,7 +90,7 @@ class Toolbox:
         return await self._pipeline.call(name, input, self.caller)
 
     async def expand(self, prompt: Prompt, arguments: str, by_user: bool = False) -> str:
-        """What the user's own command runs needs no approval. What a skill that the model loaded runs, does."""
+        """Inline shell needs approval if the model loaded the skill, but not if the user typed the command."""
         expansion, plugin = Expansion(prompt, arguments, self.project), prompt.plugin or ""
         caller = replace(self.caller, needs_approval=False) if by_user else self.caller
 

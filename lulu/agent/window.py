@@ -16,7 +16,7 @@ LEFT_OUT = "[Note from Lulu: earlier parts of this conversation are left out, to
 class Window:
     def __init__(self) -> None:
         self.dropped = 0  # Groups, from the start. A group is a message with the results of its calls.
-        self._learned: dict[str, int] = {}  # For a model that refused a request as too long, what it may take.
+        self._learned: dict[str, int] = {}  # The smaller limit of each model that has refused a request as too long.
         self._sent = 0
 
     def fit(self, history: Sequence[Message], model: str, tokens: int, fixed: int) -> list[Message]:
@@ -30,7 +30,7 @@ class Window:
                 total -= sizes[self.dropped]
                 self.dropped += 1
             questions = (at for at in range(self.dropped, len(groups)) if groups[at][0].role == "user")
-            self.dropped = next(questions, self.dropped)  # An earlier turn goes whole.
+            self.dropped = next(questions, self.dropped)  # An earlier turn is dropped whole.
         kept = [message for group in groups[self.dropped :] for message in group]
         if self.dropped:
             kept = _opened(kept, [group[0] for group in groups[: self.dropped]])
@@ -47,7 +47,8 @@ class Window:
 
 
 def excerpt(message: Message, limit: int) -> Message:
-    if message.role != "tool" or len(message.text) <= limit + 200:  # A page and its mark are never cut again.
+    # One page of a result, with its note, must fit without another cut.
+    if message.role != "tool" or len(message.text) <= limit + 200:
         return message
     return replace(message, text=page(message, 0, limit))
 

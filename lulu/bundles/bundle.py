@@ -42,7 +42,7 @@ class Bundle:
     manifest: dict[str, Any]
     prompts: tuple[Prompt, ...]
     servers: tuple[ServerConfig, ...]
-    hooks: tuple[str, ...]  # Their events. They never run.
+    hooks: tuple[str, ...]  # The names of its hooks' events. Lulu lists them, and never runs them.
     notices: tuple[str, ...]
 
     @property

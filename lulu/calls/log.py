@@ -42,12 +42,13 @@ REFUSED = "status IN ('denied', 'needs_permission', 'declined') OR json_array_le
 
 
 class Log:
-    """Callers redact what they write."""
+    """The log stores what it is given, so callers must redact first."""
 
     def __init__(self, path: Path, days: Callable[[], int]) -> None:
         self._days = days
         self._next_trim = 0.0
-        self._database = Database(path, MIGRATIONS, page_bytes=1024)  # Each commit sums and writes a whole page.
+        # Small pages are faster, since each commit checksums and writes a whole one.
+        self._database = Database(path, MIGRATIONS, page_bytes=1024)
         self.close = self._database.close
 
     def start(self, channel: str, plugin: str | None, tool: str, input: str) -> int:

@@ -31,7 +31,7 @@ def has_token(headers: Headers, token: str) -> bool:
 
 
 async def serve(app: ASGIApp, listener: socket.socket) -> None:
-    """Until it is cancelled."""
+    """Serve until this task is cancelled."""
     config = uvicorn.Config(
         app, log_config=None, access_log=False, proxy_headers=False, server_header=False, ws="none", lifespan="off"
     )

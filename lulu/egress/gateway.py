@@ -80,7 +80,7 @@ class Egress:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def admit(self, host: str, port: int) -> str:
-        """The host in its one spelling, if the policy allows it. Raises PermissionError otherwise."""
+        """The host's canonical name, if the policy allows it. Raises PermissionError otherwise."""
         try:
             host = tags.host_name(host)
         except ValueError:
@@ -111,7 +111,7 @@ class Egress:
         return Connection(host, port, stream)
 
     async def _reach(self, host: str, port: int) -> ByteStream:
-        if (host, port) in self._connect_to:  # The user's own choice, which may well be private.
+        if (host, port) in self._connect_to:  # The user chose this address in `connect_to`, so it may be private.
             return await anyio.connect_tcp(*self._connect_to[host, port])
         proxy = upstream.proxy_for(host, port)
         try:
@@ -119,7 +119,7 @@ class Egress:
         except socket.gaierror:
             if proxy is None:
                 raise
-            addresses = []  # Behind a proxy, it may be the only one that can resolve names.
+            addresses = []  # The proxy may be able to resolve a name that this machine cannot.
         for address in addresses:
             self._require(self.policy.lacks_for_address(host, port, address))
         if proxy and all(map(is_public, addresses)):

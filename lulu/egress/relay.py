@@ -29,7 +29,7 @@ TLS_HANDSHAKE = b"\x16"
 HELLO_BYTES = 64 * 1024
 REQUEST_LINE = re.compile(rb"\s*[A-Za-z]+ \S+ HTTP/1\.")
 
-# A connection can end in many ways, and the worker learns of each in one: it closes.
+# However a connection fails, the worker only needs to see it close.
 ENDINGS = (OSError, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, h11.ProtocolError)
 
 
@@ -54,7 +54,7 @@ class _Relay:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as group:
-            group.start_soon(pump, self._server, self._client)  # In some protocols the server is first.
+            group.start_soon(pump, self._server, self._client)  # In some protocols the server speaks first.
             first = await self._client.receive()
             await unread(self._client, first)
             secure = first.startswith(TLS_HANDSHAKE)
@@ -119,7 +119,7 @@ async def _server_name(client: BufferedByteStream) -> str | None:
 
     def note(_socket: object, name: str | None, _context: object) -> int:
         names.append(name)
-        return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR  # Nothing more is wanted of this handshake.
+        return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR  # The handshake was begun only to read the name, so fail it.
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.sni_callback = note

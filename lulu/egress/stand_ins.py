@@ -91,7 +91,7 @@ class StandIns:
         return SecretInjector(host, values, self._remark) if values else None
 
     def _granted(self, use: Tag) -> bool:
-        # Not by `env:VAR`, which would cover every host.
+        # Only a `secret:` grant counts here, since `env:VAR` would cover every host.
         narrow = Policy(frozenset(self._policy.of_kind(tags.SECRET)), self._policy.refused)
         return narrow.allows(use)
 

@@ -64,7 +64,7 @@ def _skill(skill: Prompt, plugin: str, path: str) -> Unit:
 
 
 def _cleaned(prompt: Prompt, needed: dict[str, str]) -> bytes:
-    """As it is if its front matter is valid and harmless, and otherwise under front matter that Lulu writes."""
+    """The file unchanged if its front matter is valid and harmless. Otherwise Lulu writes new front matter."""
     text = prompt.source().replace(ROOT_VARIABLE, str(prompt.root))
     fields, body = prompts.split(text)
     if needed.keys() <= fields.keys() and _is_harmless(text.removesuffix(body), body):
@@ -76,7 +76,8 @@ def _cleaned(prompt: Prompt, needed: dict[str, str]) -> bytes:
 
 def _is_harmless(head: str, body: str) -> bool:
     if not head:
-        return not body.lstrip("\ufeff \t\r\n").startswith("---")  # Another parser may find what Lulu's did not.
+        # Another agent's parser may find keys in it that Lulu's did not.
+        return not body.lstrip("\ufeff \t\r\n").startswith("---")
     inner = head.strip()[3:-3]
     fields = {} if "---" in inner else prompts.load_yaml(inner)
     return bool(fields) and fields.keys() <= HARMLESS

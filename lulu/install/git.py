@@ -35,7 +35,8 @@ def check(url: str, ref: str | None) -> None:
         parts = urllib.parse.urlsplit(url)
     except ValueError:
         parts = urllib.parse.urlsplit("")
-    if parts.scheme == "https" and ("@" in parts.netloc or parts.query):  # The URL is not repeated.
+    # The URL may hold a password, so it is left out.
+    if parts.scheme == "https" and ("@" in parts.netloc or parts.query):
         raise LuluError("The link holds sign-in details. Remove them; git asks for them if the repository is private.")
     if not (url.startswith("https://") and parts.hostname and url.isprintable() and " " not in url):
         raise LuluError("Lulu installs from git over https only. Write the link as https://HOST/OWNER/NAME.")

@@ -256,7 +256,7 @@ class Installer:
         )
 
     def _remove_leftovers(self, name: str) -> bool:
-        """Of a plugin whose files were deleted by hand. Returns whether it had left any."""
+        """Remove the records and data of a plugin whose files were deleted by hand. Returns whether any existed."""
         identities = self._transactions.leftover_identities(name)
         if name in self._records():
             with self._transactions.registry.edit() as records:

@@ -94,4 +94,4 @@ def _copy(source: Path, draft: Path, origin: Origin) -> None:
         (draft / bundle.MANIFEST).parent.mkdir(parents=True, exist_ok=True)
         (draft / bundle.MANIFEST).write_text(json.dumps(marketplace.as_manifest(origin.entry, source), indent=2))
     if (source / marketplace.FILE).exists() and has_manifest(draft):
-        marketplace.Marketplace(source)  # It too must be valid.
+        marketplace.Marketplace(source)  # Raises LuluError if the marketplace's file is not valid.

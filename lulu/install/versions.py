@@ -14,7 +14,7 @@ from lulu.storage.home import Home
 from lulu_sandbox import folders
 
 KEPT = 5  # `restore` takes the last. The others are there to copy from.
-NOTE = "version.json"  # Written last, so a version without it was never whole.
+NOTE = "version.json"  # This file is written last, so a version that lacks it is incomplete.
 
 
 class Versions:

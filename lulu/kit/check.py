@@ -42,7 +42,7 @@ NAMESPACES = {"json-schema.org", "www.w3.org"}
 @dataclass(frozen=True)
 class Report:
     plugin: PluginInfo
-    tools: list[dict[str, Any]]  # Each with what providers are `sent`.
+    tools: list[dict[str, Any]]  # Each also has the key `sent`: the schema as providers get it.
     unrequested: list[str]  # Tags for what its source names and does not request.
     warnings: list[str]
 

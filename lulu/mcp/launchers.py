@@ -87,7 +87,7 @@ async def _npx(args: Sequence[str]) -> Launcher:
 
 async def _uvx(args: Sequence[str]) -> Launcher:
     options, package, rest = _split(args, UVX_TAKE_A_VALUE)
-    package = package.removesuffix("@latest")  # Which would ask the registry at every start.
+    package = package.removesuffix("@latest")  # With "@latest", the launcher would ask the registry at every start.
     named = [] if _gives(options, "--from") else ["--from", package]
     said = await _ask(uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
     index = _without_login(said.partition("--index-url ")[2].partition("\n")[0])

@@ -20,7 +20,7 @@ PAGE = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\
 
 @dataclass(frozen=True)
 class SignIn:
-    """A user who is at hand."""
+    """A sign-in in which the user takes part, through a browser."""
 
     redirect_uri: str
     show: Callable[[str], object]

@@ -36,7 +36,7 @@ class ToolServer(Server[Any]):
         self._host = host
         self._caller = Caller("mcp")
         self._bus = InMemorySubscriptionBus()
-        self._clients: dict[object, Any] = {}  # Those of a handshake revision, which are told without asking.
+        self._clients: dict[object, Any] = {}  # Clients of older revisions, which do not subscribe to changes.
         self._listed: list[types.Tool] | None = None  # What clients were last given, or told about.
         super().__init__(
             "lulu",

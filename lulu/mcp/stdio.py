@@ -84,7 +84,7 @@ class Stdio(Link):
                 while line := await reader.readline():
                     try:
                         await received.send(SessionMessage(jsonrpc_message_adapter.validate_json(line)))
-                    except ValueError:  # A banner, most likely.
+                    except ValueError:  # A line that is not MCP is most likely a banner.
                         self.recorder.printed(line)
                         await asyncio.sleep(0)
             except ValueError:

@@ -38,7 +38,7 @@ class Models:
         return "local", "no provider's key is set"
 
     def lacking(self, named: str | None = None) -> bool:
-        """Whether all that there is to use is a download that the user has not asked for."""
+        """Whether the only model on offer is one that the user has not yet chosen to download."""
         chosen, why = self.choose(named)
         return chosen == "local" and bool(why) and not weights.default_path().exists()
 

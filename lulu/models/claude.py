@@ -67,7 +67,8 @@ class Claude:
         except anthropic.BadRequestError as error:
             if not (self._thinks and ABOUT_THINKING.search(str(error))):
                 raise
-        self._thinks = False  # Older models and other endpoints lack this. They go on without thinking.
+        # Older models and other endpoints refuse this option, so they are asked again without thinking.
+        self._thinks = False
         return await self._open(request)
 
     def _messages(self, messages: Sequence[Message]) -> Any:

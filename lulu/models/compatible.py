@@ -10,7 +10,7 @@ from openai.types.chat import ChatCompletionChunk
 from lulu.models.failures import Service
 from lulu.models.protocol import Message, Reply, Request, ToolCall, ToolSchema, Usage
 
-KEY = "LULU_API_KEY"  # Not OpenAI's own, which must not go to whatever server is named.
+KEY = "LULU_API_KEY"  # OpenAI's key is not used, since it must not go to any other server.
 
 
 class Compatible:

@@ -37,7 +37,7 @@ class Message:
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # The call that a tool message answers.
-    status: str = "ok"  # Of that call.
+    status: str = "ok"  # The status of that call.
     model: str = ""  # PROVIDER:NAME of an assistant message's author.
     native: Any = None  # The message in its provider's own form, which that model gets back unchanged.
     typed: str = ""  # The slash command that a user message is the expansion of.
@@ -75,7 +75,7 @@ class Reply:
     calls: tuple[ToolCall, ...] = ()
     native: Any = None
     usage: Usage = Usage()
-    cut_off: bool = False  # By the limit on output tokens.
+    cut_off: bool = False  # Whether the limit on output tokens cut it short.
 
 
 class Model(Protocol):

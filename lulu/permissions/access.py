@@ -48,7 +48,7 @@ class Permission:
     state: PermissionState
     requested: bool
     exceptions: bool  # Whether parts of it were taken back.
-    safer: Tag | None  # What to grant in its place, if that is likely to do.
+    safer: Tag | None  # A safer tag that would probably serve as well.
     path: str | None  # Where its path really leads.
     unset: bool  # Whether it names a variable that has no value.
     confines_programs: bool
@@ -182,13 +182,13 @@ def _traced(tag: Tag) -> bool:
 
 
 def _reached(place: str) -> Tag | None:
-    """None for a place in the log that was redacted."""
+    """The tag for a logged host, or None if that entry was redacted."""
     text = f"{tags.NETWORK}:{place}"
     return tags.parse(text) if tags.is_tag(text) else None
 
 
 def _leads_to(tag: Tag, policy: Policy, place: str) -> bool:
-    """The log leaves out the ports of the web. A place that cannot be read may have been any."""
+    """The log leaves out ports 80 and 443. A redacted entry could be any host, so it counts as a use."""
     act = _reached(place)
     ports = [act.port] if act and act.port else WEB_PORTS
     return act is None or any(policy.serves(replace(tag, host=act.host, port=port)) for port in ports)

@@ -49,7 +49,7 @@ class Policy:
         )
 
     def serves(self, tag: Tag) -> bool:
-        """Whether a grant of this tag would add nothing. `network` covers this machine, yet does not reach it."""
+        """Whether a grant of this tag would add nothing. `network` covers localhost, but does not allow it."""
         lacking = tag.kind == NETWORK and tag.host and self.lacks_for_host(tag.host, tag.port)
         return self.allows(tag) and not lacking
 
@@ -57,7 +57,7 @@ class Policy:
         return request in self.refused or self.allows(request) or self.narrows(request, requests)
 
     def narrows(self, request: Tag, requests: Collection[Tag]) -> bool:
-        """A narrower grant is an answer, unless it answers a request of its own."""
+        """A narrower grant answers this request, unless the plugin requested that narrower tag as well."""
         narrower = (grant for grant in self.granted if request.covers(grant))
         return request.kind != UNCONFINED and any(grant not in requests for grant in narrower)
 

@@ -28,7 +28,7 @@ FORMS = {
     SHELL: SHELL,
     UNCONFINED: UNCONFINED,
 }
-# A kind holds its own acts, and those of the kind given here.
+# A tag of each kind on the left also allows what the kind on the right does.
 INCLUDES = {WRITE: READ, ENV: SECRET}
 
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -78,7 +78,7 @@ class Tag:
 
     @property
     def divisible(self) -> bool:
-        """Whether any tag is narrower."""
+        """Whether a narrower tag than this one exists."""
         exact = self.port and not self.host.startswith("*.")
         return not exact and self.kind not in (PRIVATE_NETWORK, SHELL, UNCONFINED)
 
@@ -105,7 +105,7 @@ def parse(text: str) -> Tag:
 
 
 def is_tag(text: str) -> bool:
-    """What a call lacked is not always one: no tag can spell some paths."""
+    """Whether the text is a valid tag. A call can be refused a path that no tag can name."""
     try:
         parse(text)
     except LuluError:
@@ -114,7 +114,7 @@ def is_tag(text: str) -> bool:
 
 
 def host_name(text: str) -> str:
-    """The one spelling of a host or an address. Raises ValueError if it is neither."""
+    """The canonical form of a host or an address. Raises ValueError if it is neither."""
     try:
         address = ipaddress.ip_address(text.removeprefix("[").removesuffix("]"))
     except ValueError:
@@ -138,7 +138,7 @@ def endpoint(text: str) -> tuple[str, int]:
 
 
 def is_address(host: str) -> bool:
-    """For a host in its one spelling."""
+    """Whether a canonical host name is an IP address."""
     return ":" in host or host.replace(".", "").isdecimal()
 
 

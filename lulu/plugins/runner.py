@@ -130,7 +130,7 @@ class Runner:
             self._pool.trim()
 
     def stop_worker(self) -> None:
-        """End the worker once its calls have. The next call starts another."""
+        """End the worker once its calls have finished. The next call starts another."""
         for session in self.sessions:
             session.retire()
 

@@ -33,7 +33,8 @@ class PluginTool(HostTool):
         self.identity = runner.plugin.identity
         self.hidden = runner.part.built_in is not None
         self.output_kb = settings.output_kb
-        self._timeout = settings.timeout or spec.timeout or DEFAULT_TIMEOUT  # The user's setting has the last word.
+        # The user's setting overrides the tool's own.
+        self._timeout = settings.timeout or spec.timeout or DEFAULT_TIMEOUT
         self._snapshot = snapshot
         self._unanswered = unanswered
 

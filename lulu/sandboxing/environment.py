@@ -15,7 +15,7 @@ def baseline(paths: AllowedPaths, scratch: str) -> dict[str, str]:
     def readable(path: str) -> bool:
         return paths.allows(Tag(tags.READ, os.path.realpath(path)))
 
-    # A shell would find a program that it may not run, and look no further.
+    # Unreadable folders are left out, or a shell would stop at a program that it may not run.
     folders = [each for each in os.get_exec_path() if os.path.isabs(each) and readable(each)]
     variables = {
         "LANG": "C.UTF-8",
@@ -27,7 +27,7 @@ def baseline(paths: AllowedPaths, scratch: str) -> dict[str, str]:
         # Look-ups go over TCP, and so to the host; and a name is tried as it is, before any search domain.
         "RES_OPTIONS": "use-vc ndots:0",
     }
-    # Programs pass over settings that are absent, but many stop at settings that they may not read.
+    # Many programs fail on a settings file that they may not read, so they are pointed away from it.
     if not readable(os.path.join(home, ".gitconfig")):
         variables["GIT_CONFIG_GLOBAL"] = os.devnull
     if not readable(os.path.join(home, ".config", "git")):

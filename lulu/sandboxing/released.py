@@ -24,7 +24,7 @@ class Session(Protocol):
         """The input and the config are JSON text."""
 
     def retire(self) -> None:
-        """End once the calls under way have."""
+        """End the session once the calls under way have finished."""
 
 
 def adapt_session(session: PluginSession | Session, spec: SandboxSpec) -> PluginSession:

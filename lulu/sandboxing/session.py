@@ -44,7 +44,7 @@ class PluginSession(ABC):
         return await self._exchange(number, send, context.audit, timeout)
 
     def retire(self) -> None:
-        """End once the calls under way have."""
+        """End the session once the calls under way have finished."""
         self._retired = True
         if not self._waiting:
             self._stop()

@@ -57,7 +57,7 @@ class Checker:
 
         dialect, schema = dialect_of(self._schema), json.loads(json.dumps(self._schema))
         for node in subschemas(schema):
-            node.pop("$schema", None)  # It would switch to a validator that has no deadline.
+            node.pop("$schema", None)  # `$schema` would make jsonschema switch to a validator that has no deadline.
         keywords = {
             **dialect.VALIDATORS,
             "pattern": self._pattern,

@@ -98,7 +98,8 @@ def _check_references(nodes: list[Schema]) -> None:
 
 def _check_patterns(nodes: list[Schema]) -> None:
     for_keys = [pattern for node in nodes for pattern in node.get("patternProperties", ())]
-    if for_keys and any("unevaluatedProperties" in node for node in nodes):  # It matches with no deadline.
+    # jsonschema would match these patterns with no deadline.
+    if for_keys and any("unevaluatedProperties" in node for node in nodes):
         raise LuluError("has both patternProperties and unevaluatedProperties. Use additionalProperties.")
     for pattern in {*for_keys, *(node["pattern"] for node in nodes if "pattern" in node)}:
         compile_pattern(pattern)

@@ -104,7 +104,7 @@ def check_shape(value: Any, schema: Mapping[str, Any], source: object) -> None:
 
 
 def check_spelling(fields: object, known: Iterable[str], source: object) -> None:
-    """Other keys are allowed, for other tools. One that is nearly a known key is a slip."""
+    """Refuse a key that is nearly a known one, as a typo. Other unknown keys may belong to other tools."""
     if isinstance(fields, dict):
         for key in fields.keys() - {*known, "devDependencies"}:
             if near := difflib.get_close_matches(key[:100].lower(), {*known} - fields.keys(), n=1, cutoff=0.8):
@@ -112,7 +112,7 @@ def check_spelling(fields: object, known: Iterable[str], source: object) -> None
 
 
 def _slip(error: json.JSONDecodeError) -> json.JSONDecodeError:
-    """The same error, in the words and at the place of the likely mistake."""
+    """Restate a syntax error as the mistake that probably caused it, at that mistake's place."""
     text, at = error.doc, error.pos
     if re.match(r",\s*[\]}]", text[(comma := text.rfind(",", 0, at + 1)) :]):
         return json.JSONDecodeError("JSON allows no comma before a closing bracket; remove it", text, comma)

@@ -38,7 +38,7 @@ class Watched(Generic[T]):
         self._path = str(path)
         self._read = read
         self._values: list[T] = []
-        self._stamps: list[Stamp] = []  # Empty while no stamp vouches for the value.
+        self._stamps: list[Stamp] = []  # Empty while the file is too new for its stamp to prove it unchanged.
 
     def get(self) -> T:
         current = stamp(self._path)

@@ -40,7 +40,7 @@ REVISION = "Lulu-Revision"
 
 
 async def serve(site: Site, listener: socket.socket, token: str) -> None:
-    """Until it is cancelled."""
+    """Serve until this task is cancelled."""
     async with site.running():
         await loopback.serve(_guarded(_routes(site), listener.getsockname()[1], token), listener)
 
@@ -73,7 +73,7 @@ def _routes(site: Site) -> Starlette:
     renderer = Renderer(site)
 
     async def view(request: Request) -> Response:
-        """If the browser has this revision, the answer waits for the next."""
+        """A long poll: if the browser already has this revision, the response waits for the next one."""
         while request.headers.get(REVISION) == str(site.pulse.revision):
             if await request.is_disconnected():
                 return Response(status_code=204)

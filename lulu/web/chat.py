@@ -131,7 +131,7 @@ class Chats:
         return [chat for chat in self._open.values() if chat.prompter.questions]
 
     def get(self, id: str) -> Chat:
-        """One that a terminal has continued meanwhile is read again."""
+        """An open chat. It is read from the store again if a terminal has continued it meanwhile."""
         chat = self._open.get(id)
         if (
             chat

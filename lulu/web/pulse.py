@@ -7,7 +7,8 @@ class Pulse:
     def __init__(self) -> None:
         self.revision = 0
         self._loop = asyncio.get_running_loop()
-        self.next: asyncio.Future[None] = self._loop.create_future()  # Shared, so wait for it with asyncio.wait.
+        # Many pages share this future, so use asyncio.wait, which never cancels it.
+        self.next: asyncio.Future[None] = self._loop.create_future()
 
     def beat(self) -> None:
         self.revision += 1

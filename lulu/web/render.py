@@ -77,7 +77,8 @@ def markdown(text: str) -> Markup:
 def _tame(tokens: Sequence[Token]) -> None:
     for token in tokens:
         href = str(token.attrs.get("href", ""))
-        token.attrs = {key: value for key, value in token.attrs.items() if key == "start"}  # Of a numbered list.
+        # The first number of a numbered list.
+        token.attrs = {key: value for key, value in token.attrs.items() if key == "start"}
         if WEB_LINK.match(href):
             token.attrs = {"href": href, "title": href, "target": "_blank", "rel": "noopener noreferrer"}
         if token.type == "image":

@@ -37,7 +37,7 @@ class Site:
         self.tried: dict[str, ShownCall] = {}  # The last call of each tool from its form.
         self.outdated: dict[str, Newest] | None = None  # None until the repositories have been asked.
         host.progress = self._progress
-        host.terminal = False  # The user is not looking at it.
+        host.terminal = False  # The user is at the browser, and would not see git's prompt.
 
     def redact(self, text: str) -> str:
         return self.host.redactor.text(text)

@@ -91,7 +91,7 @@ def _prefer(folder: str) -> None:
     sys.path.insert(0, folder)
     given = {module.name for module in pkgutil.iter_modules([folder])} - {"lulu", "pluggy"}
     if given & {"anyio", "h11", "httpcore", "httpx", "idna", "certifi"}:
-        given |= {"httpx", "httpcore"}  # They hold on to the others.
+        given |= {"httpx", "httpcore"}  # These modules keep references to the ones that are forgotten.
     for name in [name for name in sys.modules if name.partition(".")[0] in given]:
         del sys.modules[name]
 

@@ -48,6 +48,6 @@ async def _next_key(descriptor: int) -> str:
         loop.remove_reader(descriptor)
     typed = os.read(descriptor, 1024)
     if typed in (b"", b"\x04"):
-        return "n"  # Every question can be answered no, and the end of input does.
+        return "n"  # The end of input counts as "no", which every question offers.
     word = typed.decode(errors="replace").strip().lower()
     return {"yes": "y", "no": "n", "always": "a"}.get(word, word)  # A paste or an arrow key matches nothing.

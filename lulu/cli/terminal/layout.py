@@ -24,7 +24,7 @@ class Hanging:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         inner = options.update(width=max(options.max_width - self._first.cell_length, 8), height=None)
         lines = console.render_lines(self._content, inner, pad=False)
-        if isinstance(self._content, Markdown):  # It sets a list or a code block off with blank lines of its own.
+        if isinstance(self._content, Markdown):  # rich already puts blank lines around a list or a code block.
             filled = [at for at, line in enumerate(lines) if any(piece.text.strip() for piece in line)]
             lines = lines[filled[0] : filled[-1] + 1] if filled else []
         for number, line in enumerate(lines):
@@ -36,7 +36,8 @@ def markdown(text: str) -> Markdown:
     document = Markdown("", hyperlinks=False, code_theme="ansi_dark")
     document.parsed = PARSER.parse(safe(text))
     for token in (child for block in document.parsed for child in block.children or ()):
-        token.content = safe(token.content)  # An entity can spell a character that the source may not hold.
+        # An HTML entity can stand for a control character, so clean the parsed text too.
+        token.content = safe(token.content)
     return document
 
 

@@ -36,7 +36,7 @@ FIRST_STEPS = """You have no plugins yet. Save a tool as {folder}/hello.py, even
         return f"Hello, {{name}}!"
 
 Then ask for it: "Greet Ada". Or say "Make me a tool that…", or see `lulu plugins browse`."""
-ASKED_AT_ONCE = 3  # Of more bundles than this, the user picks with /grant.
+ASKED_AT_ONCE = 3  # With more waiting bundles than this, none is asked about, and the user picks with /grant.
 
 
 class Slash(NamedTuple):

@@ -21,7 +21,7 @@ class View:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """While a question has the terminal."""
+        """Stop drawing while a question uses the terminal."""
         yield
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 OUTPUT_TOKENS = 512
 
-# Given a way to do nothing, it less often turns a greeting into a call.
+# With a tool that means "no tool", the model less often turns a greeting into a call.
 JUST_TALK = ToolSchema(
     "chat",
     "Reply to a greeting, thanks, small talk or a general knowledge question that needs no other function.",
@@ -50,7 +50,7 @@ Using only this, answer in one short sentence."""
 class Local:
     provider = "local"
     window = CONTEXT_TOKENS // 2
-    max_tools = 6  # It reads slowly, and chooses worse among many.
+    max_tools = 6  # The model reads slowly, and chooses worse among many tools.
 
     def __init__(self, file: str, progress: Progress) -> None:
         self._file = Path(file).expanduser() if file else None

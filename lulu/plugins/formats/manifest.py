@@ -52,7 +52,7 @@ def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
     fields = documents.read_json(file)
     documents.check_spelling(fields, FIELDS, file)
     if isinstance(fields, dict) and isinstance(fields.get("name"), str):
-        fields["name"] = unicodedata.normalize("NFC", fields["name"])  # As a file's name is.
+        fields["name"] = unicodedata.normalize("NFC", fields["name"])  # Normalised in the same way as a file's name.
     documents.check_shape(fields, SCHEMA, file)
     return Manifest(
         name=fields["name"],

@@ -29,6 +29,6 @@ async def provide(
                 await install(draft)
                 draft.rename(target)
     except (Failed, OSError) as error:
-        if not target.is_dir():  # Unless another process was quicker.
+        if not target.is_dir():  # It is no failure if another process has installed it meanwhile.
             raise Temporary(f"cannot install {label:.300}: {describe(error)}.") from None
     return os.path.realpath(target)

@@ -19,7 +19,8 @@ from lulu.storage.home import Home
 
 HEADER = re.compile(rb"^(?:\xef\xbb\xbf)?# /// script[ \t\r]*\n((?:#.*\n)*?)# ///[ \t\r]*$", re.MULTILINE)
 HEADER_FIELDS = {"type": "object", "properties": {"dependencies": {"type": "array", "items": {"type": "string"}}}}
-ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst")  # A legal name, which uv takes for a path.
+# These are legal package names, but uv would take them for paths.
+ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst")
 
 
 def in_header(source: bytes, place: Path) -> list[str]:
@@ -38,7 +39,7 @@ def in_header(source: bytes, place: Path) -> list[str]:
 
 
 def check(requirements: Iterable[str], place: Path) -> tuple[str, ...]:
-    """In one spelling and order, so that equal lists share a folder."""
+    """The requirements in canonical form and order, so that equal lists share a folder."""
     checked = tuple(sorted({_requirement(text, place) for text in requirements}))
     if len(checked) > limits.DEPENDENCIES:
         raise LuluError(f"{place}: it names more than {limits.DEPENDENCIES} packages, which is the limit.")

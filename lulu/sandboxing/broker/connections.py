@@ -76,4 +76,4 @@ def _loopback_pair() -> tuple[socket.socket, socket.socket]:
                 for end in (ours, theirs):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 return ours, theirs
-            ours.close()  # Another process was quicker.
+            ours.close()  # Another process connected to the listener first.

@@ -79,7 +79,7 @@ class Broker:
         target, number = notification.integer(0), notification.integer(1)
         group = -target if target else os.getpgid(notification.thread)
         with contextlib.ExitStack() as stack:
-            handles = {}  # Each pins its process, so that the one checked is the one signalled.
+            handles = {}  # A pidfd pins its process, so the id cannot be reused between the check and the signal.
             for pid in processes.descendants(self._keeper):
                 with contextlib.suppress(ProcessLookupError):
                     if target in (pid, -1) or (target <= 0 and os.getpgid(pid) == group):

@@ -60,7 +60,8 @@ class FileChanges:
                 if os.path.isabs(real):  # A pipe or a socket has no path to grant.
                     self._audit.lacked(Tag(tags.WRITE, real))
                 raise PermissionError(errno.EACCES, real)
-            if os.fstat(descriptor).st_uid != os.geteuid():  # A host that is root lends none of its powers.
+            # A host that runs as root must not change another user's file for a plugin.
+            if os.fstat(descriptor).st_uid != os.geteuid():
                 raise PermissionError(errno.EPERM, real)
             yield target
         finally:

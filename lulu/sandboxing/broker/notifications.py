@@ -58,7 +58,7 @@ class Notification:
         self._send(-error, 0)
 
     def let_through(self) -> None:
-        """Only for a call whose verdict rests on nothing that the caller could change meanwhile."""
+        """Let the kernel run the call. This is safe only if the verdict used nothing that the caller can change."""
         self._send(0, CONTINUE)
 
     def _send(self, error: int, flags: int) -> None:
@@ -75,7 +75,7 @@ def receive(listener: int) -> Notification | None:
         raise EOFError
     buffer = bytearray(NOTIFICATION.size)
     if events & select.POLLIN:
-        with contextlib.suppress(FileNotFoundError, InterruptedError):  # Withdrawn since the poll.
+        with contextlib.suppress(FileNotFoundError, InterruptedError):  # The call was cancelled since the poll.
             fcntl.ioctl(listener, RECEIVE, buffer)
             identity, thread, _, number, _, _, *arguments = NOTIFICATION.unpack(buffer)
             call = next(name for name, each in syscalls.numbers(syscalls.MACHINE).items() if each == number)
