@@ -4,6 +4,7 @@ The terminal, the web page and the Python API all show this one view, so the sam
 """
 
 import functools
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -147,6 +148,19 @@ class Access:
     def waits(self, plugin: str, tag: str) -> bool:
         known = self.look_up(plugin)
         return known.enabled and tags.is_tag(tag) and self._state(known, tags.parse(tag)) == PermissionState.WAITING
+
+    def beyond_revoking(self, plugin: str) -> list[str]:
+        """Warnings about the access that a revoke in this project leaves to the plugin."""
+        decisions = self.look_up(plugin).decisions
+        warnings = [
+            f"{plugin} still holds {tag} in the project {project}. To revoke it there, add: "
+            + shlex.join(["--project", project])
+            for tag, project in decisions.elsewhere
+        ]
+        if decisions.policy.unconfined:
+            cure = shlex.join(["lulu", "revoke", plugin, tags.UNCONFINED])
+            warnings.append(f"{plugin} is unconfined, so no refusal stops it. To confine it: {cure}")
+        return warnings
 
     def leak_warning(self, plugin: str = "", considered: Collection[Tag] = ()) -> str | None:
         """Whether the plugins that are on could together leak files, or could if these were granted to the plugin."""

@@ -33,7 +33,7 @@ RECORD = {
         "answers": {"type": "array", "items": ANSWER},
         "always": {"type": "array", "items": {"type": "string"}},
         "digest": {"type": "string"},  # Of the plugin's files when the user last granted it something.
-        "read_only": {"type": "array", "items": {"type": "string"}},  # The tools that those files declared so.
+        "read_only": {"type": "array", "items": {"type": "string"}},  # Which of its tools were read-only then.
     },
 }
 
@@ -43,6 +43,7 @@ class Decisions:
     granted: tuple[Tag, ...] = ()  # As the user wrote them.
     refused: tuple[Tag, ...] = ()
     moved: tuple[Tag, ...] = ()  # Grants set aside, since a link now leads their path elsewhere.
+    elsewhere: tuple[tuple[str, str], ...] = ()  # Each grant that holds only in another project, with that project.
     always: frozenset[str] = frozenset()
     digest: str | None = None  # None for grants that the first release stored.
     read_only: frozenset[str] = frozenset()
@@ -90,10 +91,12 @@ class Grants:
             answers[tags.parse(answer["tag"])] = _as_judged(answer)
         moved = tuple(tag for tag, judged in granted.items() if self.resolve(tag) != judged)
         granted = {tag: judged for tag, judged in granted.items() if tag not in moved}
+        in_other_projects = [answer for answer in record["answers"] if not self._holds_here(answer)]
         return Decisions(
             granted=tuple(granted),
             refused=tuple(refused),
             moved=moved,
+            elsewhere=tuple((answer["tag"], answer["project"]) for answer in in_other_projects if answer["granted"]),
             always=frozenset(record["always"]),
             digest=record.get("digest"),
             read_only=frozenset(record.get("read_only", ())),

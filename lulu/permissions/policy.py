@@ -49,7 +49,7 @@ class Policy:
         )
 
     def serves(self, tag: Tag) -> bool:
-        """Whether a grant of this tag would add nothing. `network` covers localhost, but does not allow it."""
+        """Whether a grant of this tag would add nothing. Unlike `allows`, it knows that localhost must be named."""
         lacking = tag.kind == NETWORK and tag.host and self.lacks_for_host(tag.host, tag.port)
         return self.allows(tag) and not lacking
 

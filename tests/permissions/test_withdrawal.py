@@ -162,3 +162,13 @@ async def test_a_bad_tag_in_the_grants_names_the_file_and_never_lets_a_secret_ou
     grants.write_text(whole)
     assert (await host.call("a")).content == "[redacted]"
     assert "0123456789" not in json.dumps(host.log.entries())
+
+
+async def test_a_revoke_says_what_it_leaves_in_another_project_or_to_an_unconfined_plugin(lab):
+    lab.tool("a", "return 1"), lab.run("grant", "a", "filesystem:read:.")
+    said = lab.run("revoke", "a", "filesystem:read:.", cwd=lab.outside).stderr
+    assert f"still holds filesystem:read:. in the project {lab.project}" in said
+    assert not lab.run("revoke", "a", "filesystem:read:.", "--project", lab.project, cwd=lab.outside).stderr
+    lab.run("grant", "a", "unconfined")
+    assert "no refusal stops it" in lab.run("revoke", "a", "network").stderr
+    assert not lab.run("revoke", "a").stderr

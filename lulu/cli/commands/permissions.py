@@ -39,6 +39,7 @@ async def revoke(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool
     given = await host.revoke(plugin, *tags)
     if as_json:
         output.say_json(host.plugin(plugin).to_json())
+        reports.still_held(host, plugin)
     else:
         reports.revoked(host, plugin, given)
 

@@ -98,6 +98,12 @@ def granted(host: "Host", name: str, given: list[str]) -> None:
 def revoked(host: "Host", name: str, given: list[str]) -> None:
     held = ", ".join(host.plugin(name).granted) or "nothing"
     say(f"Refused to {name}: {', '.join(given) or 'nothing'}\nIt holds: {held}")
+    still_held(host, name)
+
+
+def still_held(host: "Host", name: str) -> None:
+    for warning in host.access().beyond_revoking(name):
+        warn(warning)
 
 
 def log(entries: list[dict[str, Any]]) -> None:
