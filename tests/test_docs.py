@@ -84,7 +84,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
             )
 
 
-def test_the_public_names_stay():
+async def test_the_public_names_stay(lab):
     assert lulu.__all__ == ["Config", "Host", "LuluError", "Result", "Tool", "ToolError", "hookimpl", "tool"]
     assert lulu.testing.__all__ == ["ScriptedModel", "call", "temporary_host"]
     assert all(getattr(lulu, name) for name in lulu.__all__)
@@ -110,7 +110,7 @@ def test_the_public_names_stay():
     assert {
         name: " ".join([*inspect.signature(getattr(lulu.Host, name)).parameters][1:]) for name in arguments
     } == arguments
-    assert {"tools", "plugins", "sandbox", "installer", "conversations", "models"} <= set(dir(lulu.Host))
+    assert {"tools", "plugins", "sandbox", "installer", "conversations", "models"} <= set(dir(await lab.host()))
 
 
 async def test_the_shell_completes_commands_plugins_and_tools(lab):

@@ -14,15 +14,15 @@ from lulu.secrets.store import Secrets
 OFFERED_AT_ONCE = 5
 
 
-class GrantKeeper(Protocol):
+class GrantRecorder(Protocol):
     def access(self) -> Access: ...
 
     def record(self, plugin: str, granted: Iterable[str] = (), refused: Iterable[str] = ()) -> None: ...
 
 
 class ConsentDialogue:
-    def __init__(self, keeper: GrantKeeper, secrets: Secrets) -> None:
-        self._keeper = keeper
+    def __init__(self, grants: GrantRecorder, secrets: Secrets) -> None:
+        self._grants = grants
         self._secrets = secrets
 
     async def ask(self, plugin: str, asked: Sequence[str], prompter: Prompter) -> None:
@@ -33,7 +33,7 @@ class ConsentDialogue:
     async def ask_unanswered(self, plugin: str, asked: Sequence[str], prompter: Prompter) -> None:
         async with prompter.turn:
             # A concurrent call may already have asked this question, so look again.
-            access = self._keeper.access()
+            access = self._grants.access()
             if waiting := [tag for tag in asked if access.waits(plugin, tag)]:
                 await self._ask(plugin, waiting, prompter)
 
@@ -44,18 +44,18 @@ class ConsentDialogue:
         granted = False
         for tag in filter(tags.is_tag, result.missing[:OFFERED_AT_ONCE]):
             async with prompter.turn:
-                permission = self._keeper.access().permission(result.plugin, tag)
+                permission = self._grants.access().permission(result.plugin, tag)
                 if permission.state not in (PermissionState.GRANTED, PermissionState.REFUSED):
                     granted |= await self._ask_about(permission, prompter, after_refusal=True)
         return granted
 
     async def _ask(self, plugin: str, asked: Sequence[str], prompter: Prompter) -> None:
-        access = self._keeper.access()
+        access = self._grants.access()
         permissions = [access.permission(plugin, tag) for tag in asked]
         warning = access.leak_warning(plugin, [permission.offer for permission in permissions])
         choice, _ = await prompter.ask(Consent(plugin, permissions, access.read_only(plugin), warning))
         if choice == Choice.NO:
-            self._keeper.record(plugin, refused=asked)
+            self._grants.record(plugin, refused=asked)
         if choice in (Choice.NO, Choice.LATER):
             return
         for permission in permissions:
@@ -68,14 +68,14 @@ class ConsentDialogue:
 
     async def _ask_about(self, permission: Permission, prompter: Prompter, after_refusal: bool = False) -> bool:
         """Returns whether a tag was granted."""
-        plugin, access = permission.plugin, self._keeper.access()
+        plugin, access = permission.plugin, self._grants.access()
         warning = access.leak_warning(plugin, [permission.offer])
         choice, _ = await prompter.ask(
             TagConsent(plugin, [permission], access.read_only(plugin), warning, after_refusal)
         )
         tag = None
         if choice == Choice.NO:
-            self._keeper.record(plugin, refused=[str(permission.tag)])
+            self._grants.record(plugin, refused=[str(permission.tag)])
         elif choice == Choice.EDIT:
             tag = await self._typed_tag(TextEntry("Tag", start=str(permission.offer)), prompter)
         elif choice == Choice.YES and permission.must_be_named:
@@ -99,4 +99,4 @@ class ConsentDialogue:
             _, value = await prompter.ask(TextEntry(f"Value of {tag.name} (hidden; Enter to skip)", hidden=True))
             if value:
                 self._secrets.set(tag.name, value)
-        self._keeper.record(plugin, granted=[str(tag)])
+        self._grants.record(plugin, granted=[str(tag)])

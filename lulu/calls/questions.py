@@ -1,6 +1,6 @@
 """Everything that Lulu asks the user, and the prompter through which it asks.
 
-The host builds each question with its choices, and acts on the answer. A front end only draws it.
+Each question carries its choices, and the code that asks it acts on the answer. A prompter only draws it.
 """
 
 import asyncio

@@ -60,6 +60,7 @@ class PluginPermissions:
         return [str(tag) for tag in chosen]
 
     async def answer(self, name: str, granted: Iterable[str], refused: Iterable[str]) -> None:
+        """Record the answers, and wait until they have taken effect."""
         granted = list(granted)
         self.record(name, granted, refused)
         await self._catalogue.settle()
@@ -84,6 +85,7 @@ class PluginPermissions:
         await self.answer(name, narrower, [tag])
 
     async def accept(self, name: str, chosen: Sequence[str], typed: str, in_place_of: str | None) -> None:
+        """Grant what a person clicked, unless it is a tag that they must type and did not."""
         plugin = self._scanned(name)
         narrows_a_grant = in_place_of is not None and tags.parse(in_place_of) in plugin.decisions.granted
         for tag in chosen:

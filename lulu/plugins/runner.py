@@ -35,7 +35,7 @@ class Runner:
     def __init__(
         self, plugin: Plugin, part: Part, starter: Starter, pool: Supervisor, changed: Callable[["Runner"], None]
     ) -> None:
-        self.plugin = plugin  # A later snapshot's takes its place, if it has the same files and spec.
+        self.plugin = plugin  # Each scan replaces this object, as long as the files and the spec stay the same.
         self.part = part
         self.state = RunnerState.UNLOADED
         self.declared: Declared | None = None  # Set once it is LOADED.

@@ -50,7 +50,7 @@ class Part:
 
     entry: Path  # The file that it is declared in.
     server: str | None = None  # Its name, if it is an MCP server. One starts only after consent.
-    foreign = False  # Whether it is a program in which no gate runs.
+    foreign = False  # Whether it is a local program, such as a stdio server, in which no gate runs.
     built_in: "Declared | None" = None  # Tools of Lulu's own that it runs. They are never listed.
     inspected = True  # False while `permissions` still waits for `inspect`.
 
