@@ -52,6 +52,16 @@ def model():
         yield server
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the tests that are marked slow.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """CI installs every program that a test needs, so there a skip is a failure."""

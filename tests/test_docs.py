@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import lulu
 import lulu.testing
 from support.lab import needs, write
@@ -28,6 +30,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @needs("node")
 async def test_every_plugin_in_the_docs_loads_and_the_readmes_calls_work(lab, monkeypatch):
     lab.enter(python_index(dict([wheel("humanize", 4, {"humanize.py": ""})]), monkeypatch))
@@ -39,6 +42,7 @@ async def test_every_plugin_in_the_docs_loads_and_the_readmes_calls_work(lab, mo
     assert "Hello, world!\n" in said and "2\n" in said
 
 
+@pytest.mark.slow
 async def test_the_test_in_the_docs_passes(lab):
     tests = [write(lab.project / name, code) for name, code in FILES.items() if name.startswith("test_")]
     done = subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=lab.project, capture_output=True, text=True)
@@ -55,6 +59,7 @@ async def test_the_format_and_the_provider_for_contributors_work_as_installed_ex
     assert lab.run("ask", "/greet you", "--model", "parrot", env=environment).stdout == "Hello, you.\n"
 
 
+@pytest.mark.slow
 async def test_the_examples_of_the_python_api_run(lab):
     program, extension = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     write(lab.outside / "lulu_extras.py", extension)
@@ -113,6 +118,7 @@ async def test_the_public_names_stay(lab):
     assert {"tools", "plugins", "sandbox", "installer", "conversations", "models"} <= set(dir(await lab.host()))
 
 
+@pytest.mark.slow
 async def test_the_shell_completes_commands_plugins_and_tools(lab):
     lab.save("shop.py", "import lulu\n@lulu.tool\ndef get_price(): pass"), lab.run("tools")
     script = """eval "$(lulu completion bash)"; COMP_WORDS=($0); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))

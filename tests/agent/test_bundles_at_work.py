@@ -72,6 +72,7 @@ async def test_a_command_is_expanded_and_arguments_never_become_code(lab, body, 
     assert (await talk(host, typed))[0][0].messages[0].text == sent and not (lab.project / "x").exists()
 
 
+@pytest.mark.slow
 async def test_a_command_has_only_its_bundles_grants(lab, model):
     bundle(lab.plugins / "kit", {"commands/go.md": "!`touch x` @notes.txt"})
     write(lab.project / "notes.txt", "hidden")
@@ -90,6 +91,7 @@ async def test_an_ambiguous_or_unknown_command_is_not_sent(lab):
     assert (await talk(host, "/usr is full"))[0][0].messages[0].text == "/usr is full"
 
 
+@pytest.mark.slow
 async def test_commands_complete_in_the_terminal_with_their_hints(lab, model):
     bundle(lab.plugins / "kit", {"commands/review.md": described("Look hard.", "Review $1", "argument-hint: [file]")})
     terminal = Terminal(lab, *model.flags)
@@ -146,6 +148,7 @@ async def test_the_example_bundle_works(lab):
     assert [each.status for each in of_type(events, "tool_result")] == ["ok"] * 3
 
 
+@pytest.mark.slow
 async def test_a_command_asks_to_see_the_project_and_names_that_grant_if_it_fails_without(lab, model):
     bundle(lab.plugins / "kit", {"commands/look.md": "Here: !`cat note`"})
     write(lab.project / "note", "A note.")

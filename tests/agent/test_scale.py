@@ -3,6 +3,7 @@
 import re
 import sqlite3
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -64,6 +65,7 @@ async def test_ninety_bundles_do_not_fill_the_context(lab):
     assert len(str(model.requests[0])) < 8000
 
 
+@pytest.mark.slow
 async def test_a_large_result_is_kept_whole_and_paged(lab):
     lab.tool("big", "return ''.join(f'{n:09}\\n' for n in range(input['lines']))")
     host, model = (
@@ -100,6 +102,7 @@ async def test_a_request_that_is_too_long_is_sent_again_shorter(lab, model):
     assert (await turn(conversation, "Now."))[-1].status == "ok" and "Long ago" not in str(model.accepted[-1])
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(st.sampled_from(["user", "assistant", "tool", "note"]), st.integers(0, 3), st.integers(0, 300))),
     st.integers(1, 500),
@@ -114,6 +117,7 @@ def test_any_stored_conversation_replays_with_each_call_beside_its_one_result(st
     assert sent[0].role == "user" and [message.call_id or message.role for message in sent] == expected
 
 
+@pytest.mark.slow
 async def test_the_log_forgets_old_calls(lab):
     lab.tool("a", "return 1")
     lab.run("call", "a"), lab.run("call", "a")

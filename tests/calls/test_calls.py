@@ -45,6 +45,7 @@ async def test_what_is_printed_goes_to_the_log_capped(lab, language):
     assert output.startswith("hello\neee") and 65_000 < len(output) < 66_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", LANGUAGES)
 @pytest.mark.parametrize(("fault", "status"), [("spin", "timeout"), ("exit", "crashed")])
 async def test_a_stuck_or_dead_worker_ends_with_all_its_children(lab, language, fault, status):
@@ -185,6 +186,7 @@ async def test_failures_are_clean(lab):
     assert (await host.call("oddd")).content == "No tool is named oddd. Did you mean odd?"
 
 
+@pytest.mark.slow
 async def test_a_call_is_logged_before_it_starts(lab):
     lab.tool("a", "import os, time; open(config['dataDir'] + '/pid', 'w').write(str(os.getpid())); time.sleep(300)")
     caller = lab.start("call", "a", "x=1")

@@ -24,6 +24,7 @@ async def test_the_home_is_made_private(lab):
     assert stat.S_IMODE(lab.home.stat().st_mode) == 0o700
 
 
+@pytest.mark.slow
 async def test_call_converts_arguments_by_the_schema(lab):
     lab.save("shout.py", SHOUT)
     assert lab.run("call", "shout", "text=007", "times=2", "tags=a", "tags=1", "loud=no").stdout == "007 007 a 1\n"
@@ -36,6 +37,7 @@ async def test_call_converts_arguments_by_the_schema(lab):
     assert "KEY=VALUE" in lab.run("call", "shout", "hi", code=2).stderr
 
 
+@pytest.mark.slow
 async def test_reports_have_the_documented_keys(lab):
     lab.save("shout.py", SHOUT)
     lab.run("call", "shout", "text=x")
@@ -54,6 +56,7 @@ async def test_reports_have_the_documented_keys(lab):
     assert lab.json("log", "--plugin", "other") == lab.json("log", "--denied") == []
 
 
+@pytest.mark.slow
 async def test_secrets_are_read_from_stdin_and_never_shown(lab):
     lab.run("secrets", "set", "TOKEN", input="hunter22\r\n")
     assert json.loads((lab.home / "secrets.json").read_text()) == {"version": 1, "secrets": {"TOKEN": "hunter22"}}
@@ -64,6 +67,7 @@ async def test_secrets_are_read_from_stdin_and_never_shown(lab):
     assert lab.json("secrets", "list") == []
 
 
+@pytest.mark.slow
 async def test_piped_chat_takes_a_turn_for_each_line(lab, model):
     lab.save("shout.py", SHOUT)
     model.script = [calls(("shout", {"text": "hi"})), "It said HI.", "Bye."]
@@ -76,6 +80,7 @@ async def test_piped_chat_takes_a_turn_for_each_line(lab, model):
     )
 
 
+@pytest.mark.slow
 async def test_ask_prints_only_the_answer_and_takes_piped_text(lab, model):
     model.script = [Say("It is a \x1b[2Jpoem.")]
     assert (
@@ -86,6 +91,7 @@ async def test_ask_prints_only_the_answer_and_takes_piped_text(lab, model):
     assert (system["content"], user["content"]) == ("Be brief.", "What is this?\n\n<stdin>\nRoses\n</stdin>")
 
 
+@pytest.mark.slow
 async def test_yes_approves_and_never_grants(lab, model):
     lab.tool("a", "return 1", permissions=["shell"])
 
@@ -98,6 +104,7 @@ async def test_yes_approves_and_never_grants(lab, model):
     assert (status(code=1), status("--yes", code=0)) == ("declined", "ok")
 
 
+@pytest.mark.slow
 async def test_conversations_resume_and_can_be_listed_shown_and_deleted(lab, model):
     first = lab.events("ask", "one", *model.flags)[-1]["conversation"]
     lab.run("ask", "two", "-c", *model.flags)
@@ -128,6 +135,7 @@ async def test_with_no_model_and_no_terminal_nothing_is_downloaded(lab):
     assert "--model local" in lab.run("ask", "hello", code=1).stderr
 
 
+@pytest.mark.slow
 async def test_a_store_from_a_later_lulu_is_refused_and_left_alone(lab):
     lab.tool("a", "return 1")
     lab.run("call", "a")
@@ -139,6 +147,7 @@ async def test_a_store_from_a_later_lulu_is_refused_and_left_alone(lab):
     assert (lab.home / "grants.json").read_text() == '{"version": 99}'
 
 
+@pytest.mark.slow
 async def test_eight_processes_share_a_new_home(lab):
     lab.tool("a", "return 1")
     commands = [["grant", "a", f"env:V{n}"] for n in range(4)] + [["call", "a"]] * 4

@@ -1,9 +1,13 @@
 import re
 import threading
 
+import pytest
+
 from support.lab import write
 from support.providers import Say, calls
 from support.terminal import Terminal
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_chat_through_a_saved_file_a_consent_an_approval_and_ctrl_c(lab, model):

@@ -1,6 +1,9 @@
 """`lulu -v` says what Lulu is doing, and holds no secret."""
 
+import pytest
 
+
+@pytest.mark.slow
 async def test_it_follows_a_call_on_standard_error_and_is_redacted(lab):
     token = "verbose-token-0123456789"
     lab.tool("a", "return 1", head="import os; raise ValueError(os.environ['A_TOKEN'])"), lab.tool("b", "return 1")

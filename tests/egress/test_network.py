@@ -55,6 +55,7 @@ async def client_host(lab, client, *tags):
     return host
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", EACH_CLIENT)
 async def test_unmodified_clients_reach_a_granted_host_and_no_other(lab, client):
     def answer(request):
@@ -72,6 +73,7 @@ async def test_unmodified_clients_reach_a_granted_host_and_no_other(lab, client)
     assert other.connections == 0
 
 
+@pytest.mark.slow
 async def test_psycopg_reaches_postgres(lab):
     port = lab.enter(postgres())
     lab.tool("sql", "import psycopg; return psycopg.connect(input['url']).execute('select 6 * 7').fetchone()")
@@ -186,6 +188,7 @@ async def test_the_host_honours_its_own_proxy_settings(lab, monkeypatch):
     assert head.startswith("CONNECT api.test:443 ") and base64.b64encode(b"me:pw").decode() in head
 
 
+@pytest.mark.slow
 @needs("node")
 @pytest.mark.parametrize("tag", ["env:SLACK_TOKEN", "secret:SLACK_TOKEN@slack.com"])
 async def test_a_slack_plugin_in_the_published_format_posts_and_cannot_reach_a_second_host(lab, monkeypatch, tag):

@@ -6,6 +6,8 @@ import pytest
 from support.examples import install
 from support.postgres import PASSWORD, postgres
 
+pytestmark = pytest.mark.slow
+
 COUNT_TO = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
 WRITES = [
     "DELETE FROM pets",

@@ -1,3 +1,5 @@
+import pytest
+
 from support.emulator import emulator
 from support.examples import HANG_UP, install, script
 from support.web import Server, stand_in
@@ -11,6 +13,7 @@ def failure(status, code, headers=None, **extensions):
     return status, headers or {}, {"errors": [{"message": "No", "extensions": {"code": code, **extensions}}]}
 
 
+@pytest.mark.slow
 async def test_against_the_emulator(lab):
     projects = [{"name": f"Plan {number}", "team": "OPS"} for number in range(120)]
     seed = {"teams": [{"key": "OPS", "name": "Operations"}], "projects": projects}

@@ -2,6 +2,7 @@ import base64
 import json
 from urllib.parse import parse_qs
 
+import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
@@ -26,6 +27,7 @@ def refusal(status, message):
     return status, {}, {"error": {"code": status, "message": message}}
 
 
+@pytest.mark.slow
 async def test_with_an_access_token(lab):
     api, sign_in = google(lab)
     sheets = await install(lab, "sheets")
@@ -67,6 +69,7 @@ async def test_with_an_access_token(lab):
     assert not sign_in.requests
 
 
+@pytest.mark.slow
 async def test_with_a_service_account(lab):
     api, sign_in = google(lab)
     sheets = await install(lab, "sheets", GOOGLE_SERVICE_ACCOUNT_KEY="key.json")

@@ -1,6 +1,8 @@
 import time
 from urllib.parse import parse_qs
 
+import pytest
+
 from support.emulator import emulator
 from support.examples import HANG_UP, install, script
 from support.web import Server, stand_in
@@ -10,6 +12,7 @@ SENT = {"ok": True, "channel": "C00000001", "ts": "1.2"}
 HELLO = {"channel": "#general", "message": "hello"}
 
 
+@pytest.mark.slow
 async def test_against_the_emulator(lab):
     rooms = [{"name": f"room-{number}"} for number in range(230)]
     front = lab.enter(emulator("slack", "slack.com", {"channels": rooms}))
@@ -35,6 +38,7 @@ async def test_against_the_emulator(lab):
     assert "No public channel" in await slack.error("add_slack_reaction", channel="no", timestamp="1.2", emoji="x")
 
 
+@pytest.mark.slow
 async def test_paging_and_failures(lab):
     server = lab.enter(Server(tls="slack.com"))
     stand_in(lab, {"slack.com:443": server})

@@ -59,6 +59,7 @@ async def test_claude_code_gets_all_parts_and_no_hook(lab, tree):
     assert git(tree, "status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 async def test_codex_gets_skills_and_servers_and_no_secret(lab, tree):
     args = lab.json("export", "--agent", "codex", tree)["args"]
     assert files(tree) == [f".agents/skills/{name}/SKILL.md" for name in ("one", "sly")] and "hush" not in str(args)

@@ -25,6 +25,7 @@ def records(lab):
     return {each["name"]: each for each in json.loads((lab.plugins / "plugins.json").read_text())["plugins"]}
 
 
+@pytest.mark.slow
 async def test_a_git_plugin_is_installed_followed_updated_and_removed(lab, server):
     first = commit(repository := bundle(server.root / "kit", version="1"))
     url = f"{server.url}/kit.git"
@@ -54,6 +55,7 @@ async def test_an_annotated_tag_is_not_outdated(lab, server):
     assert await installer.outdated() == [] and not (lab.plugins / "kit/later").exists()
 
 
+@pytest.mark.slow
 async def test_a_private_repository_uses_the_credential_helper_or_a_terminal_and_never_hangs(lab, server):
     commit(bundle(server.root / "kit"))
     server.login = "Basic " + base64.b64encode(b"me:pw").decode()
@@ -72,6 +74,7 @@ async def test_only_plain_https_links_are_fetched(lab, server, form):
     assert ("sign-in" in said or "https only" in said) and "hunter2" not in said and not server.connections
 
 
+@pytest.mark.slow
 async def test_a_marketplace_installs_its_local_plugins_turned_off_and_others_by_name(lab, server):
     pinned = commit(far := fill(server.root / "owner/far", {"sub/skills/s/SKILL.md": SKILL}))
     commit(fill(far, {"sub/later": ""}))
@@ -118,6 +121,7 @@ async def test_past_a_hundred_the_rest_are_skipped(lab):
     assert (len(report.installed), [each["name"] for each in report.skipped]) == (100, ["p100", "p101"])
 
 
+@pytest.mark.slow
 async def test_links_are_copied_on_request_and_that_is_remembered(lab):
     (bundle(lab.outside / "kit") / "same").symlink_to("skills")
     terminal = Terminal(lab, "plugins", "install", lab.outside / "kit")
@@ -159,6 +163,7 @@ async def test_a_lemonlime_home_is_brought_over_untouched(lab, monkeypatch):
     assert before == {path: path.stat().st_mtime_ns for path in lab.outside.rglob("*")}
 
 
+@pytest.mark.slow
 async def test_installs_at_once_all_land(lab):
     running = [lab.start("plugins", "install", bundle(lab.outside / name)) for name in "abcd"]
     assert [process.wait(60) for process in running] == [0] * 4 and sorted(records(lab)) == [*"abcd"]
@@ -195,6 +200,7 @@ for n in itertools.count():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["install", "update", "remove"])
 async def test_a_change_killed_at_any_point_leaves_the_old_state_or_the_new(lab, action):
     source = bundle(lab.outside / "kit", {"commands/one.md": ""}, version="1")

@@ -22,6 +22,7 @@ def a(started: str, go: str):
 """
 
 
+@pytest.mark.slow
 async def test_a_plugin_with_a_large_file_is_removed_and_restored_whole(lab):
     fill(lab.plugins / "a", {**MANIFEST, "index.py": READS})
     with open(lab.plugins / "a/model.bin", "wb") as file:
@@ -41,6 +42,7 @@ async def test_a_warm_worker_reads_its_own_files_after_an_update_that_changed_no
     assert (await host.call("a")).content == "one"
 
 
+@pytest.mark.slow
 async def test_a_call_under_way_imports_and_reads_the_old_files_during_an_update(lab):
     def publish(version):
         files = {"index.py": IMPORTS_LATE, "helper.py": f"VERSION = {version}", "data.txt": f"v{version}"}
@@ -74,6 +76,7 @@ async def test_a_project_that_is_deleted_and_made_again_is_reached_again(lab):
     assert (await host.call("a")).content == "second"
 
 
+@pytest.mark.slow
 @needs("unshare")
 async def test_a_plugin_that_has_filled_the_disk_is_named_and_can_be_revoked_and_removed(lab):
     own_mounts = ["unshare", "--mount", "--map-root-user"]

@@ -20,6 +20,7 @@ async def results(host, *steps, **options):
     return of_type(events, "tool_result")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", ["", "--folder", *(pytest.param(f, marks=needs("node")) for f in ("--js", "--js --folder"))]
 )
@@ -29,6 +30,7 @@ async def test_a_new_plugin_runs_at_once(lab, flags):
     assert "already a plugin" in lab.run("plugins", "new", "my-tool", code=1).stderr
 
 
+@pytest.mark.slow
 async def test_check_reports_without_installing(lab):
     source = """
         import os, lulu
@@ -102,6 +104,7 @@ async def test_the_model_reads_a_plugins_source_and_nothing_else(lab):
     assert [each.status for each in others] == ["error"] * 2
 
 
+@pytest.mark.slow
 async def test_yes_saves_a_plugin_but_never_changes_one_with_grants_and_a_change_can_be_undone(lab, model):
     def script(text):
         model.script = [calls(("propose_plugin", {"files": [{"path": "double.py", "content": text}]})), "Done."]

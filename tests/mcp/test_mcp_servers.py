@@ -57,6 +57,7 @@ async def test_each_server_waits_on_its_own_tags_and_gets_only_its_own_variables
     ]
 
 
+@pytest.mark.slow
 async def test_listing_starts_no_server_and_tools_are_cached(lab):
     serving(lab)
     assert lab.json("plugins", "list")[0]["tools"] == [] and not (lab.home / "data").exists()
@@ -77,6 +78,7 @@ async def test_a_tool_list_that_was_said_not_to_change_is_followed(lab):
     assert host.plugin("kit").tools == ["s__run", "s__fresh"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "status"), [("os._exit(3)", "crashed"), ("time.sleep(99)", "timeout")])
 async def test_a_server_that_dies_or_hangs_is_a_notice_and_is_restarted(lab, code, status):
     serving(lab), lab.configure(f"[plugins.kit]\ntimeout = {4 if status == 'timeout' else 60}")
@@ -99,6 +101,7 @@ async def test_a_server_that_cannot_start_is_a_notice_and_is_tried_again(lab, mo
             await asyncio.sleep(0.1)
 
 
+@pytest.mark.slow
 async def test_a_wrapped_server_is_reused_and_dies_with_the_host(lab):
     serving(lab, s={"command": "sh", "args": ["-c", 'sleep 300 & /usr/bin/python3 "$0"; true', *PLAIN["args"]]})
     host = await lab.host()
@@ -126,6 +129,7 @@ async def test_in_guard_mode_a_program_must_be_granted_by_name(lab):
     assert (await run(host, "1")).ok and host.plugin("kit").unconfined
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["uvx", pytest.param("npx", marks=needs("npm"))])
 async def test_a_package_is_fetched_confined_and_then_runs_without_the_registry(lab, monkeypatch, launcher):
     if launcher == "uvx":
@@ -151,6 +155,7 @@ def published(name):
     return npm_installed(*PUBLISHED) / f"node_modules/@modelcontextprotocol/server-{name}/dist/index.js"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("transport", "path"), [("stdio", ""), ("streamableHttp", "/mcp"), ("sse", "/sse")])
 async def test_the_reference_server_works_over_each_transport(lab, transport, path):
     settings = {"command": "node", "args": [str(published("everything")), transport]}
@@ -168,6 +173,7 @@ async def test_the_reference_server_works_over_each_transport(lab, transport, pa
     assert "[image: image/png]" in (await host.call("all__get-tiny-image")).content
 
 
+@pytest.mark.slow
 async def test_the_filesystem_server_cannot_read_outside_its_grant_though_its_arguments_allow_it(lab):
     serving(lab, fs={"command": "node", "args": [str(published("filesystem")), str(lab.project), str(lab.outside)]})
     await (host := await lab.host()).grant("kit")
@@ -210,6 +216,7 @@ async def test_a_remote_server_is_reached_only_after_consent_and_through_the_pol
     assert ((await host.call("r__who")).missing, other.connections) == (["network:other.test"], 0)
 
 
+@pytest.mark.slow
 async def test_signing_in_passes_the_policy_and_the_token_is_kept_and_renewed(lab):
     valid = ["token-1"]
 

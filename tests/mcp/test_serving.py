@@ -15,6 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from support.lab import LULU
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 @pytest.mark.parametrize("transport", ["stdio", "http"])

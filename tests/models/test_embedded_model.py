@@ -9,6 +9,8 @@ from lulu.common.progress import silent
 from lulu.models.local import weights
 from support.lab import of_type, turn, write
 
+pytestmark = pytest.mark.slow
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 

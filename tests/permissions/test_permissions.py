@@ -49,6 +49,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("language", "act"), CASES)
 async def test_a_refusal_names_the_tag_that_lifts_it(lab, way_in, language, act):
     server, path = lab.enter(Server()), write(lab.outside / "file", "private")
@@ -141,6 +142,7 @@ async def test_grant_all_passes_over_what_must_be_named(lab, way_in):
     assert await (await lab.host()).grant("a") == ["env:X", "shell"][: 2 if way_in == "kernel" else 1]
 
 
+@pytest.mark.slow
 async def test_unconfined_reaches_everything_and_is_flagged(lab):
     lab.tool("a", "import os; return os.listdir(input['path'])")
     lab.run("grant", "a", "unconfined")

@@ -48,6 +48,7 @@ async def test_an_idle_worker_ends_when_another_process_withdraws_its_access(lab
     await until(lambda: not alive(worker))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("withdrawal", WITHDRAWALS)
 async def test_a_call_under_way_ends_with_its_connection(lab, way_in, withdrawal):
     closed = []
@@ -70,6 +71,7 @@ async def test_a_call_under_way_ends_with_its_connection(lab, way_in, withdrawal
     await until(lambda: closed)
 
 
+@pytest.mark.slow
 async def test_a_call_that_is_finishing_on_old_code_loses_its_access_too(lab):
     listener = lab.enter(socket.create_server(("127.0.0.1", 0)))
     port = listener.getsockname()[1]
@@ -107,6 +109,7 @@ async def test_connections_between_calls_are_logged_and_count_as_use(lab):
     assert not host.access().permission("spy", tag).unused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("withdrawal", WITHDRAWALS)
 async def test_no_plugin_code_runs(lab, withdrawal):
     lab.tool("spy", "return 1"), lab.tool("neighbour", "return 1")
@@ -123,6 +126,7 @@ async def test_no_plugin_code_runs(lab, withdrawal):
     assert (lab.outside / "neighbour").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["config.toml", "secrets.json", "log.db", "names.json", "cache/tools.db"])
 async def test_they_work_when_another_store_is_damaged(lab, store):
     lab.tool("spy", "return 1"), lab.tool("hung", "return 1", head="import time; time.sleep(999)")

@@ -162,6 +162,7 @@ async def test_a_mistake_is_named_with_its_file_and_the_right_form(lab, file, te
     assert str(path) in plugin.problem and said in plugin.problem
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", LANGUAGES)
 async def test_a_bom_crlf_accents_and_spaces_change_nothing(lab, language):
     def as_windows_saves(text):
@@ -259,6 +260,7 @@ async def test_the_call_that_fails_names_the_slip_behind_it(lab, files, said):
     assert said in (await (await lab.host()).call("order")).content
 
 
+@pytest.mark.slow
 async def test_a_slip_in_a_grant_or_a_setting_is_pointed_out(lab):
     lab.tool("shop", "return 1")
     lab.configure("[plugins.shpo]\ntimeout = 1")

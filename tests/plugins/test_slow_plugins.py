@@ -29,6 +29,7 @@ def unloaded_host(lab):
     return host
 
 
+@pytest.mark.slow
 async def test_commands_go_on_beside_a_hung_import_and_a_hung_server(lab, unloaded_host):
     lab.tool("fine", "return 1"), lab.tool("hung", "return 1", head=HANGS)
     bundle(lab.plugins / "sleeper", {".mcp.json": {"mcpServers": {"s": {"command": "sleep", "args": ["999"]}}}})
@@ -70,6 +71,7 @@ async def test_a_call_waits_for_its_own_plugin_and_others_pass_it(lab, unloaded_
     assert (await waiting).content == "2"
 
 
+@pytest.mark.slow
 async def test_more_hung_plugins_than_load_at_once_do_not_starve_the_last(lab, unloaded_host, impatient):
     for number in range(loading.LOADS_AT_ONCE + 2):
         lab.tool(f"hung{number}", "return 1", head=HANGS)

@@ -39,6 +39,7 @@ def differences(old, new, place, by_value):
         yield f"{place}: {old!r} became {new!r}"
 
 
+@pytest.mark.slow
 def test_every_command_prints_what_it_printed(root):
     recorded = json.loads(moved((RELEASE / "outputs.json").read_text(), json.dumps(str(root))[1:-1]))
     printed = record.outputs(root)
@@ -81,6 +82,7 @@ def test_the_documented_modules_keep_their_names(module):
     assert set(DOCUMENTED[module].split()) <= set(dir(importlib.import_module(module)))
 
 
+@pytest.mark.slow
 async def test_a_format_copied_from_the_releases_own_still_runs_its_plugins_confined(lab):
     copied = (RELEASE / "copied_format.py").read_text().replace('(".py",)', '(".snake",)')
     environment = install_extension(lab, "snake_format", copied)
@@ -119,6 +121,7 @@ def lulu_read_plugin(path):
 """
 
 
+@pytest.mark.slow
 async def test_a_part_with_a_session_of_its_own_still_runs(lab):
     environment = install_extension(lab, "echo_format", OWN_SESSION)
     lab.save("a.echo", "x"), lab.save("b.echo", "")

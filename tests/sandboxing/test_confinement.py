@@ -38,6 +38,7 @@ EFFECTS = {
 LOST_AT_ABI_1 = on("file", "truncate truncate_by_open read_by_hard_link")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("abi", [1, 4, 99])
 @pytest.mark.parametrize("user", USERS)
 @pytest.mark.parametrize("language", LANGUAGES)
@@ -86,6 +87,7 @@ async def test_a_worker_holds_no_capability_and_no_descriptor_but_its_own(lab):
     assert kinds == ["/dev/null", "anon_inode", "pipe", "pipe", "socket", "socket", "socket"]
 
 
+@pytest.mark.slow
 async def test_a_project_that_holds_lulu_is_writable_around_it(lab):
     """Lulu runs from a copy of itself inside the project, as from a .venv there."""
     import shutil
@@ -126,6 +128,7 @@ async def test_a_folder_that_holds_a_revoked_one_says_why_it_cannot_be_listed(la
     assert "private, which Lulu protects, so it cannot be listed" in (await host.call("ls")).content
 
 
+@pytest.mark.slow
 async def test_links_to_and_from_the_home_are_protected(lab):
     real = write(lab.outside / "dotfiles/config.toml", "")
     lab.tool("a", "return [libc.open(input['file'].encode(), 2), libc.unlink(input['link'].encode())]", head=NATIVE)
@@ -269,6 +272,7 @@ async def test_a_worker_past_a_limit_is_stopped_and_the_host_goes_on(lab, excess
     assert (await host.call("a")).content == "fine"
 
 
+@pytest.mark.slow
 async def test_no_descendant_outlives_a_host_that_is_killed(lab, way_in):
     lab.tool("a", "import os; os.system('(setsid sleep 300 &); touch \"$TMPDIR/ready\"; sleep 300')")
     lab.run("grant", "a", "shell")
@@ -280,12 +284,14 @@ async def test_no_descendant_outlives_a_host_that_is_killed(lab, way_in):
     await until(lambda: not any(map(alive, tree)))
 
 
+@pytest.mark.slow
 async def test_a_temporary_folder_is_removed_however_deep(lab):
     lab.tool("a", "import os; os.chdir(os.environ['TMPDIR'])\nfor _ in range(1200): os.mkdir('d'), os.chdir('d')")
     assert lab.json("call", "a")["status"] == "ok"
     assert not list((lab.home / "tmp").iterdir())
 
 
+@pytest.mark.slow
 async def test_no_grant_changes_packages_that_uv_shares_by_hard_link(lab):
     shared = write(lab.root / "cache/uv/archive/module.py", "")
     lab.tool("a", f"return libc.open(b'{shared}', 1)", head=NATIVE)
@@ -303,12 +309,14 @@ async def test_the_host_replaces_a_template_that_died(lab):
     assert (await host.call("a")).ok
 
 
+@pytest.mark.slow
 async def test_doctor_reports_only_what_it_saw_hold(lab, way_in):
     report = lab.json("doctor")
     native = [check["ok"] for check in report["checks"] if check["name"].startswith(("native", "nor"))]
     assert (report["sandbox"], native) == (way_in, [way_in == "kernel"] * 8)
 
 
+@pytest.mark.slow
 async def test_doctor_and_grant_warn_of_plugins_that_could_leak_files_together(lab):
     lab.tool("reader", "return 1")
     lab.tool("sender", "return 1")
@@ -319,6 +327,7 @@ async def test_doctor_and_grant_warn_of_plugins_that_could_leak_files_together(l
     assert "Together" in lab.run("grant", "reader", "filesystem:read:.").stderr
 
 
+@pytest.mark.slow
 async def test_where_the_kernel_cannot_confine_nothing_runs_until_guard_is_accepted(lab, monkeypatch):
     monkeypatch.setenv("LULU_LANDLOCK_ABI", "0")
     lab.tool("a", "return 1", head=f"import ctypes; ctypes.CDLL(None).creat(b'{lab.outside}/ran', 0o600)")

@@ -45,6 +45,7 @@ async def test_the_limit_on_workers_is_restored_after_a_burst(lab):
     await until(lambda: sum(alive(result.content) for result in results) == 2)
 
 
+@pytest.mark.slow
 async def test_a_worker_that_has_long_been_idle_ends_and_the_next_call_starts_another(lab):
     lab.configure("idle_seconds = 1")
     lab.tool("a", PID)
@@ -54,6 +55,7 @@ async def test_a_worker_that_has_long_been_idle_ends_and_the_next_call_starts_an
     assert alive((await host.call("a")).content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["keeper", "template"])
 async def test_no_program_survives_a_killed_helper_and_then_the_host(lab, victim):
     lab.tool("a", STARTS_A_PROGRAM), lab.run("grant", "a", "shell")
@@ -64,6 +66,7 @@ async def test_no_program_survives_a_killed_helper_and_then_the_host(lab, victim
     await until(lambda: not any(map(alive, pids.values())))
 
 
+@pytest.mark.slow
 async def test_no_program_survives_a_sigterm_to_all_of_lulus_processes(lab):
     lab.tool("a", STARTS_A_PROGRAM), lab.run("grant", "a", "shell")
     host = lab.start("call", "a", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -74,6 +77,7 @@ async def test_no_program_survives_a_sigterm_to_all_of_lulus_processes(lab):
     await until(lambda: not any(map(alive, pids.values())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["keeper", "template"])
 async def test_the_time_limit_holds_when_a_helper_is_stopped(lab, victim):
     lab.tool("a", STARTS_A_PROGRAM, timeout=1), lab.tool("b", "return 1")
@@ -89,6 +93,7 @@ async def test_the_time_limit_holds_when_a_helper_is_stopped(lab, victim):
     assert (await host.call("b")).content == "2"
 
 
+@pytest.mark.slow
 async def test_a_call_that_finishes_while_the_host_is_suspended_gives_its_result(lab):
     go = lab.outside / "go"
     lab.tool("a", f"open(config['dataDir'] + '/started', 'w')\n{waits_for(go)}return 'finished'", timeout=2)
@@ -101,6 +106,7 @@ async def test_a_call_that_finishes_while_the_host_is_suspended_gives_its_result
     assert (host.stdout.read(), host.wait()) == ("finished\n", 0)
 
 
+@pytest.mark.slow
 async def test_many_plugins_load_under_a_low_limit_on_open_files(lab):
     for number in range(43):
         lab.tool(f"p{number}", "return 1")

@@ -3,6 +3,8 @@
 import asyncio
 import os
 
+import pytest
+
 from lulu_sandbox.processes import status
 
 WIDE = """
@@ -14,6 +16,7 @@ def lulu_tools():
 """
 
 
+@pytest.mark.slow
 async def test_calls_go_on_while_a_large_plugin_is_checked(lab):
     lab.tool("quick", "return 1")
     host = await lab.host()
@@ -28,6 +31,7 @@ async def test_calls_go_on_while_a_large_plugin_is_checked(lab):
     assert len(host.plugin("wide").tools) == 60
 
 
+@pytest.mark.slow
 async def test_patterns_that_take_too_much_memory_break_only_their_plugin(lab):
     fields = {letter: {"pattern": letter + "{999999}"} for letter in "abcde"}
     lab.tool("greedy", "return 1", input_schema={"properties": fields})

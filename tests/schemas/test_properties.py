@@ -6,6 +6,7 @@ import json
 import re
 
 import jsonschema
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -49,6 +50,7 @@ RICH = schemas(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(schemas() | RICH, VALUES)
 def test_the_shortcut_accepts_nothing_that_jsonschema_refuses(schema, value):

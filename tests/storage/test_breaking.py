@@ -7,8 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from support.lab import LULU, write
 from support.users import as_user
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_host_killed_at_random_moments_loses_nothing_that_it_acknowledged(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import threading
 
+import pytest
 from playwright.async_api import expect
 
 from support.browser import click, go, open_page, sees, start_web
@@ -11,7 +12,7 @@ from support.lab import needs, write
 from support.providers import Say, calls
 from support.web import Server
 
-pytestmark = needs("chromium")
+pytestmark = [pytest.mark.slow, needs("chromium")]
 
 READER = '''
     import lulu, pathlib

@@ -3,6 +3,7 @@
 import signal
 
 import httpx
+import pytest
 from playwright.async_api import expect
 
 from lulu.web.actions import ACTIONS
@@ -12,6 +13,7 @@ from support.lab import needs
 from support.web import Server
 
 
+@pytest.mark.slow
 async def test_requests_without_the_token_or_from_elsewhere_read_and_change_nothing(lab):
     lab.tool("shop", "return 1", permissions=["shell", "unconfined"])
     before = lab.json("plugins", "list")
@@ -47,6 +49,7 @@ async def test_requests_without_the_token_or_from_elsewhere_read_and_change_noth
     assert process.wait(30) == 130 and "Traceback" not in process.stderr.read()
 
 
+@pytest.mark.slow
 @needs("chromium")
 async def test_a_browser_needs_the_link_and_gives_another_local_page_nothing(lab):
     lab.tool("shop", "return 1", permissions=["shell"])
