@@ -19,7 +19,7 @@ def result(tool: str, plugin: str | None, outcome: Outcome, redactor: Redactor, 
     if missing:
         command = grant_command(plugin or "", missing)
         hints.append(f"{plugin} lacks {', '.join(missing)}. The user can allow it with: {command}")
-    hint = redactor.place(encodable("\n".join(hints)))
+    hint = redactor.place(encodable("\n".join(hints))) if hints else ""
     content = redactor.text(encodable(outcome.content))
     if status != Status.OK:
         content = "\n".join(filter(None, [content, hint]))

@@ -32,10 +32,10 @@ class ToolFinder:
         catalogue = self._catalogue
         tool = catalogue.index.by_name.get(name)
         # A running worker has its code already. A new one would read the files as they are now.
-        snapshot = catalogue.refresh([tool.runner.plugin] if tool and not tool.runner.warm else [])
-        snapshot.require_readable_stores()
+        cold = [tool.runner.plugin] if tool and not tool.runner.warm else []
+        catalogue.refresh(cold).require_readable_stores()
         unchanged = tool is catalogue.index.by_name.get(name)
-        if tool and unchanged and tool.runner.state == RunnerState.LOADED and tool.runner.warm:
+        if tool and unchanged and not cold and tool.runner.state == RunnerState.LOADED:
             return tool
         if tool is None or tool.runner.retired:
             catalogue.scan()

@@ -10,7 +10,7 @@ from typing import Any
 from lulu.calls.audit import AuditRecorder, CallAudit
 from lulu.calls.context import CallContext
 from lulu.calls.results import Outcome, Status
-from lulu.sandboxing.deadline import Deadline
+from lulu.sandboxing.deadlines import Deadlines
 
 LOAD = 0  # The load takes the place of call number 0.
 UNKNOWN = "Whether the call had any effect is unknown."
@@ -27,6 +27,7 @@ class PluginSession(ABC):
         self.ended = ended  # Done once nothing of it runs any more.
         self._numbers = itertools.count(LOAD + 1)
         self._waiting: dict[int, asyncio.Future[Outcome]] = {}
+        self._deadlines = Deadlines(self._time_out)
         self._retired = False
         self._killed = False
 
@@ -75,7 +76,7 @@ class PluginSession(ABC):
     async def _exchange(self, number: int, send: Callable[[], None], audit: CallAudit, timeout: float) -> Outcome:
         answer = self._waiting[number] = asyncio.get_running_loop().create_future()
         self.recorder.audits[number] = audit
-        deadline = Deadline(timeout, functools.partial(self._time_out, number, timeout))
+        self._deadlines.start(number, timeout)
         try:
             send()
             outcome: Outcome = await answer
@@ -88,7 +89,7 @@ class PluginSession(ABC):
             self._abandon(number)
             raise
         finally:
-            deadline.cancel()
+            self._deadlines.cancel(number)
             del self._waiting[number], self.recorder.audits[number]
             if self._retired:
                 self.retire()

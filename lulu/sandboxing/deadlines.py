@@ -1,0 +1,47 @@
+"""Time limits that count only the time in which the host runs."""
+
+import asyncio
+from collections.abc import Callable
+
+TICK_SECONDS = 0.1
+
+
+class Deadlines:
+    """While the host is stopped, as by Ctrl-Z, it reads no answer and makes no connection. So that time is free.
+
+    One clock serves all the calls of a session, because a timer of its own is a large part of a quick call's cost.
+    """
+
+    def __init__(self, expire: Callable[[int, float], None]) -> None:
+        """`expire` gets the number of a call that has used up its time, and the limit that it had."""
+        self._expire = expire
+        self._limits: dict[int, float] = {}
+        self._used: dict[int, float] = {}  # Counted from each call's first tick, so that none expires early.
+        self._ticking = False
+
+    def start(self, number: int, seconds: float) -> None:
+        self._limits[number] = seconds
+        if not self._ticking:
+            self._used[number] = 0.0
+            self._await_tick()
+
+    def cancel(self, number: int) -> None:
+        self._limits.pop(number, None)
+        self._used.pop(number, None)
+
+    def _await_tick(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.call_later(TICK_SECONDS, self._tick, loop.time())
+        self._ticking = True
+
+    def _tick(self, since: float) -> None:
+        # A late tick counts for little, but for something: a host that is always busy must reach the limit too.
+        passed = min(asyncio.get_running_loop().time() - since, 2 * TICK_SECONDS)
+        self._ticking = False
+        self._used = {number: self._used[number] + passed if number in self._used else 0.0 for number in self._limits}
+        for number, limit in list(self._limits.items()):
+            if self._used[number] >= limit:
+                self.cancel(number)
+                self._expire(number, limit)
+        if self._limits:
+            self._await_tick()
