@@ -17,7 +17,7 @@ import socket
 import sys
 import traceback
 
-from lulu_sandbox import folders, keeper, launch, libc, processes
+from lulu_sandbox import folders, keeper, kernel, launch, libc, processes
 from lulu_sandbox.protocol import REQUEST_BYTES, ForkRequest
 
 # Imported once here, on request, these cost later workers neither time nor memory of their own.
@@ -31,6 +31,7 @@ def main(descriptor: int) -> None:
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # Its command line would import rich.
     if sys.platform == "linux":
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGCONT)  # If it is stopped when the host dies, it still cleans up.
+    kernel.prepare()
     Forker(socket.socket(fileno=descriptor)).serve()
     os._exit(0)
 

@@ -346,8 +346,8 @@ async def test_a_seccomp_listener_that_is_already_taken_fails_closed(lab):
         from lulu_sandbox import libc
         from lulu_sandbox.kernel import seccomp
         libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-        seccomp.compile_rules = lambda *_: [(seccomp.RETURN, 0, 0, 0x7FFF0000)]
-        os.set_inheritable(seccomp.install({}), True)
+        allow_all = seccomp.encode([(seccomp.RETURN, 0, 0, 0x7FFF0000)])
+        os.set_inheritable(seccomp.install(allow_all), True)
         os.execv(sys.executable, [sys.executable, "-m", "lulu", "call", "a", "--json"])
     """
     lab.tool("a", "return 1")

@@ -11,6 +11,7 @@ irreversible, and is inherited by every thread and program that follows:
    decides and acts in the worker's stead. `connect` is one, so a worker never reaches the network itself.
 """
 
+import functools
 import os
 import struct
 import sys
@@ -34,12 +35,25 @@ def unavailable_reason(abi: int) -> str | None:
     return None
 
 
+def prepare() -> None:
+    """Compile the usual filter in the template, so that each worker need not spend time and memory on it."""
+    abi = landlock.version()
+    if abi >= landlock.SCOPES_SINCE and unavailable_reason(abi) is None:
+        _filter(False, abi, 0)
+
+
 def confine(read: list[str], write: list[str], shell: bool, abi: int) -> int:
     """Confine this process for good. Returns the descriptor on which the host must answer for it."""
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
     _drop_capabilities()
     landlock.restrict([*read, f"/proc/{os.getpid()}"], write, abi)
-    return seccomp.install(rules.for_worker(shell, abi, os.getpid()))
+    pid = 0 if abi >= landlock.SCOPES_SINCE else os.getpid()  # Only an older kernel's filter names the worker.
+    return seccomp.install(_filter(shell, abi, pid))
+
+
+@functools.cache
+def _filter(shell: bool, abi: int, pid: int) -> bytes:
+    return seccomp.encode(seccomp.compile_rules(rules.for_worker(shell, abi, pid), syscalls.MACHINE))
 
 
 def _drop_capabilities() -> None:

@@ -10,6 +10,7 @@ from lulu_sandbox.kernel.rules import Argument, Case, Rules, fail
 
 # Operation, instructions to skip if true, instructions to skip if false, operand.
 Instruction = tuple[int, int, int, int]
+ENCODED = struct.Struct("HBBI")
 LOAD, AND, IF_EQUAL, RETURN = 0x20, 0x54, 0x15, 0x06
 
 # Offsets in struct seccomp_data. Both architectures are little-endian, so an argument's low half is first.
@@ -21,10 +22,13 @@ NEW_LISTENER = 1 << 3
 WAIT_KILLABLE_RECV = 1 << 5  # Since Linux 5.19: a signal does not interrupt a call that the host has begun.
 
 
-def install(rules: Rules) -> int:
-    program = compile_rules(rules, syscalls.MACHINE)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
-    header = struct.pack("HP", len(program), ctypes.addressof(code))
+def encode(program: list[Instruction]) -> bytes:
+    return b"".join(ENCODED.pack(*instruction) for instruction in program)
+
+
+def install(program: bytes) -> int:
+    code = ctypes.create_string_buffer(program)
+    header = struct.pack("HP", len(program) // ENCODED.size, ctypes.addressof(code))
     number = syscalls.numbers(syscalls.MACHINE)["seccomp"]
     try:
         return libc.call("syscall", number, SET_MODE_FILTER, NEW_LISTENER | WAIT_KILLABLE_RECV, header)
