@@ -24,12 +24,22 @@ class Subreaper:
     """Makes this process adopt its orphaned descendants, and turns its signals into bytes that `select` can await."""
 
     def __init__(self) -> None:
+        self._open()
+        self._handlers = {each: signal.signal(each, lambda *_: None) for each in (signal.SIGCHLD, *ENDING_SIGNALS)}
+
+    def take_over(self) -> None:
+        """For a child that is to be a subreaper too. It has inherited the handlers, but needs a pipe of its own."""
+        inherited = self._read, self._write
+        self._open()
+        for descriptor in inherited:
+            os.close(descriptor)
+
+    def _open(self) -> None:
         if sys.platform == "linux":
             libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
         self._read, self._write = os.pipe()
         os.set_blocking(self._write, False)
         signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
-        self._handlers = {each: signal.signal(each, lambda *_: None) for each in (signal.SIGCHLD, *ENDING_SIGNALS)}
 
     def fileno(self) -> int:
         return self._read

@@ -63,8 +63,7 @@ class Forker:
         _preload(request["preload"])
         if (pid := os.fork()) == 0:
             self._control.close()
-            self._signals.close()
-            _become_keeper(request, *descriptors)
+            _become_keeper(request, self._signals, *descriptors)
         self._scratch[pid] = request["scratch"]
         for each in descriptors:
             os.close(each)
@@ -95,14 +94,14 @@ def _preload(groups: tuple[str, ...]) -> None:
     gc.freeze()  # A collection in a worker would otherwise copy every page that it visits.
 
 
-def _become_keeper(request: ForkRequest, channel: int, output: int, lifeline: int) -> None:
+def _become_keeper(request: ForkRequest, signals: keeper.Subreaper, channel: int, output: int, lifeline: int) -> None:
     """Become a keeper with one worker. Neither ever returns into the template's loop."""
     try:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
         line = socket.socket(fileno=lifeline)
-        signals = keeper.Subreaper()
+        signals.take_over()
         if worker := os.fork():
             os.close(channel)
             keeper.keep(worker, line, signals, request)
