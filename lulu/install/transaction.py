@@ -143,11 +143,5 @@ class Transactions:
             fresh.replace(target)
 
 
-@contextlib.contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
+def _held(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return files.folder_lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)

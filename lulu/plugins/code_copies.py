@@ -15,6 +15,7 @@ from pathlib import Path
 
 from lulu.errors import Temporary
 from lulu.plugins.tree import LEFTOVERS, SHALLOW, Tree
+from lulu.storage.files import folder_lock
 from lulu_sandbox import folders
 
 
@@ -24,11 +25,11 @@ def held(copies: Path, tree: Tree) -> Iterator[str]:
     version = copies / tree.digest[:24]
     copies.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
-        with _locked(copies, fcntl.LOCK_EX):  # No copy is removed between its making and its locking.
+        with folder_lock(copies, fcntl.LOCK_EX):  # No copy is removed between its making and its locking.
             if not version.is_dir():
                 _remove_unused(copies)
                 _make(version, tree)
-            stack.enter_context(_locked(version, fcntl.LOCK_SH))
+            stack.enter_context(folder_lock(version, fcntl.LOCK_SH))
         yield os.path.realpath(version / os.path.basename(tree.root))
 
 
@@ -57,15 +58,5 @@ def _copy(source: Path, target: Path) -> None:
 
 def _remove_unused(copies: Path) -> None:
     for version in copies.iterdir():
-        with contextlib.suppress(BlockingIOError), _locked(version, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with contextlib.suppress(BlockingIOError), folder_lock(version, fcntl.LOCK_EX | fcntl.LOCK_NB):
             folders.remove(version)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, how: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)

@@ -1,6 +1,7 @@
 """Small stores, each one JSON file that is replaced whole, under a lock between processes."""
 
 import contextlib
+import fcntl
 import glob
 import json
 import os
@@ -78,6 +79,17 @@ def locked(path: Path) -> Iterator[None]:
             yield
     except OSError as error:
         raise LuluError(f"Cannot save {path} ({describe(error)}). Free some space, or make it writable.") from None
+
+
+@contextlib.contextmanager
+def folder_lock(folder: Path, how: int) -> Iterator[None]:
+    """A lock on the folder itself, which ends with its process. `how` is made of the flags of flock(2)."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o600, durable: bool = True) -> None:
