@@ -45,12 +45,11 @@ class ToolSelection:
     def schemas(self, model: Model, built_in: Sequence[HostTool], message: str) -> list[ToolSchema]:
         """In a stable order, since any change to the tools loses a provider's prompt cache."""
         candidates = self._current()
+        search_above = self._catalogue.snapshot.settings.search_above
         if model.max_tools < SMALLEST_THAT_SEARCHES:
             own = [tool for tool in built_in if tool.cued_by(message)][: model.max_tools // 2]
             names = [*candidates.search.best(message, model.max_tools), *reversed(self._known), *candidates.tools]
-        elif len(candidates.tools) > min(
-            self._catalogue.snapshot.settings.search_above, model.max_tools - len(built_in)
-        ):
+        elif len(candidates.tools) > min(search_above, model.max_tools - len(built_in)):
             own, names = [self.search_tool, *built_in][: model.max_tools // 2], [*reversed(self._known)]
         else:
             own, names = [*built_in], [*candidates.tools]

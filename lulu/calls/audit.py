@@ -28,6 +28,11 @@ class CallAudit:
         """The name that formats written for the first release use."""
         return self.missing
 
+    @property
+    def last_output(self) -> str:
+        """The end of what it printed, on one line. That usually says why a program ended."""
+        return " ".join(self.output[-600:].decode(errors="replace").split())
+
     def add_connections(self, other: "CallAudit") -> None:
         for host in other.hosts:
             _add(host, [self.hosts])

@@ -71,5 +71,4 @@ async def _fetch(launcher: Launcher, program: Program, launch: Launch, spec: San
     finally:
         process.stop(f"took more than {limits.INSTALL_SECONDS} s")
     if (ending := await process.ended) != "exited with status 0":
-        said = " ".join(audit.output[-600:].decode(errors="replace").split())
-        raise CannotStart(Outcome(Status.ERROR, f"Fetching {launcher.package} {ending}. {said}", audit))
+        raise CannotStart(Outcome(Status.ERROR, f"Fetching {launcher.package} {ending}. {audit.last_output}", audit))

@@ -67,7 +67,7 @@ class Stdio(Link):
         await asyncio.wait([self._process.ended], timeout=1)
         if not self._process.ended.done():
             return await super().explain(error, audit)
-        return f"It {self._process.ended.result()}. {' '.join(audit.output[-600:].decode(errors='replace').split())}"
+        return f"It {self._process.ended.result()}. {audit.last_output}"
 
     def complete_audit(self, outcome: Outcome) -> bool:
         self._process.collect_output()
