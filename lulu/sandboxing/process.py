@@ -21,15 +21,16 @@ from lulu import limits
 from lulu.calls.audit import AuditRecorder
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, Temporary, with_cure
-from lulu.sandboxing import environment
-from lulu.sandboxing.broker.dispatch import Broker
+from lulu.sandboxing import environment, messages
+from lulu.sandboxing.connections import Connections
+from lulu.sandboxing.lifeline import Lifeline
 from lulu.sandboxing.network import Network
 from lulu.sandboxing.paths import ProtectedPaths
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.template import Template
 from lulu.storage.home import Home
 from lulu_sandbox import folders, processes
-from lulu_sandbox.protocol import Confined, ForkRequest, Limits, Orders
+from lulu_sandbox.protocol import BrokerRules, Confined, ForkRequest, Limits, Orders
 
 # The most that it may print between two answers. Output is capped long before this, so the rest only wastes time.
 FLOOD_BYTES = 512 * limits.MIB
@@ -59,7 +60,8 @@ class Process:
         self._keepers_account: str | None = None
         self._stop_reason: str | None = None
         self._printed = 0
-        self._lifeline: socket.socket | None = None
+        self._lifeline: Lifeline | None = None
+        self._news = select.poll()
         try:
             self._prepare(home, check_grants)
         except BaseException as error:
@@ -103,7 +105,7 @@ class Process:
             self._keeper_done.set_result(None)
             return
         with contextlib.suppress(OSError):  # The keeper may have gone already.
-            self._lifeline.shutdown(socket.SHUT_WR)
+            self._lifeline.connection.shutdown(socket.SHUT_WR)
         self._template.wake()
         self._cleanup.callback(self._loop.call_later(KEEPER_SECONDS, self._overrule_keeper).cancel)
 
@@ -112,10 +114,12 @@ class Process:
         return sum(map(processes.cpu_ticks, processes.descendants(self._pids["keeper"]))) if self._pids else 0
 
     def collect_output(self) -> None:
-        """Take what has been printed so far, at the end of a call."""
+        """Take what has been printed and refused so far, at the end of a call."""
         for _ in range(16):
-            if not self._read_output():
+            if self.ended.done() or not self._news.poll(0):
                 break
+            self._read_output()
+            self._read_lifeline()
         self._printed = 0
 
     def _prepare(self, home: Home, check_grants: Callable[[], object]) -> None:
@@ -125,6 +129,7 @@ class Process:
         self.scratch = os.path.realpath(tempfile.mkdtemp(dir=home.scratch))
         self._cleanup.callback(folders.remove, self.scratch)
         self.network = Network(spec, self.recorder, self.scratch, check_grants)
+        self._connections = Connections(self.network.egress)
         if spec.backend.uses_proxy and not spec.policy.unconfined:
             self._cleanup.callback(self.network.open_proxy().close)
         runtime = [*self._program.readable, *self.network.readable]
@@ -148,7 +153,7 @@ class Process:
             os.set_blocking(self._output, False)
             request = ForkRequest(preload=self._program.preload, scratch=self.scratch, limits=tree_limits)
             self._template.fork(request, [their_channel, their_output, their_lifeline])
-        self._lifeline = lifeline
+        self._lifeline = Lifeline(lifeline)
         self._watch(self._output, self._read_output)
         self._watch(lifeline.fileno(), self._read_lifeline)
 
@@ -170,71 +175,71 @@ class Process:
             directory=program.directory or str(project),
             memory_mb=spec.settings.memory_mb,
             kernel=rules,
+            broker=BrokerRules(write=self.paths.write, execs=1 if program.command else 0),
             environment={**baseline, **self.network.environment, **granted, **program.environment},
             command=program.command,
             stdio=program.stdio,
         )
 
     def _watch(self, descriptor: int, read: Callable[[], object]) -> None:
+        self._news.register(descriptor, select.POLLIN)
         self._loop.add_reader(descriptor, read)
         self._cleanup.callback(self._loop.remove_reader, descriptor)
 
-    def _read_output(self) -> bool:
-        """Returns whether there was any."""
-        if self.ended.done():
-            return False
+    def _read_output(self) -> None:
         try:
             data = os.read(self._output, 1 << 16)
         except BlockingIOError:
-            return False
+            return
         if not data:
             self._loop.remove_reader(self._output)
         self.recorder.printed(data)
         self._printed += len(data)
         if self._printed > FLOOD_BYTES:
             self.stop("was ended for printing without end")
-        return bool(data)
 
     def _read_lifeline(self) -> None:
         assert self._lifeline
-        try:
-            data, listeners, flags, _ = socket.recv_fds(self._lifeline, 4096, 1)
-        except OSError:
-            data, listeners, flags = b"", [], 0
-        if flags & socket.MSG_CTRUNC:
-            self.stop("found the host with too many open files")
-        for message in map(json.loads, data.splitlines()):
-            if "ended" in message:
-                self._keepers_account = message["ended"]
-            else:
-                self._on_start(message, listeners)
-        if not data:
-            self._loop.remove_reader(self._lifeline)
+        if self._keeper_done.done():
+            return
+        for message in self._lifeline.receive():
+            self._take(message, self._lifeline)
+        if self._lifeline.closed:
+            self._loop.remove_reader(self._lifeline.connection)
             self._keeper_done.set_result(None)
 
-    def _on_start(self, message: Any, listeners: list[int]) -> None:
+    def _take(self, message: Any, lifeline: Lifeline) -> None:
+        if "ended" in message:
+            self._keepers_account = message["ended"]
+        elif lifeline.lost_a_socket:
+            self.stop("found the host with too many open files")
+        elif "refused" in message:
+            if tag := messages.missing_tag(message["refused"], message["target"]):
+                self.recorder.lacked(tag)
+        elif "dial" in message:
+            self._connections.dial(message["dial"], message["port"], lifeline.take_socket())
+        else:
+            self._on_start(message)
+
+    def _on_start(self, message: Any) -> None:
         if "pid" in message:
             self._pids = message
             logger.debug(
                 "Process %d runs %s under the %s sandbox.", message["pid"], self.spec.root, self.spec.backend.name
             )
-        for listener in listeners:
-            execs = 1 if self._program.command else 0
-            broker = Broker(listener, message["keeper"], self.network.egress, self.paths.write, execs)
-            self._cleanup.callback(broker.close)
         self._started.set_result(message)
 
     def _overrule_keeper(self) -> None:
         assert self._lifeline
         poller = select.poll()
-        poller.register(self._lifeline, select.POLLIN)
+        poller.register(self._lifeline.connection, select.POLLIN)
         # While the lifeline is open and silent the keeper lives, so its id has not been given to another process.
         if self._keeper_done.done() or poller.poll(0):
             return
         logger.debug("The keeper of %s does not answer, so the host ends its processes.", self.spec.root)
         if self._pids:
             processes.kill([*processes.descendants(self._pids["keeper"]), self._pids["keeper"]])
-        self._loop.remove_reader(self._lifeline)
+        self._loop.remove_reader(self._lifeline.connection)
         self._keeper_done.set_result(None)
 
     async def _await_end(self) -> str:

@@ -10,12 +10,12 @@ import time
 
 from lulu_sandbox import kernel, libc
 from lulu_sandbox.channel import Channel
-from lulu_sandbox.protocol import Confined, KernelRules, NotConfined, Orders
+from lulu_sandbox.protocol import Confined, Handover, NotConfined, Orders
 
 NODE_CHANNEL = 3
 
 
-def launch(connection: socket.socket, lifeline: socket.socket) -> None:
+def launch(connection: socket.socket, lifeline: socket.socket, broker: socket.socket) -> None:
     os.setsid()  # So that it cannot join the group of a keeper or of another worker.
     if sys.platform == "linux":
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -23,9 +23,9 @@ def launch(connection: socket.socket, lifeline: socket.socket) -> None:
     orders: Orders = channel.expect()
     os.chdir(orders["directory"])
     _limit(orders["memory_mb"])
-    # The lifeline closes before any plugin code runs, so the host can trust what it carried.
-    with lifeline:
-        if not _confine(orders["kernel"], lifeline):
+    # These close before any plugin code runs, so the host and the broker can trust what they carried.
+    with lifeline, broker:
+        if not _confine(orders, lifeline, broker):
             return
     os.environ.clear()
     os.environ.update(orders["environment"])
@@ -46,17 +46,19 @@ def _limit(memory_mb: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
-def _confine(rules: KernelRules | None, lifeline: socket.socket) -> bool:
-    """Apply the rules, and hand the host the descriptor on which it answers for this worker."""
-    try:
-        listeners = [kernel.confine(**rules)] if rules else []
-    except OSError as error:
-        lifeline.sendall(json.dumps(NotConfined(unavailable_reason=str(error))).encode() + b"\n")
-        return False
-    confined = Confined(pid=os.getpid(), keeper=os.getppid())
-    socket.send_fds(lifeline, [json.dumps(confined).encode() + b"\n"], listeners)
-    for listener in listeners:
+def _confine(orders: Orders, lifeline: socket.socket, broker: socket.socket) -> bool:
+    """Apply the rules, and hand the broker the descriptor on which it answers for this worker."""
+    if rules := orders["kernel"]:
+        try:
+            listener = kernel.confine(**rules)
+        except OSError as error:
+            lifeline.sendall(json.dumps(NotConfined(unavailable_reason=str(error))).encode() + b"\n")
+            return False
+        handover = json.dumps(Handover(rules=orders["broker"])).encode()
+        socket.send_fds(broker, [handover[:1]], [listener])
+        broker.sendall(handover[1:])
         os.close(listener)
+    lifeline.sendall(json.dumps(Confined(pid=os.getpid(), keeper=os.getppid())).encode() + b"\n")
     return True
 
 

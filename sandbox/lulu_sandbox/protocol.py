@@ -3,7 +3,8 @@
     host → template   ForkRequest
     host → worker     Orders; then, unless it becomes an MCP server, a Plan and any number of Calls
     worker → host     on the lifeline, before any plugin code runs: Confined or NotConfined
-    keeper → host     on the lifeline: Ended
+    worker → keeper   before any plugin code runs: Handover
+    keeper → host     on the lifeline: any number of BrokerMessages, then Ended
     worker → host     on the channel: Loaded or LoadFailed, a CallReply to each Call, and any number of Refused
 
 `node/worker.mjs` speaks the same protocol. What arrives on the channel is untrusted, and the host checks it.
@@ -36,10 +37,16 @@ class KernelRules(TypedDict):
     abi: int
 
 
+class BrokerRules(TypedDict):
+    write: list[PathRule]
+    execs: int  # How many programs a worker without `shell` may become.
+
+
 class Orders(TypedDict):
     directory: str
     memory_mb: int
     kernel: KernelRules | None  # None where the kernel is not to confine it.
+    broker: BrokerRules
     environment: dict[str, str]
     command: tuple[str, ...]  # The program to become. With none, it stays Python.
     stdio: bool  # Whether the channel becomes that program's stdin and stdout.
@@ -52,6 +59,27 @@ class Confined(TypedDict):
 
 class NotConfined(TypedDict):
     unavailable_reason: str
+
+
+class Handover(TypedDict):
+    """The descriptor on which the broker answers comes with it."""
+
+    rules: BrokerRules
+
+
+class KernelRefused(TypedDict):
+    refused: str  # The act, as in `Refused`.
+    target: str
+
+
+class Dial(TypedDict):
+    """A socket comes with it, on which the host answers."""
+
+    dial: str  # An address.
+    port: int
+
+
+BrokerMessage = KernelRefused | Dial
 
 
 class Ended(TypedDict):

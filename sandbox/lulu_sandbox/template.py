@@ -18,6 +18,7 @@ import sys
 import traceback
 
 from lulu_sandbox import folders, keeper, kernel, launch, libc, processes
+from lulu_sandbox.broker.dispatch import Broker
 from lulu_sandbox.protocol import REQUEST_BYTES, ForkRequest
 
 # Imported once here, on request, these cost later workers neither time nor memory of their own.
@@ -101,13 +102,17 @@ def _become_keeper(request: ForkRequest, signals: keeper.Subreaper, channel: int
         os.dup2(output, 2)
         os.close(output)
         line = socket.socket(fileno=lifeline)
+        keepers_end, workers_end = socket.socketpair()
         signals.take_over()
         if worker := os.fork():
             os.close(channel)
+            workers_end.close()
+            Broker(line).start(keepers_end)
             keeper.keep(worker, line, signals, request)
         else:
             signals.close()
-            launch.launch(socket.socket(fileno=channel), line)
+            keepers_end.close()
+            launch.launch(socket.socket(fileno=channel), line, workers_end)
     except BaseException:
         traceback.print_exc()
         os._exit(1)

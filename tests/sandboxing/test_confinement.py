@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from lulu_sandbox import processes
 from sandboxing.hostile.table import READS, WRITES
 from support.lab import LANGUAGES, alive, children, needs, until, write
 from support.users import USERS, as_user
@@ -303,8 +304,7 @@ async def test_the_host_replaces_a_template_that_died(lab):
     before = children()
     lab.tool("a", "return 1")
     host = await lab.host()
-    for pid in children() - before:
-        os.kill(pid, signal.SIGKILL)
+    processes.kill(children() - before)
     await asyncio.sleep(0.1)
     assert (await host.call("a")).ok
 

@@ -32,17 +32,17 @@ CALLS = [
     ("socket, UDP", 41, 198, (2, 2, 0), EPERM),
     ("socket, unix", 41, 198, (1, 1, 0), EPERM),
     ("socket, multipath", 41, 198, (2, 1, 262), EPERM),
-    ("connect", 42, 203, (), rules.ASK_HOST),
+    ("connect", 42, 203, (), rules.BROKER),
     ("bind", 49, 200, (), EPERM),
     ("clone, a thread", 56, 220, (0x3D0F00,), rules.ALLOW),
-    ("clone, a process", 56, 220, (17,), rules.ASK_HOST),
-    ("execve", 59, 221, (), rules.ASK_HOST),
+    ("clone, a process", 56, 220, (17,), rules.BROKER),
+    ("execve", 59, 221, (), rules.BROKER),
     ("kill, itself", 62, 129, (42, 9), rules.ALLOW),
-    ("kill, another", 62, 129, (43, 9), rules.ASK_HOST),
+    ("kill, another", 62, 129, (43, 9), rules.BROKER),
     ("ioctl, TIOCSTI", 16, 29, (0, 0x5412), rules.fail(errno.ENOTTY)),
     ("ioctl, TIOCSTI with high bits", 16, 29, (0, 0x5412 | 0x5401 << 32), rules.fail(errno.ENOTTY)),
     ("openat, truncating", 257, 56, (0, 0, 0o1003), EPERM),
-    ("fchmodat", 268, 53, (), rules.ASK_HOST),
+    ("fchmodat", 268, 53, (), rules.BROKER),
     *[
         (name, x86, arm, (), ENOSYS)
         for name, x86, arm in [

@@ -7,10 +7,11 @@ irreversible, and is inherited by every thread and program that follows:
 2. No capabilities: a worker of a host that runs as root keeps none of root's powers.
 3. `landlock`: which files can be opened, made and removed. It also bars tracing, and reading the memory or
    environment of, any process outside the worker's tree.
-4. `seccomp`: which system calls exist at all, by the table in `rules`. A few are handed to the host, which
+4. `seccomp`: which system calls exist at all, by the table in `rules`. Some are handed to the broker, which
    decides and acts in the worker's stead. `connect` is one, so a worker never reaches the network itself.
 """
 
+import ctypes
 import functools
 import os
 import struct
@@ -20,6 +21,7 @@ from lulu_sandbox import libc
 from lulu_sandbox.kernel import landlock, rules, seccomp, syscalls
 
 CAPABILITY_VERSION_3 = 0x20080522
+CAP_SYS_PTRACE = 1 << 19
 
 
 def unavailable_reason(abi: int) -> str | None:
@@ -40,12 +42,13 @@ def prepare() -> None:
     abi = landlock.version()
     if abi >= landlock.SCOPES_SINCE and unavailable_reason(abi) is None:
         _filter(False, abi, 0)
+        syscalls.names(syscalls.MACHINE)
 
 
 def confine(read: list[str], write: list[str], shell: bool, abi: int) -> int:
-    """Confine this process for good. Returns the descriptor on which the host must answer for it."""
+    """Confine this process for good. Returns the descriptor on which the broker must answer for it."""
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    _drop_capabilities()
+    drop_capabilities()
     landlock.restrict([*read, f"/proc/{os.getpid()}"], write, abi)
     pid = 0 if abi >= landlock.SCOPES_SINCE else os.getpid()  # Only an older kernel's filter names the worker.
     return seccomp.install(_filter(shell, abi, pid))
@@ -56,6 +59,9 @@ def _filter(shell: bool, abi: int, pid: int) -> bytes:
     return seccomp.encode(seccomp.compile_rules(rules.for_worker(shell, abi, pid), syscalls.MACHINE))
 
 
-def _drop_capabilities() -> None:
-    """Empty the effective, permitted and inheritable sets. Under no_new_privs, exec cannot refill them."""
-    libc.call("capset", struct.pack("Ii", CAPABILITY_VERSION_3, 0), bytes(24))
+def drop_capabilities(keep: int = 0) -> None:
+    """Empty this thread's effective, permitted and inheritable sets. Under no_new_privs, exec cannot refill them."""
+    header, held = struct.pack("Ii", CAPABILITY_VERSION_3, 0), ctypes.create_string_buffer(24)
+    libc.call("capget", header, ctypes.addressof(held))
+    kept = struct.unpack_from("I", held.raw)[0] & keep
+    libc.call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from lulu_sandbox.kernel import landlock
 
 ALLOW = 0x7FFF0000
-ASK_HOST = 0x7FC00000
+BROKER = 0x7FC00000
 
 
 def fail(code: int) -> int:
@@ -101,17 +101,17 @@ ITSELF = (0,)
 
 ALWAYS: Rules = {
     **each(SELF + FILES + METADATA, Case(ALLOW)),
-    # The network: plain TCP sockets, which only the host can connect, and pairs that cannot be re-aimed.
+    # The network: plain TCP sockets, which only the broker can connect, and pairs that cannot be re-aimed.
     "socket": [
         when(Argument(0, (AF_INET, AF_INET6)), Argument(1, (SOCK_STREAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_TCP)))
     ],
     "socketpair": [when(Argument(0, (AF_UNIX,)), Argument(1, (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE))],
-    "connect": [Case(ASK_HOST)],
+    "connect": [Case(BROKER)],
     "sendmsg": [when(without(2, MSG_FASTOPEN))],
     **each("sendto sendmmsg", when(without(3, MSG_FASTOPEN))),
     **each("bind listen accept accept4"),
     # Changes to a file that Landlock does not see. Faking the first kind would break git, npx and uvx.
-    **each("chmod fchmod fchmodat utimensat", Case(ASK_HOST)),
+    **each("chmod fchmod fchmodat utimensat", Case(BROKER)),
     **each("chown fchown lchown fchownat", Case(PRETEND)),
     **each(ATTRIBUTES, Case(fail(errno.ENOTSUP))),  # EPERM would break shutil.copy2.
     # Calls that do many things, or that can name another process.
@@ -123,10 +123,10 @@ ALWAYS: Rules = {
 }
 
 WITH_SHELL: Rules = {"clone": [when(without(0, CLONE_NAMESPACES))], **each("fork vfork execve execveat", Case(ALLOW))}
-# The host refuses these and names the tag, except for the one exec by which a worker becomes Node.
+# The broker refuses these and names the tag, except for the one exec by which a worker becomes Node.
 WITHOUT_SHELL: Rules = {
-    "clone": [when(Argument(0, (CLONE_THREAD,), CLONE_THREAD | CLONE_NAMESPACES)), Case(ASK_HOST)],
-    **each("fork vfork execve execveat", Case(ASK_HOST)),
+    "clone": [when(Argument(0, (CLONE_THREAD,), CLONE_THREAD | CLONE_NAMESPACES)), Case(BROKER)],
+    **each("fork vfork execve execveat", Case(BROKER)),
 }
 
 
@@ -139,9 +139,9 @@ OLD_TRUNCATION: Rules = {"truncate": [], "open": _open_without_truncating(1), "o
 
 
 def for_worker(shell: bool, abi: int, pid: int) -> Rules:
-    # Where Landlock does not yet keep signals within the worker's tree, the host does.
+    # Where Landlock does not yet keep signals within the worker's tree, the broker does.
     scoped = abi >= landlock.SCOPES_SINCE
-    signals = [Case(ALLOW)] if scoped else [when(Argument(0, (pid,))), Case(ASK_HOST)]
+    signals = [Case(ALLOW)] if scoped else [when(Argument(0, (pid,))), Case(BROKER)]
     return {
         **ALWAYS,
         **(WITH_SHELL if shell else WITHOUT_SHELL),

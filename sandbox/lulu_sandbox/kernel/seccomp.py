@@ -19,7 +19,7 @@ NUMBER, ARCHITECTURE, ARGUMENTS = 0, 4, 16
 KILL_PROCESS = 0x80000000
 SET_MODE_FILTER = 1
 NEW_LISTENER = 1 << 3
-WAIT_KILLABLE_RECV = 1 << 5  # Since Linux 5.19: a signal does not interrupt a call that the host has begun.
+WAIT_KILLABLE_RECV = 1 << 5  # Since Linux 5.19: a signal does not interrupt a call that the broker has begun.
 
 
 def encode(program: list[Instruction]) -> bytes:

@@ -94,3 +94,8 @@ def numbers(machine: str) -> dict[str, int]:
     words = TABLE.split()
     column = words[1 + list(ARCHITECTURES).index(machine) :: 3]
     return {name: int(number) for name, number in zip(words[::3], column, strict=True) if number != "-"}
+
+
+@functools.cache
+def names(machine: str) -> dict[int, str]:
+    return {number: name for name, number in numbers(machine).items()}

@@ -1,1 +1,0 @@
-"""The system calls that the kernel hands to the host, which judges them and acts for the worker."""

@@ -1,0 +1,54 @@
+"""The host's half of a connection that a worker's broker asks for."""
+
+import contextlib
+import errno
+import socket
+
+import anyio
+from anyio.abc import SocketStream
+
+from lulu.egress import dns, relay
+from lulu.egress.gateway import Egress
+from lulu_sandbox.names import MadeUpAddresses
+
+
+class Connections:
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
+        self._names = MadeUpAddresses()
+
+    def dial(self, address: str, port: int, broker: socket.socket) -> None:
+        """The broker waits for an error number. After a zero, it sends the other end of the worker's socket."""
+        if not self._egress.spawn(self._dial(address, port, broker)):
+            with broker:
+                _answer(broker, errno.EMFILE)
+
+    async def _dial(self, address: str, port: int, broker: socket.socket) -> None:
+        host = self._names.name_of(address)
+        with broker:
+            try:
+                if port == dns.PORT and host == address:
+                    await dns.serve(await _hand_over(broker), self._names)
+                    return
+                server = await self._egress.dial(host, port)
+                async with server.stream:
+                    await relay.relay(self._egress, await _hand_over(broker), server)
+            except OSError as error:
+                _answer(broker, error.errno or errno.ECONNREFUSED)
+
+
+async def _hand_over(broker: socket.socket) -> SocketStream:
+    with broker:
+        _answer(broker, 0)
+        await anyio.wait_readable(broker)
+        _, attached, _, _ = socket.recv_fds(broker, 1, 1)
+    if not attached:
+        raise ConnectionResetError
+    client = socket.socket(fileno=attached[0])
+    client.set_inheritable(False)
+    return await SocketStream.from_socket(client)
+
+
+def _answer(broker: socket.socket, error: int) -> None:
+    with contextlib.suppress(OSError):  # The worker has ended.
+        broker.send(bytes([error]))

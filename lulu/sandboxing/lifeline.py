@@ -1,0 +1,35 @@
+"""The host's end of a lifeline: lines of JSON from a keeper and its broker, some with a socket attached."""
+
+import collections
+import json
+import socket
+from typing import Any
+
+
+class Lifeline:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.closed = False
+        self.lost_a_socket = False  # The kernel drops one for which the host has no descriptor left.
+        self._partial = b""
+        self._attached: collections.deque[socket.socket] = collections.deque()
+
+    def receive(self) -> list[Any]:
+        """Read once, and return the messages that this completes."""
+        try:
+            data, descriptors, flags, _ = socket.recv_fds(self.connection, 1 << 16, 1)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data, descriptors, flags = b"", [], 0
+        self.closed = not data
+        self.lost_a_socket |= bool(flags & socket.MSG_CTRUNC)
+        for descriptor in descriptors:
+            self._attached.append(socket.socket(fileno=descriptor))
+            self._attached[-1].set_inheritable(False)
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        return [json.loads(line) for line in lines]
+
+    def take_socket(self) -> socket.socket:
+        """The one that came with the earliest message that has one."""
+        return self._attached.popleft()

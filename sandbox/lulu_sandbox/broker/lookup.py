@@ -1,0 +1,146 @@
+"""Finds the file that a caller's path leads to, and pins it without opening it.
+
+The kernel would take /proc/self for the keeper, and would follow the links in /proc to any process's files. So it
+resolves only paths with no link in them, and the others are walked here, a name at a time.
+"""
+
+import errno
+import functools
+import os
+import re
+import struct
+from typing import Self
+
+from lulu_sandbox import libc
+from lulu_sandbox.broker import tree
+from lulu_sandbox.broker.notifications import Notification
+
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
+O_PATH = 0o10000000  # Python has this name only on Linux.
+OPENAT2, RESOLVE_NO_SYMLINKS = 437, 4
+MAX_LINKS = 40
+IN_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
+
+
+class Pinned:
+    """One file or folder, held by a descriptor. `path` is where it really is, and `link` leads to it alone."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.link = f"/proc/self/fd/{descriptor}"
+
+    @functools.cached_property
+    def path(self) -> str:
+        return os.readlink(self.link)
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self.descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.descriptor)
+
+
+class Entry(Pinned):
+    """A name in a pinned folder. Nothing need exist under it."""
+
+    def __init__(self, descriptor: int, name: str) -> None:
+        super().__init__(descriptor)
+        self.name = name
+
+    @functools.cached_property
+    def folder(self) -> str:
+        return os.readlink(self.link)
+
+    @functools.cached_property
+    def path(self) -> str:
+        return os.path.join(self.folder, self.name)
+
+    def stat(self) -> os.stat_result:
+        return os.stat(self.name, dir_fd=self.descriptor, follow_symlinks=False)
+
+    def exists(self) -> bool:
+        return os.access(self.name, os.F_OK, dir_fd=self.descriptor, follow_symlinks=False)
+
+
+def find(call: Notification, folder: int, path: str, follow: bool = True) -> Pinned:
+    """`folder` is the caller's descriptor that a relative path starts from. An empty path means that very file."""
+    return Pinned(_resolve(call, folder, path, follow))
+
+
+def find_entry(call: Notification, folder: int, path: str) -> Entry:
+    parent, name = os.path.split(path.rstrip("/"))
+    if name in ("", ".", ".."):
+        raise OSError(errno.EINVAL, "not the name of an entry")
+    return Entry(_resolve(call, folder, os.path.join(parent, "."), follow=True), name)
+
+
+def _resolve(call: Notification, folder: int, path: str, follow: bool) -> int:
+    if path.startswith("/"):
+        return _resolve_from(call, AT_FDCWD, path, follow)
+    start = os.open(f"/proc/{call.thread}/{'cwd' if folder == AT_FDCWD else f'fd/{folder}'}", O_PATH)
+    if not path:
+        return start
+    try:
+        return _resolve_from(call, start, path, follow)
+    finally:
+        os.close(start)
+
+
+def _resolve_from(call: Notification, start: int, path: str, follow: bool) -> int:
+    how = struct.pack("QQQ", O_PATH | (0 if follow else os.O_NOFOLLOW), 0, RESOLVE_NO_SYMLINKS)
+    try:
+        return libc.call("syscall", OPENAT2, start, os.fsencode(path), how, len(how))
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+    return _walk(call, os.open(".", O_PATH, dir_fd=start), path, follow)
+
+
+def _walk(call: Notification, here: int, path: str, follow: bool) -> int:
+    """It takes over the descriptor `here`."""
+    names, links = _names(path), 0
+    try:
+        while names:
+            name = names.pop()
+            target = _link_target(here, name) if names or follow else None
+            flags = O_PATH | os.O_NOFOLLOW
+            if target is not None:
+                if (links := links + 1) > MAX_LINKS:
+                    raise OSError(errno.ELOOP, "too many links")
+                folder = os.readlink(f"/proc/self/fd/{here}")
+                if (process := IN_PROCESS.match(folder)) is None:
+                    names += _names(_for_caller(call, name, target) if folder == "/proc" else target)
+                    continue
+                if not tree.is_own(int(process[1])):
+                    raise PermissionError(errno.EACCES, "another process's file")
+                flags = O_PATH
+            here, previous = os.open(name, flags, dir_fd=here), here
+            os.close(previous)
+    except BaseException:
+        os.close(here)
+        raise
+    return here
+
+
+def _names(path: str) -> list[str]:
+    """The steps of a path, last first."""
+    first, *rest = path.split("/")
+    return [*(name or "." for name in reversed(rest)), first or "/"]
+
+
+def _link_target(folder: int, name: str) -> str | None:
+    try:
+        return os.readlink(name, dir_fd=folder)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return None
+
+
+def _for_caller(call: Notification, name: str, target: str) -> str:
+    if name == "self":
+        return str(call.process())
+    return f"{call.process()}/task/{call.thread}" if name == "thread-self" else target

@@ -1,0 +1,23 @@
+"""What the broker tells the host, over the keeper's lifeline."""
+
+import json
+import socket
+import threading
+
+from lulu_sandbox.protocol import BrokerMessage, KernelRefused
+
+
+class Reports:
+    def __init__(self, lifeline: socket.socket) -> None:
+        self._lifeline = lifeline
+        self._sending = threading.Lock()
+
+    def refused(self, act: str, target: str = "") -> None:
+        """This precedes the answer to the call, so the host has it before the result that it explains."""
+        self.send(KernelRefused(refused=act, target=target))
+
+    def send(self, message: BrokerMessage, attached: socket.socket | None = None) -> None:
+        line = json.dumps(message).encode() + b"\n"
+        with self._sending:
+            sent = socket.send_fds(self._lifeline, [line], [attached.fileno()]) if attached else 0
+            self._lifeline.sendall(line[sent:])
