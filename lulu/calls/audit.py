@@ -2,16 +2,30 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from lulu import limits
+from lulu.common.display import gist
 from lulu.permissions.policy import WEB_PORTS
 from lulu.permissions.tags import Tag
+from lulu_sandbox.protocol import PATH_ACTS
 
 T = TypeVar("T")
 
 # Kept beyond the limit on output, so that a secret which straddles the cut is still whole when it is redacted.
 OUTPUT_MARGIN = 256 * limits.KIB
+
+
+class Refusal(NamedTuple):
+    """One act that a gate or a broker refused. `lulu_sandbox.protocol` says what the fields may hold."""
+
+    act: str
+    target: str
+    by: str
+
+    @property
+    def is_path(self) -> bool:
+        return self.act in PATH_ACTS
 
 
 @dataclass
@@ -22,6 +36,9 @@ class CallAudit:
     requests: list[str] = field(default_factory=list)  # To hosts that get a secret.
     remarks: list[str] = field(default_factory=list)  # What else Lulu has to say about the call.
     output: bytearray = field(default_factory=bytearray)
+    # In order, and not yet weighed. Those that matter end up in `missing` or `barred`.
+    refusals: dict[Refusal, None] = field(default_factory=dict)
+    input: str = ""  # The call's, as JSON.
 
     @property
     def lacked(self) -> list[Tag]:
@@ -30,8 +47,8 @@ class CallAudit:
 
     @property
     def last_output(self) -> str:
-        """The end of what it printed, on one line. That usually says why a program ended."""
-        return " ".join(self.output[-600:].decode(errors="replace").split())
+        """The lines of what it printed that best say why a program ended."""
+        return gist(self.output.decode(errors="replace"), 600)
 
     def add_connections(self, other: "CallAudit") -> None:
         for host in other.hosts:
@@ -59,8 +76,13 @@ class AuditRecorder:
         return taken
 
     def lacked(self, tag: Tag, call: int | None = None) -> None:
-        audits = [self.audits[call]] if call in self.audits else self._open()
-        _add(tag, (audit.missing for audit in audits))
+        _add(tag, (audit.missing for audit in self._open(call)))
+
+    def refused(self, refusal: Refusal, call: int | None = None) -> None:
+        for audit in self._open(call):
+            audit.refusals[refusal] = None
+            if len(audit.refusals) > limits.REFUSALS_PER_CALL:  # The latest are the likeliest to matter.
+                del audit.refusals[next(iter(audit.refusals))]
 
     def reached(self, host: str, port: int) -> None:
         _add(_place(host, port), (audit.hosts for audit in self._open()))
@@ -79,7 +101,9 @@ class AuditRecorder:
         for audit in self._open():
             audit.output += data[: max(0, self._room - len(audit.output))]
 
-    def _open(self) -> Iterable[CallAudit]:
+    def _open(self, call: int | None = None) -> Iterable[CallAudit]:
+        if call in self.audits:
+            return [self.audits[call]]
         return self.audits.values() or [self.idle]
 
 

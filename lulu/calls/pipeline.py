@@ -194,7 +194,7 @@ class CallPipeline:
 
     def _finish(self, context: CallContext, record: CallRecord, outcome: Outcome) -> Result:
         seconds = time.perf_counter() - record.started if record.started else 0.0
-        result = reporting.result(context.name, record.plugin, outcome, self._redactor, seconds)
+        result = reporting.result(context.name, record.plugin, outcome, self._redactor, seconds, self._grants.as_typed)
         where = context.caller.conversation or context.caller.channel
         logger.debug(
             "The call to %.200s from %s ended as %s after %.3f s.", context.name, where, result.status, seconds

@@ -1,5 +1,6 @@
 """From how a call ended to what its caller and the log are told. Whatever a plugin said is redacted here, once."""
 
+from collections.abc import Callable
 from typing import Any
 
 from lulu import limits
@@ -7,14 +8,17 @@ from lulu.calls.audit import CallAudit
 from lulu.calls.results import Outcome, Result, Status
 from lulu.common.display import cap, encodable
 from lulu.permissions.descriptions import grant_command
+from lulu.permissions.tags import Tag
 from lulu.secrets.redaction import Redactor
 
 
-def result(tool: str, plugin: str | None, outcome: Outcome, redactor: Redactor, seconds: float) -> Result:
+def result(
+    tool: str, plugin: str | None, outcome: Outcome, redactor: Redactor, seconds: float, as_typed: Callable[[Tag], Tag]
+) -> Result:
     audit, status = outcome.audit, outcome.status
     if status == Status.ERROR and (audit.missing or audit.barred):
         status = Status.DENIED
-    missing = [redactor.place(str(tag)) for tag in audit.missing]
+    missing = [redactor.place(str(as_typed(tag))) for tag in audit.missing]
     hints = [*audit.barred, *audit.remarks]
     if missing:
         command = grant_command(plugin or "", missing)
@@ -28,7 +32,7 @@ def result(tool: str, plugin: str | None, outcome: Outcome, redactor: Redactor, 
 
 
 def details(audit: CallAudit, redactor: Redactor, output_kb: int) -> dict[str, Any]:
-    """What the log keeps beside a result."""
+    """What the log keeps beside a result. Its paths are absolute, since it serves every project."""
     kept: dict[str, Any] = {}
     if audit.missing:
         kept["missing"] = [redactor.place(str(tag)) for tag in audit.missing]

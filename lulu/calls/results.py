@@ -28,6 +28,8 @@ class Outcome:
     content: str
     audit: CallAudit = field(default_factory=CallAudit)
     declared: Any = None  # What a load found, not yet checked.
+    traceback: str = ""  # The messages of the tool's exception, and of those that led to it.
+    explains_itself: bool = False  # Whether that exception gives a cause that is no refusal, such as a missing file.
 
     def __post_init__(self) -> None:
         self.status = Status(self.status)  # An extension may give the plain word.

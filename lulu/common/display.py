@@ -7,6 +7,8 @@ import re
 # Control characters other than tab and newline, lone surrogates, and the marks that reorder text.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
 SURROGATE = re.compile("[\ud800-\udfff]")
+ERROR_LINE = re.compile(r"(error|exception|fatal|panic)\w*( \[\w+\])?:|panicked at", re.IGNORECASE)
+STACK_FRAME = re.compile(r"\s+(at |File \")|\s*(#?\d+:? +)?0x[0-9a-f]{4}|\s*[\^~]+\s*$")
 
 
 def safe(text: object) -> str:
@@ -28,6 +30,18 @@ def encodable(text: str) -> str:
 def one_line(text: object, limit: int = 200) -> str:
     line = " ".join(safe(str(text)[: limit * 4]).split())
     return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def gist(text: str, limit: int = 200) -> str:
+    """A program's output on one line: its last lines that speak of an error, or else its last lines."""
+    lines = [line.strip() for line in text[-100_000:].splitlines() if line.strip() and not STACK_FRAME.match(line)]
+    errors = [at for at, line in enumerate(lines) if ERROR_LINE.search(line)]
+    chosen: list[str] = []
+    for line in reversed(lines[errors[-1] :][:3] if errors else lines):
+        if chosen and len(" ".join([line, *chosen])) > limit and not errors:
+            break
+        chosen.insert(0, line)
+    return one_line(" ".join(chosen), limit)
 
 
 def plain(value: object) -> str:

@@ -39,6 +39,11 @@ class Link:
         """Whether an error that the SDK reports came from the server, and not from the way to it."""
         return True
 
+    @property
+    def outdated(self) -> bool:
+        """Whether the server would be refused less if it were started again."""
+        return False
+
     def transport(self) -> contextlib.AbstractAsyncContextManager[Any]:
         raise NotImplementedError
 
@@ -55,9 +60,8 @@ class Link:
     async def explain(self, error: BaseException, audit: CallAudit) -> str:
         return describe(error)[:600]
 
-    def complete_audit(self, outcome: Outcome) -> bool:
-        """Returns whether the server would be refused less if it were started again."""
-        return False
+    def complete_audit(self, outcome: Outcome) -> None:
+        """Add what the server printed, and explain what it was refused."""
 
 
 class ServerSession(PluginSession):
@@ -69,6 +73,10 @@ class ServerSession(PluginSession):
         self._tools_changed = asyncio.Event()
         self._listing = asyncio.Lock()
         super().__init__(link.recorder, launch.runtime.adopt(self._hold(), link.stop))
+
+    @property
+    def usable(self) -> bool:
+        return super().usable and not self._link.outdated
 
     async def open(self, seconds: float | None = None) -> Outcome:
         audit = self.recorder.take_idle()
@@ -135,7 +143,7 @@ class ServerSession(PluginSession):
             self._requests[number].cancel()
 
     def _complete_audit(self, outcome: Outcome) -> None:
-        self._retired |= self._link.complete_audit(outcome)
+        self._link.complete_audit(outcome)
 
     async def _hold(self) -> BaseException:
         """The SDK's client must be entered and left in one task. Returns why it ended."""

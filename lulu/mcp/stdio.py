@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,8 @@ from lulu.mcp.config import ServerConfig
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch
-from lulu.sandboxing import messages, refusals
+from lulu.sandboxing import refusals
 from lulu.sandboxing.process import Process
-
-# No gate runs in a stranger's program, so a refused file shows only in what the program says of it.
-REFUSED_FILE = re.compile(r"""(?:EACCES|[Pp]ermission denied)[^'"\n]{0,100}['"](/[^'"\n]{1,1000})['"]""")
 
 
 async def start(config: ServerConfig, root: Path, launch: Launch) -> Link:
@@ -69,14 +65,13 @@ class Stdio(Link):
             return await super().explain(error, audit)
         return f"It {self._process.ended.result()}. {audit.last_output}"
 
-    def complete_audit(self, outcome: Outcome) -> bool:
+    @property
+    def outdated(self) -> bool:
+        return self._process.outdated
+
+    def complete_audit(self, outcome: Outcome) -> None:
         self._process.collect_output()
-        audit = outcome.audit
-        said = f"{outcome.content[:10_000]}\n{audit.output[-10_000:].decode(errors='replace')}"
-        for path in REFUSED_FILE.findall(said)[:10] if outcome.status != Status.OK else ():
-            readable = self._process.paths.allows(Tag(tags.READ, path))
-            audit.missing += filter(None, [messages.missing_tag("write" if readable else "read", path)])
-        return bool(audit.missing) and refusals.explain(audit, self._process)
+        refusals.explain(outcome, self._process)
 
     async def _read(self, reader: asyncio.StreamReader, received: ObjectSendStream[SessionMessage | Exception]) -> None:
         async with received:

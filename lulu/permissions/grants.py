@@ -15,6 +15,7 @@ from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.storage.files import JsonStore
+from lulu_sandbox.paths import inside
 
 ANSWER = {
     "type": "object",
@@ -58,6 +59,17 @@ def identity(name: str, origin: str) -> str:
     return f"{name} from {origin}"
 
 
+def as_typed(tag: Tag, project: str) -> Tag:
+    """The tag as a person would write it: with its path relative to the project, or to their home."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    if not (tag.is_path and os.path.isabs(tag.name)):
+        return tag
+    if inside(tag.name, [project]) and not inside(home, [project]):
+        relative = os.path.relpath(tag.name, project)
+        return tag if relative.startswith("~") else tag.at(relative)
+    return tag.at("~" + tag.name.removeprefix(home)) if home != "/" and inside(tag.name, [home]) else tag
+
+
 class Grants:
     """Records are kept by identity: a plugin's name together with its place or source."""
 
@@ -71,6 +83,9 @@ class Grants:
         if not (tag.is_path and tag.name):
             return tag
         return tag.at(os.path.realpath(os.path.join(self._project, os.path.expanduser(tag.name))))
+
+    def as_typed(self, tag: Tag) -> Tag:
+        return as_typed(tag, self._project)
 
     def check(self) -> None:
         """Raises LuluError if the file holds a tag that cannot be read."""

@@ -63,7 +63,7 @@ class Catalogue:
                 self.index,
                 self.runners_of,
                 self.unanswered,
-                self._grants.resolve,
+                self._grants,
                 self._starter.redactor,
             )
         return self._listing

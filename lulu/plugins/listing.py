@@ -10,6 +10,7 @@ from lulu.calls.results import Outcome
 from lulu.common.display import counted, encodable
 from lulu.errors import suggestion
 from lulu.permissions import descriptions, risks, tags
+from lulu.permissions.grants import Grants
 from lulu.permissions.tags import Tag
 from lulu.plugins import claude_tools
 from lulu.plugins.entries import why_stray
@@ -83,7 +84,7 @@ class Listing:
     index: Index
     runners_of: Callable[[Plugin], Sequence[Runner]]
     unanswered: Callable[[Runner], list[Tag]]
-    resolve: Callable[[Tag], Tag]
+    grants: Grants
     redactor: Redactor
     _described: dict[Plugin, PluginInfo] = field(default_factory=dict)
 
@@ -129,7 +130,7 @@ class Listing:
         unanswered = [tag for runner in runners for tag in self.unanswered(runner)]
         refused_at_load = [tag for runner in runners for tag in runner.missing_at_load]
         lacked = self.snapshot.worth_reporting(refused_at_load, plugin.spec.policy)
-        missing = list(dict.fromkeys([*unanswered, *lacked]))
+        missing = list(dict.fromkeys([*unanswered, *map(self.grants.as_typed, lacked)]))
         # A server that fails is only a notice, since the bundle's other parts work without it.
         if error := next((each.load_error for each in runners if each.load_error and not each.part.server), None):
             # A variable with no value is not reported as missing, but a request for it may be why loading failed.
@@ -216,7 +217,7 @@ class Listing:
                 yield f"It is not confined: with {tag} it may {descriptions.meaning(tag, confines_programs)}."
             if tag.is_variable and not self.snapshot.has_value(tag.name):
                 yield f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}"
-            if tag.kind == tags.READ and tag.name and not os.path.exists(self.resolve(tag).name):
+            if tag.kind == tags.READ and tag.name and not os.path.exists(self.grants.resolve(tag).name):
                 yield f"{tag} is granted, but there is no such file or folder."
             if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
                 yield f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted."

@@ -107,7 +107,7 @@ class Runner:
         self._pool.loaded_with(self, started.outcome.audit)
         if not self.retired:
             await self._conclude_load(started)
-        if not (self.declared and not self.retired and started.session and started.session.worth_keeping):
+        if self.retired or not self.declared:
             self.stop_worker()
         self._pool.trim()
 

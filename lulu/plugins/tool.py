@@ -54,6 +54,8 @@ class PluginTool(HostTool):
     async def run(self, context: CallContext) -> Outcome:
         outcome = await self.runner.call(self.spec.name, context, self._timeout)
         audit, missing_at_load = outcome.audit, self.runner.missing_at_load
+        if outcome.explains_itself:  # A variable that read as unset can lead to any exception. The rest cannot.
+            missing_at_load = [tag for tag in missing_at_load if tag.kind == tags.ENV]
         if audit.missing or missing_at_load:
             audit.remarks += self._about_unset_variables(outcome)
             policy = self.runner.plugin.spec.policy

@@ -4,10 +4,12 @@ import json
 import os
 from typing import cast
 
-from lulu.common.display import encodable
+from lulu.calls.audit import AuditRecorder, Refusal
+from lulu.calls.results import Outcome, Status
+from lulu.common.display import encodable, one_line
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
-from lulu_sandbox.protocol import WorkerMessage
+from lulu_sandbox.protocol import ACTS, PATH_ACTS, CallReply, LoadFailed, WorkerMessage
 
 # The fields of each type of message, and the types that they may have.
 FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
@@ -41,15 +43,23 @@ class Reader:
         return [_parse(line) for line in lines]
 
 
-def missing_tag(act: str, target: str) -> Tag | None:
-    """The tag for an act that a gate refused."""
-    if act == "run":
-        return Tag(tags.SHELL)
-    if act == "variable" and len(target) < tags.MAX_CHARS and tags.VARIABLE.fullmatch(target):
-        return Tag(tags.ENV, target)
-    if act in ("read", "write") and os.path.isabs(target) and "\0" not in target and len(target) < tags.MAX_CHARS:
-        return Tag(f"filesystem:{act}", os.path.normpath(encodable(target)))
-    return None
+def record_refusal(recorder: AuditRecorder, act: str, target: str, by: object, call: int | None = None) -> None:
+    """A report that makes no sense is dropped."""
+    if len(target) >= tags.MAX_CHARS or "\0" in target:
+        return
+    if act == "variable" and tags.VARIABLE.fullmatch(target):
+        recorder.lacked(Tag(tags.ENV, target), call)
+    elif act in PATH_ACTS and os.path.isabs(target):
+        recorder.refused(Refusal(act, os.path.normpath(encodable(target)), str(by)[:100]), call)
+    elif act in ACTS and act not in PATH_ACTS:
+        recorder.refused(Refusal(act, one_line(target, 60), str(by)[:100]), call)
+
+
+def outcome_of(message: CallReply | LoadFailed) -> Outcome:
+    if message["type"] == "ok":
+        return Outcome(Status.OK, message["content"])
+    traceback, explains_itself = str(message.get("traceback", "")), message.get("explains_itself") is True
+    return Outcome(Status.ERROR, message["content"], traceback=traceback, explains_itself=explains_itself)
 
 
 def _parse(line: bytes) -> WorkerMessage:

@@ -1,9 +1,10 @@
 """From a policy to the files that a worker may reach, and the places that no grant reaches."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from lulu.permissions import tags
@@ -11,18 +12,26 @@ from lulu.permissions.tags import Tag
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.home import Home
-from lulu_sandbox.paths import PathRule, allowed, inside
+from lulu_sandbox.paths import PathRule, PathSet, inside
 
 
 @dataclass(frozen=True)
 class AllowedPaths:
     read: list[PathRule]
     write: list[PathRule]
-    granted: list[PathRule] = field(default_factory=list)  # Those of the rules that come from the user's grants.
-    goes_stale: bool = False  # Whether a granted file that appears later would be out of reach.
+    own: list[str]  # The plugin's own folders.
+    hidden: list[str]  # What the user has taken out of a grant.
 
     def allows(self, act: Tag) -> bool:
-        return allowed(act.name, self.write) or (act.kind == tags.READ and allowed(act.name, self.read))
+        return act.name in (self._writable if act.kind == tags.WRITE else self._readable)
+
+    @functools.cached_property
+    def _writable(self) -> PathSet:
+        return PathSet(self.write)
+
+    @functools.cached_property
+    def _readable(self) -> PathSet:
+        return PathSet([*self.read, *self.write])
 
 
 class ProtectedPaths:
@@ -32,20 +41,21 @@ class ProtectedPaths:
         # Settings or plugins may be kept elsewhere, as among dotfiles, and linked into the home.
         own = [home.path, *(entry for entry in home.path.iterdir() if entry.is_symlink())]
         code = [*system_paths.installation(), system_paths.uv_cache()]
+        self.home = os.path.realpath(home.path)
         self._plugins = os.path.realpath(home.plugins)
         self._spec = spec
         self._unreadable = [*map(os.path.realpath, own), *system_paths.NOT_FILES]
         self._unwritable = [*self._unreadable, *ways_to([*own, *code]), *spec.code_elsewhere]
 
-    def allowed_paths(self, runtime: Iterable[str], scratch: str) -> AllowedPaths:
+    def allowed_paths(self, runtime: Iterable[str], own: list[str]) -> AllowedPaths:
         spec = self._spec
         given = [*system_paths.MACHINE_FACTS, *system_paths.python_runtime(), *map(os.path.realpath, runtime)]
         read = [PathRule(path) for path in given]
-        write = [PathRule(path) for path in (os.devnull, spec.data_dir, scratch)]
+        write = [PathRule(path) for path in (os.devnull, *own)]
         in_home = os.path.dirname(spec.root) == self._plugins
         read += _rules([spec.root], [] if in_home else self._unreadable)
         read += _rules(system_paths.system(), self._unreadable)
-        granted = []
+        hidden = []
         for grant in spec.policy.of_kind(tags.READ, tags.WRITE):
             roots, exceptions = [grant.name or "/"], self._exceptions(grant)
             readable = _rules(roots, [*self._unreadable, *exceptions])
@@ -54,8 +64,11 @@ class ProtectedPaths:
                 _make(rule.root)
             read += readable
             write += writable
-            granted += [*readable, *writable]
-        return AllowedPaths(read, write, granted)
+            hidden += [path for path in exceptions if not inside(path, self._unreadable)]
+        # A path that is only kept read-only is no hole in what can be read.
+        whole = [rule.root for rule in read if not rule.excluded]
+        read = [PathRule(root, [path for path in excluded if not inside(path, whole)]) for root, excluded in read]
+        return AllowedPaths(read, write, own, hidden)
 
     def why_barred(self, act: Tag) -> str | None:
         """Why no grant of this path would help."""
@@ -66,9 +79,15 @@ class ProtectedPaths:
             return f"{act.name} is in Lulu's home, which no grant reaches."
         if inside(act.name, protected):
             return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
-        policy = self._spec.policy
-        exceptions = [path for grant in policy.granted if grant.covers(act) for path in self._exceptions(grant)]
-        return self._spec.backend.why_out_of_reach(act, [*protected, *exceptions], policy.allows(act))
+        return None
+
+    def held_by(self, act: Tag) -> str | None:
+        """What keeps a folder that may be written from being moved or removed, in words."""
+        exceptions = [path for grant in self._spec.policy.granted for path in self._exceptions(grant)]
+        for paths, why in ((exceptions, "the user has refused it"), (self._unwritable, "Lulu protects")):
+            if held := [path for path in paths if inside(path, [act.name])]:
+                return f"{held[0]}, which {why}"
+        return None
 
     def _exceptions(self, grant: Tag) -> list[str]:
         return [tag.name or "/" for tag in self._spec.policy.exceptions(grant)]

@@ -45,9 +45,16 @@ class Unconfinable(LuluError):
 
 class Process:
     def __init__(
-        self, home: Home, template: Template, program: Program, spec: SandboxSpec, check_grants: Callable[[], object]
+        self,
+        home: Home,
+        project: Path,
+        template: Template,
+        program: Program,
+        spec: SandboxSpec,
+        check_grants: Callable[[], object],
     ) -> None:
         self.spec = spec
+        self.project = project
         self.recorder = AuditRecorder(spec.settings.output_kb)
         self.stopping = False
         self._template = template
@@ -60,6 +67,7 @@ class Process:
         self._keepers_account: str | None = None
         self._stop_reason: str | None = None
         self._printed = 0
+        self._marked_outdated = False
         self._lifeline: Lifeline | None = None
         self._news = select.poll()
         try:
@@ -78,14 +86,22 @@ class Process:
         """Those that were granted. They are set only once the process is confined."""
         return {**self.spec.variables, **self.network.stand_ins.variables}
 
-    async def start(self, project: Path) -> None:
-        if not project.is_dir():
-            raise Temporary(f"The project {project} no longer exists. Make it again, or start Lulu in another.")
+    @property
+    def outdated(self) -> bool:
+        """Whether a new process could run a program that this one cannot."""
+        return self._marked_outdated or self._granted_programs != self._programs_now()
+
+    def mark_outdated(self) -> None:
+        self._marked_outdated = True
+
+    async def start(self) -> None:
+        if not self.project.is_dir():
+            raise Temporary(f"The project {self.project} no longer exists. Make it again, or start Lulu in another.")
         either: list[asyncio.Future[Any]] = [self._started, self.ended]
         try:
             async with asyncio.timeout(START_SECONDS):
                 self._fork()
-                await self._loop.sock_sendall(self.channel, json.dumps(self._orders(project)).encode() + b"\n")
+                await self._loop.sock_sendall(self.channel, json.dumps(self._orders()).encode() + b"\n")
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except OSError as error:
             raise Temporary(f"Cannot start a process for the plugin: {with_cure(error)}") from None
@@ -136,7 +152,23 @@ class Process:
         if spec.policy.shell and sys.prefix != sys.base_prefix:
             runtime.append(os.path.dirname(sys.executable))
         self.protected = ProtectedPaths(home, spec)
-        self.paths = spec.backend.enforceable(self.protected.allowed_paths(runtime, self.scratch))
+        os.mkdir(shared_memory := os.path.join(self.scratch, ".shm"))
+        self.paths = self.protected.allowed_paths(runtime, [spec.data_dir, self.scratch])
+        self._broker_rules = BrokerRules(
+            read=self.paths.read,
+            write=self.paths.write,
+            own=self.paths.own,
+            shared_memory=shared_memory,
+            execs=1 if self._program.command else 0,
+        )
+        self._granted_programs = self._programs_now()
+
+    def _programs_now(self) -> list[int | None]:
+        """Landlock lets a program run only from the very file or folder that was granted."""
+        spec = self.spec
+        if not (spec.policy.shell and spec.backend.confines_programs):
+            return []
+        return [_inode_if_runnable(tag.name) for tag in spec.policy.granted if tag.is_path]
 
     def _fork(self) -> None:
         spec = self.spec
@@ -162,7 +194,7 @@ class Process:
         near.setblocking(False)
         return self._cleanup.enter_context(near), theirs.enter_context(far).fileno()
 
-    def _orders(self, project: Path) -> Orders:
+    def _orders(self) -> Orders:
         spec, program = self.spec, self._program
         if spec.policy.unconfined:
             baseline, rules = {**os.environ, "TMPDIR": self.scratch}, None
@@ -172,10 +204,10 @@ class Process:
         # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
         granted = self.variables if program.stdio else {}
         return Orders(
-            directory=program.directory or str(project),
+            directory=program.directory or str(self.project),
             memory_mb=spec.settings.memory_mb,
             kernel=rules,
-            broker=BrokerRules(write=self.paths.write, execs=1 if program.command else 0),
+            broker=self._broker_rules,
             environment={**baseline, **self.network.environment, **granted, **program.environment},
             command=program.command,
             stdio=program.stdio,
@@ -214,8 +246,7 @@ class Process:
         elif lifeline.lost_a_socket:
             self.stop("found the host with too many open files")
         elif "refused" in message:
-            if tag := messages.missing_tag(message["refused"], message["target"]):
-                self.recorder.lacked(tag)
+            messages.record_refusal(self.recorder, message["refused"], message["target"], message["by"])
         elif "dial" in message:
             self._connections.dial(message["dial"], message["port"], lifeline.take_socket())
         else:
@@ -257,3 +288,11 @@ class Process:
         how = self._stop_reason or self._keepers_account or "ended unexpectedly"
         logger.debug("The process for %s %s.", self.spec.root, how)
         return how
+
+
+def _inode_if_runnable(path: str) -> int | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino if status.st_mode & 0o111 else None

@@ -1,34 +1,58 @@
-"""Sorts a call's refused files into those that a grant would allow, and those that it would not."""
+"""Turns what a call was refused into what the user is told: tags to grant, and reasons why no grant would help."""
 
-import os
-
-from lulu.calls.audit import CallAudit
+from lulu.calls.audit import Refusal
+from lulu.calls.results import Outcome
 from lulu.permissions import tags
+from lulu.permissions.grants import as_typed
+from lulu.permissions.tags import Tag
+from lulu.sandboxing.advice import Advisor, exact_tag
+from lulu.sandboxing.blame import Judge
 from lulu.sandboxing.process import Process
 
+NO_UDP = "It tried to use UDP, which no grant allows. Only name look-ups work."
+MENTIONED = 3
 
-def explain(audit: CallAudit, process: Process) -> bool:
-    """Keep in `audit.missing` only the tags that would help, and put the reason for each other in `audit.barred`.
 
-    Returns whether a new worker would do better, because a granted path has appeared since this one started.
-    """
-    missing, outdated = [], False
-    for tag in audit.missing:
-        if not tag.is_path:
-            missing.append(tag)
-        elif reason := process.protected.why_barred(tag):
+def explain(outcome: Outcome, process: Process) -> None:
+    audit, policy = outcome.audit, process.spec.policy
+    if not (audit.refusals or audit.missing):
+        return
+    project = str(process.project)
+    advisor = Advisor(project, policy, process.protected.home)
+    causes, suspects = Judge(project, policy).weigh(outcome)
+    aside = [advisor.tag_for(each) for each in suspects if each.is_path and not _why_barred(each, process)]
+    if outcome.explains_itself:
+        aside += [tag for tag in audit.missing if tag.kind != tags.ENV]
+        audit.missing = [tag for tag in audit.missing if tag.kind == tags.ENV]
+    for cause in causes:
+        if reason := _why_barred(cause, process):
             audit.barred.append(reason)
-        elif not process.spec.policy.allows(tag):
-            missing.append(tag.at(_nearest_existing(tag.name)) if tag.kind == tags.WRITE else tag)
-        elif not process.paths.allows(tag):
-            audit.barred.append(f"{tag.name} is granted, but is newer than the plugin's sandbox. Call again.")
-            outdated = True
-    audit.missing = list(dict.fromkeys(missing))
-    return outdated
+        else:
+            audit.missing.append(advisor.tag_for(cause))
+    audit.barred = list(dict.fromkeys(audit.barred))[:MENTIONED]
+    audit.missing = advisor.fold(audit.missing)
+    for refused in sorted(policy.refused):
+        if any(refused.covers(tag) or tag.covers(refused) for tag in audit.missing):
+            audit.remarks.append(f"The user has refused it {as_typed(refused, project)}.")
+    mentioned = [str(as_typed(tag, project)) for tag in advisor.fold(aside)[:MENTIONED]]
+    mentioned += {f"starting {each.target or 'a program'}" for each in suspects if each.act == "run"}
+    if mentioned:
+        audit.remarks.append(f"It was also refused these, which may not matter: {', '.join(mentioned)}.")
 
 
-def _nearest_existing(path: str) -> str:
-    """Making a file takes a grant of its folder."""
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    return path
+def _why_barred(refusal: Refusal, process: Process) -> str | None:
+    if refusal.act == "udp":
+        return NO_UDP
+    tag: Tag = exact_tag(refusal)
+    if not tag.is_path:
+        return None
+    if reason := process.protected.why_barred(tag):
+        return reason
+    if not (process.spec.policy.allows(tag) or process.paths.allows(tag)):
+        return None
+    if refusal.act == "program":
+        process.mark_outdated()
+        return f"{tag.name} is granted, but is newer than the plugin's sandbox, so it cannot run yet. Call again."
+    if refusal.act == "entry" and (held := process.protected.held_by(tag)):
+        return f"{tag.name} holds {held}, so it cannot be moved, removed or replaced."
+    return f"{tag.name} is not an ordinary file, and no grant reaches it."

@@ -47,11 +47,11 @@ class Runtime:
         if reason := self.why_nothing_runs(spec.backend):
             raise Unconfinable(reason)
         space.keep_reserve(self.home)
-        process = Process(self.home, self._template, program, spec, self.check_grants)
+        process = Process(self.home, self.project, self._template, program, spec, self.check_grants)
         self._processes.add(process)
         process.ended.add_done_callback(lambda _: self._processes.discard(process))
         try:
-            await process.start(self.project)
+            await process.start()
         except BaseException as error:
             process.stop()
             if isinstance(error, Unconfinable):

@@ -19,9 +19,6 @@ UNKNOWN = "Whether the call had any effect is unknown."
 class PluginSession(ABC):
     """A subclass sends each call and settles its outcome. This class keeps the time limit and the audit."""
 
-    # False if a worker that was started later could reach more, so that this one is not worth keeping unused.
-    worth_keeping = True
-
     def __init__(self, recorder: AuditRecorder, ended: asyncio.Future[Any]) -> None:
         self.recorder = recorder
         self.ended = ended  # Done once nothing of it runs any more.
@@ -41,6 +38,7 @@ class PluginSession(ABC):
 
     async def call(self, tool: str, context: CallContext, timeout: float) -> Outcome:
         number = next(self._numbers)
+        context.audit.input = context.encoded_input
         send = functools.partial(self._send_call, number, tool, context, timeout)
         return await self._exchange(number, send, context.audit, timeout)
 

@@ -25,7 +25,11 @@ SYSTEM = [
 ]
 MACHINE_FACTS = [
     *("/dev/zero", "/dev/random", "/dev/urandom", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat"),
-    *("/proc/loadavg", "/proc/uptime", "/proc/version", "/sys/devices/system/cpu"),
+    *("/proc/loadavg", "/proc/uptime", "/proc/version", "/proc/filesystems", "/proc/cgroups", "/proc/vmstat"),
+    *("/proc/swaps", "/proc/diskstats", "/proc/sys/vm", "/proc/sys/fs", "/proc/sys/crypto", "/proc/sys/net/core"),
+    *(f"/proc/sys/kernel/{name}" for name in ("osrelease", "ostype", "pid_max", "threads-max", "ngroups_max")),
+    *(f"/proc/sys/kernel/{name}" for name in ("cap_last_cap", "random", "overflowuid", "overflowgid", "yama")),
+    *("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm"),
 ]
 # Other processes, terminals and the kernel's settings are not "files of the user's".
 NOT_FILES = ["/proc", "/dev", "/sys"]

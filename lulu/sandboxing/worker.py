@@ -11,7 +11,8 @@ from lulu.calls.results import Outcome, Status
 from lulu.sandboxing import messages, refusals
 from lulu.sandboxing.process import Process
 from lulu.sandboxing.session import LOAD, PluginSession
-from lulu_sandbox.protocol import GateRules, Plan, WorkerMessage
+from lulu_sandbox.paths import PathRule
+from lulu_sandbox.protocol import BY_LIBRARY, BY_PLUGIN, GateRules, Plan, WorkerMessage
 
 # The most messages between two answers. A gate reports each refusal once, so no honest worker comes near.
 FLOOD_MESSAGES = 100_000
@@ -21,7 +22,6 @@ class Worker(PluginSession, asyncio.Protocol):
     def __init__(self, process: Process, copy: str | None = None) -> None:
         """`copy` is the folder that the code runs from, if that is a copy of the plugin's own."""
         super().__init__(process.recorder, process.ended)
-        self.worth_keeping = not process.paths.goes_stale
         self._process = process
         self._copy = copy
         self._reader = messages.Reader(process.spec.settings.message_mb)
@@ -29,11 +29,12 @@ class Worker(PluginSession, asyncio.Protocol):
 
     @property
     def usable(self) -> bool:
-        return super().usable and not self._process.stopping
+        return super().usable and not (self._process.stopping or self._process.outdated)
 
     async def load(self, entry: str, packages: str | None, project: os.PathLike[str], root: str) -> Outcome:
         process, spec = self._process, self._process.spec
-        gate = GateRules(read=process.paths.read, write=process.paths.write, shell=spec.policy.shell)
+        ungated = map(PathRule, spec.backend.ungated)
+        gate = GateRules(read=process.paths.read, write=[*process.paths.write, *ungated], shell=spec.policy.shell)
         plan = Plan(
             entry=entry,
             root=root,
@@ -79,8 +80,9 @@ class Worker(PluginSession, asyncio.Protocol):
     def _complete_audit(self, outcome: Outcome) -> None:
         audit = outcome.audit
         self._process.collect_output()
-        if audit.missing and refusals.explain(audit, self._process):
-            self._retired = True
+        if outcome.declared:  # It has loaded, so whatever native code tried along the way, it could do without.
+            audit.refusals = {each: None for each in audit.refusals if each.by in (BY_PLUGIN, BY_LIBRARY)}
+        refusals.explain(outcome, self._process)
         if self._copy:  # The user knows the plugin's files by their own paths.
             copy, root = self._copy, self._process.spec.root
             outcome.content = outcome.content.replace(copy, root)
@@ -98,15 +100,14 @@ class Worker(PluginSession, asyncio.Protocol):
         if self._messages_since_answer > FLOOD_MESSAGES:
             raise messages.Garbled("flooding its channel to Lulu")
         if message["type"] == "refused":
-            if tag := messages.missing_tag(message["act"], message["target"]):
-                self.recorder.lacked(tag, message["id"])
+            messages.record_refusal(self.recorder, message["act"], message["target"], message.get("by"), message["id"])
         elif message["type"] == "loaded":
             self._settle(LOAD, Outcome(Status.OK, "", declared=message))
         elif message["type"] == "failed":
-            self._settle(LOAD, Outcome(Status.ERROR, message["content"]))
+            self._settle(LOAD, messages.outcome_of(message))
         elif message["id"] != LOAD and message["id"] in self._waiting:
             self._messages_since_answer = 0
-            self._settle(message["id"], Outcome(Status(message["type"]), message["content"]))
+            self._settle(message["id"], messages.outcome_of(message))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

@@ -1,6 +1,5 @@
 """The tools that run a bundle's scripts and read its files. They are loaded like a plugin, under its grants."""
 
-import contextlib
 import os
 import subprocess
 import tempfile
@@ -26,9 +25,6 @@ def _run(command: str, arguments: list[str] | None = None, variables: dict[str, 
         printed.seek(0)
         text = printed.read(LONGEST).decode(errors="replace").rstrip("\n")
     if status:
-        # A program cannot tell the gate what it was refused. The project is likeliest, so the gate is asked about that.
-        with contextlib.suppress(OSError):
-            os.scandir().close()
         raise api.ToolError(f"{text}\nThe command exited with status {status}.".lstrip())
     return text
 

@@ -7,16 +7,18 @@ import errno
 import os
 import sys
 import threading
+import traceback
 import types
 import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
 from lulu_sandbox.channel import Channel, current_call
-from lulu_sandbox.paths import PathRule, allowed, inside, wholly_allowed
+from lulu_sandbox.paths import PathRule, PathSet, inside
+from lulu_sandbox.protocol import BY_IMPORT, BY_LIBRARY, BY_PLUGIN
 
 # Audit event: (act, index of the path, index of the directory descriptor that the path is relative to).
-# "write" changes a file; "entry" makes or removes a name, and so changes the folder that holds it.
+# "write" changes a file, "entry" makes or removes a name, and "folder" makes an empty folder.
 FILE_EVENTS: dict[str, list[tuple[str, int, int | None]]] = {
     "os.listdir": [("read", 0, None)],
     "os.scandir": [("read", 0, None)],
@@ -24,7 +26,7 @@ FILE_EVENTS: dict[str, list[tuple[str, int, int | None]]] = {
     "os.chmod": [("write", 0, 2)],
     "os.chown": [("write", 0, 3)],
     "os.utime": [("write", 0, 3)],
-    "os.mkdir": [("entry", 0, 2)],
+    "os.mkdir": [("folder", 0, 2)],
     "os.remove": [("entry", 0, 1)],
     "os.rmdir": [("entry", 0, 1)],
     "os.symlink": [("entry", 1, 2)],
@@ -33,6 +35,9 @@ FILE_EVENTS: dict[str, list[tuple[str, int, int | None]]] = {
 }
 PROGRAM_EVENTS = ["subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork", "os.forkpty"]
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_open = os.open
+O_PATH = getattr(os, "O_PATH", 0)
+RUNTIME = {*sys.stdlib_module_names, "lulu_sandbox"}
 
 
 class Gate:
@@ -41,8 +46,8 @@ class Gate:
         self._root = root
         own_process = f"/proc/{os.getpid()}"
         self._allowed = {
-            "read": [*write, *read, PathRule(own_process)],
-            "write": [*write, PathRule(f"{own_process}/fd")],
+            "read": PathSet([*write, *read, PathRule(own_process)]),
+            "write": PathSet([*write, PathRule(f"{own_process}/fd")]),
         }
         self._reported: set[tuple[int | None, str, str]] = set()
         self._state = threading.local()
@@ -72,7 +77,7 @@ class Gate:
                 self._check(act, arguments[path])
 
     def _check_open(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not getattr(self._state, "relative", False):
+        if not (arguments[2] & O_PATH or getattr(self._state, "relative", False)):
             self._check("write" if arguments[2] & WRITING else "read", arguments[0])
 
     def _check_database(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -83,7 +88,7 @@ class Gate:
         if path in ("", ":memory:") or "mode=memory" in query:
             return
         # SQLite falls back to reading a file that it cannot write; its journal needs the folder.
-        readable = os.path.exists(path) and allowed(os.path.realpath(path), self._allowed["read"])
+        readable = os.path.exists(path) and os.path.realpath(path) in self._allowed["read"]
         if not readable:
             self._check("read" if "mode=ro" in query else "entry", path)
 
@@ -91,24 +96,24 @@ class Gate:
         if isinstance(target, int):
             return  # A descriptor, which was checked when it was opened.
         path = os.fsdecode("." if target is None else target)
-        if act == "entry":
+        if act in ("entry", "folder"):
             folder, name = os.path.split(path.rstrip("/"))
-            self._check("write", folder)
-            entry = os.path.normpath(os.path.join(os.path.realpath(folder), name))
-            if not wholly_allowed(entry, self._allowed["write"]):
-                self._refuse_file("write", entry)
+            entry, writable = os.path.normpath(os.path.join(_real_path(folder or "."), name)), self._allowed["write"]
+            if not (entry in writable if act == "folder" else writable.holds_all_of(entry)):
+                self._refuse_file("entry", entry)
             return
-        path = os.path.realpath(path)
+        path = _real_path(path)
         # Reading a file that is not there should fail in the usual way.
-        if not allowed(path, self._allowed[act]) and (act == "write" or os.path.exists(path)):
+        if path not in self._allowed[act] and (act == "write" or os.path.exists(path)):
             self._refuse_file(act, path)
 
     def _refuse_file(self, act: str, path: str) -> None:
         self._report(act, path)
-        raise PermissionError(errno.EACCES, f"This plugin has no permission to {act}", path)
+        verb = "read" if act == "read" else "write"
+        raise PermissionError(errno.EACCES, f"This plugin has no permission to {verb}", path)
 
     def _refuse_program(self, event: str, arguments: tuple[Any, ...]) -> None:
-        self._report("run", "")
+        self._report("run", _program_name(arguments))
         raise PermissionError(errno.EACCES, "This plugin has no permission to start programs")
 
     def _report(self, act: str, target: str) -> None:
@@ -117,7 +122,20 @@ class Gate:
             if len(self._reported) > 1000:
                 self._reported.clear()
             self._reported.add(report)
-            self._channel.send({"type": "refused", "id": report[0], "act": act, "target": target})
+            self._channel.send({"type": "refused", "id": report[0], "act": act, "target": target, "by": self._who()})
+
+    def _who(self) -> str:
+        """Whose code tried the act: the plugin's own, a library's, or a library's as it is imported."""
+        by = BY_PLUGIN
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            file = frame.f_code.co_filename
+            if inside(file, [self._root]):
+                return by
+            if frame.f_code.co_name == "<module>":
+                return BY_IMPORT
+            if frame.f_globals.get("__name__", "").partition(".")[0] not in RUNTIME:
+                by = BY_LIBRARY
+        return BY_LIBRARY
 
     def _notice_relative_opens(self) -> None:
         """The audit event for os.open leaves out dir_fd, which shutil.rmtree relies on."""
@@ -147,6 +165,27 @@ class Gate:
                     raise
 
         os.environ.__class__ = Environ
+
+
+def _real_path(path: str) -> str:
+    """Where it can, it asks the kernel, which is several times as quick as os.path.realpath."""
+    try:
+        descriptor = _open(path, O_PATH | os.O_CLOEXEC) if O_PATH else None
+    except OSError:
+        descriptor = None
+    if descriptor is not None:
+        real = os.readlink(f"/proc/self/fd/{descriptor}")
+        os.close(descriptor)
+        if real.startswith("/") and not real.endswith(" (deleted)"):
+            return real
+    return os.path.realpath(path)
+
+
+def _program_name(arguments: tuple[Any, ...]) -> str:
+    """Each event that names a program has it first."""
+    command = arguments[0] if arguments else ""
+    words = os.fsdecode(command).split() if isinstance(command, str | bytes | os.PathLike) else []
+    return os.path.basename(words[0]) if words else "a process"
 
 
 def _caller(frame: types.FrameType) -> str:

@@ -14,6 +14,7 @@ import socket
 import sys
 
 from lulu_sandbox import folders, libc, processes
+from lulu_sandbox.broker.shared_memory import SharedMemory
 from lulu_sandbox.protocol import Ended, ForkRequest, Limits
 
 # By default these would end the process before it had cleaned up.
@@ -57,9 +58,10 @@ class Subreaper:
         os.close(self._write)
 
 
-def keep(worker: int, lifeline: socket.socket, signals: Subreaper, request: ForkRequest) -> None:
+def keep(worker: int, lifeline: socket.socket, signals: Subreaper, request: ForkRequest, shared: SharedMemory) -> None:
+    signal.signal(signal.SIGIO, signal.SIG_IGN)  # The kernel sends it when a file with a lease is opened.
     try:
-        message = Ended(ended=_watch(worker, lifeline, signals, request["limits"]))
+        message = Ended(ended=_watch(worker, lifeline, signals, request["limits"], shared))
     finally:
         _kill_all(worker)
         folders.remove(request["scratch"])
@@ -67,7 +69,7 @@ def keep(worker: int, lifeline: socket.socket, signals: Subreaper, request: Fork
         lifeline.sendall(json.dumps(message).encode() + b"\n")
 
 
-def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Limits) -> str:
+def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Limits, shared: SharedMemory) -> str:
     """Wait for a reason to end the worker, and return it."""
     sources: list[socket.socket | Subreaper] = [lifeline, signals]
     while True:
@@ -80,20 +82,21 @@ def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Lim
             return "was stopped"
         if ready and set(signals.take()) & set(ENDING_SIGNALS):
             return "was ended by a signal"
-        if excess := _excess(limits):
+        if excess := _excess(limits, shared.kilobytes()):
             return excess
 
 
-def _excess(limits: Limits) -> str | None:
+def _excess(limits: Limits, in_files: int) -> str | None:
     """RLIMIT_NPROC counts a user's processes and exempts root, so the keeper counts the tree itself."""
-    tasks = memory = 0
+    tasks = private = mapped = 0
     for pid in processes.descendants(os.getpid()):
         status = processes.status(pid)
         tasks += status.get("Threads", 0)
-        memory += status.get("RssAnon", 0) + status.get("RssShmem", 0)
+        private += status.get("RssAnon", 0)
+        mapped += status.get("RssShmem", 0)
         if tasks > limits["processes"]:
             return f"passed its limit of {limits['processes']} processes and threads (the setting `processes`)"
-        if memory > limits["memory_mb"] * 1024:
+        if private + max(mapped, in_files) > limits["memory_mb"] * 1024:
             return f"passed its limit of {limits['memory_mb']} MiB of memory (the setting `memory_mb`)"
     return None
 

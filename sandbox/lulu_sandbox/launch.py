@@ -50,11 +50,13 @@ def _confine(orders: Orders, lifeline: socket.socket, broker: socket.socket) -> 
     """Apply the rules, and hand the broker the descriptor on which it answers for this worker."""
     if rules := orders["kernel"]:
         try:
-            listener = kernel.confine(**rules)
+            listener, floor = kernel.confine(**rules)
         except OSError as error:
             lifeline.sendall(json.dumps(NotConfined(unavailable_reason=str(error))).encode() + b"\n")
             return False
-        handover = json.dumps(Handover(rules=orders["broker"])).encode()
+        handover = json.dumps(
+            Handover(rules=orders["broker"], floor=floor, shell=rules["shell"], abi=rules["abi"])
+        ).encode()
         socket.send_fds(broker, [handover[:1]], [listener])
         broker.sendall(handover[1:])
         os.close(listener)

@@ -17,6 +17,12 @@ from lulu_sandbox.paths import PathRule
 # The host pads each ForkRequest to this size, so that one read takes exactly one.
 REQUEST_BYTES = 4096
 
+# The acts that can be refused. "entry" makes or removes a name, and "program" runs a file that may not be read.
+PATH_ACTS = ("read", "write", "entry", "program")
+ACTS = (*PATH_ACTS, "run", "udp")
+# Who tried an act, as far as a gate can tell. A broker gives the name of the program.
+BY_PLUGIN, BY_IMPORT, BY_LIBRARY = "(plugin)", "(import)", "(library)"
+
 
 class Limits(TypedDict):
     memory_mb: int
@@ -33,12 +39,19 @@ class ForkRequest(TypedDict):
 class KernelRules(TypedDict):
     read: list[str]
     write: list[str]
+    # The broker cannot start a program for a worker, and Landlock runs only a file that it would let be read. So these
+    # folders get that right whole, though the user has hidden files in them that are no programs. The broker then
+    # opens every file that this worker reads, and lets no such call through to Landlock.
+    run: list[str]
     shell: bool
     abi: int
 
 
 class BrokerRules(TypedDict):
+    read: list[PathRule]
     write: list[PathRule]
+    own: list[str]  # The plugin's own folders.
+    shared_memory: str  # The folder that stands for /dev/shm.
     execs: int  # How many programs a worker without `shell` may become.
 
 
@@ -61,15 +74,22 @@ class NotConfined(TypedDict):
     unavailable_reason: str
 
 
+Inodes = dict[str, tuple[int, int]]  # The device and the inode of each path.
+
+
 class Handover(TypedDict):
     """The descriptor on which the broker answers comes with it."""
 
     rules: BrokerRules
+    floor: dict[str, Inodes]  # What got a Landlock rule, of each list in KernelRules.
+    shell: bool
+    abi: int
 
 
 class KernelRefused(TypedDict):
-    refused: str  # The act, as in `Refused`.
+    refused: str  # One of ACTS.
     target: str
+    by: str
 
 
 class Dial(TypedDict):
@@ -121,12 +141,19 @@ class Loaded(TypedDict):
     keys: NotRequired[list[str]]  # The module's lists, among which the host looks for a misspelt `permissions`.
 
 
-class LoadFailed(TypedDict):
+class Failure(TypedDict, total=False):
+    """What helps the host to tell whether a refusal caused an exception."""
+
+    traceback: str
+    explains_itself: bool
+
+
+class LoadFailed(Failure):
     type: Literal["failed"]
     content: str
 
 
-class CallReply(TypedDict):
+class CallReply(Failure):
     type: Literal["ok", "error"]
     id: int
     content: str
@@ -135,8 +162,9 @@ class CallReply(TypedDict):
 class Refused(TypedDict):
     type: Literal["refused"]
     id: int | None  # The call on whose behalf it was tried, if that is known.
-    act: str  # read, write, run or variable
-    target: str
+    act: str  # One of ACTS, or "variable".
+    target: str  # A path, a variable or the name of a program.
+    by: NotRequired[str]
 
 
 WorkerMessage = Loaded | LoadFailed | CallReply | Refused

@@ -107,8 +107,9 @@ def _become_keeper(request: ForkRequest, signals: keeper.Subreaper, channel: int
         if worker := os.fork():
             os.close(channel)
             workers_end.close()
-            Broker(line).start(keepers_end)
-            keeper.keep(worker, line, signals, request)
+            broker = Broker(line)
+            broker.start(keepers_end)
+            keeper.keep(worker, line, signals, request, broker.memory)
         else:
             signals.close()
             keepers_end.close()

@@ -16,7 +16,7 @@ from typing import Any
 
 from lulu_sandbox import api, gate, loader, tunnel
 from lulu_sandbox.channel import Channel, current_call
-from lulu_sandbox.paths import inside
+from lulu_sandbox.failures import evidence, explain
 from lulu_sandbox.protocol import Call, CallReply, Loaded, LoadFailed, Plan, WorkerMessage
 
 DECLARED = ("name", "description", "input_schema", "permissions", "read_only", "timeout")
@@ -40,7 +40,7 @@ def main(channel: Channel) -> None:
         lists = [name for name, value in vars(module).items() if isinstance(value, list)]
         _send(channel, Loaded(type="loaded", tools=described, permissions=permissions, keys=lists))
     except BaseException as error:
-        _send(channel, LoadFailed(type="failed", content=explain(error, plan["root"])))
+        _send(channel, LoadFailed(type="failed", content=explain(error, plan["root"]), **evidence(error)))
     else:
         Dispatcher(channel, tools, plan).serve()
 
@@ -120,22 +120,9 @@ class Dispatcher:
 
     def _failure(self, call: Call, error: BaseException) -> CallReply:
         if isinstance(error, api.ToolError):
-            return {"type": "error", "id": call["id"], "content": str(error)}
+            return CallReply(type="error", id=call["id"], content=str(error), **evidence(error))
         traceback.print_exception(error)  # For the log.
-        return {"type": "error", "id": call["id"], "content": explain(error, self._plan["root"])}
-
-
-def explain(error: BaseException, root: str) -> str:
-    """One line: the deepest place in the plugin's own files, and the cause."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    cause = str(error)
-    if isinstance(error, SyntaxError):
-        places.append((error.filename or "", error.lineno or 1))
-        cause = error.msg
-    own = [f"{path}:{line}: " for path, line in places if inside(path, (root,))]
-    return f"{own[-1] if own else ''}{type(error).__name__}{': ' if cause else ''}{cause}"
+        return CallReply(type="error", id=call["id"], content=explain(error, self._plan["root"]), **evidence(error))
 
 
 def _describe(tool: loader.Declaration) -> dict[str, Any]:

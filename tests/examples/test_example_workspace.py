@@ -86,7 +86,7 @@ async def test_it_stays_in_the_project(lab, workspace):
         result = await workspace.call(tool, **input)
         assert result.status == "denied" and str(lab.outside) in result.missing[0]
     assert await workspace.text("search_files", pattern="hidden") == "Nothing matches."
-    assert "Permission denied" in await workspace.error("run_command", command="cat link")
+    assert (await workspace.call("run_command", command="cat link")).missing == [f"filesystem:read:{private}"]
     assert private.read_text() == "hidden words"
 
     await workspace.host.revoke("workspace", "shell")

@@ -72,7 +72,7 @@ async def test_a_refusal_that_the_plugin_catches_is_still_reported(lab):
     lab.tool("a", "try: open('notes')\nexcept OSError: return 'never mind'")
     result = await (await lab.host()).call("a")
     assert (result.status, result.content) == ("ok", "never mind")
-    assert result.missing == [f"filesystem:read:{lab.project}/notes"] and "lulu grant a" in result.hint
+    assert result.missing == ["filesystem:read:notes"] and "lulu grant a" in result.hint
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

@@ -35,8 +35,6 @@ EFFECTS = {
     "shell": RUNNING,
     "read+shell": READING | RUNNING | on("file", "read_by_child"),
 }
-# What an old kernel cannot tell from the forbidden kind is refused even when granted.
-LOST_AT_ABI_1 = on("file", "truncate truncate_by_open read_by_hard_link")
 
 
 @pytest.mark.slow
@@ -44,8 +42,6 @@ LOST_AT_ABI_1 = on("file", "truncate truncate_by_open read_by_hard_link")
 @pytest.mark.parametrize("user", USERS)
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_each_forbidden_act_has_an_effect_only_when_granted(language, user, abi):
-    from lulu_sandbox.kernel.landlock import version
-
     with tempfile.TemporaryDirectory() as folder:
         command = [*as_user(user, folder), sys.executable, TABLE, folder, language]
         environment = {**os.environ, "LULU_LANDLOCK_ABI": str(abi), "PYTHONDONTWRITEBYTECODE": "1"}
@@ -57,8 +53,7 @@ def test_each_forbidden_act_has_an_effect_only_when_granted(language, user, abi)
     tried = set(json.loads(done.stdout)["nothing"])
     # The control: with no sandbox every act works, but for tracing where the system's own policy forbids it.
     assert len(tried) > 40 and tried - effects.pop("unconfined") <= {"trace process"}
-    lost = LOST_AT_ABI_1 if min(abi, version()) == 1 else set()
-    assert effects == {grants: (allowed & tried) - lost for grants, allowed in EFFECTS.items()}
+    assert effects == {grants: allowed & tried for grants, allowed in EFFECTS.items()}
 
 
 NATIVE = "import ctypes, os\nlibc = ctypes.CDLL(None)"
@@ -103,9 +98,8 @@ async def test_a_project_that_holds_lulu_is_writable_around_it(lab):
     lab.run("grant", "put", "filesystem:write:.", env=environment)
     lab.run("call", "put", "path=src/new.txt", env=environment)
     assert "no grant can change" in lab.run("call", "put", f"path={copy}/host.py", env=environment, code=1).stderr
-    refusal = lab.json("call", "put", "path=new.txt", env=environment, code=1)
-    assert (refusal["status"], refusal["missing"]) == ("denied", [])
-    assert "which Lulu protects, so nothing can be made directly in it" in refusal["content"]
+    lab.run("call", "put", "path=new.txt", env=environment)
+    assert (lab.project / "new.txt").read_text() == "#"
 
 
 async def test_a_folder_that_holds_the_home_is_readable_around_it(lab):
@@ -114,19 +108,8 @@ async def test_a_folder_that_holds_the_home_is_readable_around_it(lab):
     await host.grant("get", f"filesystem:read:{lab.root}")
     assert (await host.call("get", {"path": str(write(lab.root / "early", "x"))})).ok
     assert "is in Lulu's home" in (await host.call("get", {"path": str(lab.home / "grants.json")})).content
-    assert "so it cannot be listed" in (await host.call("get", {"path": str(lab.root)})).content
-    late = {"path": str(write(lab.root / "late", "x"))}
-    assert "Call again" in (await host.call("get", late)).content
-    assert (await host.call("get", late)).ok
-
-
-async def test_a_folder_that_holds_a_revoked_one_says_why_it_cannot_be_listed(lab):
-    lab.tool("ls", "import os; return os.listdir('.')")
-    (lab.project / "private").mkdir()
-    host = await lab.host()
-    await host.grant("ls", "filesystem:read:.")
-    await host.revoke("ls", "filesystem:read:private")
-    assert "private, which Lulu protects, so it cannot be listed" in (await host.call("ls")).content
+    assert (await host.call("get", {"path": str(write(lab.root / "late", "x"))})).ok
+    assert '"late"' in (await host.call("get", {"path": str(lab.root)})).content
 
 
 @pytest.mark.slow

@@ -41,7 +41,8 @@ CALLS = [
     ("kill, another", 62, 129, (43, 9), rules.BROKER),
     ("ioctl, TIOCSTI", 16, 29, (0, 0x5412), rules.fail(errno.ENOTTY)),
     ("ioctl, TIOCSTI with high bits", 16, 29, (0, 0x5412 | 0x5401 << 32), rules.fail(errno.ENOTTY)),
-    ("openat, truncating", 257, 56, (0, 0, 0o1003), EPERM),
+    ("openat", 257, 56, (0, 0, 0o1003), rules.BROKER),
+    ("openat, for the path only", 257, 56, (0, 0, 0o10000000), rules.ALLOW),
     ("fchmodat", 268, 53, (), rules.BROKER),
     *[
         (name, x86, arm, (), ENOSYS)

@@ -1,19 +1,18 @@
 """Confinement by the Linux kernel: Landlock for files, and seccomp for the rest.
 
-Landlock can only allow. To allow a folder except for something inside it, `subtract` allows the siblings along
-the way to that thing. The folders on that way are then not allowed themselves. They cannot be listed (when
-reading is excluded), nor have entries made in them (when writing is), and a new sibling is out of reach until the
-worker restarts.
+Landlock can only allow, and only what exists. To allow a folder except for something inside it, `subtract` allows the
+siblings along the way to that thing. That is the floor. The broker adds the rest of what the policy allows: the
+folders on that way, and whatever appears or is replaced later.
 """
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from lulu.errors import LuluError
-from lulu.permissions import tags
 from lulu.permissions.policy import Policy
-from lulu.permissions.tags import Tag
 from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.paths import AllowedPaths
 from lulu_sandbox import kernel
@@ -21,32 +20,25 @@ from lulu_sandbox.kernel import landlock
 from lulu_sandbox.paths import PathRule, holds_any, inside
 from lulu_sandbox.protocol import KernelRules
 
+SEARCHED_FILES = 1000
+
 
 class Landlock(Backend):
     name = "kernel"
     confines_programs = True
     uses_proxy = False
+    ungated = ("/proc", "/sys", "/dev")
 
     def __init__(self) -> None:
         self._abi = min(landlock.version(), _abi_cap())
         self.summary = f"Landlock ABI {self._abi}, with seccomp"
         self.unavailable_reason = kernel.unavailable_reason(self._abi)
 
-    def enforceable(self, paths: AllowedPaths) -> AllowedPaths:
-        goes_stale = any(rule.excluded or not os.path.exists(rule.root) for rule in paths.granted)
-        return AllowedPaths(_without_exclusions(paths.read), _without_exclusions(paths.write), goes_stale=goes_stale)
-
     def kernel_rules(self, paths: AllowedPaths, policy: Policy) -> KernelRules:
-        read, write = [rule.root for rule in paths.read], [rule.root for rule in paths.write]
-        return KernelRules(read=read, write=write, shell=policy.shell, abi=self._abi)
-
-    def why_out_of_reach(self, act: Tag, excluded: Sequence[str], granted: bool) -> str | None:
-        folder = act.name if os.path.exists(act.name) else os.path.dirname(act.name)
-        held = [path for path in excluded if path != act.name and inside(path, [folder])]
-        if not held:
-            return None
-        limit = "nothing can be made directly in it" if act.kind == tags.WRITE else "it cannot be listed"
-        return f"{folder} holds {held[0]}, which Lulu protects, so {limit}. Use a folder inside it."
+        run = _for_new_programs(paths) if policy.shell and kernel.tracing_scope() < 2 else []
+        return KernelRules(
+            read=_floor(paths.read), write=_floor(paths.write), run=_floor(run), shell=policy.shell, abi=self._abi
+        )
 
 
 def subtract(root: str, excluded: Sequence[str]) -> Iterator[str]:
@@ -62,8 +54,22 @@ def subtract(root: str, excluded: Sequence[str]) -> Iterator[str]:
                 yield from subtract(entry.path, excluded)
 
 
-def _without_exclusions(rules: Iterable[PathRule]) -> list[PathRule]:
-    return [PathRule(path) for rule in rules for path in subtract(*rule)]
+def _floor(rules: Iterable[PathRule]) -> list[str]:
+    return [path for rule in rules for path in subtract(*rule)]
+
+
+def _for_new_programs(paths: AllowedPaths) -> Iterator[PathRule]:
+    """The folders in which a worker can make a program beside something that the user has hidden from it."""
+    writable = [rule.root for rule in paths.write]
+    for root, excluded in paths.read:
+        if inside(root, writable) and (harmless := [p for p in excluded if p in paths.hidden and _cannot_run(p)]):
+            yield PathRule(root, [path for path in excluded if path not in harmless])
+
+
+def _cannot_run(path: str) -> bool:
+    beneath = (str(Path(folder, name)) for folder, _, names in os.walk(path) for name in names)
+    files = [path, *itertools.islice(beneath, SEARCHED_FILES)]
+    return len(files) <= SEARCHED_FILES and not any(os.path.isfile(file) and os.access(file, os.X_OK) for file in files)
 
 
 def _abi_cap() -> int:

@@ -1,4 +1,4 @@
-"""Changes of mode and time, which Landlock does not see. The broker makes every one itself."""
+"""Changes to a file's mode, times and size by its name. Landlock sees only the last, and only since ABI 3."""
 
 import contextlib
 import errno
@@ -7,43 +7,50 @@ from collections.abc import Iterator
 
 from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
+from lulu_sandbox.broker.access import Access
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_NOFOLLOW
 from lulu_sandbox.broker.notifications import Notification
-from lulu_sandbox.broker.reports import Reports
-from lulu_sandbox.paths import PathRule, allowed
 
 TWO_TIMESPECS = 32
 
 
 class Attributes:
-    def __init__(self, writable: list[PathRule], reports: Reports) -> None:
-        self._writable = [rule for rule in writable if rule[0] != os.devnull]
-        self._reports = reports
+    def __init__(self, access: Access) -> None:
+        self._access = access
 
     def change_mode(self, call: Notification) -> None:
         if call.name == "chmod":
-            folder, path, mode = AT_FDCWD, call.path(0), call.arguments[1]
+            folder, path, mode = AT_FDCWD, _path(call, 0), call.arguments[1]
         elif call.name == "fchmod":
             folder, path, mode = call.integer(0), "", call.arguments[1]
         else:
-            folder, path, mode = call.integer(0), call.path(1), call.arguments[2]
-        with self._target(call, folder, path, follow=True) as target:
+            folder, path, mode = call.integer(0), _path(call, 1), call.arguments[2]
+        with self._target(call, folder, path) as target:
             os.chmod(target, mode & 0o777)  # Never set-user-ID.
-        call.answer()
 
     def change_times(self, call: Notification) -> None:
         path = call.path(1) if call.arguments[1] else ""
         times = call.read(call.arguments[2], TWO_TIMESPECS).ljust(TWO_TIMESPECS) if call.arguments[2] else None
-        with self._target(call, call.integer(0), path, not call.integer(3) & AT_SYMLINK_NOFOLLOW) as target:
+        with self._target(call, call.integer(0), path, follow=not call.integer(3) & AT_SYMLINK_NOFOLLOW) as target:
             libc.call("utimensat", AT_FDCWD, target.encode(), times, 0)
-        call.answer()
+
+    def truncate(self, call: Notification) -> None:
+        with self._target(call, AT_FDCWD, _path(call, 0)) as target:
+            os.truncate(target, call.arguments[1])
 
     @contextlib.contextmanager
-    def _target(self, call: Notification, folder: int, path: str, follow: bool) -> Iterator[str]:
-        with lookup.find(call, folder, path, follow) as found:
+    def _target(self, call: Notification, folder: int, path: str, follow: bool = True) -> Iterator[str]:
+        with lookup.find(call, folder, self._access.redirect(path), follow) as found:
             call.confirm()
-            if not allowed(found.path, self._writable):
-                if os.path.isabs(found.path):  # A pipe or a socket has no path to grant.
-                    self._reports.refused("write", found.path)
-                raise PermissionError(errno.EACCES, found.path)
+            if found.path == os.devnull:
+                raise PermissionError(errno.EPERM, "it belongs to the system")
+            if not self._access.may_write(found.path):
+                self._access.refuse(call, "write", found.path)
             yield found.link
+        call.answer()
+
+
+def _path(call: Notification, index: int) -> str:
+    if path := call.path(index):
+        return path
+    raise FileNotFoundError(errno.ENOENT, "no path")

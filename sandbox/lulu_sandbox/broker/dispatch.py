@@ -8,9 +8,14 @@ from collections.abc import Callable
 
 from lulu_sandbox import kernel
 from lulu_sandbox.broker import notifications, sockets, tree
+from lulu_sandbox.broker.access import Access
 from lulu_sandbox.broker.attributes import Attributes
+from lulu_sandbox.broker.entries import Entries
 from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.opening import Opener
+from lulu_sandbox.broker.programs import Programs
 from lulu_sandbox.broker.reports import Reports
+from lulu_sandbox.broker.shared_memory import SharedMemory
 from lulu_sandbox.broker.tcp import Tcp
 from lulu_sandbox.protocol import Handover
 
@@ -19,6 +24,7 @@ Handler = Callable[[Notification], None]
 
 class Broker:
     def __init__(self, lifeline: socket.socket) -> None:
+        self.memory = SharedMemory()
         self._reports = Reports(lifeline)
 
     def start(self, worker: socket.socket) -> None:
@@ -40,15 +46,21 @@ class Broker:
 
     def _handlers(self, handover: Handover) -> dict[str, Handler]:
         rules = handover["rules"]
-        self._execs = rules["execs"]
         self._tcp = Tcp(self._reports)
-        attributes = Attributes(rules["write"], self._reports)
+        access = Access(handover, self._reports)
+        attributes = Attributes(access)
+        entries = Entries(access, handover["abi"], lambda _: False)
+        programs = Programs(access, self._reports, handover["shell"], rules["execs"])
         return {
-            "connect": self._connect,
+            **dict.fromkeys(["open", "openat", "creat"], Opener(access, self.memory).open),
+            **dict.fromkeys(entries.calls, entries.change),
             **dict.fromkeys(["chmod", "fchmod", "fchmodat"], attributes.change_mode),
             "utimensat": attributes.change_times,
-            **dict.fromkeys(["execve", "execveat"], self._exec),
-            **dict.fromkeys(["clone", "fork", "vfork"], self._refuse_program),
+            "truncate": attributes.truncate,
+            "memfd_create": self.memory.create,
+            "connect": self._connect,
+            **dict.fromkeys(["execve", "execveat"], programs.exec),
+            **dict.fromkeys(["clone", "fork", "vfork"], programs.refuse),
             "kill": tree.kill,
             **dict.fromkeys(["tkill", "tgkill"], tree.signal_thread),
         }
@@ -56,14 +68,3 @@ class Broker:
     def _connect(self, call: Notification) -> None:
         address = sockets.read_address(call)
         call.run_aside(lambda _: self._tcp.connect(call, address))
-
-    def _exec(self, call: Notification) -> None:
-        if not self._execs:
-            self._refuse_program(call)
-        # The first exec is the launcher's own: nothing of the plugin's has run yet.
-        self._execs -= 1
-        call.let_through()
-
-    def _refuse_program(self, call: Notification) -> None:
-        self._reports.refused("run")
-        raise PermissionError

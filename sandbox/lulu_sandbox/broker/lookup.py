@@ -33,6 +33,11 @@ class Pinned:
     def path(self) -> str:
         return os.readlink(self.link)
 
+    @property
+    def nameless(self) -> bool:
+        """Whether it is a pipe or a memfd. Only one of the worker's own descriptors can have led to it."""
+        return self.path.startswith("pipe:[") or (self.path.startswith("/memfd:") and not self.stat().st_nlink)
+
     def stat(self) -> os.stat_result:
         return os.fstat(self.descriptor)
 
@@ -105,7 +110,7 @@ def _walk(call: Notification, here: int, path: str, follow: bool) -> int:
     try:
         while names:
             name = names.pop()
-            target = _link_target(here, name) if names or follow else None
+            target = link_target(here, name) if names or follow else None
             flags = O_PATH | os.O_NOFOLLOW
             if target is not None:
                 if (links := links + 1) > MAX_LINKS:
@@ -131,11 +136,11 @@ def _names(path: str) -> list[str]:
     return [*(name or "." for name in reversed(rest)), first or "/"]
 
 
-def _link_target(folder: int, name: str) -> str | None:
+def link_target(folder: int, name: str) -> str | None:
     try:
         return os.readlink(name, dir_fd=folder)
     except OSError as error:
-        if error.errno != errno.EINVAL:
+        if error.errno not in (errno.EINVAL, errno.ENOENT):
             raise
         return None
 

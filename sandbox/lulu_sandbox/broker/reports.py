@@ -1,9 +1,11 @@
 """What the broker tells the host, over the keeper's lifeline."""
 
 import json
+import os
 import socket
 import threading
 
+from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.protocol import BrokerMessage, KernelRefused
 
 
@@ -12,9 +14,10 @@ class Reports:
         self._lifeline = lifeline
         self._sending = threading.Lock()
 
-    def refused(self, act: str, target: str = "") -> None:
+    def refused(self, call: Notification, act: str, target: str = "") -> None:
         """This precedes the answer to the call, so the host has it before the result that it explains."""
-        self.send(KernelRefused(refused=act, target=target))
+        program = os.path.basename(os.readlink(f"/proc/{call.thread}/exe"))
+        self.send(KernelRefused(refused=act, target=target, by=program))
 
     def send(self, message: BrokerMessage, attached: socket.socket | None = None) -> None:
         line = json.dumps(message).encode() + b"\n"

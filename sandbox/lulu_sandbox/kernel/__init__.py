@@ -19,8 +19,9 @@ import sys
 
 from lulu_sandbox import libc
 from lulu_sandbox.kernel import landlock, rules, seccomp, syscalls
+from lulu_sandbox.protocol import Inodes
 
-CAPABILITY_VERSION_3 = 0x20080522
+CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)  # Version 3, for the calling thread.
 CAP_SYS_PTRACE = 1 << 19
 
 
@@ -37,6 +38,16 @@ def unavailable_reason(abi: int) -> str | None:
     return None
 
 
+def tracing_scope() -> int:
+    """Yama's ptrace_scope, as it applies to this user. From 2 on, the broker cannot read a call's arguments."""
+    try:
+        with open("/proc/sys/kernel/yama/ptrace_scope") as setting:
+            scope = int(setting.read())
+    except OSError:
+        return 0
+    return 1 if scope == 2 and _capabilities() & CAP_SYS_PTRACE else scope
+
+
 def prepare() -> None:
     """Compile the usual filter in the template, so that each worker need not spend time and memory on it."""
     abi = landlock.version()
@@ -45,13 +56,13 @@ def prepare() -> None:
         syscalls.names(syscalls.MACHINE)
 
 
-def confine(read: list[str], write: list[str], shell: bool, abi: int) -> int:
-    """Confine this process for good. Returns the descriptor on which the broker must answer for it."""
+def confine(read: list[str], write: list[str], run: list[str], shell: bool, abi: int) -> tuple[int, dict[str, Inodes]]:
+    """Confine this process for good. Returns the descriptor on which the broker must answer, and what got a rule."""
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
     drop_capabilities()
-    landlock.restrict([*read, f"/proc/{os.getpid()}"], write, abi)
+    floor = landlock.restrict({"read": [*read, f"/proc/{os.getpid()}"], "write": write, "run": run}, abi)
     pid = 0 if abi >= landlock.SCOPES_SINCE else os.getpid()  # Only an older kernel's filter names the worker.
-    return seccomp.install(_filter(shell, abi, pid))
+    return seccomp.install(_filter(shell, abi, pid)), floor
 
 
 @functools.cache
@@ -61,7 +72,11 @@ def _filter(shell: bool, abi: int, pid: int) -> bytes:
 
 def drop_capabilities(keep: int = 0) -> None:
     """Empty this thread's effective, permitted and inheritable sets. Under no_new_privs, exec cannot refill them."""
-    header, held = struct.pack("Ii", CAPABILITY_VERSION_3, 0), ctypes.create_string_buffer(24)
-    libc.call("capget", header, ctypes.addressof(held))
-    kept = struct.unpack_from("I", held.raw)[0] & keep
-    libc.call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+    kept = _capabilities() & keep
+    libc.call("capset", CAPABILITY_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+
+
+def _capabilities() -> int:
+    held = ctypes.create_string_buffer(24)
+    libc.call("capget", CAPABILITY_HEADER, ctypes.addressof(held))
+    return int(struct.unpack_from("I", held.raw)[0])

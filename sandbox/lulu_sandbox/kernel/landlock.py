@@ -7,6 +7,7 @@ import struct
 import sys
 
 from lulu_sandbox import libc
+from lulu_sandbox.protocol import Inodes
 
 # The same on every architecture.
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
@@ -41,6 +42,7 @@ SCOPES_SINCE, SCOPE_SOCKETS_AND_SIGNALS = 6, 0b11
 # Whether programs may start at all is seccomp's business.
 READ = Right.READ_FILE | Right.READ_DIR | Right.EXECUTE
 WRITE = ~(Right.MAKE_CHAR | Right.MAKE_BLOCK | Right.MAKE_SOCK | Right.IOCTL_DEV)
+RIGHTS = {"read": READ, "write": WRITE, "run": Right.READ_FILE | Right.EXECUTE}
 FOR_FILES = Right.READ_FILE | Right.EXECUTE | Right.WRITE_FILE | Right.TRUNCATE
 
 
@@ -52,7 +54,8 @@ def version() -> int:
         return 0
 
 
-def restrict(read: list[str], write: list[str], abi: int) -> None:
+def restrict(paths: dict[str, list[str]], abi: int) -> dict[str, Inodes]:
+    """`paths` has a list for each key of RIGHTS. Returns those that got a rule."""
     governed = sum(right for right in Right if abi >= SINCE.get(right, 1))
     # No rule allows TCP: a second lock, since seccomp already keeps bind and connect from running.
     tcp = TCP_BIND_AND_CONNECT if abi >= TCP_SINCE else 0
@@ -60,24 +63,30 @@ def restrict(read: list[str], write: list[str], abi: int) -> None:
     attributes = struct.pack("QQQ", governed, tcp, scopes)
     ruleset = libc.call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
     try:
-        for paths, rights in ((read, READ), (write, WRITE)):
-            for path in paths:
-                _allow(ruleset, path, rights & governed)
+        floor = {kind: _allow_each(ruleset, paths[kind], RIGHTS[kind] & governed) for kind in paths}
         libc.call("syscall", RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
+    return floor
 
 
-def _allow(ruleset: int, path: str, rights: int) -> None:
-    try:
-        target = os.open(path, os.O_PATH)
-    except OSError:
-        return  # What cannot be opened is not allowed.
-    try:
-        # The host judged a real path. If a link has been put on the way since, it leads somewhere unjudged.
-        if os.readlink(f"/proc/self/fd/{target}") == path:
-            if not stat.S_ISDIR(os.fstat(target).st_mode):
-                rights &= FOR_FILES
-            libc.call("syscall", ADD_RULE, ruleset, RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
-    finally:
-        os.close(target)
+def _allow_each(ruleset: int, paths: list[str], rights: int) -> Inodes:
+    inodes = {}
+    for path in paths:
+        try:
+            target = os.open(path, os.O_PATH)
+        except OSError:
+            continue  # What cannot be opened is not allowed.
+        try:
+            # The host judged a real path. If a link has been put on the way since, it leads somewhere unjudged.
+            if os.readlink(f"/proc/self/fd/{target}") == path:
+                status = os.fstat(target)
+                _allow(ruleset, target, rights if stat.S_ISDIR(status.st_mode) else rights & FOR_FILES)
+                inodes[path] = status.st_dev, status.st_ino
+        finally:
+            os.close(target)
+    return inodes
+
+
+def _allow(ruleset: int, target: int, rights: int) -> None:
+    libc.call("syscall", ADD_RULE, ruleset, RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)

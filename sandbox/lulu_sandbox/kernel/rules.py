@@ -3,7 +3,7 @@
 This is an allow list: a call that is not named here answers ENOSYS, as on a kernel that lacks it, and the C
 library falls back on an older one. That is how io_uring, ptrace, SysV IPC, keyrings, mounts, namespaces,
 inotify, bpf and further filters are closed, and also clone3 and openat2, whose arguments lie in memory
-where a filter cannot see them, and memfd_create, whose pages no limit would count.
+where a filter cannot see them.
 
 A call's rule is a list of cases. The first whose conditions all hold gives the verdict; if none does, EPERM.
 """
@@ -73,9 +73,9 @@ SELF = """
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
     recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt setsockopt
 """
-# Landlock judges these.
+# The broker sees these first, and Landlock judges those that it lets through.
 FILES = """
-    open openat creat truncate mkdir mkdirat mknod mknodat rmdir unlink unlinkat rename renameat renameat2
+    creat truncate mkdir mkdirat mknod mknodat rmdir unlink unlinkat rename renameat renameat2
     link linkat symlink symlinkat
 """
 # Nothing judges these: a worker can learn that a file exists, its size and times, and where a link points.
@@ -90,7 +90,7 @@ SOCK_STREAM, SOCK_SEQPACKET, SOCK_TYPE = 1, 5, 0xF
 IPPROTO_TCP = 6
 MSG_FASTOPEN = 0x20000000  # Sending with it would connect.
 CLONE_THREAD, CLONE_NAMESPACES = 0x10000, 0x7E020000
-O_WRONLY, O_RDWR, O_ACCMODE, O_TRUNC = 1, 2, 3, 0o1000
+O_PATH = 0o10000000
 # TCGETS, TCGETS2, TIOCGPGRP, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x540F, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 # Duplicating, flags, locks, pipe sizes and seals. Not F_SETOWN, which signals any process, nor F_NOTIFY.
@@ -100,7 +100,10 @@ HARMLESS_PRCTLS = (3, 15, 16, 23, 38, 39, 0x53564D41)
 ITSELF = (0,)
 
 ALWAYS: Rules = {
-    **each(SELF + FILES + METADATA, Case(ALLOW)),
+    **each(SELF + METADATA, Case(ALLOW)),
+    **each(FILES + "execve execveat memfd_create", Case(BROKER)),
+    "open": [when(Argument(1, (O_PATH,), O_PATH)), Case(BROKER)],  # O_PATH gives only metadata.
+    "openat": [when(Argument(2, (O_PATH,), O_PATH)), Case(BROKER)],
     # The network: plain TCP sockets, which only the broker can connect, and pairs that cannot be re-aimed.
     "socket": [
         when(Argument(0, (AF_INET, AF_INET6)), Argument(1, (SOCK_STREAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_TCP)))
@@ -122,20 +125,12 @@ ALWAYS: Rules = {
     "setpriority": [when(Argument(0, (0,)), Argument(1, ITSELF))],  # 0 is PRIO_PROCESS.
 }
 
-WITH_SHELL: Rules = {"clone": [when(without(0, CLONE_NAMESPACES))], **each("fork vfork execve execveat", Case(ALLOW))}
-# The broker refuses these and names the tag, except for the one exec by which a worker becomes Node.
+WITH_SHELL: Rules = {"clone": [when(without(0, CLONE_NAMESPACES))], **each("fork vfork", Case(ALLOW))}
+# The broker refuses these and names the tag. So it does each exec, but for the one by which a worker becomes Node.
 WITHOUT_SHELL: Rules = {
     "clone": [when(Argument(0, (CLONE_THREAD,), CLONE_THREAD | CLONE_NAMESPACES)), Case(BROKER)],
-    **each("fork vfork execve execveat", Case(BROKER)),
+    **each("fork vfork", Case(BROKER)),
 }
-
-
-def _open_without_truncating(flags: int) -> list[Case]:
-    return [when(without(flags, O_TRUNC)), when(Argument(flags, (O_WRONLY, O_RDWR), O_ACCMODE))]
-
-
-# Where Landlock does not yet govern truncation, it takes a file that is open for writing.
-OLD_TRUNCATION: Rules = {"truncate": [], "open": _open_without_truncating(1), "openat": _open_without_truncating(2)}
 
 
 def for_worker(shell: bool, abi: int, pid: int) -> Rules:
@@ -145,6 +140,5 @@ def for_worker(shell: bool, abi: int, pid: int) -> Rules:
     return {
         **ALWAYS,
         **(WITH_SHELL if shell else WITHOUT_SHELL),
-        **(OLD_TRUNCATION if abi < landlock.SINCE[landlock.Right.TRUNCATE] else {}),
         **each("kill tkill tgkill", *signals),
     }

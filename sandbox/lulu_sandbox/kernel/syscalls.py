@@ -69,7 +69,7 @@ TABLE = """
     execve                   59  221   setxattr                188    5   renameat2               316  276
     exit                     60   93   lsetxattr               189    6   seccomp                 317  277
     wait4                    61  260   fsetxattr               190    7   getrandom               318  278
-    kill                     62  129   getxattr                191    8
+    kill                     62  129   getxattr                191    8   memfd_create            319  279
     uname                    63  160   lgetxattr               192    9   execveat                322  281
     fcntl                    72   25   fgetxattr               193   10   membarrier              324  283
     flock                    73   32   listxattr               194   11   mlock2                  325  284

@@ -8,8 +8,8 @@ import path from "node:path";
 import { fileURLToPath } from "node:url";
 import { currentCall, send } from "./channel.mjs";
 
-// What each function does to its first arguments. "write" changes a file; "entry" makes or removes a name,
-// and so changes the folder that holds it; "open" depends on the flags.
+// What each function does to its first arguments. "write" changes a file, "entry" makes or removes a name, "folder"
+// makes an empty folder, and "open" depends on the flags.
 const FILE_FUNCTIONS = {
   readFile: ["read"],
   readdir: ["read"],
@@ -38,12 +38,16 @@ const FILE_FUNCTIONS = {
 const PROGRAM_FUNCTIONS = ["spawnSync", "execSync", "execFileSync"];
 const { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
 
-const inside = (target, root) => target === root || target.startsWith(root.replace(/\/?$/, "/"));
+const prefix = (file) => (process.platform === "darwin" ? file.toLowerCase() : file).replace(/\/?$/, "/");
+const inside = (target, root) => prefix(target).startsWith(prefix(root));
 // A rule is [root, excluded paths], as in paths.py.
 const allows = ([root, excluded], file) => inside(file, root) && !excluded.some((each) => inside(file, each));
 const allowsWhole = (rule, file) => allows(rule, file) && !rule[1].some((each) => inside(each, file));
 
+let pluginRoot;
+
 export function installGate(root, { read, write, shell }) {
+  pluginRoot = root;
   const ownProcess = `/proc/${process.pid}`;
   const allowed = { read: [...write, ...read, [ownProcess, []]], write: [...write, [`${ownProcess}/fd`, []]] };
   for (const [name, acts] of Object.entries(FILE_FUNCTIONS)) {
@@ -53,7 +57,8 @@ export function installGate(root, { read, write, shell }) {
     wrap(fs.promises, name, check, (error) => Promise.reject(error));
   }
   if (!shell) {
-    const refuseProgram = () => refuse("run", "", "start programs");
+    const nameOf = (command) => path.basename(String(command?.file ?? command).split(" ")[0]);
+    const refuseProgram = ([command]) => refuse("run", nameOf(command), "start programs");
     for (const name of PROGRAM_FUNCTIONS) wrap(childProcess, name, refuseProgram, failAtOnce);
     wrap(childProcess.ChildProcess.prototype, "spawn", refuseProgram, failAtOnce); // Every async form.
   }
@@ -103,9 +108,9 @@ function checkFile(allowed, act, target, flags) {
   if (act === "open") act = writes(flags) ? "write" : "read";
   if (act === "folder" && fs.existsSync(file)) return;
   if (act === "entry" || act === "folder") {
-    checkFile(allowed, "write", path.dirname(file));
     const entry = path.join(realPath(path.dirname(file)), path.basename(file));
-    if (!allowed.write.some((rule) => allowsWhole(rule, entry))) refuse("write", entry, `write '${entry}'`);
+    const test = act === "folder" ? allows : allowsWhole;
+    if (!allowed.write.some((rule) => test(rule, entry))) refuse("entry", entry, `write '${entry}'`);
     return;
   }
   file = realPath(file);
@@ -127,7 +132,14 @@ function realPath(file) {
 }
 
 function report(act, target) {
-  send({ type: "refused", id: currentCall.getStore() ?? null, act, target });
+  send({ type: "refused", id: currentCall.getStore() ?? null, act, target, by: isOwnCaller() ? "(plugin)" : "(library)" });
+}
+
+// Whether the nearest code on the stack, apart from Node's and this file's, is the plugin's own.
+function isOwnCaller() {
+  const here = fileURLToPath(import.meta.url);
+  const file = places(new Error().stack).find(({ file }) => file !== here && !file.startsWith("node:"))?.file;
+  return Boolean(file) && inside(file, pluginRoot) && !file.slice(pluginRoot.length).includes("/node_modules/");
 }
 
 function refuse(act, target, words) {

@@ -9,6 +9,10 @@ import { installGate, ownPlaces } from "./gate.mjs";
 import { installTunnel } from "./tunnel.mjs";
 
 const DECLARED = ["name", "description", "input_schema", "permissions", "read_only", "timeout"];
+const SELF_EXPLAINING = [
+  ...["ENOENT", "EEXIST", "EISDIR", "ENOTDIR", "ERR_MODULE_NOT_FOUND"],
+  ...["TypeError", "RangeError", "ReferenceError", "SyntaxError"],
+];
 
 let plan;
 let tools;
@@ -31,7 +35,7 @@ async function load() {
   } catch (error) {
     // Node tells the place of a syntax error only when nothing catches it. The host reads it from stderr.
     if (error instanceof SyntaxError && !ownPlaces(error.stack, plan.root).length) throw error;
-    send({ type: "failed", content: explain(error) });
+    send({ type: "failed", content: explain(error), ...evidence(error) });
   }
 }
 
@@ -63,7 +67,7 @@ async function run({ tool: name, input, config }) {
     return { type: "ok", content: typeof value === "string" ? value : (JSON.stringify(value) ?? "null") };
   } catch (error) {
     console.error(error); // For the log.
-    return { type: "error", content: explain(error) };
+    return { type: "error", content: explain(error), ...evidence(error) };
   }
 }
 
@@ -72,6 +76,15 @@ function explain(error) {
   const [place] = [...ownPlaces(error?.stack, plan.root), ...failedImport(error)];
   const cause = error?.cause?.message ? ` (${error.cause.message})` : "";
   return `${place ? place + ": " : ""}${error}${cause}`;
+}
+
+// What helps the host to tell whether a refusal caused the error, as in failures.py.
+function evidence(error) {
+  const chain = [error];
+  for (const each of chain) if (chain.length < 20) chain.push(...[each?.cause, each?.errors].flat().filter(Boolean));
+  const traceback = chain.map((each) => String(each?.message).slice(0, 2000)).join("\n");
+  const plain = (each) => SELF_EXPLAINING.includes(each?.code ?? each?.name);
+  return { traceback, explains_itself: chain.every(plain) };
 }
 
 // Node names the file with an import that it cannot find, but not the line.

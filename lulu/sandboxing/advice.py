@@ -1,0 +1,99 @@
+"""From refusals to the few tags that a person would grant for them."""
+
+import collections
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from lulu.calls.audit import Refusal
+from lulu.permissions import tags
+from lulu.permissions.policy import Policy
+from lulu.permissions.tags import Tag
+from lulu_sandbox.paths import holds_any, inside
+
+FOLD_FROM = 3  # This many paths in one folder are offered as the folder.
+# These folders in the user's home hold programs and their libraries, and no credentials.
+TOOLCHAINS = (
+    *(".rustup", ".nvm", ".pyenv", ".rbenv", ".asdf", ".sdkman", ".volta", ".bun", ".deno", ".cargo/bin"),
+    *(".cargo/registry", ".local/share/mise", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/pipx"),
+    *(".local/pipx", ".cache/ms-playwright", ".m2/repository"),
+)
+
+
+class Advisor:
+    def __init__(self, project: str, policy: Policy, lulu_home: str) -> None:
+        self._project = project
+        self._home = os.path.realpath(os.path.expanduser("~"))
+        self._policy = policy
+        self._lulu_home = lulu_home
+
+    def tag_for(self, refusal: Refusal) -> Tag:
+        """The tag that would allow the act, widened to all that the program will need next."""
+        tag = exact_tag(refusal)
+        if not tag.is_path or any(refused.covers(tag) or tag.covers(refused) for refused in self._policy.refused):
+            return tag
+        path = Path(tag.name)
+        for toolchain in (os.path.join(self._home, name) for name in TOOLCHAINS):
+            if tag.kind == tags.READ and inside(tag.name, [toolchain]):
+                return tag.at(toolchain)
+        wider = [*_repository(path, tag.kind == tags.WRITE)]
+        if refusal.act == "program" and path.parent.name == "bin" and (path.parents[1] / "lib").is_dir():
+            wider.append(path.parents[1])
+        if refusal.act == "entry" or not os.path.lexists(path):
+            wider += reversed(_up_to_existing(path))
+        return next((tag.at(str(each)) for each in wider if each == path or self._is_narrow(str(each))), tag)
+
+    def fold(self, missing: Iterable[Tag]) -> list[Tag]:
+        found = _without_covered(_one_for_loopback(list(dict.fromkeys(missing))))
+        beneath = collections.Counter(
+            tag.at(str(folder)) for tag in found if tag.is_path for folder in Path(tag.name).parents
+        )
+        for folder in sorted(beneath, key=lambda tag: -len(tag.name)):
+            held = [tag for tag in found if tag.kind == folder.kind and folder.covers(tag)]
+            if len(held) >= FOLD_FROM and self._is_narrow(folder.name):
+                found = _without_covered([folder if tag == held[0] else tag for tag in found])
+        return found
+
+    def _is_narrow(self, folder: str) -> bool:
+        """Whether a folder can be offered in place of something in it."""
+        refused = [tag.name for tag in self._policy.refused if tag.is_path]  # A grant would lift these.
+        if holds_any(folder, [self._home, self._lulu_home, *refused]):
+            return False
+        if inside(folder, [self._project]) and not inside(self._home, [self._project]):
+            return True
+        in_settings = folder.startswith(os.path.join(self._home, "."))
+        return not (in_settings or inside(self._project, [folder]) or folder.count("/") < 2)
+
+
+def exact_tag(refusal: Refusal) -> Tag:
+    if refusal.act == "run":
+        return Tag(tags.SHELL)
+    return Tag(tags.WRITE if refusal.act in ("write", "entry") else tags.READ, refusal.target)
+
+
+def _repository(path: Path, writing: bool) -> list[Path]:
+    """git needs the whole of a repository. It reads the work tree too, but writes there only for some commands."""
+    for folder in (path, *path.parents):
+        if all(os.path.exists(folder / name) for name in ("HEAD", "objects", "refs")):
+            return [folder] if writing or folder.name != ".git" else [folder.parent, folder]
+    return []
+
+
+def _up_to_existing(path: Path) -> list[Path]:
+    """The path and the folders above it, as far as one that exists. Making a file usually takes its folder."""
+    steps = [path, path.parent]
+    while not os.path.exists(steps[-1]):
+        steps.append(steps[-1].parent)
+    return steps
+
+
+def _one_for_loopback(found: Sequence[Tag]) -> list[Tag]:
+    """A program that is given `localhost` may try each of its addresses."""
+    ports = collections.Counter(tag.port for tag in found if tag.kind == tags.NETWORK and tag.host in tags.LOOPBACK)
+    by_name = [Tag(tags.NETWORK, "", "localhost", port) for port, count in ports.items() if count > 1]
+    return [*by_name, *found]
+
+
+def _without_covered(found: Sequence[Tag]) -> list[Tag]:
+    unique = list(dict.fromkeys(found))
+    return [tag for tag in unique if not any(other != tag and other.covers(tag) for other in unique)]

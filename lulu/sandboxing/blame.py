@@ -1,0 +1,100 @@
+"""Tells the refusals that explain a call's outcome from the harmless probes beside them.
+
+Programs look in many places that they can do without. What was refused is always known from the gate or the broker.
+What the call said is used only to choose among those refusals.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lulu.calls.audit import Refusal
+from lulu.calls.results import Outcome, Status
+from lulu.permissions.policy import Policy
+from lulu.permissions.tags import READ, Tag
+from lulu_sandbox.paths import inside
+from lulu_sandbox.protocol import BY_IMPORT, BY_PLUGIN
+
+SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/var/cache", "/var/lib", "/boot", "/usr", "/opt")
+SHARED_TEMPORARY = re.compile(r"(/var)?/tmp(/(\..*|hsperfdata_.*|[^/]*))?")
+SETTINGS_FILE = re.compile(r"\.(?!git$).*|.*(rc|\.toml|\.ini|\.cfg|\.conf|\.cnf)|(package|[jt]sconfig)\.json")
+SOUNDS_REFUSED = re.compile(r"permission|not permitted|denied|EACCES|EPERM", re.IGNORECASE)
+NO_PROGRAMS = "no permission to start programs"  # The gates' words.
+READ_CHARS = 20_000
+
+
+class Verdict(NamedTuple):
+    causes: list[Refusal]  # Worth a grant.
+    suspects: list[Refusal]  # Worth a mention, since the call failed and nothing else accounts for that.
+
+
+class Judge:
+    def __init__(self, project: str, policy: Policy) -> None:
+        self._project = project
+        self._home = os.path.realpath(os.path.expanduser("~"))
+        self._policy = policy
+
+    def weigh(self, outcome: Outcome) -> Verdict:
+        refusals, failed = list(outcome.audit.refusals), outcome.status != Status.OK
+        said = _ends(f"{outcome.content}\n{outcome.traceback}")
+        if outcome.explains_itself:
+            causes = [each for each in refusals if each.is_path and self._is_named(each, said)]
+            return Verdict(causes, [] if causes else [each for each in refusals if self._is_deliberate(each)])
+        said += _ends(outcome.audit.output.decode(errors="replace"))
+        asked = outcome.audit.input[:READ_CHARS]
+        causes = [each for each in refusals if self._is_cause(each, said, asked, failed)]
+        probes = [each for each in refusals if each.by != BY_IMPORT and not inside(each.target, ("/proc", "/sys"))]
+        if causes or outcome.audit.missing:
+            return Verdict(causes, [])
+        if SOUNDS_REFUSED.search(said):
+            return Verdict(_likeliest(probes, failed), [])
+        return Verdict([], probes[-3:] if failed else [])
+
+    def _is_cause(self, refusal: Refusal, said: str, asked: str, failed: bool) -> bool:
+        if refusal.act == "run":
+            return NO_PROGRAMS in said or (failed and bool(refusal.target) and _mentions(said, [refusal.target]))
+        if refusal.act == "udp":
+            return failed and refusal.by != BY_IMPORT and bool(SOUNDS_REFUSED.search(said))
+        return self._is_deliberate(refusal) or self._is_named(refusal, f"{said}\n{asked}")
+
+    def _is_named(self, refusal: Refusal, text: str) -> bool:
+        path = refusal.target
+        spellings = [path, os.path.relpath(path, self._project), f"~/{os.path.relpath(path, self._home)}"]
+        return _mentions(text, [each for each in spellings if each.strip("./")])
+
+    def _is_deliberate(self, refusal: Refusal) -> bool:
+        """Whether a program would hardly try this unless it needed it."""
+        if not refusal.is_path:
+            return refusal.act == "listen"
+        path = refusal.target
+        if refusal.by == BY_IMPORT or inside(path, ("/proc", "/sys", "/dev")):
+            return False
+        if any(tag.covers(Tag(READ, path)) for tag in self._policy.refused):
+            return False  # A search of the project passes over what the user has hidden.
+        if refusal.by == BY_PLUGIN or refusal.act in ("program", "socket"):
+            return True
+        if path == self._project:  # Python lists the folder that it starts in, to look for modules.
+            return not refusal.by.startswith("python")
+        folder, name = os.path.split(path)
+        if inside(self._project, [path]) or (inside(self._project, [folder]) and SETTINGS_FILE.fullmatch(name)):
+            return False
+        if inside(path, [self._project]) and not inside(self._home, [self._project]):
+            return True
+        in_settings = path.startswith(os.path.join(self._home, "."))
+        return not (in_settings or inside(path, SYSTEM) or SHARED_TEMPORARY.fullmatch(path))
+
+
+def _likeliest(probes: Sequence[Refusal], failed: bool) -> list[Refusal]:
+    """The call speaks of a refusal without naming it. A program most often gives up at its last."""
+    starts = [each for each in probes if each.act == "run" and not each.target]  # The gate did not see these.
+    files = [each for each in probes if each.is_path]
+    return starts[:1] or (files[-1:] if failed else [])
+
+
+def _mentions(text: str, words: Sequence[str]) -> bool:
+    return any(re.search(rf"(?<![\w./-])(\./)?{re.escape(word)}/?(?![\w/-]|\.\w)", text) for word in words)
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= READ_CHARS else f"{text[: READ_CHARS // 2]}\n{text[-READ_CHARS // 2 :]}"

@@ -1,0 +1,87 @@
+"""What the policy allows a worker to do with files, and how much of that Landlock allows by itself."""
+
+import errno
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from lulu_sandbox.broker import lookup, tree
+from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.reports import Reports
+from lulu_sandbox.paths import PathSet
+from lulu_sandbox.protocol import Handover
+
+DELETED = " (deleted)"  # The kernel adds this to the path of a file that has been removed.
+SHARED_MEMORY = "/dev/shm"
+# The list of process ids, and the limits that cgroups set. Not which processes a cgroup holds.
+FACTS = re.compile(r"/proc|/sys/fs/cgroup(/.+)?/((cpu|cpuacct|cpuset|memory|pids)\.[\w.]+|cgroup\.controllers)")
+# The kernel makes the inodes here afresh, so a rule on one can lapse.
+GENERATED = ("/proc", "/sys")
+
+
+class Floor:
+    """The paths that have a Landlock rule for one kind of access. A rule holds the inode, and not the name."""
+
+    def __init__(self, inodes: Mapping[str, Sequence[int]]) -> None:
+        self._inodes = {path: tuple(inode) for path, inode in inodes.items() if not path.startswith(GENERATED)}
+
+    def __contains__(self, path: str) -> bool:
+        while path:
+            if path in self._inodes and self._inodes[path] == _inode(path):
+                return True
+            path = path.rpartition("/")[0]
+        return False
+
+
+class Access:
+    def __init__(self, handover: Handover, reports: Reports) -> None:
+        rules, floor = handover["rules"], handover["floor"]
+        self.writable = PathSet(rules["write"])
+        self.write_floor = Floor(floor["write"])
+        self.read_floor = Floor({**floor["read"], **floor["write"]})
+        self.run_floor = Floor({**floor["read"], **floor["write"], **floor["run"]})
+        # With a `run` rule, Landlock would let a file be read that the policy hides. See `KernelRules`.
+        self.floor_hides_all = not floor["run"]
+        self.private_memory = rules["shared_memory"]
+        self._readable = PathSet([*rules["read"], *rules["write"]])
+        self._fixed = {*rules["own"], os.devnull}
+        self._reports = reports
+
+    def may_read(self, path: str) -> bool:
+        if process := lookup.IN_PROCESS.match(path):
+            return tree.is_own(int(process[1]))
+        return _both_names_in(path, self._readable) or bool(FACTS.fullmatch(path))
+
+    def may_write(self, path: str) -> bool:
+        return _both_names_in(path, self.writable)
+
+    def may_make_folder(self, path: str) -> bool:
+        return path in self.writable and path not in self._fixed
+
+    def may_replace(self, path: str) -> bool:
+        """Whether this entry can be made, removed or moved."""
+        return self.writable.holds_all_of(path) and path not in self._fixed
+
+    def redirect(self, path: str) -> str:
+        """Each worker has a /dev/shm of its own."""
+        if path.startswith(SHARED_MEMORY) and path[len(SHARED_MEMORY) :][:1] in ("", "/"):
+            return self.private_memory + path.removeprefix(SHARED_MEMORY)
+        return path
+
+    def refuse(self, call: Notification, act: str, path: str) -> NoReturn:
+        if os.path.isabs(path):  # A pipe or a socket has no path to grant.
+            self._reports.refused(call, act, path)
+        raise PermissionError(errno.EACCES, path)
+
+
+def _both_names_in(path: str, allowed: PathSet) -> bool:
+    return path in allowed and (not path.endswith(DELETED) or path.removesuffix(DELETED) in allowed)
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

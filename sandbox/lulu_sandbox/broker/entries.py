@@ -1,0 +1,183 @@
+"""Making, removing and moving names in a folder. The broker does what the policy allows and Landlock does not."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+from lulu_sandbox import libc
+from lulu_sandbox.broker import lookup
+from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_FOLLOW, Entry, Pinned
+from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.kernel import landlock, syscalls
+
+AT_REMOVEDIR = 0x200
+NO_REPLACE, EXCHANGE = 1, 2
+FOLDER = object()  # Stands for the working folder, in an older call's arguments.
+# Each older call, as its newer form: where the arguments of that one come from. An int is a position.
+OLDER_CALLS: dict[str, tuple[str, tuple[object, ...]]] = {
+    "mkdir": ("mkdirat", (FOLDER, 0, 1)),
+    "mknod": ("mknodat", (FOLDER, 0, 1)),
+    "unlink": ("unlinkat", (FOLDER, 0)),
+    "rmdir": ("unlinkat", (FOLDER, 0)),
+    "symlink": ("symlinkat", (0, FOLDER, 1)),
+    "link": ("linkat", (FOLDER, 0, FOLDER, 1)),
+    "rename": ("renameat2", (FOLDER, 0, FOLDER, 1)),
+    "renameat": ("renameat2", (0, 1, 2, 3)),
+}
+
+
+class LeftToKernel(Exception):
+    """Landlock allows the call, or the kernel will give the right error for it."""
+
+
+class Entries:
+    def __init__(self, access: Access, abi: int, is_own_socket: Callable[[os.stat_result], bool]) -> None:
+        self._access = access
+        self._floor_moves = abi >= landlock.SINCE[landlock.Right.REFER]
+        self._is_own_socket = is_own_socket
+        self._redirected = False  # Whether a path in the call under way is not the caller's own.
+        self._handlers = {
+            "mkdirat": self._make_folder,
+            "mknodat": self._make_node,
+            "unlinkat": self._remove,
+            "symlinkat": self._make_link,
+            "linkat": self._make_hard_link,
+            "renameat2": self._rename,
+        }
+        self.calls = [*self._handlers, *OLDER_CALLS]
+
+    def change(self, call: Notification) -> None:
+        if call.name in OLDER_CALLS:
+            _modernise(call)
+        self._redirected = False
+        try:
+            self._handlers[call.name](call)
+        except LeftToKernel:
+            call.let_through()
+        else:
+            call.answer()
+
+    def _make_folder(self, call: Notification) -> None:
+        with self._entry(call, 0) as entry:
+            _require_absent(entry)
+            if self._redirected:  # `stat` is not redirected, so a program could not find the folder again.
+                raise PermissionError(errno.EPERM, "/dev/shm holds only files")
+            if not self._access.may_make_folder(entry.path):
+                self._access.refuse(call, "entry", entry.path)
+            self._take_over(call, entry)
+            os.mkdir(entry.name, call.arguments[2] & 0o1777, dir_fd=entry.descriptor)
+
+    def _make_node(self, call: Notification) -> None:
+        mode = call.arguments[2]
+        if stat.S_IFMT(mode) not in (0, stat.S_IFREG, stat.S_IFIFO):
+            raise PermissionError(errno.EPERM, "neither a file nor a pipe")
+        with self._new_entry(call, 0) as entry:
+            self._take_over(call, entry)
+            os.mknod(entry.name, stat.S_IFMT(mode) | mode & 0o777, dir_fd=entry.descriptor)
+
+    def _make_link(self, call: Notification) -> None:
+        with self._new_entry(call, 1) as entry:
+            self._take_over(call, entry)
+            os.symlink(call.path(0), entry.name, dir_fd=entry.descriptor)
+
+    def _remove(self, call: Notification) -> None:
+        with self._entry(call, 0) as entry:
+            entry.stat()  # What is not there is no refusal.
+            self._require_replaceable(call, entry)
+            self._take_over(call, entry)
+            libc.call("unlinkat", entry.descriptor, os.fsencode(entry.name), call.integer(2))
+
+    def _make_hard_link(self, call: Notification) -> None:
+        flags = call.integer(4)
+        with self._file(call, bool(flags & AT_SYMLINK_FOLLOW)) as source, self._new_entry(call, 2) as entry:
+            if not self._access.may_write(source.path):
+                if not self._access.may_read(source.path):
+                    self._access.refuse(call, "read", source.path)
+                raise OSError(errno.EXDEV, "the new name could change it")  # Programs then copy the file.
+            self._take_over_move(call, source, os.path.dirname(source.path), entry)
+            libc.call(
+                "linkat", AT_FDCWD, source.link.encode(), entry.descriptor, os.fsencode(entry.name), AT_SYMLINK_FOLLOW
+            )
+
+    def _rename(self, call: Notification) -> None:
+        flags = call.integer(4)
+        if flags not in (0, NO_REPLACE, EXCHANGE):
+            raise OSError(errno.EINVAL, "not a plain rename")
+        with self._entry(call, 0) as source, self._entry(call, 2) as target:
+            source.stat()
+            self._require_replaceable(call, source)
+            self._require_replaceable(call, target)
+            if flags == EXCHANGE:
+                self._require_movable(target)
+            self._take_over_move(call, source, source.folder, target)
+            names = source.descriptor, os.fsencode(source.name), target.descriptor, os.fsencode(target.name)
+            libc.call("syscall", syscalls.numbers(syscalls.MACHINE)["renameat2"], *names, flags)
+
+    def _take_over(self, call: Notification, entry: Entry) -> None:
+        """Returns only if the broker must make the call."""
+        if entry.folder in self._access.write_floor and not self._redirected:
+            raise LeftToKernel
+        call.adopt_umask()
+        call.confirm()
+
+    def _take_over_move(self, call: Notification, source: Pinned, folder: str, target: Entry) -> None:
+        is_socket = self._require_movable(source)
+        if folder in self._access.write_floor and (self._floor_moves or folder == target.folder) and not is_socket:
+            self._take_over(call, target)
+        call.confirm()
+
+    def _require_movable(self, source: Pinned) -> bool:
+        """Another program's socket must not be moved to where the worker may connect. Returns whether it is one."""
+        status = source.stat()
+        if stat.S_ISSOCK(status.st_mode) and not self._is_own_socket(status):
+            raise PermissionError(errno.EACCES, "another program's socket")
+        return stat.S_ISSOCK(status.st_mode)
+
+    def _require_replaceable(self, call: Notification, entry: Entry) -> None:
+        if not self._access.may_replace(entry.path):
+            self._access.refuse(call, "entry", entry.path)
+
+    @contextlib.contextmanager
+    def _new_entry(self, call: Notification, at: int) -> Iterator[Entry]:
+        with self._entry(call, at) as entry:
+            _require_absent(entry)
+            self._require_replaceable(call, entry)
+            yield entry
+
+    def _entry(self, call: Notification, at: int) -> Entry:
+        """The argument at this position is a folder, and the next is a path."""
+        with self._kernel_explains():
+            return lookup.find_entry(call, call.integer(at), self._path(call, at + 1))
+
+    def _file(self, call: Notification, follow: bool) -> Pinned:
+        with self._kernel_explains():
+            return lookup.find(call, call.integer(0), self._path(call, 1), follow)
+
+    def _path(self, call: Notification, at: int) -> str:
+        given = call.path(at)
+        path = self._access.redirect(given)
+        self._redirected |= path != given
+        return path
+
+    @contextlib.contextmanager
+    def _kernel_explains(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            if self._redirected:
+                raise
+            raise LeftToKernel from None
+
+
+def _modernise(call: Notification) -> None:
+    flags = AT_REMOVEDIR if call.name == "rmdir" else 0
+    call.name, sources = OLDER_CALLS[call.name]
+    call.arguments = [*(call.arguments[each] if isinstance(each, int) else AT_FDCWD for each in sources), flags]
+
+
+def _require_absent(entry: Entry) -> None:
+    if entry.exists():
+        raise FileExistsError(errno.EEXIST, "it exists")

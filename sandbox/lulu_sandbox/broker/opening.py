@@ -1,0 +1,166 @@
+"""A worker's `open`. The broker opens a file that the policy allows and Landlock does not, and hands it over."""
+
+import ctypes
+import errno
+import os
+import stat
+import struct
+from typing import NamedTuple
+
+from lulu_sandbox import libc
+from lulu_sandbox.broker import lookup
+from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned
+from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.shared_memory import SharedMemory
+
+TEMPORARY = 0o20000000  # O_TMPFILE, without the O_DIRECTORY that goes with it.
+PROC_FILE_SYSTEM = 0x9FA0
+
+
+class Request(NamedTuple):
+    folder: int
+    path: str
+    flags: int
+    mode: int
+    redirected: bool  # Whether the path is not the caller's, so that the kernel cannot serve the call.
+
+
+class Opener:
+    def __init__(self, access: Access, memory: SharedMemory) -> None:
+        self._access = access
+        self._memory = memory
+
+    def open(self, call: Notification) -> None:
+        folder, at = (call.integer(0), 1) if call.name == "openat" else (AT_FDCWD, 0)
+        if call.name == "creat":
+            flags, mode = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, call.arguments[1]
+        else:
+            flags, mode = call.integer(at + 1), call.arguments[at + 2]
+        try:
+            given = call.path(at)
+        except OSError:  # The system's settings may forbid reading the caller's memory.
+            if not self._floor_judges(flags):
+                raise
+            return call.let_through()
+        if not given:
+            raise FileNotFoundError(errno.ENOENT, "no path")
+        path = self._access.redirect(given)
+        return self._open(call, Request(folder, path, flags, mode & 0o777, redirected=path != given))
+
+    def _floor_judges(self, flags: int) -> bool:
+        """Whether Landlock would refuse every path that the policy does, for an open of this kind."""
+        if flags & os.O_ACCMODE in (os.O_WRONLY, os.O_RDWR):
+            return True
+        if flags & os.O_TRUNC:  # Before ABI 3, Landlock lets a file be truncated as it is opened for reading.
+            return False
+        return self._access.floor_hides_all or bool(flags & os.O_DIRECTORY)
+
+    def _may_let_through(self, request: Request) -> bool:
+        return self._floor_judges(request.flags) and not request.redirected
+
+    def _open(self, call: Notification, request: Request) -> None:
+        exclusive = request.flags & (os.O_CREAT | os.O_EXCL) == os.O_CREAT | os.O_EXCL
+        follow = not (exclusive or request.flags & os.O_NOFOLLOW)
+        for _ in range(lookup.MAX_LINKS):
+            try:
+                found = lookup.find(call, request.folder, request.path, follow)
+            except FileNotFoundError:
+                if not request.flags & os.O_CREAT:
+                    raise
+                if (again := self._create(call, request, follow)) is None:
+                    return None
+                request = again
+                continue
+            with found:
+                if exclusive:
+                    raise FileExistsError(errno.EEXIST, "it exists")
+                return self._open_existing(call, request, found)
+        raise OSError(errno.ELOOP, "too many links")
+
+    def _open_existing(self, call: Notification, request: Request, found: Pinned) -> None:
+        access, flags, path = self._access, request.flags, found.path
+        writing = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
+        allowed = access.may_write(path) if writing else access.may_read(path)
+        if (
+            allowed
+            and self._may_let_through(request)
+            and path in (access.write_floor if writing else access.read_floor)
+        ):
+            return call.let_through()
+        status = found.stat()
+        _require_fit(status.st_mode, flags)
+        if not (allowed or found.nameless):
+            if (process := lookup.IN_PROCESS.match(path)) and not access.may_read(process[0]):
+                raise FileNotFoundError(errno.ENOENT, "another process")  # Tools such as ps pass over this quietly.
+            if not os.access(found.link, os.W_OK if writing else os.R_OK, effective_ids=True):
+                raise PermissionError(errno.EACCES, "no grant would help")
+            access.refuse(call, "write" if writing else "read", path)
+        if not _is_what_it_seems(found, status):
+            access.refuse(call, "write" if writing else "read", path)
+        if stat.S_ISFIFO(status.st_mode):  # Opening one waits for its other end.
+            kept = Pinned(os.dup(found.descriptor))
+            return call.run_aside(lambda _: self._reopen_and_close(call, request, kept))
+        return self._reopen(call, request, found)
+
+    def _reopen(self, call: Notification, request: Request, found: Pinned) -> None:
+        if request.flags & TEMPORARY:
+            call.adopt_umask()
+        call.confirm()
+        flags = request.flags & ~(os.O_CREAT | os.O_NOFOLLOW) | os.O_NOCTTY
+        self._give(call, request, os.open(found.link, flags, request.mode), found.path)
+
+    def _reopen_and_close(self, call: Notification, request: Request, found: Pinned) -> None:
+        with found:
+            self._reopen(call, request, found)
+
+    def _create(self, call: Notification, request: Request, follow: bool) -> Request | None:
+        """Returns what to open instead, if something has the name after all."""
+        if request.path.endswith("/"):
+            raise IsADirectoryError(errno.EISDIR, "a folder's name")
+        with lookup.find_entry(call, request.folder, request.path) as entry:
+            if follow and (target := lookup.link_target(entry.descriptor, entry.name)):
+                return request._replace(path=os.path.join(entry.folder, target))
+            if not self._access.may_replace(entry.path):
+                self._access.refuse(call, "entry", entry.path)
+            if self._may_let_through(request) and entry.folder in self._access.write_floor:
+                call.let_through()
+                return None
+            call.adopt_umask()
+            call.confirm()
+            try:
+                made = os.open(entry.name, request.flags | os.O_EXCL, request.mode, dir_fd=entry.descriptor)
+            except FileExistsError:
+                return request
+            self._give(call, request, made, entry.path)
+            return None
+
+    def _give(self, call: Notification, request: Request, descriptor: int, path: str) -> None:
+        try:
+            if request.redirected and path.startswith(self._access.private_memory):
+                self._memory.count(descriptor)
+        except OSError:
+            os.close(descriptor)
+            raise
+        call.give(descriptor, close_on_exec=bool(request.flags & os.O_CLOEXEC))
+
+
+def _require_fit(mode: int, flags: int) -> None:
+    """These errors come before any refusal, as they do in the kernel."""
+    if flags & os.O_DIRECTORY and not stat.S_ISDIR(mode):
+        raise NotADirectoryError(errno.ENOTDIR, "not a folder")
+    if stat.S_ISLNK(mode):
+        raise OSError(errno.ELOOP, "a link")
+    if stat.S_ISDIR(mode) and flags & (os.O_ACCMODE | os.O_CREAT) and not flags & TEMPORARY:
+        raise IsADirectoryError(errno.EISDIR, "a folder")
+
+
+def _is_what_it_seems(found: Pinned, status: os.stat_result) -> bool:
+    """A granted folder may hold a device, or a second mount of /proc. The broker opens neither."""
+    if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
+        return found.path.startswith("/dev/")
+    if os.major(status.st_dev) or f"{found.path}/".startswith("/proc/"):
+        return True
+    facts = ctypes.create_string_buffer(256)
+    libc.call("fstatfs", found.descriptor, ctypes.addressof(facts))
+    return bool(struct.unpack_from("l", facts.raw)[0] != PROC_FILE_SYSTEM)

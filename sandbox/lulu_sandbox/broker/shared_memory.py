@@ -1,0 +1,63 @@
+"""Memory that a worker holds as files, in /dev/shm or from memfd_create. No process's own figures show all of it."""
+
+import fcntl
+import os
+import stat
+import sys
+import threading
+
+from lulu_sandbox.broker.notifications import Notification
+
+CLOSE_ON_EXEC, ALLOW_SEALING, NO_EXEC_SEAL = 1, 2, 8
+F_SETLEASE = 1024
+
+
+class SharedMemory:
+    """It holds each such file open, so that it can be measured wherever the worker keeps it."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[int, int], int] = {}
+        self._lock = threading.Lock()
+
+    def create(self, call: Notification) -> None:
+        assert sys.platform == "linux"
+        flags = call.integer(1)
+        self.kilobytes()  # This lets go of what the worker has finished with.
+        made = os.memfd_create(call.path(0), ALLOW_SEALING if flags & (ALLOW_SEALING | NO_EXEC_SEAL) else 0)
+        try:
+            os.fchmod(made, 0o600)  # So that it cannot be run.
+            theirs = os.open(f"/proc/self/fd/{made}", os.O_RDWR)  # A lease does not see the first descriptor.
+        finally:
+            os.close(made)
+        try:
+            self.count(theirs)
+        except OSError:
+            os.close(theirs)
+            raise
+        call.give(theirs, close_on_exec=bool(flags & CLOSE_ON_EXEC))
+
+    def count(self, descriptor: int) -> None:
+        status = os.fstat(descriptor)
+        with self._lock:
+            if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) not in self._held:
+                self._held[status.st_dev, status.st_ino] = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+
+    def kilobytes(self) -> int:
+        total = 0
+        with self._lock:
+            for inode, descriptor in list(self._held.items()):
+                status = os.fstat(descriptor)
+                if status.st_nlink or _is_open_elsewhere(descriptor):
+                    total += status.st_blocks // 2
+                else:
+                    os.close(self._held.pop(inode))
+        return total
+
+
+def _is_open_elsewhere(descriptor: int) -> bool:
+    """The kernel grants a write lease only on a file that nobody else has open, mapped or on its way in a socket."""
+    try:
+        fcntl.fcntl(descriptor, F_SETLEASE, fcntl.F_WRLCK)
+    except OSError:
+        return True
+    return False

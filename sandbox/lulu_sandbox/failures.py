@@ -1,0 +1,52 @@
+"""What the Python worker tells the host about an exception."""
+
+import errno
+import traceback
+from collections.abc import Iterator
+
+from lulu_sandbox.api import ToolError
+from lulu_sandbox.paths import inside
+from lulu_sandbox.protocol import Failure
+
+# A library that swallows a refusal reports it with a class of its own, or with a vague one such as RuntimeError.
+SELF_EXPLAINING = (
+    *(FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, ModuleNotFoundError, SyntaxError),
+    *(ArithmeticError, LookupError, AttributeError, NameError, TypeError, ValueError),
+)
+LONGEST_CHAIN = 20
+
+
+def explain(error: BaseException, root: str) -> str:
+    """One line: the deepest place in the plugin's own files, and the cause."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    cause = str(error)
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 1))
+        cause = error.msg
+    own = [f"{path}:{line}: " for path, line in places if inside(path, (root,))]
+    return f"{own[-1] if own else ''}{type(error).__name__}{': ' if cause else ''}{cause}"
+
+
+def evidence(error: BaseException) -> Failure:
+    chain = list(_chain(error))
+    said = "\n".join(f"{type(each).__name__}: {each!s:.2000}" for each in chain)
+    refused = any(getattr(each, "errno", None) in (errno.EACCES, errno.EPERM) for each in chain)
+    causes = [each for each in chain if not isinstance(each, ToolError)]
+    plain = bool(causes) and all(isinstance(each, SELF_EXPLAINING) for each in causes)
+    return Failure(traceback=said, explains_itself=plain and not refused and "permission" not in said.lower())
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The exception and those that led to it. A group stands for its members."""
+    pending = [error]
+    for _ in range(LONGEST_CHAIN):
+        if not pending:
+            return
+        each = pending.pop(0)
+        if isinstance(each, BaseExceptionGroup):
+            pending += each.exceptions
+        else:
+            yield each
+        pending += filter(None, [each.__cause__ or each.__context__])
