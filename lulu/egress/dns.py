@@ -1,9 +1,11 @@
-"""Answers a worker's look-ups with made-up addresses, and asks no one.
+"""Answers a worker's look-ups. Only a name that is granted is ever passed to a real resolver.
 
-Every name gets an answer. A host that was not granted is refused when it is dialled, where its port is known.
+Every name gets an answer, made up if need be. A host that was not granted is refused when it is dialled, where its
+port is known. Each address stands for one name, so a connection to it still says which host is meant.
 """
 
 import contextlib
+import ipaddress
 import socket
 import struct
 
@@ -11,6 +13,7 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteStream
 
+from lulu.egress.gateway import Egress
 from lulu.permissions import tags
 from lulu_sandbox.names import MadeUpAddresses
 
@@ -19,30 +22,66 @@ HEADER = struct.Struct("!2sHHHHH")
 ANSWERED, NO_SUCH_NAME = 0x8180, 0x8183
 IPV4_QUESTION = b"\0\1\0\1"
 NAME_IN_QUESTION = b"\xc0\x0c"
+LOCALHOST = "127.0.0.1"
 
 
-async def serve(client: ByteStream, names: MadeUpAddresses) -> None:
-    """DNS over TCP: each message follows its length."""
-    stream = BufferedByteStream(client)
-    async with client:
-        with contextlib.suppress(anyio.IncompleteRead, anyio.BrokenResourceError, OSError):
+class NameServer:
+    def __init__(self, egress: Egress) -> None:
+        self._egress = egress
+        self._names = MadeUpAddresses()
+
+    def host_at(self, address: str, port: int) -> str:
+        """The name that the address was given for, unless only the address itself is granted."""
+        name, lacks = self._names.name_of(address), self._egress.policy.lacks_for_host
+        named_by_address = any(grant.host == address for grant in self._egress.policy.granted)
+        return address if named_by_address and lacks(name, port) and not lacks(address, port) else name
+
+    def serves(self, address: str, port: int) -> bool:
+        return port == PORT and self._names.name_of(address) in (address, "localhost")
+
+    async def serve_stream(self, client: ByteStream) -> None:
+        """Over TCP, each message follows its length."""
+        stream = BufferedByteStream(client)
+        async with client:
+            with contextlib.suppress(anyio.IncompleteRead, anyio.BrokenResourceError, OSError):
+                while True:
+                    query = await stream.receive_exactly(int.from_bytes(await stream.receive_exactly(2)))
+                    reply = await self._answer(query)
+                    await stream.send(len(reply).to_bytes(2) + reply)
+
+    async def serve_datagrams(self, client: socket.socket) -> None:
+        with client, contextlib.suppress(OSError):
+            client.setblocking(False)
             while True:
-                query = await stream.receive_exactly(int.from_bytes(await stream.receive_exactly(2)))
-                reply = answer(query, names)
-                await stream.send(len(reply).to_bytes(2) + reply)
+                await anyio.wait_readable(client)
+                if not (query := client.recv(4096)):
+                    return
+                client.send(await self._answer(query))
 
+    async def _answer(self, query: bytes) -> bytes:
+        labels, end = [], HEADER.size
+        while end < min(len(query), 512) and query[end]:
+            labels.append(query[end + 1 : end + 1 + query[end]])
+            end += 1 + query[end]
+        question = query[HEADER.size : end + 5]
+        try:
+            name = tags.host_name(b".".join(labels).decode("ascii"))
+        except ValueError:
+            return HEADER.pack(query[:2], NO_SUCH_NAME, 1, 0, 0, 0) + question
+        if not question.endswith(IPV4_QUESTION):
+            return HEADER.pack(query[:2], ANSWERED, 1, 0, 0, 0) + question
+        address = socket.inet_aton(await self._address_of(name))
+        record = NAME_IN_QUESTION + IPV4_QUESTION + struct.pack("!IH", 60, 4) + address
+        return HEADER.pack(query[:2], ANSWERED, 1, 1, 0, 0) + question + record
 
-def answer(query: bytes, names: MadeUpAddresses) -> bytes:
-    labels, end = [], HEADER.size
-    while end < min(len(query), 512) and query[end]:
-        labels.append(query[end + 1 : end + 1 + query[end]])
-        end += 1 + query[end]
-    question = query[HEADER.size : end + 5]
-    try:
-        name = tags.host_name(b".".join(labels).decode("ascii"))
-    except ValueError:
-        return HEADER.pack(query[:2], NO_SUCH_NAME, 1, 0, 0, 0) + question
-    if not question.endswith(IPV4_QUESTION):
-        return HEADER.pack(query[:2], ANSWERED, 1, 0, 0, 0) + question
-    record = NAME_IN_QUESTION + IPV4_QUESTION + struct.pack("!IH", 60, 4) + socket.inet_aton(names.address_of(name))
-    return HEADER.pack(query[:2], ANSWERED, 1, 1, 0, 0) + question + record
+    async def _address_of(self, name: str) -> str:
+        # Java and others look up the machine's own name in order to listen.
+        if name == "localhost" or (name == socket.gethostname().lower() and not self._egress.is_named(name)):
+            self._names.claim(LOCALHOST, "localhost")
+            return LOCALHOST
+        for address in await self._egress.look_up(name):
+            if ipaddress.ip_address(address).is_loopback:
+                return self._names.address_of(name, local=True)
+            if ":" not in address and self._names.claim(address, name):
+                return address
+        return self._names.address_of(name)

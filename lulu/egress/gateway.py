@@ -1,6 +1,7 @@
 """One plugin's way out to the network: judge a host, resolve it once, and dial that very address."""
 
 import asyncio
+import contextlib
 import errno
 import socket
 from collections.abc import Callable, Coroutine
@@ -17,9 +18,11 @@ from lulu.egress.stand_ins import StandIns
 from lulu.egress.tls import Trust
 from lulu.errors import describe
 from lulu.permissions import tags
-from lulu.permissions.policy import Policy, is_public
+from lulu.permissions.policy import WEB_PORTS, Policy, is_public
 from lulu.permissions.tags import Tag
 from lulu.settings import NetworkSettings
+
+LOOK_UP_LASTS = 10  # Seconds.
 
 
 class AuditSink(Protocol):
@@ -56,6 +59,7 @@ class Egress:
         self.audit = audit
         self.trust = Trust(settings.ca_file, ends_tls=bool(stand_ins.variables))
         self._connect_to = {tags.endpoint(key): tags.endpoint(to) for key, to in settings.connect_to.items()}
+        self._looked_up: dict[str, list[str]] = {}  # Answers that wait for the connection that they were for.
         self._tasks: set[asyncio.Task[None]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> bool:
@@ -91,6 +95,23 @@ class Egress:
         self._require(self.policy.lacks_for_host(host, port))
         return host
 
+    def is_named(self, host: str) -> bool:
+        return any(grant.host == host for grant in self.policy.of_kind(tags.NETWORK))
+
+    async def look_up(self, host: str) -> list[str]:
+        """The real addresses at which the worker may reach a host. For one that is not granted, nobody is asked."""
+        self._check_grants()
+        ports = {*WEB_PORTS, *(grant.port for grant in self.policy.of_kind(tags.NETWORK))}
+        port = next((port for port in ports if not self.policy.lacks_for_host(host, port)), None)
+        if port is None or self._is_shut or any(host == moved for moved, _ in self._connect_to):
+            return []
+        with anyio.move_on_after(limits.LOOK_UP_SECONDS), contextlib.suppress(OSError):
+            addresses = await _resolve(host)
+            self._looked_up[host] = addresses
+            asyncio.get_running_loop().call_later(LOOK_UP_LASTS, self._looked_up.pop, host, None)
+            return [each for each in addresses if not self.policy.lacks_for_address(host, port, each)]
+        return []  # If the name is dialled, that tries again, and reports the failure.
+
     async def dial(self, host: str, port: int) -> Connection:
         """Every failure is an OSError with an errno, fit to hand to the worker."""
         host = self.admit(host, port)
@@ -115,7 +136,7 @@ class Egress:
             return await anyio.connect_tcp(*self._connect_to[host, port])
         proxy = upstream.proxy_for(host, port)
         try:
-            addresses = await _resolve(host)
+            addresses = self._looked_up.pop(host, None) or await _resolve(host)
         except socket.gaierror:
             if proxy is None:
                 raise

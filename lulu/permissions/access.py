@@ -57,7 +57,7 @@ class Permission:
 
     @property
     def meaning(self) -> str:
-        return descriptions.meaning(self.tag, self.confines_programs)
+        return descriptions.meaning(self.tag, self._real, self.confines_programs)
 
     @property
     def offer(self) -> Tag:
@@ -66,15 +66,15 @@ class Permission:
 
     @property
     def offer_meaning(self) -> str:
-        return descriptions.meaning(self.offer, self.confines_programs)
+        return descriptions.meaning(self.offer, self._real, self.confines_programs)
 
     @property
     def must_be_named(self) -> bool:
-        return risks.must_be_named(self.tag, self.confines_programs)
+        return risks.must_be_named(self.tag, self._real, self.confines_programs)
 
     @property
     def escapes(self) -> bool:
-        return risks.escapes(self.tag, self.confines_programs)
+        return risks.escapes(self.tag, self._real, self.confines_programs)
 
     @property
     def calls(self) -> int:
@@ -98,6 +98,10 @@ class Permission:
         """Tags that would have served the logged calls, or else one to start from."""
         reached = [_reached(host) for host in self.hosts] if self.tag.kind == tags.NETWORK else []
         return [str(replace(act, port=act.port or self.tag.port)) for act in reached if act] or [str(self.offer)]
+
+    @property
+    def _real(self) -> Tag:
+        return self.tag.at(self.path) if self.path else self.tag
 
     @functools.cached_property
     def _use(self) -> Use:
@@ -139,7 +143,9 @@ class Access:
 
     def meaning(self, tag: str) -> str:
         """Completes the sentence "It may ...", for a tag of any plugin."""
-        return descriptions.meaning(tags.parse(tag), self.confines_programs) if tags.is_tag(tag) else tag
+        if not tags.is_tag(tag):
+            return tag
+        return descriptions.meaning(tags.parse(tag), self.resolve(tags.parse(tag)), self.confines_programs)
 
     def read_only(self, plugin: str) -> list[str]:
         """The tools that say that they only read."""

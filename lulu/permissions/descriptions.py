@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from lulu.permissions import tags
-from lulu.permissions.risks import MODEL_KEYS
+from lulu.permissions.risks import MODEL_KEYS, escapes
 from lulu.permissions.tags import Tag
 
 BROAD = {
@@ -12,13 +12,17 @@ BROAD = {
     tags.PRIVATE_NETWORK: "let its granted hosts lead to this machine or your private network",
     tags.READ: "read any of your files, SSH keys and browser data included",
     tags.WRITE: "read and change any of your files, shell start-up files included, and so run anything as you",
+    tags.LISTEN: "listen on ports that only this machine can reach, and connect to those of its own",
     tags.SHELL: "start programs, which are held to the same permissions",
     tags.UNCONFINED: "do anything that you can, with no sandbox at all",
 }
 
 
-def meaning(tag: Tag, confines_programs: bool) -> str:
-    """Completes the sentence "It may ..."."""
+def meaning(tag: Tag, real: Tag, confines_programs: bool) -> str:
+    """Completes the sentence "It may ...". `real` is the same tag, with the path that it leads to."""
+    if tag.kind == tags.SOCKET:
+        account = ", whose server can do anything that you can" if escapes(tag, real, confines_programs) else ""
+        return f"connect to a Unix socket at {_place(tag)}{account}"
     if tag.kind == tags.SHELL and not confines_programs:
         return "start programs, which guard mode cannot confine: they can do anything that you can"
     if tag.kind == tags.ENV:
@@ -30,12 +34,18 @@ def meaning(tag: Tag, confines_programs: bool) -> str:
         return f"connect to {_hosts(tag)}"
     if tag.name in ("", "/", "~"):
         return BROAD[tag.kind]
-    place = "this project" if tag.name == "." else f"{tag.name} in this project" if tag.in_project else tag.name
+    place = _place(tag)
     return f"read {place}" if tag.kind == tags.READ else f"read, change and delete {place}"
 
 
 def grant_command(plugin: str, missing: Iterable[object]) -> str:
     return shlex.join(["lulu", "grant", plugin, *map(str, missing)])
+
+
+def _place(tag: Tag) -> str:
+    if tag.name == ".":
+        return "this project"
+    return f"{tag.name} in this project" if tag.in_project else tag.name
 
 
 def _hosts(tag: Tag) -> str:

@@ -180,7 +180,7 @@ class Grants:
             return True
         broad, narrow = _as_judged(new), _as_judged(old)
         if broad.kind == tags.READ and not new["granted"]:  # Writing includes reading, so it goes too.
-            narrow = Tag(tags.READ, narrow.name) if narrow.is_path else narrow
+            narrow = Tag(tags.READ, narrow.name) if narrow.is_file else narrow
         related = broad.kind == narrow.kind or (new["granted"] and broad.is_path)
         return new["granted"] != old["granted"] and related and broad.covers(narrow)
 

@@ -5,7 +5,7 @@ import urllib.parse
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, SHELL, UNCONFINED, Tag, host_name, is_address
+from lulu.permissions.tags import LISTEN, NETWORK, PRIVATE_NETWORK, SHELL, UNCONFINED, Tag, host_name, is_address
 
 WEB_PORTS = (80, 443)
 
@@ -27,6 +27,10 @@ class Policy:
     @property
     def shell(self) -> bool:
         return self.allows(Tag(SHELL))
+
+    @property
+    def listens(self) -> bool:
+        return self.allows(Tag(LISTEN))
 
     def withdraws_from(self, earlier: "Policy") -> bool:
         """Whether the earlier policy allows an act that this one may not."""

@@ -4,18 +4,21 @@ from collections.abc import Collection, Mapping
 
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
+from lulu_sandbox.account_sockets import hands_over_account
 
 # The variables that hold model providers' keys.
 MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "LULU_API_KEY")
 
 
-def must_be_named(tag: Tag, confines_programs: bool) -> bool:
+def must_be_named(tag: Tag, real: Tag, confines_programs: bool) -> bool:
     """Whether the user must type the tag, so that neither "grant all" nor a single key or click can grant it."""
-    return escapes(tag, confines_programs) or (tag.is_variable and tag.name in MODEL_KEYS)
+    return escapes(tag, real, confines_programs) or (tag.is_variable and tag.name in MODEL_KEYS)
 
 
-def escapes(tag: Tag, confines_programs: bool) -> bool:
-    """Whether the tag lets a plugin out of the sandbox."""
+def escapes(tag: Tag, real: Tag, confines_programs: bool) -> bool:
+    """Whether the tag lets a plugin out of the sandbox. `real` is the same tag, with the path that it leads to."""
+    if tag.kind == tags.SOCKET:
+        return hands_over_account(real.name) or hands_over_account(f"/./{tag.name}")
     return tag.kind == tags.UNCONFINED or (tag.kind == tags.SHELL and not confines_programs)
 
 
@@ -46,7 +49,7 @@ def leak_warning(granted: Mapping[str, Collection[Tag]]) -> str | None:
 
 
 def _reads(tag: Tag) -> bool:
-    return tag.is_path or tag.kind == tags.UNCONFINED
+    return tag.is_file or tag.kind == tags.UNCONFINED
 
 
 def _sends(tag: Tag) -> bool:

@@ -16,6 +16,7 @@ from lulu_sandbox.paths import inside
 
 NETWORK, PRIVATE_NETWORK = "network", "private-network"
 READ, WRITE = "filesystem:read", "filesystem:write"
+SOCKET, LISTEN = "socket", "listen"
 ENV, SECRET, SHELL, UNCONFINED = "env", "secret", "shell", "unconfined"
 
 FORMS = {
@@ -23,6 +24,8 @@ FORMS = {
     PRIVATE_NETWORK: PRIVATE_NETWORK,
     READ: "filesystem:read or filesystem:read:PATH",
     WRITE: "filesystem:write or filesystem:write:PATH",
+    SOCKET: "socket:PATH",
+    LISTEN: LISTEN,
     ENV: "env:VARIABLE",
     SECRET: "secret:VARIABLE@HOST",
     SHELL: SHELL,
@@ -70,6 +73,10 @@ class Tag:
 
     @property
     def is_path(self) -> bool:
+        return self.kind in (READ, WRITE, SOCKET)
+
+    @property
+    def is_file(self) -> bool:
         return self.kind in (READ, WRITE)
 
     @property
@@ -80,7 +87,7 @@ class Tag:
     def divisible(self) -> bool:
         """Whether a narrower tag than this one exists."""
         exact = self.port and not self.host.startswith("*.")
-        return not exact and self.kind not in (PRIVATE_NETWORK, SHELL, UNCONFINED)
+        return not exact and self.kind not in (PRIVATE_NETWORK, LISTEN, SHELL, UNCONFINED)
 
     @property
     def in_project(self) -> bool:
@@ -99,7 +106,7 @@ def parse(text: str) -> Tag:
         raise LuluError(f"{text!r} is not a permission tag.{_likely_meant(text)}")
     target = text.removeprefix(kind).removeprefix(":").strip()
     try:
-        return _with_target(kind, target) if text != kind or kind in (ENV, SECRET) else Tag(kind)
+        return _with_target(kind, target) if text != kind or kind in (ENV, SECRET, SOCKET) else Tag(kind)
     except ValueError:
         raise LuluError(f"{text!r} is not a permission tag. Write {_right_form(kind, target)}.") from None
 
@@ -143,7 +150,7 @@ def is_address(host: str) -> bool:
 
 
 def _with_target(kind: str, target: str) -> Tag:
-    if kind in (READ, WRITE) and target and "*" not in target and not re.match(r"~[^/]", target):
+    if kind in (READ, WRITE, SOCKET) and target and "*" not in target and not re.match(r"~[^/]", target):
         home, rest = ("~", "/" + target[1:]) if target.startswith("~") else ("", target)
         path = home + posixpath.normpath(re.sub("^/+", "/", rest))
         if not (home and ".." in target.split("/")):
@@ -181,7 +188,7 @@ def _right_form(kind: str, target: str) -> str:
             return f"the host alone: {Tag(NETWORK, '', host, address.port or 0)}"
         except ValueError:
             pass
-    if kind in (READ, WRITE) and "*" in target:
+    if kind in (READ, WRITE, SOCKET) and "*" in target:
         return f"a folder, which covers all beneath it: {kind}:{posixpath.dirname(target.split('*')[0]) or '.'}"
     return FORMS[kind]
 

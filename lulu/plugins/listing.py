@@ -164,7 +164,7 @@ class Listing:
             granted=[str(tag) for tag in decisions.granted],
             refused=[str(tag) for tag in decisions.refused],
             missing=[self.redactor.place(str(tag)) for tag in missing],
-            unconfined=any(risks.escapes(tag, plugin.spec.backend.confines_programs) for tag in decisions.granted),
+            unconfined=any(self._escapes(tag, plugin) for tag in decisions.granted),
             tools=[tool.name for tool in tools],
             read_only=[tool.name for tool in tools if tool.spec.read_only],
             skills=[prompt.name for prompt in prompts if prompt.kind == "skill"],
@@ -175,6 +175,9 @@ class Listing:
             **(source.about if source else {}),
             **{key: value for key, value in installed.items() if isinstance(value, str)},
         )
+
+    def _escapes(self, tag: Tag, plugin: Plugin) -> bool:
+        return risks.escapes(tag, self.grants.resolve(tag), plugin.spec.backend.confines_programs)
 
     def _shown(self, text: str) -> str:
         return self.redactor.text(encodable(text))[:PROBLEM_CHARS]
@@ -213,8 +216,9 @@ class Listing:
     def _about_grants(self, plugin: Plugin) -> Iterator[str]:
         granted, confines_programs = plugin.decisions.granted, plugin.spec.backend.confines_programs
         for tag in granted:
-            if risks.escapes(tag, confines_programs):
-                yield f"It is not confined: with {tag} it may {descriptions.meaning(tag, confines_programs)}."
+            real = self.grants.resolve(tag)
+            if self._escapes(tag, plugin):
+                yield f"It is not confined: with {tag} it may {descriptions.meaning(tag, real, confines_programs)}."
             if tag.is_variable and not self.snapshot.has_value(tag.name):
                 yield f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}"
             if tag.kind == tags.READ and tag.name and not os.path.exists(self.grants.resolve(tag).name):

@@ -36,8 +36,7 @@ class PluginPermissions:
         if not chosen:
             await self._catalogue.load([name])  # Only its code knows all that it requests.
             requested = self._catalogue.listing.requested(self._catalogue.plugin(name))
-            confines_programs = self._catalogue.snapshot.backend.confines_programs
-            chosen = [tag for tag in requested if not risks.must_be_named(tag, confines_programs)]
+            chosen = [tag for tag in requested if not self._must_be_named(tag)]
         self._catalogue.scan().require_readable_stores()
         plugin = self._catalogue.plugin(name)
         self._grants.answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest)
@@ -87,15 +86,18 @@ class PluginPermissions:
     async def accept(self, name: str, chosen: Sequence[str], typed: str, in_place_of: str | None) -> None:
         """Grant what a person clicked, unless it is a tag that they must type and did not."""
         plugin = self._scanned(name)
-        narrows_a_grant = in_place_of is not None and tags.parse(in_place_of) in plugin.decisions.granted
+        whole = tags.parse(in_place_of) if in_place_of else None
+        named_before = whole and whole in plugin.decisions.granted and self._must_be_named(whole)
         for tag in chosen:
-            must_be_named = risks.must_be_named(tags.parse(tag), plugin.spec.backend.confines_programs)
-            if must_be_named and tag != typed.strip() and not narrows_a_grant:
+            if self._must_be_named(tags.parse(tag)) and tag != typed.strip() and not named_before:
                 raise LuluError(f"Type {tag} to grant it.")
         if in_place_of is None:
             await self.answer(name, chosen, [])
         else:
             await self.narrow(name, in_place_of, chosen)
+
+    def _must_be_named(self, tag: tags.Tag) -> bool:
+        return risks.must_be_named(tag, self._grants.resolve(tag), self._catalogue.snapshot.backend.confines_programs)
 
     def _scanned(self, name: str) -> Plugin:
         self._catalogue.scan()

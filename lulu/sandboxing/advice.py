@@ -30,7 +30,7 @@ class Advisor:
     def tag_for(self, refusal: Refusal) -> Tag:
         """The tag that would allow the act, widened to all that the program will need next."""
         tag = exact_tag(refusal)
-        if not tag.is_path or any(refused.covers(tag) or tag.covers(refused) for refused in self._policy.refused):
+        if not tag.is_file or any(refused.covers(tag) or tag.covers(refused) for refused in self._policy.refused):
             return tag
         path = Path(tag.name)
         for toolchain in (os.path.join(self._home, name) for name in TOOLCHAINS):
@@ -46,7 +46,7 @@ class Advisor:
     def fold(self, missing: Iterable[Tag]) -> list[Tag]:
         found = _without_covered(_one_for_loopback(list(dict.fromkeys(missing))))
         beneath = collections.Counter(
-            tag.at(str(folder)) for tag in found if tag.is_path for folder in Path(tag.name).parents
+            tag.at(str(folder)) for tag in found if tag.is_file for folder in Path(tag.name).parents
         )
         for folder in sorted(beneath, key=lambda tag: -len(tag.name)):
             held = [tag for tag in found if tag.kind == folder.kind and folder.covers(tag)]
@@ -68,7 +68,10 @@ class Advisor:
 def exact_tag(refusal: Refusal) -> Tag:
     if refusal.act == "run":
         return Tag(tags.SHELL)
-    return Tag(tags.WRITE if refusal.act in ("write", "entry") else tags.READ, refusal.target)
+    if refusal.act == "listen":
+        return Tag(tags.LISTEN)
+    kinds = {"write": tags.WRITE, "entry": tags.WRITE, "socket": tags.SOCKET}
+    return Tag(kinds.get(refusal.act, tags.READ), refusal.target)
 
 
 def _repository(path: Path, writing: bool) -> list[Path]:

@@ -19,6 +19,8 @@ from lulu_sandbox.protocol import BY_IMPORT, BY_PLUGIN
 SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/var/cache", "/var/lib", "/boot", "/usr", "/opt")
 SHARED_TEMPORARY = re.compile(r"(/var)?/tmp(/(\..*|hsperfdata_.*|[^/]*))?")
 SETTINGS_FILE = re.compile(r"\.(?!git$).*|.*(rc|\.toml|\.ini|\.cfg|\.conf|\.cnf)|(package|[jt]sconfig)\.json")
+# The C library and browsers try these of their own accord.
+DESKTOP_SOCKET = re.compile(r"/(nscd|systemd|dbus|sss|pulse|\.X11-unix)/|/(bus|wayland-\d+|pipewire-\d+)$")
 SOUNDS_REFUSED = re.compile(r"permission|not permitted|denied|EACCES|EPERM", re.IGNORECASE)
 NO_PROGRAMS = "no permission to start programs"  # The gates' words.
 READ_CHARS = 20_000
@@ -66,13 +68,15 @@ class Judge:
     def _is_deliberate(self, refusal: Refusal) -> bool:
         """Whether a program would hardly try this unless it needed it."""
         if not refusal.is_path:
-            return refusal.act == "listen"
+            return refusal.act in ("listen", "listen_elsewhere")
         path = refusal.target
         if refusal.by == BY_IMPORT or inside(path, ("/proc", "/sys", "/dev")):
             return False
         if any(tag.covers(Tag(READ, path)) for tag in self._policy.refused):
             return False  # A search of the project passes over what the user has hidden.
-        if refusal.by == BY_PLUGIN or refusal.act in ("program", "socket"):
+        if refusal.act == "socket":
+            return not DESKTOP_SOCKET.search(path)
+        if refusal.by == BY_PLUGIN or refusal.act == "program":
             return True
         if path == self._project:  # Python lists the folder that it starts in, to look for modules.
             return not refusal.by.startswith("python")
@@ -88,7 +92,7 @@ class Judge:
 def _likeliest(probes: Sequence[Refusal], failed: bool) -> list[Refusal]:
     """The call speaks of a refusal without naming it. A program most often gives up at its last."""
     starts = [each for each in probes if each.act == "run" and not each.target]  # The gate did not see these.
-    files = [each for each in probes if each.is_path]
+    files = [each for each in probes if each.is_path and each.act != "socket"]
     return starts[:1] or (files[-1:] if failed else [])
 
 

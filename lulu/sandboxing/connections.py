@@ -9,13 +9,12 @@ from anyio.abc import SocketStream
 
 from lulu.egress import dns, relay
 from lulu.egress.gateway import Egress
-from lulu_sandbox.names import MadeUpAddresses
 
 
 class Connections:
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
-        self._names = MadeUpAddresses()
+        self._names = dns.NameServer(egress)
 
     def dial(self, address: str, port: int, broker: socket.socket) -> None:
         """The broker waits for an error number. After a zero, it sends the other end of the worker's socket."""
@@ -23,14 +22,17 @@ class Connections:
             with broker:
                 _answer(broker, errno.EMFILE)
 
+    def answer_lookups(self, client: socket.socket) -> None:
+        if not self._egress.spawn(self._names.serve_datagrams(client)):
+            client.close()
+
     async def _dial(self, address: str, port: int, broker: socket.socket) -> None:
-        host = self._names.name_of(address)
         with broker:
             try:
-                if port == dns.PORT and host == address:
-                    await dns.serve(await _hand_over(broker), self._names)
+                if self._names.serves(address, port):
+                    await self._names.serve_stream(await _hand_over(broker))
                     return
-                server = await self._egress.dial(host, port)
+                server = await self._egress.dial(self._names.host_at(address, port), port)
                 async with server.stream:
                     await relay.relay(self._egress, await _hand_over(broker), server)
             except OSError as error:

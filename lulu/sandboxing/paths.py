@@ -19,11 +19,12 @@ from lulu_sandbox.paths import PathRule, PathSet, inside
 class AllowedPaths:
     read: list[PathRule]
     write: list[PathRule]
+    sockets: list[PathRule]
     own: list[str]  # The plugin's own folders.
     hidden: list[str]  # What the user has taken out of a grant.
 
     def allows(self, act: Tag) -> bool:
-        return act.name in (self._writable if act.kind == tags.WRITE else self._readable)
+        return act.is_file and act.name in (self._writable if act.kind == tags.WRITE else self._readable)
 
     @functools.cached_property
     def _writable(self) -> PathSet:
@@ -68,7 +69,12 @@ class ProtectedPaths:
         # A path that is only kept read-only is no hole in what can be read.
         whole = [rule.root for rule in read if not rule.excluded]
         read = [PathRule(root, [path for path in excluded if not inside(path, whole)]) for root, excluded in read]
-        return AllowedPaths(read, write, own, hidden)
+        sockets = [
+            rule
+            for grant in spec.policy.of_kind(tags.SOCKET)
+            for rule in _rules([grant.name], [*self._unreadable, *self._exceptions(grant)])
+        ]
+        return AllowedPaths(read, write, sockets, own, hidden)
 
     def why_barred(self, act: Tag) -> str | None:
         """Why no grant of this path would help."""

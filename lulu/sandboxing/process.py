@@ -30,7 +30,7 @@ from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.template import Template
 from lulu.storage.home import Home
 from lulu_sandbox import folders, processes
-from lulu_sandbox.protocol import BrokerRules, Confined, ForkRequest, Limits, Orders
+from lulu_sandbox.protocol import BrokerRules, Confined, ForkRequest, Limits, Orders, SocketRules
 
 # The most that it may print between two answers. Output is capped long before this, so the rest only wastes time.
 FLOOD_BYTES = 512 * limits.MIB
@@ -154,11 +154,14 @@ class Process:
         self.protected = ProtectedPaths(home, spec)
         os.mkdir(shared_memory := os.path.join(self.scratch, ".shm"))
         self.paths = self.protected.allowed_paths(runtime, [spec.data_dir, self.scratch])
+        self.socket_rules = SocketRules(unix=self.paths.sockets, own=self.paths.own, listen=spec.policy.listens)
         self._broker_rules = BrokerRules(
             read=self.paths.read,
             write=self.paths.write,
             own=self.paths.own,
             shared_memory=shared_memory,
+            temporary=self.scratch,
+            sockets=self.socket_rules,
             execs=1 if self._program.command else 0,
         )
         self._granted_programs = self._programs_now()
@@ -168,7 +171,7 @@ class Process:
         spec = self.spec
         if not (spec.policy.shell and spec.backend.confines_programs):
             return []
-        return [_inode_if_runnable(tag.name) for tag in spec.policy.granted if tag.is_path]
+        return [_inode_if_runnable(tag.name) for tag in spec.policy.granted if tag.is_file]
 
     def _fork(self) -> None:
         spec = self.spec
@@ -247,6 +250,8 @@ class Process:
             self.stop("found the host with too many open files")
         elif "refused" in message:
             messages.record_refusal(self.recorder, message["refused"], message["target"], message["by"])
+        elif "lookups" in message:
+            self._connections.answer_lookups(lifeline.take_socket())
         elif "dial" in message:
             self._connections.dial(message["dial"], message["port"], lifeline.take_socket())
         else:

@@ -36,6 +36,7 @@ def explain(outcome: Outcome, process: Process) -> None:
             audit.remarks.append(f"The user has refused it {as_typed(refused, project)}.")
     mentioned = [str(as_typed(tag, project)) for tag in advisor.fold(aside)[:MENTIONED]]
     mentioned += {f"starting {each.target or 'a program'}" for each in suspects if each.act == "run"}
+    mentioned += {"using UDP" for each in suspects if each.act == "udp"}
     if mentioned:
         audit.remarks.append(f"It was also refused these, which may not matter: {', '.join(mentioned)}.")
 
@@ -43,11 +44,15 @@ def explain(outcome: Outcome, process: Process) -> None:
 def _why_barred(refusal: Refusal, process: Process) -> str | None:
     if refusal.act == "udp":
         return NO_UDP
+    if refusal.act == "listen_elsewhere":
+        return f"It tried to listen on {refusal.target}. A plugin can listen only on loopback."
     tag: Tag = exact_tag(refusal)
     if not tag.is_path:
         return None
     if reason := process.protected.why_barred(tag):
         return reason
+    if not tag.is_file:
+        return None
     if not (process.spec.policy.allows(tag) or process.paths.allows(tag)):
         return None
     if refusal.act == "program":

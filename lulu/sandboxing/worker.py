@@ -11,8 +11,9 @@ from lulu.calls.results import Outcome, Status
 from lulu.sandboxing import messages, refusals
 from lulu.sandboxing.process import Process
 from lulu.sandboxing.session import LOAD, PluginSession
+from lulu_sandbox import account_sockets
 from lulu_sandbox.paths import PathRule
-from lulu_sandbox.protocol import BY_LIBRARY, BY_PLUGIN, GateRules, Plan, WorkerMessage
+from lulu_sandbox.protocol import BY_LIBRARY, BY_PLUGIN, GateRules, Plan, TunnelRules, WorkerMessage
 
 # The most messages between two answers. A gate reports each refusal once, so no honest worker comes near.
 FLOOD_MESSAGES = 100_000
@@ -41,7 +42,7 @@ class Worker(PluginSession, asyncio.Protocol):
             packages=packages,
             variables=process.variables,
             gate=None if spec.policy.unconfined else gate,
-            proxy=process.network.proxy_address,
+            tunnel=self._tunnel_rules(),
             config={
                 "projectRoot": os.fspath(project),
                 "projectName": os.path.basename(project),
@@ -59,6 +60,15 @@ class Worker(PluginSession, asyncio.Protocol):
         finally:
             if outcome is None or outcome.status != Status.OK:
                 process.stop()
+
+    def _tunnel_rules(self) -> TunnelRules | None:
+        process = self._process
+        if (proxy := process.network.proxy_address) is None:
+            return None
+        pattern = account_sockets.PATTERN.pattern
+        return TunnelRules(
+            proxy=proxy, sockets=process.socket_rules, write=process.paths.write, account_sockets=pattern
+        )
 
     def _send_call(self, number: int, tool: str, context: CallContext, timeout: float) -> None:
         # A `protocol.Call`, put together from text that has already been encoded.

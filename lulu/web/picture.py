@@ -17,6 +17,7 @@ class Place(NamedTuple):
 
 
 BROAD = {
+    tags.LISTEN: Place("host", "Ports of its own, on this machine"),
     tags.NETWORK: Place("host", "Any public host", True),
     tags.PRIVATE_NETWORK: Place("host", "Your private network", True),
     tags.READ: Place("path", "All your files", True),
@@ -68,6 +69,8 @@ def _named_by(tag: Tag) -> Place:
         return Place("secret", f"{tag.name}, for {tag.host}" if tag.host else f"{tag.name}, its value")
     if tag.host:
         return Place("host", str(tag).removeprefix(f"{tag.kind}:"))
+    if tag.kind == tags.SOCKET:
+        return Place("host", f"The socket {tag.name}")
     if tag.name in ("", "/", "~"):
         return BROAD[tag.kind]
     return Place("path", "This project" if tag.name == "." else tag.name)

@@ -108,15 +108,15 @@ class Gate:
             self._refuse_file(act, path)
 
     def _refuse_file(self, act: str, path: str) -> None:
-        self._report(act, path)
+        self.report(act, path)
         verb = "read" if act == "read" else "write"
         raise PermissionError(errno.EACCES, f"This plugin has no permission to {verb}", path)
 
     def _refuse_program(self, event: str, arguments: tuple[Any, ...]) -> None:
-        self._report("run", _program_name(arguments))
+        self.report("run", _program_name(arguments))
         raise PermissionError(errno.EACCES, "This plugin has no permission to start programs")
 
-    def _report(self, act: str, target: str) -> None:
+    def report(self, act: str, target: str) -> None:
         report = (current_call.get(), act, target)
         if report not in self._reported or report[0] is None:
             if len(self._reported) > 1000:
@@ -161,7 +161,7 @@ class Gate:
                     return super().__getitem__(name)
                 except KeyError:
                     if inside(_caller(sys._getframe(1)), (gate._root,)):
-                        gate._report("variable", name)
+                        gate.report("variable", name)
                     raise
 
         os.environ.__class__ = Environ

@@ -3,25 +3,35 @@
 import ipaddress
 import threading
 
-# Set aside for benchmarks by RFC 2544, so no real service has one.
-MADE_UP = ipaddress.IPv4Network("198.18.0.0/15")
+# Many clients refuse an address that is not public. These are, but they are not routed on the internet.
+SEEM_PUBLIC = ipaddress.IPv4Network("28.76.0.0/15")
+SEEM_LOCAL = ipaddress.IPv4Network("127.76.0.0/15")
 
 
 class MadeUpAddresses:
     def __init__(self) -> None:
-        self._addresses: dict[str, str] = {}
+        self._addresses: dict[tuple[str, bool], str] = {}
         self._names: dict[str, str] = {}
         self._lock = threading.Lock()
 
-    def address_of(self, name: str) -> str:
+    def address_of(self, name: str, local: bool = False) -> str:
         with self._lock:
-            if name not in self._addresses:
-                if len(self._names) + 2 >= MADE_UP.num_addresses:
-                    raise OSError("too many names were looked up")
-                address = str(MADE_UP[len(self._names) + 1])
-                self._addresses[name], self._names[address] = address, name
-            return self._addresses[name]
+            if (name, local) not in self._addresses:
+                address = str((SEEM_LOCAL if local else SEEM_PUBLIC)[self._next_number()])
+                self._addresses[name, local], self._names[address] = address, name
+            return self._addresses[name, local]
+
+    def claim(self, address: str, name: str) -> bool:
+        """Let a real address stand for the name, unless it stands for another."""
+        with self._lock:
+            self._next_number()
+            return self._names.setdefault(address, name) == name
 
     def name_of(self, address: str) -> str:
-        """The name behind a made-up address. Any other stands for itself."""
+        """The name that an address was given for. Any other stands for itself."""
         return self._names.get(address, address)
+
+    def _next_number(self) -> int:
+        if len(self._names) + 2 >= SEEM_PUBLIC.num_addresses:
+            raise OSError("too many names were looked up")
+        return len(self._names) + 1

@@ -18,8 +18,8 @@ from lulu_sandbox.paths import PathRule
 REQUEST_BYTES = 4096
 
 # The acts that can be refused. "entry" makes or removes a name, and "program" runs a file that may not be read.
-PATH_ACTS = ("read", "write", "entry", "program")
-ACTS = (*PATH_ACTS, "run", "udp")
+PATH_ACTS = ("read", "write", "entry", "program", "socket")
+ACTS = (*PATH_ACTS, "run", "listen", "listen_elsewhere", "udp")
 # Who tried an act, as far as a gate can tell. A broker gives the name of the program.
 BY_PLUGIN, BY_IMPORT, BY_LIBRARY = "(plugin)", "(import)", "(library)"
 
@@ -47,11 +47,19 @@ class KernelRules(TypedDict):
     abi: int
 
 
+class SocketRules(TypedDict):
+    unix: list[PathRule]  # Where it may connect, besides its own sockets.
+    own: list[str]  # The plugin's own folders.
+    listen: bool
+
+
 class BrokerRules(TypedDict):
     read: list[PathRule]
     write: list[PathRule]
     own: list[str]  # The plugin's own folders.
     shared_memory: str  # The folder that stands for /dev/shm.
+    temporary: str  # Its TMPDIR.
+    sockets: SocketRules
     execs: int  # How many programs a worker without `shell` may become.
 
 
@@ -99,7 +107,13 @@ class Dial(TypedDict):
     port: int
 
 
-BrokerMessage = KernelRefused | Dial
+class Lookups(TypedDict):
+    """A socket comes with it, on which a worker sends DNS queries."""
+
+    lookups: bool
+
+
+BrokerMessage = KernelRefused | Dial | Lookups
 
 
 class Ended(TypedDict):
@@ -117,13 +131,20 @@ class ProxyAddress(TypedDict):
     authorization: str
 
 
+class TunnelRules(TypedDict):
+    proxy: ProxyAddress
+    sockets: SocketRules
+    write: list[PathRule]
+    account_sockets: str  # The pattern of `account_sockets`, for the gate in JavaScript.
+
+
 class Plan(TypedDict):
     entry: str
     root: str
     packages: str | None
     variables: dict[str, str]
     gate: GateRules | None  # None for a plugin that is unconfined.
-    proxy: ProxyAddress | None  # None where the kernel hands connections to the host.
+    tunnel: TunnelRules | None  # None where the kernel hands connections to the host.
     config: dict[str, Any]  # The part of a tool's config that is the same for every call.
 
 

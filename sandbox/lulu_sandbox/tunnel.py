@@ -9,20 +9,27 @@ import ipaddress
 import os
 import socket
 import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from lulu_sandbox.names import MadeUpAddresses
+from lulu_sandbox.paths import PathSet
+from lulu_sandbox.protocol import TunnelRules
+from lulu_sandbox.socket_gate import SocketGate
 
 _connect = socket.socket.connect
 _getaddrinfo = socket.getaddrinfo
+_checked = threading.local()
 
 # These look a name up in Python and dial in C, where no tunnel can follow. So the proxy is tried first, which
 # refuses or logs the host, and they then get its real address.
 NATIVE_CLIENTS = {"psycopg"}
-UNSUPPORTED = "a plugin can make TCP connections only, unless it is unconfined"
 
 
-def install(port: int, authorization: str) -> None:
+def install(rules: TunnelRules, report: Callable[[str, str], None]) -> None:
+    port, authorization = rules["proxy"]["port"], rules["proxy"]["authorization"]
+    gate = SocketGate(rules["sockets"], PathSet(rules["write"]), report)
     names = MadeUpAddresses()
     resolved: dict[tuple[str, int], str] = {}  # The name behind each real address and port that was given out.
 
@@ -30,7 +37,7 @@ def install(port: int, authorization: str) -> None:
         try:
             return str(ipaddress.ip_address(host))
         except ValueError:
-            return names.address_of(host.encode("idna").decode())
+            return names.address_of(host.encode("idna").decode(), local=host == "localhost")
 
     def getaddrinfo(host: str | bytes | None, port: Any, *arguments: Any, **options: Any) -> Any:
         if host and str(port).isdecimal() and int(port) not in (0, 80, 443) and sys.modules.keys() & NATIVE_CLIENTS:
@@ -42,11 +49,16 @@ def install(port: int, authorization: str) -> None:
         return _getaddrinfo(host and gethostbyname(os.fsdecode(host)), port, *arguments, **options)
 
     def connect(self: socket.socket, address: Any) -> None:
-        if self.family not in (socket.AF_INET, socket.AF_INET6) or self.type != socket.SOCK_STREAM:
-            raise PermissionError(errno.EACCES, UNSUPPORTED)
+        if self.type == socket.SOCK_DGRAM:
+            gate.refuse("udp")
+        if self.family == socket.AF_UNIX:
+            gate.check_unix(address)
+            return _connect_unwatched(self, address)
         host = resolved.get(address[:2]) or names.name_of(address[0])
+        if own := gate.own_listener(host, address[1]):
+            return _connect_unwatched(self, (own, address[1]))
         target = f"[{host}]:{address[1]}" if ":" in host else f"{host}:{address[1]}"
-        _through_proxy(self, port, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n", authorization)
+        return _through_proxy(self, port, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n", authorization)
 
     def connect_ex(self: socket.socket, address: Any) -> int:
         try:
@@ -55,15 +67,30 @@ def install(port: int, authorization: str) -> None:
             return error.errno or errno.EIO
         return 0
 
+    def bind(self: socket.socket, address: Any) -> None:
+        gate.bind(self, (names.name_of(address[0]), *address[1:]) if isinstance(address, tuple) else address)
+
+    def listen(self: socket.socket, *backlog: int) -> None:
+        gate.listen(self, *backlog)
+
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("socket.bind", "socket.sendto") or (
-            event == "socket.connect" and arguments[1] not in (("127.0.0.1", port), ("::ffff:127.0.0.1", port))
-        ):
-            raise PermissionError(errno.EACCES, UNSUPPORTED)
+        if event in ("socket.sendto", "socket.sendmsg") and arguments[0].type == socket.SOCK_DGRAM:
+            gate.refuse("udp")
+        if event == "socket.connect" and not getattr(_checked, "now", False):
+            raise PermissionError(errno.EACCES, "In guard mode, a plugin must connect through socket.socket")
 
     vars(socket).update(getaddrinfo=getaddrinfo, gethostbyname=gethostbyname)
-    socket.socket.connect, socket.socket.connect_ex = connect, connect_ex  # type: ignore[method-assign,assignment]
+    for method in (connect, connect_ex, bind, listen):
+        setattr(socket.socket, method.__name__, method)
     sys.addaudithook(hook)
+
+
+def _connect_unwatched(connection: socket.socket, address: Any) -> None:
+    _checked.now = True
+    try:
+        _connect(connection, address)
+    finally:
+        _checked.now = False
 
 
 def _through_proxy(connection: socket.socket, port: int, request: str, authorization: str) -> None:
@@ -71,7 +98,9 @@ def _through_proxy(connection: socket.socket, port: int, request: str, authoriza
     timeout, descriptor, answer = connection.gettimeout(), connection.fileno(), b""
     connection.setblocking(True)
     try:
-        _connect(connection, ("127.0.0.1" if connection.family == socket.AF_INET else "::ffff:127.0.0.1", port))
+        _connect_unwatched(
+            connection, ("127.0.0.1" if connection.family == socket.AF_INET else "::ffff:127.0.0.1", port)
+        )
         os.write(descriptor, f"{request}Proxy-Authorization: {authorization}\r\n\r\n".encode())
         while not answer.endswith(b"\r\n\r\n") and (byte := os.read(descriptor, 1)):
             answer += byte

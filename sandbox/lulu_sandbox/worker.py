@@ -28,10 +28,11 @@ def main(channel: Channel) -> None:
     sys.stdout, sys.stderr = (
         os.fdopen(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False) for descriptor in (1, 2)
     )
-    if plan["proxy"]:
-        tunnel.install(**plan["proxy"])
     if plan["gate"]:
-        gate.Gate(channel, plan["root"], **plan["gate"]).install()
+        checks = gate.Gate(channel, plan["root"], **plan["gate"])
+        checks.install()
+        if plan["tunnel"]:
+            tunnel.install(plan["tunnel"], checks.report)
     try:
         module = loader.import_plugin(plan["entry"], plan["root"], plan["packages"])
         tools = loader.collect_tools(module)

@@ -7,16 +7,16 @@ import threading
 from collections.abc import Callable
 
 from lulu_sandbox import kernel
-from lulu_sandbox.broker import notifications, sockets, tree
+from lulu_sandbox.broker import notifications, tree
 from lulu_sandbox.broker.access import Access
 from lulu_sandbox.broker.attributes import Attributes
 from lulu_sandbox.broker.entries import Entries
+from lulu_sandbox.broker.network import Network
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.opening import Opener
 from lulu_sandbox.broker.programs import Programs
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.shared_memory import SharedMemory
-from lulu_sandbox.broker.tcp import Tcp
 from lulu_sandbox.protocol import Handover
 
 Handler = Callable[[Notification], None]
@@ -46,10 +46,10 @@ class Broker:
 
     def _handlers(self, handover: Handover) -> dict[str, Handler]:
         rules = handover["rules"]
-        self._tcp = Tcp(self._reports)
         access = Access(handover, self._reports)
         attributes = Attributes(access)
-        entries = Entries(access, handover["abi"], lambda _: False)
+        network = Network(rules, access, self._reports)
+        entries = Entries(access, handover["abi"], network.unix.is_own)
         programs = Programs(access, self._reports, handover["shell"], rules["execs"])
         return {
             **dict.fromkeys(["open", "openat", "creat"], Opener(access, self.memory).open),
@@ -58,13 +58,10 @@ class Broker:
             "utimensat": attributes.change_times,
             "truncate": attributes.truncate,
             "memfd_create": self.memory.create,
-            "connect": self._connect,
+            "socket": network.create,
+            **dict.fromkeys(network.calls, network.handle),
             **dict.fromkeys(["execve", "execveat"], programs.exec),
             **dict.fromkeys(["clone", "fork", "vfork"], programs.refuse),
             "kill": tree.kill,
             **dict.fromkeys(["tkill", "tgkill"], tree.signal_thread),
         }
-
-    def _connect(self, call: Notification) -> None:
-        address = sockets.read_address(call)
-        call.run_aside(lambda _: self._tcp.connect(call, address))

@@ -16,6 +16,11 @@ from lulu_sandbox.broker.shared_memory import SharedMemory
 
 TEMPORARY = 0o20000000  # O_TMPFILE, without the O_DIRECTORY that goes with it.
 PROC_FILE_SYSTEM = 0x9FA0
+# Some resolvers give up if they cannot read these. Unless they are granted, they get ones that lead to the host.
+FOR_RESOLVERS = {
+    "/etc/resolv.conf": os.path.join(os.path.dirname(os.path.dirname(__file__)), "resolv.conf"),
+    "/etc/hosts": os.devnull,
+}
 
 
 class Request(NamedTuple):
@@ -46,6 +51,8 @@ class Opener:
         if not given:
             raise FileNotFoundError(errno.ENOENT, "no path")
         path = self._access.redirect(given)
+        if path in FOR_RESOLVERS and not (flags & os.O_ACCMODE or self._access.may_read(os.path.realpath(path))):
+            path = FOR_RESOLVERS[path]
         return self._open(call, Request(folder, path, flags, mode & 0o777, redirected=path != given))
 
     def _floor_judges(self, flags: int) -> bool:

@@ -3,8 +3,10 @@
 import errno
 import os
 import socket
+import stat
 import sys
-from typing import NamedTuple
+import threading
+from typing import NamedTuple, TypeVar
 
 from lulu_sandbox.broker.notifications import Notification
 
@@ -12,6 +14,10 @@ from lulu_sandbox.broker.notifications import Notification
 ADDRESS_BYTES = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 LONGEST_ADDRESS = 128
 MAPPED = "::ffff:"
+ANY = ("0.0.0.0", "::")
+REMEMBERED = 4096
+
+T = TypeVar("T")
 
 
 class Endpoint(NamedTuple):
@@ -45,24 +51,78 @@ def loopback_for(theirs: socket.socket) -> str:
     return "::1" if theirs.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY) else f"{MAPPED}127.0.0.1"
 
 
-def take(call: Notification, family: int) -> socket.socket:
-    """The socket that is the call's first argument."""
-    number = call.integer(0)
+def address_of(family: int, endpoint: Endpoint) -> bytes:
+    """A struct sockaddr."""
+    head = family.to_bytes(2, sys.byteorder) + endpoint.port.to_bytes(2)
+    if family == socket.AF_INET:
+        return head + socket.inet_aton(endpoint.address) + bytes(8)
+    address = endpoint.address if ":" in endpoint.address else MAPPED + endpoint.address
+    return head + bytes(4) + socket.inet_pton(socket.AF_INET6, address) + bytes(4)
+
+
+def write_address(call: Notification, buffer: int, length: int, address: bytes) -> None:
+    """`length` points to the size of the buffer, and gets the size of the address."""
+    room = int.from_bytes(call.read(length, 4), sys.byteorder)
+    call.write(buffer, address[:room])
+    call.write(length, len(address).to_bytes(4, sys.byteorder))
+
+
+def inode_of(call: Notification) -> int:
+    """Of the socket that is the call's first argument. It is 0 if that cannot be told."""
     try:
-        borrowed = call.borrow(number)
-    except PermissionError:
-        return _replace(call, number, family)
-    try:
-        return socket.socket(fileno=borrowed)
+        status = os.stat(f"/proc/{call.thread}/fd/{call.integer(0)}")
     except OSError:
-        os.close(borrowed)
-        raise
+        return 0
+    return status.st_ino if stat.S_ISSOCK(status.st_mode) else 0
 
 
-def _replace(call: Notification, number: int, family: int) -> socket.socket:
-    """Containers often forbid borrowing a descriptor, so there a new socket takes the place of the caller's."""
-    flags = call.descriptor_flags(number)
+class Recent(dict[int, T]):
+    """Facts about sockets, by their inodes. Nothing tells the broker when one is closed, so the oldest are dropped."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._lock = threading.Lock()
+
+    def put(self, inode: int, value: T) -> None:
+        with self._lock:
+            self[inode] = value
+            if len(self) > self._limit:
+                del self[next(iter(self))]
+
+
+class Sockets:
+    """Gets hold of a caller's socket.
+
+    Containers often forbid borrowing a descriptor. There a new socket takes the place of the caller's, and is kept
+    from `bind` to `listen`.
+    """
+
+    def __init__(self) -> None:
+        self._can_borrow = True
+        self._bound: Recent[socket.socket] = Recent(16)
+
+    def take(self, call: Notification, family: int) -> socket.socket:
+        """The socket that is the call's first argument. The family is the one that the call implies."""
+        try:
+            borrowed = call.borrow(call.integer(0))
+        except PermissionError:
+            self._can_borrow = False
+            return self._bound.pop(inode_of(call), None) or _replace(call, family)
+        try:
+            return socket.socket(fileno=borrowed)
+        except OSError:
+            os.close(borrowed)
+            raise
+
+    def keep_until_listening(self, theirs: socket.socket) -> None:
+        if not self._can_borrow:
+            self._bound.put(os.fstat(theirs.fileno()).st_ino, socket.socket(fileno=os.dup(theirs.fileno())))
+
+
+def _replace(call: Notification, family: int) -> socket.socket:
+    flags = call.descriptor_flags(call.integer(0))
     new = socket.socket(family)
+    new.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # One that is still kept must not hold its port.
     os.set_blocking(new.fileno(), not flags & os.O_NONBLOCK)
-    call.replace_descriptor(number, new.fileno(), bool(flags & os.O_CLOEXEC))
+    call.replace_descriptor(call.integer(0), new.fileno(), bool(flags & os.O_CLOEXEC))
     return new

@@ -1,32 +1,98 @@
 """A worker's TCP sockets, which never reach the network.
 
 The host judges the address and dials it. The broker then connects the worker's socket to a new one over loopback, and
-hands that one to the host, which relays between the two.
+hands that one to the host, which relays between the two. With `listen`, a worker's sockets can also be bound to
+loopback, and connected to each other.
 """
 
 import contextlib
 import errno
+import itertools
+import os
 import socket
 
 from lulu_sandbox.broker import sockets
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
-from lulu_sandbox.broker.sockets import Endpoint
+from lulu_sandbox.broker.sockets import ANY, MAPPED, Endpoint, Recent, Sockets
 from lulu_sandbox.protocol import Dial
 
 HANDSHAKE_SECONDS = 5
+LISTENING = "0A"  # The state, as /proc/net/tcp gives it.
 
 
 class Tcp:
-    def __init__(self, reports: Reports) -> None:
+    def __init__(self, may_listen: bool, reports: Reports, taker: Sockets) -> None:
+        self.peers: Recent[bytes] = Recent(sockets.REMEMBERED)  # The address that each relayed socket was given.
+        self._may_listen = may_listen
         self._reports = reports
+        self._sockets = taker
+        self._listeners: Recent[Endpoint] = Recent(sockets.REMEMBERED)
+
+    def bind(self, call: Notification, address: bytes) -> None:
+        wanted = sockets.endpoint_of(address)
+        if wanted.port:  # Clients, and checks for IPv6, bind to any free port.
+            self._require_grant(call)
+        with self._take(call, address) as theirs:
+            if wanted.address in ANY:
+                chosen = sockets.loopback_for(theirs)
+            elif _is_loopback(wanted.address):
+                chosen = _spelled_for(theirs, wanted.address)
+            else:
+                self._reports.refused(call, "listen_elsewhere", wanted.address)
+                raise PermissionError(errno.EACCES, "not a loopback address")
+            theirs.bind((chosen, wanted.port))
+            self._sockets.keep_until_listening(theirs)
+        call.answer()
+
+    def listen(self, call: Notification, theirs: socket.socket) -> None:
+        self._require_grant(call)
+        if theirs.getsockname()[0] in ANY:  # Or `listen` would bind it to every address.
+            theirs.bind((sockets.loopback_for(theirs), 0))
+        address, port = theirs.getsockname()[:2]
+        if not _is_loopback(address.removeprefix(MAPPED)):
+            raise PermissionError(errno.EACCES, "not a loopback address")
+        theirs.listen(call.integer(1))
+        self._listeners.put(os.fstat(theirs.fileno()).st_ino, Endpoint(address.removeprefix(MAPPED), port))
 
     def connect(self, call: Notification, address: bytes) -> None:
         wanted = sockets.endpoint_of(address)
-        with sockets.take(call, sockets.family_of(address)) as theirs:
+        with self._take(call, address) as theirs:
             _require_unconnected(theirs)
-            self._connect_through_host(theirs, wanted)
+            if own := self._own_listener(wanted):
+                _bind_to_loopback(theirs, _spelled_for(theirs, own.address))
+                theirs.connect((_spelled_for(theirs, own.address), own.port))
+            else:
+                self._connect_through_host(theirs, wanted)
+                self.peers.put(os.fstat(theirs.fileno()).st_ino, address)
         call.answer()
+
+    def _take(self, call: Notification, address: bytes) -> socket.socket:
+        theirs = self._sockets.take(call, sockets.family_of(address))
+        if theirs.family not in sockets.ADDRESS_BYTES:
+            theirs.close()
+            raise OSError(errno.EAFNOSUPPORT, "not an internet socket")
+        return theirs
+
+    def _require_grant(self, call: Notification) -> None:
+        if not self._may_listen:
+            self._reports.refused(call, "listen")
+            raise PermissionError(errno.EACCES, "it may not listen")
+
+    def _own_listener(self, wanted: Endpoint) -> Endpoint | None:
+        """The worker's own listener for this endpoint, if it has one that is still open."""
+        if not (wanted.address in ANY or _is_loopback(wanted.address)):
+            return None
+        on_port = {inode: own for inode, own in list(self._listeners.items()) if own.port == wanted.port}
+        still_open = [on_port[inode] for inode in _listening_inodes() & on_port.keys()] if on_port else []
+        if wanted in still_open:
+            return wanted
+        if still_open and wanted.address in (*ANY, "127.0.0.1", "::1"):
+            # A client tries each address of localhost. One at which the worker does not listen is no lack of a grant.
+            if wanted.address in ANY:
+                return still_open[0]
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "it listens at the other address")
+        return None
 
     def _connect_through_host(self, theirs: socket.socket, wanted: Endpoint) -> None:
         ours, hosts = socket.socketpair()
@@ -41,8 +107,6 @@ class Tcp:
 
 
 def _require_unconnected(theirs: socket.socket) -> None:
-    if theirs.family not in sockets.ADDRESS_BYTES:
-        raise OSError(errno.EAFNOSUPPORT, "not an internet socket")
     try:
         theirs.getpeername()
     except OSError:
@@ -57,7 +121,9 @@ def _far_end(theirs: socket.socket) -> socket.socket:
     with socket.create_server((address, 0), family=family) as listener:
         listener.settimeout(HANDSHAKE_SECONDS)
         try:
-            _begin_connecting(theirs, loopback, listener.getsockname()[1])
+            _bind_to_loopback(theirs, loopback)
+            with contextlib.suppress(BlockingIOError):
+                theirs.connect((loopback, listener.getsockname()[1]))
             while True:
                 far_end, peer = listener.accept()
                 if peer[:2] == (address, theirs.getsockname()[1]):
@@ -69,8 +135,24 @@ def _far_end(theirs: socket.socket) -> socket.socket:
             raise
 
 
-def _begin_connecting(theirs: socket.socket, address: str, port: int) -> None:
-    if not theirs.getsockname()[1]:
-        theirs.bind((address, 0))  # The kernel sends nothing from a loopback address to another machine.
-    with contextlib.suppress(BlockingIOError):
-        theirs.connect((address, port))
+def _bind_to_loopback(theirs: socket.socket, address: str) -> None:
+    """Whatever options a socket has, the kernel sends nothing from a loopback address to another machine."""
+    if theirs.getsockname()[0] in ANY:
+        theirs.bind((address, 0))
+
+
+def _is_loopback(address: str) -> bool:
+    return address == "::1" or address.startswith("127.")
+
+
+def _spelled_for(theirs: socket.socket, address: str) -> str:
+    return MAPPED + address if theirs.family == socket.AF_INET6 and ":" not in address else address
+
+
+def _listening_inodes() -> set[int]:
+    inodes: set[int] = set()
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(FileNotFoundError), open(table) as lines:
+            rows = map(str.split, itertools.islice(lines, 1, None))
+            inodes.update(int(row[9]) for row in itertools.takewhile(lambda row: row[3] == LISTENING, rows))
+    return inodes

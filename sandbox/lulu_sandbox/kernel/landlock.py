@@ -90,3 +90,13 @@ def _allow_each(ruleset: int, paths: list[str], rights: int) -> Inodes:
 
 def _allow(ruleset: int, target: int, rights: int) -> None:
     libc.call("syscall", ADD_RULE, ruleset, RULE_PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
+
+
+def make_sockets_only_beneath(folder: int) -> None:
+    """Restrict the calling thread in that one way."""
+    ruleset = libc.call("syscall", CREATE_RULESET, struct.pack("Q", Right.MAKE_SOCK), 8, 0)
+    try:
+        _allow(ruleset, folder, Right.MAKE_SOCK)
+        libc.call("syscall", RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)

@@ -71,7 +71,7 @@ SELF = """
     dup dup2 dup3 pipe pipe2 eventfd eventfd2 sendfile splice tee copy_file_range
     fsync fdatasync sync_file_range ftruncate fallocate fadvise64 readahead flock getdents getdents64
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
-    recvfrom recvmsg recvmmsg shutdown getsockname getpeername getsockopt setsockopt
+    accept accept4 recvmmsg shutdown getsockopt
 """
 # The broker sees these first, and Landlock judges those that it lets through.
 FILES = """
@@ -85,9 +85,10 @@ ATTRIBUTES = """
     removexattr lremovexattr fremovexattr
 """
 
-AF_UNIX, AF_INET, AF_INET6 = 1, 2, 10
-SOCK_STREAM, SOCK_SEQPACKET, SOCK_TYPE = 1, 5, 0xF
-IPPROTO_TCP = 6
+AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
+SOCK_STREAM, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_TYPE = 1, 2, 5, 0xF
+IPPROTO_IP, SOL_SOCKET, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_IPV6 = 0, 1, 6, 17, 41
+NETLINK_ROUTE = 0
 MSG_FASTOPEN = 0x20000000  # Sending with it would connect.
 CLONE_THREAD, CLONE_NAMESPACES = 0x10000, 0x7E020000
 O_PATH = 0o10000000
@@ -98,21 +99,48 @@ HARMLESS_FCNTLS = (0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030, 1031, 1032, 1033, 1
 # GET_DUMPABLE, SET_NAME, GET_NAME, CAPBSET_READ, SET_NO_NEW_PRIVS, GET_NO_NEW_PRIVS, SET_VMA
 HARMLESS_PRCTLS = (3, 15, 16, 23, 38, 39, 0x53564D41)
 ITSELF = (0,)
+INTERNET = Argument(0, (AF_INET, AF_INET6))
+UNIX_CONNECTION = when(Argument(0, (AF_UNIX,)), Argument(1, (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE))
+
+
+def _option(level: int, *names: int, then: int) -> Case:
+    return when(Argument(1, (level,)), Argument(2, names), then=then)
+
+
+SOCKET_OPTIONS = [
+    # With SO_REUSEPORT, a listener could share the port of another program of the user's.
+    _option(SOL_SOCKET, 15, then=PRETEND),
+    # IP_RECVERR and IPV6_RECVERR, on which glibc's resolver insists.
+    _option(IPPROTO_IP, 11, then=PRETEND),
+    _option(IPPROTO_IPV6, 25, then=PRETEND),
+    # These choose a route, or put a connection off: SO_BINDTODEVICE and SO_BINDTOIFINDEX, IP_OPTIONS,
+    # IPV6_ADDRFORM, IPV6_2292PKTOPTIONS and IPV6_RTHDR, and TCP_FASTOPEN_CONNECT.
+    _option(SOL_SOCKET, 25, 62, then=fail(errno.ENOPROTOOPT)),
+    _option(IPPROTO_IP, 4, then=fail(errno.ENOPROTOOPT)),
+    _option(IPPROTO_IPV6, 1, 6, 57, then=fail(errno.ENOPROTOOPT)),
+    _option(IPPROTO_TCP, 30, then=fail(errno.ENOPROTOOPT)),
+    Case(ALLOW),
+]
+SOCKETS = [
+    when(INTERNET, Argument(1, (SOCK_STREAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_TCP))),
+    when(INTERNET, Argument(1, (SOCK_DGRAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_UDP)), then=BROKER),
+    UNIX_CONNECTION,
+]
 
 ALWAYS: Rules = {
     **each(SELF + METADATA, Case(ALLOW)),
     **each(FILES + "execve execveat memfd_create", Case(BROKER)),
     "open": [when(Argument(1, (O_PATH,), O_PATH)), Case(BROKER)],  # O_PATH gives only metadata.
     "openat": [when(Argument(2, (O_PATH,), O_PATH)), Case(BROKER)],
-    # The network: plain TCP sockets, which only the broker can connect, and pairs that cannot be re-aimed.
-    "socket": [
-        when(Argument(0, (AF_INET, AF_INET6)), Argument(1, (SOCK_STREAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_TCP)))
-    ],
-    "socketpair": [when(Argument(0, (AF_UNIX,)), Argument(1, (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE))],
-    "connect": [Case(BROKER)],
+    # The network: only sockets that cannot send until the broker has connected them, and that it alone can bind.
+    "socket": SOCKETS,
+    "socketpair": [UNIX_CONNECTION],
+    "setsockopt": SOCKET_OPTIONS,
+    **each("bind listen connect getsockname getpeername recvmsg", Case(BROKER)),
+    "recvfrom": [when(Argument(4, (0,))), Case(BROKER)],  # Only where it asks who the sender is.
+    "sendto": [when(without(3, MSG_FASTOPEN), Argument(5, (0,))), when(without(3, MSG_FASTOPEN), then=BROKER)],
     "sendmsg": [when(without(2, MSG_FASTOPEN))],
-    **each("sendto sendmmsg", when(without(3, MSG_FASTOPEN))),
-    **each("bind listen accept accept4"),
+    "sendmmsg": [when(without(3, MSG_FASTOPEN))],
     # Changes to a file that Landlock does not see. Faking the first kind would break git, npx and uvx.
     **each("chmod fchmod fchmodat utimensat", Case(BROKER)),
     **each("chown fchown lchown fchownat", Case(PRETEND)),
@@ -125,7 +153,12 @@ ALWAYS: Rules = {
     "setpriority": [when(Argument(0, (0,)), Argument(1, ITSELF))],  # 0 is PRIO_PROCESS.
 }
 
-WITH_SHELL: Rules = {"clone": [when(without(0, CLONE_NAMESPACES))], **each("fork vfork", Case(ALLOW))}
+WITH_SHELL: Rules = {
+    # Development servers list the machine's addresses. Without capabilities, nothing can be changed that way.
+    "socket": [*SOCKETS, when(Argument(0, (AF_NETLINK,)), Argument(2, (NETLINK_ROUTE,)))],
+    "clone": [when(without(0, CLONE_NAMESPACES))],
+    **each("fork vfork", Case(ALLOW)),
+}
 # The broker refuses these and names the tag. So it does each exec, but for the one by which a worker becomes Node.
 WITHOUT_SHELL: Rules = {
     "clone": [when(Argument(0, (CLONE_THREAD,), CLONE_THREAD | CLONE_NAMESPACES)), Case(BROKER)],

@@ -41,7 +41,7 @@ const { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
 const prefix = (file) => (process.platform === "darwin" ? file.toLowerCase() : file).replace(/\/?$/, "/");
 const inside = (target, root) => prefix(target).startsWith(prefix(root));
 // A rule is [root, excluded paths], as in paths.py.
-const allows = ([root, excluded], file) => inside(file, root) && !excluded.some((each) => inside(file, each));
+export const allows = ([root, excluded], file) => inside(file, root) && !excluded.some((each) => inside(file, each));
 const allowsWhole = (rule, file) => allows(rule, file) && !rule[1].some((each) => inside(each, file));
 
 let pluginRoot;
@@ -123,7 +123,7 @@ function writes(flags) {
   return typeof flags === "string" && /[wa+]/.test(flags);
 }
 
-function realPath(file) {
+export function realPath(file) {
   try {
     return fs.realpathSync.native(file);
   } catch {
@@ -142,7 +142,7 @@ function isOwnCaller() {
   return Boolean(file) && inside(file, pluginRoot) && !file.slice(pluginRoot.length).includes("/node_modules/");
 }
 
-function refuse(act, target, words) {
+export function refuse(act, target, words) {
   report(act, target);
   throw Object.assign(new Error(`This plugin has no permission to ${words}`), { code: "EACCES" });
 }

@@ -4,13 +4,26 @@
 import dgram from "node:dgram";
 import fs from "node:fs";
 import net from "node:net";
+import { refuse } from "./gate.mjs";
+import { installSocketGate } from "./socket_gate.mjs";
 
-export function installTunnel(proxy) {
+export function installTunnel(rules) {
+  const { proxy } = rules;
+  const gate = installSocketGate(rules);
   const connect = net.Socket.prototype.connect;
   net.Socket.prototype.connect = function (...args) {
     const [options, callback] = Array.isArray(args[0]) ? args[0] : net._normalizeArgs(args);
-    if (options.path) unsupported();
+    if (options.path) {
+      try {
+        gate.checkUnix(options.path);
+      } catch (error) {
+        return this.destroy(error);
+      }
+      return connect.apply(this, args);
+    }
     const host = options.host ?? "localhost";
+    const own = gate.ownListener(host, options.port);
+    if (own) return connect.call(this, { ...options, host: own }, callback ?? undefined);
     const target = `${net.isIPv6(host) ? `[${host}]` : host}:${options.port}`;
     // The socket is announced as connected, and TLS begins, only once the proxy has agreed.
     this.emit = (event, ...rest) => {
@@ -24,12 +37,7 @@ export function installTunnel(proxy) {
     const redirected = { ...options, host: "127.0.0.1", port: proxy.port, family: 4 };
     return connect.call(this, redirected, callback ?? undefined);
   };
-  net.Server.prototype.listen = dgram.Socket.prototype.bind = unsupported;
-}
-
-function unsupported() {
-  const message = "a plugin can make TCP connections only, unless it is unconfined";
-  throw Object.assign(new Error(message), { code: "EACCES" });
+  dgram.Socket.prototype.bind = () => refuse("udp", "", "use UDP");
 }
 
 // Returns nothing on success, or else the error's name, which the proxy gives as its reason phrase.

@@ -21,8 +21,8 @@ receive((message) => (plan ? currentCall.run(message.id, answer, message) : load
 
 async function load() {
   Object.assign(process.env, plan.variables);
-  if (plan.proxy) installTunnel(plan.proxy);
   if (plan.gate) installGate(plan.root, plan.gate);
+  if (plan.tunnel) installTunnel(plan.tunnel);
   try {
     if (plan.packages) usePackages(plan.packages);
     const module = await import(pathToFileURL(plan.entry));

@@ -1,0 +1,130 @@
+"""A worker's Unix sockets. The broker binds and connects each one, at a place that it has pinned and judged."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import socket
+import stat
+import threading
+
+from lulu_sandbox import libc
+from lulu_sandbox.broker import lookup
+from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker.lookup import AT_FDCWD, O_PATH, Entry, Pinned
+from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.sockets import Sockets
+from lulu_sandbox.kernel import landlock
+from lulu_sandbox.protocol import SocketRules
+from lulu_sandbox.socket_rules import UnixSocketRules
+
+REMEMBERED = 1024
+
+
+class UnixSockets:
+    def __init__(self, rules: SocketRules, temporary: str, access: Access, sockets: Sockets) -> None:
+        self._rules = UnixSocketRules(rules)
+        self._temporary = temporary
+        self._access = access
+        self._sockets = sockets
+        # The socket files that were made here. Each is held, so that no other file can take its inode's number.
+        self._own: dict[tuple[int, int], int] = {}
+
+    def is_own(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) in self._own
+
+    def connect(self, call: Notification, address: bytes) -> None:
+        try:
+            found = lookup.find(call, AT_FDCWD, self._path(address))
+        except FileNotFoundError:
+            if _is_abstract(address):
+                raise ConnectionRefusedError(errno.ECONNREFUSED, "nothing of its own has that name") from None
+            raise
+        with found:
+            status = found.stat()
+            if not stat.S_ISSOCK(status.st_mode):
+                raise ConnectionRefusedError(errno.ECONNREFUSED, "not a socket")
+            if not (self.is_own(status) or self._rules.allow(found.path)):
+                self._access.refuse(call, "socket", found.path)
+            kept = Pinned(os.dup(found.descriptor))
+        call.run_aside(lambda _: self._connect(call, kept))  # A busy server can keep it waiting.
+
+    def _connect(self, call: Notification, server: Pinned) -> None:
+        with server, self._take(call) as theirs:
+            theirs.connect(server.link)
+        call.answer()
+
+    def bind(self, call: Notification, address: bytes) -> None:
+        path = self._path(address)
+        with lookup.find_entry(call, AT_FDCWD, path) as entry:
+            if _is_abstract(address):
+                self._remove_if_abandoned(entry)
+            if entry.exists():
+                raise OSError(errno.EADDRINUSE, "it exists")
+            if not self._access.may_replace(entry.path):
+                self._access.refuse(call, "entry", entry.path)
+            # A server tells its clients the name that getsockname gives, so that should be the one that it chose.
+            keeps_name = self._access.writable.holds_all_of(entry.folder) and not path.startswith(("/proc/", "/dev/"))
+            with self._take(call) as theirs:
+                call.adopt_umask()
+                os.chdir(f"/proc/{call.thread}/cwd" if keeps_name else entry.link)
+                _bind_beneath(entry, theirs, path if keeps_name else entry.name)
+                self._sockets.keep_until_listening(theirs)
+            self._remember(entry)
+        call.answer()
+
+    def _take(self, call: Notification) -> socket.socket:
+        theirs = self._sockets.take(call, socket.AF_UNIX)
+        if theirs.family != socket.AF_UNIX:
+            theirs.close()
+            raise OSError(errno.EAFNOSUPPORT, "not a Unix socket")
+        return theirs
+
+    def _path(self, address: bytes) -> str:
+        """Abstract names are shared by the whole machine, so each stands for a file of the worker's own."""
+        if len(address) == 2:
+            raise OSError(errno.EINVAL, "no name")
+        if _is_abstract(address):
+            return os.path.join(self._temporary, f".@{hashlib.sha256(address).hexdigest()[:16]}")
+        return os.fsdecode(address[2:].partition(b"\0")[0])
+
+    def _remove_if_abandoned(self, entry: Entry) -> None:
+        """An abstract name is free again once its socket is closed, but the file that stands for it stays."""
+        with contextlib.suppress(FileNotFoundError, KeyError), socket.socket(socket.AF_UNIX) as trial:
+            status = entry.stat()
+            trial.setblocking(False)
+            if trial.connect_ex(f"/proc/self/fd/{self._own[status.st_dev, status.st_ino]}") == errno.ECONNREFUSED:
+                os.unlink(entry.name, dir_fd=entry.descriptor)
+
+    def _remember(self, entry: Entry) -> None:
+        held = os.open(entry.name, O_PATH | os.O_NOFOLLOW, dir_fd=entry.descriptor)
+        status = os.fstat(held)
+        if not stat.S_ISSOCK(status.st_mode):
+            os.close(held)
+            return
+        self._own[status.st_dev, status.st_ino] = held
+        if len(self._own) > REMEMBERED:
+            os.close(self._own.pop(next(iter(self._own))))
+
+
+def _is_abstract(address: bytes) -> bool:
+    return address[2:3] == b"\0"
+
+
+def _bind_beneath(folder: Entry, theirs: socket.socket, path: str) -> None:
+    """`bind` resolves the path again. A thread that Landlock holds to the judged folder cannot be led out of it."""
+    failures: list[OSError] = []
+
+    def bind() -> None:
+        try:
+            libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+            landlock.make_sockets_only_beneath(folder.descriptor)
+            theirs.bind(path)
+        except OSError as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=bind)
+    thread.start()
+    thread.join()
+    if failures:
+        raise failures[0]
