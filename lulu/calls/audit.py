@@ -38,6 +38,7 @@ class CallAudit:
     output: bytearray = field(default_factory=bytearray)
     # In order, and not yet weighed. Those that matter end up in `missing` or `barred`.
     refusals: dict[Refusal, None] = field(default_factory=dict)
+    passed_over: list[Tag] = field(default_factory=list)  # Hosts that it was refused, and did not need.
     input: str = ""  # The call's, as JSON.
 
     @property

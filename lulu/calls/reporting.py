@@ -34,8 +34,11 @@ def result(
 def details(audit: CallAudit, redactor: Redactor, output_kb: int) -> dict[str, Any]:
     """What the log keeps beside a result. Its paths are absolute, since it serves every project."""
     kept: dict[str, Any] = {}
-    if audit.missing:
-        kept["missing"] = [redactor.place(str(tag)) for tag in audit.missing]
+    if audit.missing or audit.passed_over:
+        kept["missing"] = [redactor.place(str(tag)) for tag in (*audit.missing, *audit.passed_over)]
+    if audit.refusals:
+        latest = list(audit.refusals)[-limits.REPORTS_PER_CALL :]
+        kept["refusals"] = [redactor.place(f"{each.act} {each.target}".strip()) for each in latest]
     if audit.hosts:
         kept["hosts"] = [redactor.place(host) for host in audit.hosts]
     if audit.requests:

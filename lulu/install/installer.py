@@ -269,6 +269,7 @@ class Installer:
     def _remove_data(self, data_dir: str) -> None:
         folders.remove(data_dir)
         folders.remove(self._home.code_copies(data_dir))
+        folders.remove(self._home.program_caches(data_dir))
 
     async def _latest(self, url: str, ref: str | None) -> tuple[str | None, str | None]:
         try:

@@ -85,6 +85,7 @@ def _installation(path: str) -> list[str]:
         if packages := [folder for folder in file.parents if folder.name == "node_modules"]:
             places.append(packages[-1])
         else:
-            beside = [file.parents[1] / name for name in ("lib", "pyvenv.cfg")] if file.parent.name == "bin" else []
-            places += [file, *beside]
+            places.append(file)
+            if file.parent.name == "bin":
+                places += [*map(Path, system_paths.runtime_in(str(file.parents[1]))), file.parents[1] / "pyvenv.cfg"]
     return [str(place) for place in dict.fromkeys(places) if place.exists()]

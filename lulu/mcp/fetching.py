@@ -42,7 +42,7 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
 async def _for_fetching(launcher: Launcher, launch: Launch, home: str) -> SandboxSpec:
     policy = launch.spec.policy
     granted = frozenset(policy.of_kind(tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL, tags.UNCONFINED))
-    spec = replace(launch.spec, policy=Policy(granted, policy.refused), variables={}, secrets={})
+    spec = replace(launch.spec, policy=Policy(granted, policy.refused), variables={}, secrets={}, cache_dir=None)
     if lacked := [tag for tag in (Tag(tags.SHELL), launcher.registry_tag) if not policy.allows(tag)]:
         raise CannotStart(Outcome(Status.ERROR, f"{launcher.package} was not fetched.", CallAudit(missing=lacked)))
     hosts = await _file_hosts(launcher.listing, replace(launch, spec=spec)) if launcher.listing else set()

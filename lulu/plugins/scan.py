@@ -108,6 +108,7 @@ class Scanner:
             secrets=secrets,
             stored=frozenset(name for name in (*variables, *secrets) if name in stores.secrets),
             code_elsewhere=tuple(path for path in linked_code if inside(path, writable) or holds_any(path, writable)),
+            cache_dir=self._home.program_caches(data_dir),
             project_inode=stores.project_inode,
         )
 

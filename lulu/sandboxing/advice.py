@@ -37,8 +37,13 @@ class Advisor:
             if tag.kind == tags.READ and inside(tag.name, [toolchain]):
                 return tag.at(toolchain)
         wider = [*_repository(path, tag.kind == tags.WRITE)]
-        if refusal.act == "program" and path.parent.name == "bin" and (path.parents[1] / "lib").is_dir():
-            wider.append(path.parents[1])
+        if refusal.act == "program" and path.parent.name == "bin":
+            prefix = path.parents[1]
+            is_environment = (prefix / "conda-meta").is_dir() or (prefix / "pyvenv.cfg").is_file()
+            if is_environment and not inside(self._home, [str(prefix)]):
+                return tag.at(str(prefix))
+            if (prefix / "lib").is_dir() or (prefix / "pkg").is_dir():
+                wider.append(prefix)
         if refusal.act == "entry" or not os.path.lexists(path):
             wider += reversed(_up_to_existing(path))
         return next((tag.at(str(each)) for each in wider if each == path or self._is_narrow(str(each))), tag)

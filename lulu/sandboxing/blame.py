@@ -12,15 +12,23 @@ from typing import NamedTuple
 from lulu.calls.audit import Refusal
 from lulu.calls.results import Outcome, Status
 from lulu.permissions.policy import Policy
-from lulu.permissions.tags import READ, Tag
+from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, READ, Tag
+from lulu.sandboxing.system_paths import NOT_FILES
 from lulu_sandbox.paths import inside
 from lulu_sandbox.protocol import BY_IMPORT, BY_PLUGIN
 
-SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run", "/var/run", "/var/cache", "/var/lib", "/boot", "/usr", "/opt")
-SHARED_TEMPORARY = re.compile(r"(/var)?/tmp(/(\..*|hsperfdata_.*|[^/]*))?")
+SYSTEM = ("/etc", "/run", "/var/run", "/var/cache", "/var/lib", "/boot", "/usr", "/opt")
+SHARED_TEMPORARY = re.compile(r"(/var)?/tmp(/\..*)?")
+CACHE = re.compile(r"/(__pycache__|\.\w*cache|index\.lock)(/|$)")
+RUN_COMMANDS = ("bash", "dash", "zsh", "busybox", "env", "xargs", "make")  # Others may only ask for a version.
+NAMES_THIS_FOLDER = re.compile(r"['\u2018 ]\./?['\u2019]?: Permission denied")
 SETTINGS_FILE = re.compile(r"\.(?!git$).*|.*(rc|\.toml|\.ini|\.cfg|\.conf|\.cnf)|(package|[jt]sconfig)\.json")
 # The C library and browsers try these of their own accord.
 DESKTOP_SOCKET = re.compile(r"/(nscd|systemd|dbus|sss|pulse|\.X11-unix)/|/(bus|wayland-\d+|pipewire-\d+)$")
+# Chromium calls these of its own accord.
+BROWSER_HOSTS = re.compile(
+    r"(clients\d*|accounts|android\.clients|mtalk)\.google\.com|.*\.gvt1\.com|[\w-]*(update|safebrowsing|autofill|-pa)\.googleapis\.com"
+)
 SOUNDS_REFUSED = re.compile(r"permission|not permitted|denied|EACCES|EPERM", re.IGNORECASE)
 NO_PROGRAMS = "no permission to start programs"  # The gates' words.
 READ_CHARS = 20_000
@@ -42,11 +50,11 @@ class Judge:
         said = _ends(f"{outcome.content}\n{outcome.traceback}")
         if outcome.explains_itself:
             causes = [each for each in refusals if each.is_path and self._is_named(each, said)]
-            return Verdict(causes, [] if causes else [each for each in refusals if self._is_deliberate(each)])
+            return Verdict(causes, [] if causes else [each for each in refusals if self._is_deliberate(each, failed)])
         said += _ends(outcome.audit.output.decode(errors="replace"))
         asked = outcome.audit.input[:READ_CHARS]
         causes = [each for each in refusals if self._is_cause(each, said, asked, failed)]
-        probes = [each for each in refusals if each.by != BY_IMPORT and not inside(each.target, ("/proc", "/sys"))]
+        probes = [each for each in refusals if not _is_routine(each)]
         if causes or outcome.audit.missing:
             return Verdict(causes, [])
         if SOUNDS_REFUSED.search(said):
@@ -54,39 +62,67 @@ class Judge:
         return Verdict([], probes[-3:] if failed else [])
 
     def _is_cause(self, refusal: Refusal, said: str, asked: str, failed: bool) -> bool:
+        sounds_refused = bool(SOUNDS_REFUSED.search(said))
         if refusal.act == "run":
             return NO_PROGRAMS in said or (failed and bool(refusal.target) and _mentions(said, [refusal.target]))
         if refusal.act == "udp":
-            return failed and refusal.by != BY_IMPORT and bool(SOUNDS_REFUSED.search(said))
-        return self._is_deliberate(refusal) or self._is_named(refusal, f"{said}\n{asked}")
+            return failed and sounds_refused and refusal.by != BY_IMPORT
+        if refusal.act == "program" and sounds_refused:
+            return True
+        return self._is_deliberate(refusal, failed) or self._is_named(refusal, f"{said}\n{asked}")
 
     def _is_named(self, refusal: Refusal, text: str) -> bool:
         path = refusal.target
+        if path == self._project and NAMES_THIS_FOLDER.search(text):
+            return True
         spellings = [path, os.path.relpath(path, self._project), f"~/{os.path.relpath(path, self._home)}"]
-        return _mentions(text, [each for each in spellings if each.strip("./")])
+        return refusal.is_path and _mentions(text, [each for each in spellings if each.strip("./~")])
 
-    def _is_deliberate(self, refusal: Refusal) -> bool:
+    def _is_deliberate(self, refusal: Refusal, failed: bool) -> bool:
         """Whether a program would hardly try this unless it needed it."""
+        act, path, by = refusal
         if not refusal.is_path:
-            return refusal.act in ("listen", "listen_elsewhere")
-        path = refusal.target
-        if refusal.by == BY_IMPORT or inside(path, ("/proc", "/sys", "/dev")):
+            return act in ("listen", "listen_elsewhere")
+        if by == BY_IMPORT or inside(path, NOT_FILES):
             return False
         if any(tag.covers(Tag(READ, path)) for tag in self._policy.refused):
             return False  # A search of the project passes over what the user has hidden.
-        if refusal.act == "socket":
+        if act == "socket":
             return not DESKTOP_SOCKET.search(path)
-        if refusal.by == BY_PLUGIN or refusal.act == "program":
+        if act == "program":
+            return by in RUN_COMMANDS
+        if by == BY_PLUGIN:
             return True
-        if path == self._project:  # Python lists the folder that it starts in, to look for modules.
-            return not refusal.by.startswith("python")
+        if act != "read" and (not failed or CACHE.search(path)):
+            return False
+        if path == self._project:  # Python lists the folder that it starts in, and find opens it.
+            return failed and not by.startswith(("python", "find"))
+        return not self._is_usual_place(path)
+
+    def _is_usual_place(self, path: str) -> bool:
+        """Whether programs look there of their own accord, mostly for settings."""
         folder, name = os.path.split(path)
         if inside(self._project, [path]) or (inside(self._project, [folder]) and SETTINGS_FILE.fullmatch(name)):
-            return False
-        if inside(path, [self._project]) and not inside(self._home, [self._project]):
             return True
+        if inside(path, [self._project]) and not inside(self._home, [self._project]):
+            return False
         in_settings = path.startswith(os.path.join(self._home, "."))
-        return not (in_settings or inside(path, SYSTEM) or SHARED_TEMPORARY.fullmatch(path))
+        return in_settings or inside(path, SYSTEM) or bool(SHARED_TEMPORARY.fullmatch(path))
+
+
+def unneeded_hosts(outcome: Outcome) -> list[Tag]:
+    """Those of the call's refused hosts that had no part in its outcome."""
+    refused = [tag for tag in outcome.audit.missing if tag.kind in (NETWORK, PRIVATE_NETWORK)]
+    if outcome.explains_itself:
+        return refused
+    said = _ends(outcome.content) + _ends(outcome.audit.input)
+    by_browser = any(each.by.startswith("chrom") for each in outcome.audit.refusals)
+    return [tag for tag in refused if by_browser and BROWSER_HOSTS.fullmatch(tag.host) and tag.host not in said]
+
+
+def _is_routine(refusal: Refusal) -> bool:
+    """These are refused so often, and so harmlessly, that they count only if the call names them."""
+    return refusal.by == BY_IMPORT or inside(refusal.target, NOT_FILES) or bool(CACHE.search(refusal.target))
 
 
 def _likeliest(probes: Sequence[Refusal], failed: bool) -> list[Refusal]:

@@ -1,39 +1,119 @@
-"""The variables that every confined process gets, besides those that were granted."""
+"""The variables that every confined process gets, besides those that were granted.
 
+HOME stays real, since plugins find granted files through it. Programs are pointed away from the caches and settings
+there that the plugin may not use, to a folder of its own that lasts from one run to the next.
+"""
+
+import contextlib
 import os
+import re
+import sys
+from pathlib import Path
 
+from lulu.common import programs
+from lulu.errors import LuluError
 from lulu.permissions import tags
+from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.paths import AllowedPaths
+from lulu_sandbox.paths import inside
 
 PASSED_ON = ("LANG", "LC_ALL", "TZ")
+# Under `shell`: where toolchains are, and who the user is to git.
+PASSED_TO_PROGRAMS = (
+    *("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "PYENV_ROOT"),
+    *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+)
+# Each variable, with the folder in the user's home that it stands for by default.
+XDG_FOLDERS = {"XDG_CACHE_HOME": ".cache", "XDG_CONFIG_HOME": ".config"}
+TOOL_FOLDERS = {"npm_config_cache": ".npm", "CARGO_HOME": ".cargo", "GOPATH": "go", "GRADLE_USER_HOME": ".gradle"}
+# These hold programs, which cannot simply be made again. A link to them leads to a refusal that names the grant.
+INSTALLED_IN_CACHE = (".cache/ms-playwright",)
+GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch)$"
+GIT_SECONDS = 5
 
 
-def baseline(paths: AllowedPaths, scratch: str) -> dict[str, str]:
-    home = os.path.expanduser("~")
+class Environment:
+    def __init__(self, policy: Policy, paths: AllowedPaths, temporary: str, lasting: str, git_settings: str) -> None:
+        self.links: dict[str, str] = {}  # Those that the worker is to make, with their targets.
+        self._policy = policy
+        self._paths = paths
+        self._lasting = lasting
+        self._home = os.path.expanduser("~")
+        self.variables = {
+            "LANG": "C.UTF-8",
+            **_inherited(PASSED_ON),
+            "PATH": self._search_path(),
+            "HOME": self._home,
+            "TMPDIR": temporary,
+            # Look-ups go over TCP, and a name is tried as it is, before any search domain.
+            "RES_OPTIONS": "use-vc ndots:0",
+            **self._own_folders(XDG_FOLDERS),
+            # Java takes no notice of TMPDIR. It prints this variable as it starts.
+            "JAVA_TOOL_OPTIONS": self._java_options(temporary),
+        }
+        if not self._allows(tags.READ, os.path.join(self._home, ".gitconfig")):
+            self.variables["GIT_CONFIG_GLOBAL"] = git_settings
+        if sys.platform == "darwin":  # Or Python asks the system for its proxies, which is unsafe after a fork.
+            self.variables["no_proxy"] = "lulu.invalid"
+        if policy.shell:
+            self.variables |= {**_inherited(PASSED_TO_PROGRAMS), **self._own_folders(TOOL_FOLDERS)}
+            self.variables["npm_config_update_notifier"] = "false"  # Or each run of npm would be refused a host.
 
-    def readable(path: str) -> bool:
-        return paths.allows(Tag(tags.READ, os.path.realpath(path)))
+    def _allows(self, kind: str, path: str) -> bool:
+        return self._paths.allows(Tag(kind, os.path.realpath(path)))
 
-    # Unreadable folders are left out, or a shell would stop at a program that it may not run.
-    folders = [each for each in os.get_exec_path() if os.path.isabs(each) and readable(each)]
-    variables = {
-        "LANG": "C.UTF-8",
-        **{name: os.environ[name] for name in PASSED_ON if name in os.environ},
-        "PATH": os.pathsep.join(dict.fromkeys([*folders, "/usr/bin", "/bin"])),
-        "HOME": home,
-        "TMPDIR": scratch,
-        "XDG_CACHE_HOME": os.path.join(scratch, "cache"),
-        # Look-ups go over TCP, and so to the host; and a name is tried as it is, before any search domain.
-        "RES_OPTIONS": "use-vc ndots:0",
-    }
-    # Many programs fail on a settings file that they may not read, so they are pointed away from it.
-    if not readable(os.path.join(home, ".gitconfig")):
-        variables["GIT_CONFIG_GLOBAL"] = os.devnull
-    if not readable(os.path.join(home, ".config", "git")):
-        variables["XDG_CONFIG_HOME"] = os.path.join(scratch, "config")
-    return variables
+    def _search_path(self) -> str:
+        """Unreadable folders go last. A program there is refused by name, but hides none that could run."""
+        folders = [each for each in os.get_exec_path() if os.path.isabs(each)]
+        readable = [each for each in folders if self._allows(tags.READ, each)]
+        return os.pathsep.join(dict.fromkeys([*readable, "/usr/bin", "/bin", *folders]))
+
+    def _own_folders(self, defaults: dict[str, str]) -> dict[str, str]:
+        variables = {}
+        for variable, default in defaults.items():
+            usual = os.path.join(self._home, default)
+            real = os.environ.get(variable) or usual
+            if not self._allows(tags.READ if default == ".config" else tags.WRITE, real):
+                variables[variable] = own = os.path.join(self._lasting, default.removeprefix("."))
+                self._link_granted(os.path.realpath(real), own)
+            elif real != usual:
+                variables[variable] = real
+        return variables
+
+    def _link_granted(self, real: str, own: str) -> None:
+        """What was granted inside the user's folder shows in the plugin's."""
+        installed = [os.path.realpath(os.path.join(self._home, path)) for path in INSTALLED_IN_CACHE]
+        granted = [tag.name for tag in self._policy.granted if tag.is_file]
+        for path in (*granted, *filter(os.path.exists, installed)):
+            if path != real and inside(path, [real]):
+                name = Path(path).relative_to(real).parts[0]
+                self.links[os.path.join(own, name)] = os.path.join(real, name)
+
+    def _java_options(self, temporary: str) -> str:
+        properties = {"java.io.tmpdir": temporary}
+        if not self._allows(tags.WRITE, os.path.join(self._home, ".m2/repository")):
+            properties["maven.repo.local"] = os.path.join(self._lasting, "m2")
+        quoted = [f'-D{name}="{value}"' for name, value in properties.items() if '"' not in value]
+        return " ".join(["-XX:-UsePerfData", *quoted])
+
+
+async def git_identity(project: Path) -> str:
+    """The user's name and address as a settings file. The rest of their settings can hold tokens and commands."""
+    lines = []
+    with contextlib.suppress(LuluError):  # git is not installed, or has no such settings.
+        command = ["git", "config", "--global", "--includes", "--null", "--get-regexp", GIT_SETTINGS]
+        for setting in (await programs.run(command, project, GIT_SECONDS)).split("\0")[:-1]:
+            name, _, value = setting.partition("\n")
+            section, _, key = name.partition(".")
+            escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", " ")
+            lines.append(f'[{section}]\n{key} = "{escaped}"\n')
+    return "".join(lines)
 
 
 def through_proxy(url: str) -> dict[str, str]:
     return dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], url)
+
+
+def _inherited(names: tuple[str, ...]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}

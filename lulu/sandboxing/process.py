@@ -12,7 +12,6 @@ import os
 import select
 import socket
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,13 +23,12 @@ from lulu.errors import LuluError, Temporary, with_cure
 from lulu.sandboxing import environment, messages
 from lulu.sandboxing.connections import Connections
 from lulu.sandboxing.lifeline import Lifeline
-from lulu.sandboxing.network import Network
-from lulu.sandboxing.paths import ProtectedPaths
+from lulu.sandboxing.preparation import Preparation
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.template import Template
 from lulu.storage.home import Home
-from lulu_sandbox import folders, processes
-from lulu_sandbox.protocol import BrokerRules, Confined, ForkRequest, Limits, Orders, SocketRules
+from lulu_sandbox import processes
+from lulu_sandbox.protocol import Confined, ForkRequest, Limits
 
 # The most that it may print between two answers. Output is capped long before this, so the rest only wastes time.
 FLOOD_BYTES = 512 * limits.MIB
@@ -66,30 +64,28 @@ class Process:
         self._pids: Confined | None = None
         self._keepers_account: str | None = None
         self._stop_reason: str | None = None
+        self._in_flight = contextlib.ExitStack()
         self._printed = 0
         self._marked_outdated = False
         self._lifeline: Lifeline | None = None
         self._news = select.poll()
         try:
-            self._prepare(home, check_grants)
+            self.prepared = Preparation(home, program, spec, self.recorder, check_grants, self._cleanup)
         except BaseException as error:
             self._cleanup.close()
             if isinstance(error, OSError):
                 cause = with_cure(error, "Lulu's home must be writable.")
                 raise Temporary(f"Cannot prepare its folders: {cause}") from None
             raise
+        self._egress = self.prepared.network.egress
+        self._connections = Connections(self._egress)
         # How it ended, in words that follow "It". It is done once the last descendant has gone.
         self.ended = asyncio.create_task(self._await_end())
 
     @property
-    def variables(self) -> dict[str, str]:
-        """Those that were granted. They are set only once the process is confined."""
-        return {**self.spec.variables, **self.network.stand_ins.variables}
-
-    @property
     def outdated(self) -> bool:
         """Whether a new process could run a program that this one cannot."""
-        return self._marked_outdated or self._granted_programs != self._programs_now()
+        return self._marked_outdated or self.prepared.outdated
 
     def mark_outdated(self) -> None:
         self._marked_outdated = True
@@ -101,7 +97,10 @@ class Process:
         try:
             async with asyncio.timeout(START_SECONDS):
                 self._fork()
-                await self._loop.sock_sendall(self.channel, json.dumps(self._orders()).encode() + b"\n")
+                identity = await environment.git_identity(self.project) if self.spec.policy.shell else ""
+                if not self.stopping:
+                    orders = json.dumps(self.prepared.orders(self.project, identity))
+                    await self._loop.sock_sendall(self.channel, orders.encode() + b"\n")
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except OSError as error:
             raise Temporary(f"Cannot start a process for the plugin: {with_cure(error)}") from None
@@ -116,12 +115,13 @@ class Process:
             return
         self.stopping = True
         self._stop_reason = reason
-        self.network.egress.shut()
+        self._egress.shut()
         if self._lifeline is None:
             self._keeper_done.set_result(None)
             return
         with contextlib.suppress(OSError):  # The keeper may have gone already.
             self._lifeline.connection.shutdown(socket.SHUT_WR)
+        self._in_flight.close()
         self._template.wake()
         self._cleanup.callback(self._loop.call_later(KEEPER_SECONDS, self._overrule_keeper).cancel)
 
@@ -138,41 +138,6 @@ class Process:
             self._read_lifeline()
         self._printed = 0
 
-    def _prepare(self, home: Home, check_grants: Callable[[], object]) -> None:
-        spec = self.spec
-        home.scratch.mkdir(exist_ok=True)
-        os.makedirs(spec.data_dir, exist_ok=True)
-        self.scratch = os.path.realpath(tempfile.mkdtemp(dir=home.scratch))
-        self._cleanup.callback(folders.remove, self.scratch)
-        self.network = Network(spec, self.recorder, self.scratch, check_grants)
-        self._connections = Connections(self.network.egress)
-        if spec.backend.uses_proxy and not spec.policy.unconfined:
-            self._cleanup.callback(self.network.open_proxy().close)
-        runtime = [*self._program.readable, *self.network.readable]
-        if spec.policy.shell and sys.prefix != sys.base_prefix:
-            runtime.append(os.path.dirname(sys.executable))
-        self.protected = ProtectedPaths(home, spec)
-        os.mkdir(shared_memory := os.path.join(self.scratch, ".shm"))
-        self.paths = self.protected.allowed_paths(runtime, [spec.data_dir, self.scratch])
-        self.socket_rules = SocketRules(unix=self.paths.sockets, own=self.paths.own, listen=spec.policy.listens)
-        self._broker_rules = BrokerRules(
-            read=self.paths.read,
-            write=self.paths.write,
-            own=self.paths.own,
-            shared_memory=shared_memory,
-            temporary=self.scratch,
-            sockets=self.socket_rules,
-            execs=1 if self._program.command else 0,
-        )
-        self._granted_programs = self._programs_now()
-
-    def _programs_now(self) -> list[int | None]:
-        """Landlock lets a program run only from the very file or folder that was granted."""
-        spec = self.spec
-        if not (spec.policy.shell and spec.backend.confines_programs):
-            return []
-        return [_inode_if_runnable(tag.name) for tag in spec.policy.granted if tag.is_file]
-
     def _fork(self) -> None:
         spec = self.spec
         may_fork = spec.policy.shell or not spec.backend.confines_programs
@@ -186,8 +151,10 @@ class Process:
             self._cleanup.callback(os.close, self._output)
             theirs.callback(os.close, their_output)
             os.set_blocking(self._output, False)
-            request = ForkRequest(preload=self._program.preload, scratch=self.scratch, limits=tree_limits)
+            request = ForkRequest(preload=self._program.preload, scratch=self.prepared.scratch, limits=tree_limits)
             self._template.fork(request, [their_channel, their_output, their_lifeline])
+            if sys.platform == "darwin":  # It flushes a socket whose only reference is on its way to another process.
+                self._in_flight = self._cleanup.enter_context(theirs.pop_all())
         self._lifeline = Lifeline(lifeline)
         self._watch(self._output, self._read_output)
         self._watch(lifeline.fileno(), self._read_lifeline)
@@ -196,25 +163,6 @@ class Process:
         near, far = socket.socketpair()
         near.setblocking(False)
         return self._cleanup.enter_context(near), theirs.enter_context(far).fileno()
-
-    def _orders(self) -> Orders:
-        spec, program = self.spec, self._program
-        if spec.policy.unconfined:
-            baseline, rules = {**os.environ, "TMPDIR": self.scratch}, None
-        else:
-            baseline = environment.baseline(self.paths, self.scratch)
-            rules = spec.backend.kernel_rules(self.paths, spec.policy)
-        # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
-        granted = self.variables if program.stdio else {}
-        return Orders(
-            directory=program.directory or str(self.project),
-            memory_mb=spec.settings.memory_mb,
-            kernel=rules,
-            broker=self._broker_rules,
-            environment={**baseline, **self.network.environment, **granted, **program.environment},
-            command=program.command,
-            stdio=program.stdio,
-        )
 
     def _watch(self, descriptor: int, read: Callable[[], object]) -> None:
         self._news.register(descriptor, select.POLLIN)
@@ -263,6 +211,7 @@ class Process:
             logger.debug(
                 "Process %d runs %s under the %s sandbox.", message["pid"], self.spec.root, self.spec.backend.name
             )
+        self._in_flight.close()
         self._started.set_result(message)
 
     def _overrule_keeper(self) -> None:
@@ -287,17 +236,9 @@ class Process:
                 processes.kill([-self._pids["pid"]])
             if self._lifeline:
                 self.collect_output()
-            await self.network.egress.close()
+            await self._egress.close()
         finally:
             self._cleanup.close()
         how = self._stop_reason or self._keepers_account or "ended unexpectedly"
         logger.debug("The process for %s %s.", self.spec.root, how)
         return how
-
-
-def _inode_if_runnable(path: str) -> int | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino if status.st_mode & 0o111 else None

@@ -2,11 +2,10 @@
 
 from lulu.calls.audit import Refusal
 from lulu.calls.results import Outcome
-from lulu.permissions import tags
 from lulu.permissions.grants import as_typed
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.advice import Advisor, exact_tag
-from lulu.sandboxing.blame import Judge
+from lulu.sandboxing.blame import Judge, unneeded_hosts
 from lulu.sandboxing.process import Process
 
 NO_UDP = "It tried to use UDP, which no grant allows. Only name look-ups work."
@@ -18,12 +17,13 @@ def explain(outcome: Outcome, process: Process) -> None:
     if not (audit.refusals or audit.missing):
         return
     project = str(process.project)
-    advisor = Advisor(project, policy, process.protected.home)
+    advisor = Advisor(project, policy, process.prepared.protected.home)
+    audit.passed_over = unneeded_hosts(outcome)
+    audit.missing = [tag for tag in audit.missing if tag not in audit.passed_over]
     causes, suspects = Judge(project, policy).weigh(outcome)
     aside = [advisor.tag_for(each) for each in suspects if each.is_path and not _why_barred(each, process)]
     if outcome.explains_itself:
-        aside += [tag for tag in audit.missing if tag.kind != tags.ENV]
-        audit.missing = [tag for tag in audit.missing if tag.kind == tags.ENV]
+        aside += audit.passed_over
     for cause in causes:
         if reason := _why_barred(cause, process):
             audit.barred.append(reason)
@@ -49,15 +49,15 @@ def _why_barred(refusal: Refusal, process: Process) -> str | None:
     tag: Tag = exact_tag(refusal)
     if not tag.is_path:
         return None
-    if reason := process.protected.why_barred(tag):
+    if reason := process.prepared.protected.why_barred(tag):
         return reason
     if not tag.is_file:
         return None
-    if not (process.spec.policy.allows(tag) or process.paths.allows(tag)):
+    if not (process.spec.policy.allows(tag) or process.prepared.paths.allows(tag)):
         return None
     if refusal.act == "program":
         process.mark_outdated()
         return f"{tag.name} is granted, but is newer than the plugin's sandbox, so it cannot run yet. Call again."
-    if refusal.act == "entry" and (held := process.protected.held_by(tag)):
+    if refusal.act == "entry" and (held := process.prepared.protected.held_by(tag)):
         return f"{tag.name} holds {held}, so it cannot be moved, removed or replaced."
     return f"{tag.name} is not an ordinary file, and no grant reaches it."

@@ -25,6 +25,7 @@ class SandboxSpec:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # The worker gets stand-ins for these.
     stored: frozenset[str] = frozenset()  # Which of those variables and secrets come from the secret store.
     code_elsewhere: tuple[str, ...] = ()  # Plugins' code that lies within its grants to write.
+    cache_dir: str | None = None  # Where its programs' caches last from one run to the next.
     project_inode: int = 0  # A worker stands in the project, so a folder that is made again needs a new worker.
 
     @property

@@ -1,7 +1,9 @@
 """Where this machine keeps what every program needs, and where Lulu's own code is installed."""
 
 import functools
+import glob
 import importlib.util
+import mimetypes
 import os
 import site
 import sys
@@ -11,17 +13,34 @@ from pathlib import Path
 import lulu_sandbox
 from lulu.storage.home import user_cache
 
+HOMEBREW = ("/opt/homebrew", "/home/linuxbrew/.linuxbrew")
 # What ordinary programs need in order to start. Not all of /usr: projects live in /usr/src.
 SYSTEM = [
     *(f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in ("bin", "sbin", "lib", "lib64")),
     *(f"{top}/{name}" for top in ("/usr", "/usr/local") for name in ("libexec", "share", "include")),
-    *("/nix/store", "/System/Library", "/opt/homebrew/Cellar", "/home/linuxbrew/.linuxbrew/Cellar"),
+    *("/nix/store", "/System/Library"),
+    *(f"{brew}/{name}" for brew in HOMEBREW for name in ("Cellar", "bin", "sbin", "lib", "opt", "share", "include")),
+    *(f"{brew}/etc/{name}" for brew in HOMEBREW for name in ("openssl*/openssl.cnf", "ca-certificates", "ld.so.cache")),
     # Not /etc/hosts, whose names would skip the host's DNS, nor /etc/ssl/private.
     *("/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/timezone", "/etc/os-release"),
     *("/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/services", "/etc/protocols", "/etc/gai.conf"),
     *("/etc/mime.types", "/etc/gitconfig", "/etc/gitattributes", "/etc/fonts", "/etc/debian_version"),
     *("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/ssl/cert.pem", "/etc/ca-certificates"),
     *("/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/openssl.cnf", "/etc/crypto-policies"),
+    # Programs that find one of their system's settings files often fail if they may not read it. None holds secrets.
+    *map(str, mimetypes.knownfiles),
+    *("/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging", "/etc/python3*", "/etc/perl", "/etc/R", "/etc/php"),
+    *("/etc/chromium", "/etc/chromium.d", "/etc/opt/chrome", "/etc/firefox*", "/etc/ImageMagick*", "/etc/libreoffice"),
+    *("/etc/ghostscript", "/etc/texmf", "/etc/papersize", "/etc/matplotlibrc", "/etc/magic", "/etc/terminfo"),
+    *("/etc/ld.so.conf*", "/etc/host.conf", "/etc/lsb-release", "/etc/locale.alias", "/etc/inputrc", "/etc/shells"),
+    *(
+        "/etc/bash.bashrc",
+        "/etc/ssh/ssh_config",
+        "/etc/ssh/ssh_known_hosts",
+        "/etc/gnutls",
+        "/etc/postgresql-common/user_clusters",
+    ),
+    *("/var/cache/fontconfig", "/var/lib/ghostscript", "/var/lib/texmf"),
 ]
 MACHINE_FACTS = [
     *("/dev/zero", "/dev/random", "/dev/urandom", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat"),
@@ -31,8 +50,14 @@ MACHINE_FACTS = [
     *(f"/proc/sys/kernel/{name}" for name in ("cap_last_cap", "random", "overflowuid", "overflowgid", "yama")),
     *("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm"),
 ]
+RESOLVER_SETTINGS = "/etc/resolv.conf"
 # Other processes, terminals and the kernel's settings are not "files of the user's".
 NOT_FILES = ["/proc", "/dev", "/sys"]
+
+
+def runtime_in(prefix: str) -> list[str]:
+    """What a Python or a Node.js needs from the folder in which it is installed. conda keeps OpenSSL's files there."""
+    return [os.path.join(prefix, name) for name in ("lib", "ssl/openssl.cnf", "ssl/cacert.pem", "ssl/cert.pem")]
 
 
 @functools.cache
@@ -47,10 +72,11 @@ def python_runtime() -> list[str]:
     paths = [
         *import_path(),
         sysconfig.get_path("stdlib"),
-        *(os.path.join(prefix, "lib") for prefix in (sys.base_prefix, sys.base_exec_prefix)),
+        *(path for prefix in (sys.base_prefix, sys.base_exec_prefix) for path in runtime_in(prefix)),
         *filter(None, (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)),
         os.path.join(sys.prefix, "pyvenv.cfg"),
         sys.executable,
+        getattr(sys, "_base_executable", sys.executable),
     ]
     return list(dict.fromkeys(map(os.path.realpath, paths)))
 
@@ -71,4 +97,4 @@ def uv_cache() -> str:
 
 @functools.cache
 def system() -> list[str]:
-    return list(dict.fromkeys(os.path.realpath(path) for path in SYSTEM if os.path.exists(path)))
+    return list(dict.fromkeys(os.path.realpath(path) for pattern in SYSTEM for path in glob.glob(pattern)))

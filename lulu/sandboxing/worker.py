@@ -35,12 +35,14 @@ class Worker(PluginSession, asyncio.Protocol):
     async def load(self, entry: str, packages: str | None, project: os.PathLike[str], root: str) -> Outcome:
         process, spec = self._process, self._process.spec
         ungated = map(PathRule, spec.backend.ungated)
-        gate = GateRules(read=process.paths.read, write=[*process.paths.write, *ungated], shell=spec.policy.shell)
+        gate = GateRules(
+            read=process.prepared.paths.read, write=[*process.prepared.paths.write, *ungated], shell=spec.policy.shell
+        )
         plan = Plan(
             entry=entry,
             root=root,
             packages=packages,
-            variables=process.variables,
+            variables=process.prepared.variables,
             gate=None if spec.policy.unconfined else gate,
             tunnel=self._tunnel_rules(),
             config={
@@ -63,11 +65,11 @@ class Worker(PluginSession, asyncio.Protocol):
 
     def _tunnel_rules(self) -> TunnelRules | None:
         process = self._process
-        if (proxy := process.network.proxy_address) is None:
+        if (proxy := process.prepared.network.proxy_address) is None:
             return None
         pattern = account_sockets.PATTERN.pattern
         return TunnelRules(
-            proxy=proxy, sockets=process.socket_rules, write=process.paths.write, account_sockets=pattern
+            proxy=proxy, sockets=process.prepared.sockets, write=process.prepared.paths.write, account_sockets=pattern
         )
 
     def _send_call(self, number: int, tool: str, context: CallContext, timeout: float) -> None:

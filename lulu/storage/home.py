@@ -45,6 +45,7 @@ class Home:
                 f"Cannot make Lulu's home ({describe(error)}). Set LULU_HOME to a folder that you can write."
             ) from None
         self._real_data = os.path.realpath(self.data)
+        self._real_cache = os.path.realpath(self.cache)
 
     def data_dir(self, name: str, identity: str) -> str:
         """A plugin's own folder. Its name must never change, or the plugin would lose what it has stored."""
@@ -54,3 +55,7 @@ class Home:
     def code_copies(self, data_dir: str) -> Path:
         """Where the copies of a plugin's code are kept."""
         return self.cache / "code" / os.path.basename(data_dir)
+
+    def program_caches(self, data_dir: str) -> str:
+        """Where the programs and libraries that a plugin uses keep their caches and settings."""
+        return os.path.join(self._real_cache, "programs", os.path.basename(data_dir))

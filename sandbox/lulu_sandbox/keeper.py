@@ -64,7 +64,8 @@ def keep(worker: int, lifeline: socket.socket, signals: Subreaper, request: Fork
         message = Ended(ended=_watch(worker, lifeline, signals, request["limits"], shared))
     finally:
         _kill_all(worker)
-        folders.remove(request["scratch"])
+        shared.release()
+        folders.remove_scratch(request["scratch"])
     with contextlib.suppress(OSError):  # The host may have gone.
         lifeline.sendall(json.dumps(message).encode() + b"\n")
 

@@ -1,5 +1,6 @@
 """A new worker's first moments: take the host's orders, be confined, and only then run the plugin."""
 
+import contextlib
 import json
 import os
 import resource
@@ -30,6 +31,8 @@ def launch(connection: socket.socket, lifeline: socket.socket, broker: socket.so
     os.environ.clear()
     os.environ.update(orders["environment"])
     time.tzset()
+    for link, target in orders["links"].items():
+        _link(link, target)
     if orders["command"]:
         _become(orders["command"], connection, [0, 1] if orders["stdio"] else [NODE_CHANNEL])
     else:
@@ -62,6 +65,15 @@ def _confine(orders: Orders, lifeline: socket.socket, broker: socket.socket) -> 
         os.close(listener)
     lifeline.sendall(json.dumps(Confined(pid=os.getpid(), keeper=os.getppid())).encode() + b"\n")
     return True
+
+
+def _link(link: str, target: str) -> None:
+    """The worker does this, once it is confined, since an earlier one may have left links of its own on the way."""
+    with contextlib.suppress(OSError):
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        if os.path.isdir(link) and not os.path.islink(link):
+            os.rename(link, f"{link}.before-{time.time_ns()}")
+        os.symlink(target, link)
 
 
 def _become(command: tuple[str, ...], connection: socket.socket, descriptors: list[int]) -> None:

@@ -31,8 +31,12 @@ def kill(pids: Iterable[int]) -> None:
 
 def cpu_ticks(pid: int) -> int:
     """The processor time that a process, and the children that it has reaped, have used."""
-    fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return sum(map(int, fields[11:15]))
+    return sum(map(int, _stat(pid)[11:15]))
+
+
+def terminal(pid: int) -> int:
+    """The device number of a process's controlling terminal, or 0."""
+    return sum(map(int, _stat(pid)[4:5]))
 
 
 def status(pid: int) -> dict[str, int]:
@@ -46,6 +50,11 @@ def children(pid: int) -> list[int]:
     with contextlib.suppress(OSError):
         threads = os.listdir(f"/proc/{pid}/task")
     return [int(child) for tid in threads for child in _read(f"/proc/{pid}/task/{tid}/children").split()]
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields after the program's name."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def _read(path: str) -> str:

@@ -58,6 +58,7 @@ class BrokerRules(TypedDict):
     write: list[PathRule]
     own: list[str]  # The plugin's own folders.
     shared_memory: str  # The folder that stands for /dev/shm.
+    substitutes: dict[str, str]  # For some files that it may not read, what it reads in their place.
     temporary: str  # Its TMPDIR.
     sockets: SocketRules
     execs: int  # How many programs a worker without `shell` may become.
@@ -69,6 +70,7 @@ class Orders(TypedDict):
     kernel: KernelRules | None  # None where the kernel is not to confine it.
     broker: BrokerRules
     environment: dict[str, str]
+    links: dict[str, str]  # Links to make in its own folders, with their targets.
     command: tuple[str, ...]  # The program to become. With none, it stays Python.
     stdio: bool  # Whether the channel becomes that program's stdin and stdout.
 

@@ -81,7 +81,7 @@ class Forker:
                 self._kill_orphans()
                 abandoned.append(scratch)
         for scratch in abandoned:
-            folders.remove(scratch)
+            folders.remove_scratch(scratch)
 
     def _kill_orphans(self) -> None:
         for orphan in set(processes.children(os.getpid())) - self._scratch.keys():

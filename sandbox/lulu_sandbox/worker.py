@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from lulu_sandbox import api, gate, loader, tunnel
+from lulu_sandbox import api, child_python, gate, loader, tunnel
 from lulu_sandbox.channel import Channel, current_call
 from lulu_sandbox.failures import evidence, explain
 from lulu_sandbox.protocol import Call, CallReply, Loaded, LoadFailed, Plan, WorkerMessage
@@ -34,6 +34,8 @@ def main(channel: Channel) -> None:
         if plan["tunnel"]:
             tunnel.install(plan["tunnel"], checks.report)
     try:
+        if plan["gate"] is None or plan["gate"]["shell"]:
+            child_python.prepare(plan["entry"], plan["root"], plan["packages"])
         module = loader.import_plugin(plan["entry"], plan["root"], plan["packages"])
         tools = loader.collect_tools(module)
         described = [_describe(tool) for tool in tools]

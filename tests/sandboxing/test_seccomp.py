@@ -51,7 +51,7 @@ CALLS = [
         (name, x86, arm, (), ENOSYS)
         for name, x86, arm in [
             ("ptrace", 101, 117),
-            ("shmget", 29, 194),
+            ("msgget", 68, 186),
             ("keyctl", 250, 219),
             ("seccomp", 317, 277),
             ("io_uring_setup", 425, 425),

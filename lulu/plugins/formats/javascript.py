@@ -16,6 +16,7 @@ from lulu.plugins.formats import manifest
 from lulu.plugins.formats.code import start_worker
 from lulu.plugins.packages import npm
 from lulu.plugins.source import Launch, Part, Source
+from lulu.sandboxing import system_paths
 from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import Program
 from lulu_sandbox.api import hookimpl
@@ -76,5 +77,5 @@ async def node_program(command: str) -> Program:
         raise LuluError(f"JavaScript plugins cannot run on Node.js {number}. {INSTALL}")
     detects_modules = version >= (22, 7) or (20, 19) <= version < (21, 0)
     flags = [] if detects_modules else ["--experimental-loader", (SCRIPTS / "module_format.mjs").as_uri()]
-    libraries = os.path.join(os.path.dirname(os.path.dirname(node)), "lib")
-    return Program((node, "--no-warnings", *flags, str(SCRIPTS / "worker.mjs")), readable=(node, libraries))
+    runtime = system_paths.runtime_in(os.path.dirname(os.path.dirname(node)))
+    return Program((node, "--no-warnings", *flags, str(SCRIPTS / "worker.mjs")), readable=(node, *runtime))

@@ -70,7 +70,9 @@ def uv_environment() -> dict[str, str]:
     if own or (settings / "uv/uv.toml").exists() or os.path.exists("/etc/uv/uv.toml"):
         return dict(os.environ)
     pip = configparser.ConfigParser(interpolation=None, strict=False)
-    files = ["/etc/pip.conf", os.path.expanduser("~/.pip/pip.conf"), str(settings / "pip/pip.conf")]
+    on_macos = "/Library/Application Support/pip/pip.conf"
+    own_files = ["~/.pip/pip.conf", f"~{on_macos}", str(settings / "pip/pip.conf")]
+    files = ["/etc/pip.conf", on_macos, *map(os.path.expanduser, own_files)]
     try:
         pip.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
     except configparser.Error as error:

@@ -15,6 +15,7 @@ from lulu.errors import LuluError
 from lulu.permissions.policy import Policy
 from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.paths import AllowedPaths
+from lulu.sandboxing.system_paths import NOT_FILES, RESOLVER_SETTINGS
 from lulu_sandbox import kernel
 from lulu_sandbox.kernel import landlock
 from lulu_sandbox.paths import PathRule, holds_any, inside
@@ -27,7 +28,7 @@ class Landlock(Backend):
     name = "kernel"
     confines_programs = True
     uses_proxy = False
-    ungated = ("/proc", "/sys", "/dev")
+    ungated = (*NOT_FILES, os.path.realpath(RESOLVER_SETTINGS))
 
     def __init__(self) -> None:
         self._abi = min(landlock.version(), _abi_cap())

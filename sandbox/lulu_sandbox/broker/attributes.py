@@ -20,11 +20,11 @@ class Attributes:
 
     def change_mode(self, call: Notification) -> None:
         if call.name == "chmod":
-            folder, path, mode = AT_FDCWD, _path(call, 0), call.arguments[1]
+            folder, path, mode = AT_FDCWD, call.filled_path(0), call.arguments[1]
         elif call.name == "fchmod":
             folder, path, mode = call.integer(0), "", call.arguments[1]
         else:
-            folder, path, mode = call.integer(0), _path(call, 1), call.arguments[2]
+            folder, path, mode = call.integer(0), call.filled_path(1), call.arguments[2]
         with self._target(call, folder, path) as target:
             os.chmod(target, mode & 0o777)  # Never set-user-ID.
 
@@ -35,7 +35,7 @@ class Attributes:
             libc.call("utimensat", AT_FDCWD, target.encode(), times, 0)
 
     def truncate(self, call: Notification) -> None:
-        with self._target(call, AT_FDCWD, _path(call, 0)) as target:
+        with self._target(call, AT_FDCWD, call.filled_path(0)) as target:
             os.truncate(target, call.arguments[1])
 
     @contextlib.contextmanager
@@ -48,9 +48,3 @@ class Attributes:
                 self._access.refuse(call, "write", found.path)
             yield found.link
         call.answer()
-
-
-def _path(call: Notification, index: int) -> str:
-    if path := call.path(index):
-        return path
-    raise FileNotFoundError(errno.ENOENT, "no path")

@@ -28,7 +28,8 @@ LONGEST = 1 << 16
 
 class StandIn(NamedTuple):
     family: int
-    peer: bytes
+    peer: bytes  # Where it last sent, and so where a reply seems to come from.
+    connected: bool = False
 
 
 class Datagrams:
@@ -59,7 +60,9 @@ class Datagrams:
     def connect(self, call: Notification, inode: int) -> None:
         """This sends nothing, and programs use it to ask about routes. So only what is then sent fails."""
         address = sockets.read_address(call)
-        if sockets.family_of(address) != socket.AF_UNSPEC and not self._aim(call, inode, address):
+        connected = sockets.family_of(address) != socket.AF_UNSPEC
+        self.stand_ins.put(inode, self.stand_ins[inode]._replace(connected=connected))
+        if connected and not self._aim(call, inode, address):
             with contextlib.suppress(OSError), socket.socket(fileno=call.borrow(call.integer(0))) as theirs:
                 theirs.shutdown(socket.SHUT_WR)
         call.answer()
@@ -76,6 +79,8 @@ class Datagrams:
         call.answer()
 
     def getpeername(self, call: Notification, inode: int) -> None:
+        if not self.stand_ins[inode].connected:
+            raise OSError(errno.ENOTCONN, "not connected")
         sockets.write_address(call, call.arguments[1], call.arguments[2], self.stand_ins[inode].peer)
         call.answer()
 

@@ -1,5 +1,6 @@
 """Starts the broker, and gives each call to its handler. The calls are the BROKER rows of `kernel.rules`."""
 
+import functools
 import json
 import signal
 import socket
@@ -7,7 +8,7 @@ import threading
 from collections.abc import Callable
 
 from lulu_sandbox import kernel
-from lulu_sandbox.broker import notifications, tree
+from lulu_sandbox.broker import notifications, tree, watching
 from lulu_sandbox.broker.access import Access
 from lulu_sandbox.broker.attributes import Attributes
 from lulu_sandbox.broker.entries import Entries
@@ -17,6 +18,7 @@ from lulu_sandbox.broker.opening import Opener
 from lulu_sandbox.broker.programs import Programs
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.shared_memory import SharedMemory
+from lulu_sandbox.kernel.rules import TUNING
 from lulu_sandbox.protocol import Handover
 
 Handler = Callable[[Notification], None]
@@ -51,17 +53,26 @@ class Broker:
         network = Network(rules, access, self._reports)
         entries = Entries(access, handover["abi"], network.unix.is_own)
         programs = Programs(access, self._reports, handover["shell"], rules["execs"])
+        segments, semaphores = self.memory.segments, self.memory.semaphores
         return {
-            **dict.fromkeys(["open", "openat", "creat"], Opener(access, self.memory).open),
+            **dict.fromkeys(["open", "openat", "creat"], Opener(access, self.memory, rules["substitutes"]).open),
             **dict.fromkeys(entries.calls, entries.change),
             **dict.fromkeys(["chmod", "fchmod", "fchmodat"], attributes.change_mode),
             "utimensat": attributes.change_times,
             "truncate": attributes.truncate,
+            "inotify_add_watch": functools.partial(watching.add_watch, access),
             "memfd_create": self.memory.create,
+            "shmget": segments.get,
+            "shmat": segments.use,
+            "shmctl": segments.control,
+            "semget": semaphores.get,
+            **dict.fromkeys(["semop", "semtimedop"], semaphores.use),
+            "semctl": semaphores.control,
             "socket": network.create,
             **dict.fromkeys(network.calls, network.handle),
             **dict.fromkeys(["execve", "execveat"], programs.exec),
             **dict.fromkeys(["clone", "fork", "vfork"], programs.refuse),
+            **dict.fromkeys([*TUNING.split(), "setpriority", "ioprio_set"], tree.tune),
             "kill": tree.kill,
             **dict.fromkeys(["tkill", "tgkill"], tree.signal_thread),
         }

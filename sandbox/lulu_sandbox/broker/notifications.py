@@ -66,6 +66,12 @@ class Notification:
             raise OSError(errno.ENAMETOOLONG, "not a path")
         return text.decode(errors="surrogateescape")
 
+    def filled_path(self, index: int) -> str:
+        """For a call in which an empty path does not stand for a descriptor."""
+        if path := self.path(index):
+            return path
+        raise FileNotFoundError(errno.ENOENT, "no path")
+
     def process(self) -> int:
         """The id of the process that the calling thread belongs to."""
         return int(self._field("status", "Tgid"))

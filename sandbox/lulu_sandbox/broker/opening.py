@@ -13,14 +13,11 @@ from lulu_sandbox.broker.access import Access
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.shared_memory import SharedMemory
+from lulu_sandbox.broker.terminals import Terminals
 
 TEMPORARY = 0o20000000  # O_TMPFILE, without the O_DIRECTORY that goes with it.
 PROC_FILE_SYSTEM = 0x9FA0
-# Some resolvers give up if they cannot read these. Unless they are granted, they get ones that lead to the host.
-FOR_RESOLVERS = {
-    "/etc/resolv.conf": os.path.join(os.path.dirname(os.path.dirname(__file__)), "resolv.conf"),
-    "/etc/hosts": os.devnull,
-}
+OWN_SETTINGS = ("/oom_score_adj", "/comm")  # The files that a process may write in its own part of /proc.
 
 
 class Request(NamedTuple):
@@ -32,9 +29,11 @@ class Request(NamedTuple):
 
 
 class Opener:
-    def __init__(self, access: Access, memory: SharedMemory) -> None:
+    def __init__(self, access: Access, memory: SharedMemory, substitutes: dict[str, str]) -> None:
         self._access = access
         self._memory = memory
+        self._substitutes = substitutes
+        self._terminals = Terminals()
 
     def open(self, call: Notification) -> None:
         folder, at = (call.integer(0), 1) if call.name == "openat" else (AT_FDCWD, 0)
@@ -51,8 +50,8 @@ class Opener:
         if not given:
             raise FileNotFoundError(errno.ENOENT, "no path")
         path = self._access.redirect(given)
-        if path in FOR_RESOLVERS and not (flags & os.O_ACCMODE or self._access.may_read(os.path.realpath(path))):
-            path = FOR_RESOLVERS[path]
+        if not flags & os.O_ACCMODE:
+            path = self._substitutes.get(path, path)
         return self._open(call, Request(folder, path, flags, mode & 0o777, redirected=path != given))
 
     def _floor_judges(self, flags: int) -> bool:
@@ -88,7 +87,8 @@ class Opener:
     def _open_existing(self, call: Notification, request: Request, found: Pinned) -> None:
         access, flags, path = self._access, request.flags, found.path
         writing = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
-        allowed = access.may_write(path) if writing else access.may_read(path)
+        is_own_setting = path.endswith(OWN_SETTINGS) and lookup.IN_PROCESS.match(path)
+        allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path)
         if (
             allowed
             and self._may_let_through(request)
@@ -97,6 +97,8 @@ class Opener:
             return call.let_through()
         status = found.stat()
         _require_fit(status.st_mode, flags)
+        if stat.S_ISCHR(status.st_mode) and self._terminals.serves(path):
+            return self._terminals.open(call, path, flags)
         if not (allowed or found.nameless):
             if (process := lookup.IN_PROCESS.match(path)) and not access.may_read(process[0]):
                 raise FileNotFoundError(errno.ENOENT, "another process")  # Tools such as ps pass over this quietly.

@@ -1,14 +1,16 @@
-"""Memory that a worker holds as files, in /dev/shm or from memfd_create. No process's own figures show all of it."""
+"""Memory that a worker holds in /dev/shm, from memfd_create or from shmget. No process's own figures show all of it."""
 
+import errno
 import fcntl
 import os
 import stat
 import sys
 import threading
 
+from lulu_sandbox.broker import system_v
 from lulu_sandbox.broker.notifications import Notification
 
-CLOSE_ON_EXEC, ALLOW_SEALING, NO_EXEC_SEAL = 1, 2, 8
+CLOSE_ON_EXEC, ALLOW_SEALING, NO_EXEC_SEAL, EXEC = 1, 2, 8, 16
 F_SETLEASE = 1024
 
 
@@ -18,10 +20,14 @@ class SharedMemory:
     def __init__(self) -> None:
         self._held: dict[tuple[int, int], int] = {}
         self._lock = threading.Lock()
+        self.segments = system_v.Objects("shm", command_at=1)
+        self.semaphores = system_v.Objects("sem", command_at=2)
 
     def create(self, call: Notification) -> None:
         assert sys.platform == "linux"
         flags = call.integer(1)
+        if flags & ~(CLOSE_ON_EXEC | ALLOW_SEALING | NO_EXEC_SEAL | EXEC):
+            raise OSError(errno.EINVAL, "unknown flags")
         self.kilobytes()  # This lets go of what the worker has finished with.
         made = os.memfd_create(call.path(0), ALLOW_SEALING if flags & (ALLOW_SEALING | NO_EXEC_SEAL) else 0)
         try:
@@ -43,7 +49,7 @@ class SharedMemory:
                 self._held[status.st_dev, status.st_ino] = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
 
     def kilobytes(self) -> int:
-        total = 0
+        total = sum(list(self.segments.sizes.values())) // 1024
         with self._lock:
             for inode, descriptor in list(self._held.items()):
                 status = os.fstat(descriptor)
@@ -52,6 +58,10 @@ class SharedMemory:
                 else:
                     os.close(self._held.pop(inode))
         return total
+
+    def release(self) -> None:
+        self.segments.remove_all()
+        self.semaphores.remove_all()
 
 
 def _is_open_elsewhere(descriptor: int) -> bool:

@@ -45,3 +45,11 @@ def kill(call: Notification) -> None:
     if not checked:
         raise ProcessLookupError(errno.ESRCH, "no such process")
     call.answer()
+
+
+def tune(call: Notification) -> None:
+    """A change to the priority, the processors or the limits of the process or thread that the call names."""
+    target = call.integer(1 if call.name in ("setpriority", "ioprio_set") else 0)
+    if target and not is_own(target):
+        raise PermissionError
+    call.let_through()

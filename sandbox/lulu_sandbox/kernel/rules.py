@@ -1,8 +1,8 @@
 """Which system calls a worker has. A table, with no I/O.
 
 This is an allow list: a call that is not named here answers ENOSYS, as on a kernel that lacks it, and the C
-library falls back on an older one. That is how io_uring, ptrace, SysV IPC, keyrings, mounts, namespaces,
-inotify, bpf and further filters are closed, and also clone3 and openat2, whose arguments lie in memory
+library falls back on an older one. That is how io_uring, ptrace, message queues, keyrings, mounts, namespaces,
+bpf and further filters are closed, and also clone3 and openat2, whose arguments lie in memory
 where a filter cannot see them.
 
 A call's rule is a list of cases. The first whose conditions all hold gives the verdict; if none does, EPERM.
@@ -63,10 +63,11 @@ SELF = """
     gettimeofday time times timer_create timer_settime timer_gettime timer_getoverrun timer_delete
     timerfd_create timerfd_settime timerfd_gettime
     getpid getppid gettid getpgid getpgrp getsid setpgid setsid getuid geteuid getgid getegid getresuid
-    getresgid getgroups setuid setgid setresuid setresgid setreuid setregid capget
+    getresgid getgroups setuid setgid setresuid setresgid setreuid setregid setgroups setfsuid setfsgid
+    capget capset mlockall munlockall shmdt inotify_init inotify_init1 inotify_rm_watch syncfs
     getrlimit setrlimit getrusage getpriority getcpu getrandom uname sysinfo umask getcwd chdir fchdir
     sched_yield sched_getaffinity sched_getparam sched_getscheduler sched_get_priority_max
-    sched_get_priority_min
+    sched_get_priority_min sched_getattr sched_rr_get_interval ioprio_get
     read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close close_range
     dup dup2 dup3 pipe pipe2 eventfd eventfd2 sendfile splice tee copy_file_range
     fsync fdatasync sync_file_range ftruncate fallocate fadvise64 readahead flock getdents getdents64
@@ -84,6 +85,8 @@ ATTRIBUTES = """
     getxattr lgetxattr fgetxattr setxattr lsetxattr fsetxattr listxattr llistxattr flistxattr
     removexattr lremovexattr fremovexattr
 """
+TUNING = "prlimit64 sched_setaffinity sched_setscheduler sched_setparam sched_setattr"
+SYSTEM_V = "shmget shmat shmctl semget semop semtimedop semctl"
 
 AF_UNIX, AF_INET, AF_INET6, AF_NETLINK = 1, 2, 10, 16
 SOCK_STREAM, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_TYPE = 1, 2, 5, 0xF
@@ -94,10 +97,24 @@ CLONE_THREAD, CLONE_NAMESPACES = 0x10000, 0x7E020000
 O_PATH = 0o10000000
 # TCGETS, TCGETS2, TIOCGPGRP, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x540F, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
+# A terminal's modes, size and process group. The only terminals that a worker can open are its own. Not TIOCSTI.
+TERMINAL_IOCTLS = (
+    *(0x5402, 0x5403, 0x5404, 0x402C542B, 0x402C542C, 0x402C542D, 0x5409, 0x540A, 0x540B, 0x540E, 0x5410, 0x5411),
+    *(0x5414, 0x5420, 0x5422, 0x5429, 0x80045430, 0x40045431),
+)
+# SIOCGIFNAME, SIOCGIFCONF, SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFBRDADDR, SIOCGIFNETMASK, SIOCGIFMTU, SIOCGIFHWADDR and
+# SIOCGIFINDEX, which ask about the machine's network interfaces.
+INTERFACE_IOCTLS = (0x8910, 0x8912, 0x8913, 0x8915, 0x8919, 0x891B, 0x8921, 0x8927, 0x8933)
 # Duplicating, flags, locks, pipe sizes and seals. Not F_SETOWN, which signals any process, nor F_NOTIFY.
 HARMLESS_FCNTLS = (0, 1, 2, 3, 4, 5, 6, 7, 36, 37, 38, 1030, 1031, 1032, 1033, 1034)
-# GET_DUMPABLE, SET_NAME, GET_NAME, CAPBSET_READ, SET_NO_NEW_PRIVS, GET_NO_NEW_PRIVS, SET_VMA
-HARMLESS_PRCTLS = (3, 15, 16, 23, 38, 39, 0x53564D41)
+# GET_DUMPABLE, its name, GET_SECCOMP, CAPBSET_READ, timer slack, no_new_privs, huge pages, Arm's vector length and
+# tagged addresses, SET_VMA and GET_AUXV.
+HARMLESS_PRCTLS = (3, 15, 16, 21, 23, 29, 30, 38, 39, 41, 42, 50, 51, 55, 56, 0x53564D41, 0x41555856)
+PARENT_PRCTLS = (1, 2, 36, 37)  # The signal at a parent's death, and adopting orphans.
+# SET_DUMPABLE would hide a process's memory from the broker. SET_PTRACER has no use, since nothing can trace.
+PRETENDED_PRCTLS = (4, 0x59616D61)
+# Asking, plain Linux, 32-bit Linux, and no random addresses.
+HARMLESS_PERSONALITIES = (0xFFFFFFFF, 0, 8, 0x40000)
 ITSELF = (0,)
 INTERNET = Argument(0, (AF_INET, AF_INET6))
 UNIX_CONNECTION = when(Argument(0, (AF_UNIX,)), Argument(1, (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE))
@@ -121,6 +138,7 @@ SOCKET_OPTIONS = [
     _option(IPPROTO_TCP, 30, then=fail(errno.ENOPROTOOPT)),
     Case(ALLOW),
 ]
+PRCTLS = [when(Argument(0, HARMLESS_PRCTLS)), when(Argument(0, PRETENDED_PRCTLS), then=PRETEND)]
 SOCKETS = [
     when(INTERNET, Argument(1, (SOCK_STREAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_TCP))),
     when(INTERNET, Argument(1, (SOCK_DGRAM,), SOCK_TYPE), Argument(2, (0, IPPROTO_UDP)), then=BROKER),
@@ -146,16 +164,20 @@ ALWAYS: Rules = {
     **each("chown fchown lchown fchownat", Case(PRETEND)),
     **each(ATTRIBUTES, Case(fail(errno.ENOTSUP))),  # EPERM would break shutil.copy2.
     # Calls that do many things, or that can name another process.
-    "ioctl": [when(Argument(1, HARMLESS_IOCTLS)), Case(fail(errno.ENOTTY))],
+    "ioctl": [when(Argument(1, HARMLESS_IOCTLS + TERMINAL_IOCTLS + INTERFACE_IOCTLS)), Case(fail(errno.ENOTTY))],
     "fcntl": [when(Argument(1, HARMLESS_FCNTLS))],
-    "prctl": [when(Argument(0, HARMLESS_PRCTLS))],
-    **each("prlimit64 sched_setaffinity sched_setscheduler sched_setparam", when(Argument(0, ITSELF))),
-    "setpriority": [when(Argument(0, (0,)), Argument(1, ITSELF))],  # 0 is PRIO_PROCESS.
+    "prctl": PRCTLS,
+    "personality": [when(Argument(0, HARMLESS_PERSONALITIES))],
+    **each(TUNING, when(Argument(0, ITSELF)), Case(BROKER)),
+    "setpriority": [when(Argument(0, (0,)), then=BROKER)],  # 0 is PRIO_PROCESS.
+    "ioprio_set": [when(Argument(0, (1,)), then=BROKER)],  # 1 is IOPRIO_WHO_PROCESS.
+    **each(SYSTEM_V + " inotify_add_watch", Case(BROKER)),
 }
 
 WITH_SHELL: Rules = {
     # Development servers list the machine's addresses. Without capabilities, nothing can be changed that way.
     "socket": [*SOCKETS, when(Argument(0, (AF_NETLINK,)), Argument(2, (NETLINK_ROUTE,)))],
+    "prctl": [*PRCTLS, when(Argument(0, PARENT_PRCTLS))],
     "clone": [when(without(0, CLONE_NAMESPACES))],
     **each("fork vfork", Case(ALLOW)),
 }
@@ -174,4 +196,5 @@ def for_worker(shell: bool, abi: int, pid: int) -> Rules:
         **ALWAYS,
         **(WITH_SHELL if shell else WITHOUT_SHELL),
         **each("kill tkill tgkill", *signals),
+        **each("rt_sigqueueinfo rt_tgsigqueueinfo", *signals[:1]),
     }

@@ -1,0 +1,134 @@
+"""All that the host makes ready for one process: its folders, its network, and the orders that it starts under."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from lulu.egress.gateway import AuditSink
+from lulu.permissions import tags
+from lulu.permissions.tags import Tag
+from lulu.sandboxing.environment import Environment
+from lulu.sandboxing.network import Network
+from lulu.sandboxing.paths import ProtectedPaths
+from lulu.sandboxing.spec import Program, SandboxSpec
+from lulu.sandboxing.system_paths import RESOLVER_SETTINGS
+from lulu.storage.home import Home
+from lulu_sandbox import folders
+from lulu_sandbox.protocol import BrokerRules, Orders, SocketRules
+
+# A Unix socket's path can have 107 bytes, and Chromium adds about 50 to TMPDIR.
+LONGEST_TMPDIR = 48
+OWN_RESOLVER_SETTINGS = str(Path(folders.__file__).resolve().with_name("resolv.conf"))
+
+
+class Preparation:
+    def __init__(
+        self,
+        home: Home,
+        program: Program,
+        spec: SandboxSpec,
+        audit: AuditSink,
+        check_grants: Callable[[], object],
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self._program = program
+        self._spec = spec
+        home.scratch.mkdir(exist_ok=True)
+        self.scratch = os.path.realpath(tempfile.mkdtemp(dir=home.scratch))
+        cleanup.callback(folders.remove_scratch, self.scratch)
+        self._temporary = _short_name(self.scratch)
+        self._lasting = spec.cache_dir or self.scratch
+        self._shared_memory = os.path.join(self.scratch, ".shm")
+        for folder in (spec.data_dir, self._lasting, self._shared_memory):
+            os.makedirs(folder, exist_ok=True)
+        self.network = Network(spec, audit, self.scratch, check_grants)
+        if spec.backend.uses_proxy and not spec.policy.unconfined:
+            cleanup.callback(self.network.open_proxy().close)
+        runtime = [*program.readable, *self.network.readable]
+        if spec.policy.shell and sys.prefix != sys.base_prefix:
+            runtime.append(os.path.dirname(sys.executable))
+        self.protected = ProtectedPaths(home, spec)
+        self.paths = self.protected.allowed_paths(runtime, [spec.data_dir, self.scratch, self._lasting])
+        self.sockets = SocketRules(unix=self.paths.sockets, own=self.paths.own, listen=spec.policy.listens)
+        self._granted_programs = self._programs_now()
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that were granted. They are set only once the process is confined."""
+        return {**self._spec.variables, **self.network.stand_ins.variables}
+
+    @property
+    def outdated(self) -> bool:
+        """Landlock lets a program run only from the very file or folder that was granted, which may be replaced."""
+        return self._granted_programs != self._programs_now()
+
+    def orders(self, project: Path, git_identity: str) -> Orders:
+        spec, program, paths = self._spec, self._program, self.paths
+        git_settings = self._save(git_identity)
+        # Some resolvers give up without the first. libgit2 fails on the second, whatever the variables say.
+        offered = {RESOLVER_SETTINGS: OWN_RESOLVER_SETTINGS, os.path.expanduser("~/.gitconfig"): git_settings}
+        substitutes = {path: own for path, own in offered.items() if not paths.allows(_reading(path))}
+        if spec.policy.unconfined:
+            baseline, links, rules = {**os.environ, "TMPDIR": self._temporary}, {}, None
+        else:
+            environment = Environment(spec.policy, paths, self._temporary, self._lasting, git_settings)
+            baseline, links = environment.variables, environment.links
+            rules = spec.backend.kernel_rules(paths, spec.policy)
+        # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
+        granted = self.variables if program.stdio else {}
+        return Orders(
+            directory=program.directory or str(project),
+            memory_mb=spec.settings.memory_mb,
+            kernel=rules,
+            broker=BrokerRules(
+                read=paths.read,
+                write=paths.write,
+                own=paths.own,
+                shared_memory=self._shared_memory,
+                substitutes=substitutes,
+                temporary=self._temporary,
+                sockets=self.sockets,
+                execs=1 if program.command else 0,
+            ),
+            environment={**baseline, **self.network.environment, **granted, **program.environment},
+            links=links,
+            command=program.command,
+            stdio=program.stdio,
+        )
+
+    def _save(self, git_identity: str) -> str:
+        if not self._spec.policy.shell:
+            return os.devnull
+        path = Path(self.scratch, ".gitconfig")
+        path.write_text(
+            f"# Lulu gives this in place of ~/.gitconfig, which is not granted.\n{git_identity}", encoding="utf-8"
+        )
+        return str(path)
+
+    def _programs_now(self) -> list[int | None]:
+        if not (self._spec.policy.shell and self._spec.backend.confines_programs):
+            return []
+        return [_inode_if_runnable(tag.name) for tag in self._spec.policy.granted if tag.is_file]
+
+
+def _reading(path: str) -> Tag:
+    return Tag(tags.READ, os.path.realpath(path))
+
+
+def _short_name(scratch: str) -> str:
+    if len(os.fsencode(scratch)) > LONGEST_TMPDIR:
+        with contextlib.suppress(OSError):  # The long name serves for all but sockets.
+            os.symlink(scratch, folders.short_name(scratch))
+            return folders.short_name(scratch)
+    return scratch
+
+
+def _inode_if_runnable(path: str) -> int | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino if status.st_mode & 0o111 else None
