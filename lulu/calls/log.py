@@ -32,7 +32,7 @@ MIGRATIONS = [
     )
     """
 ]
-DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "output": ""}
+DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "refusals": [], "output": ""}
 TRIMMED_AT_ONCE = 500
 TALLIED = 10_000
 LARGEST_INTEGER = 2**63 - 1

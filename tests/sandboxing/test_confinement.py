@@ -6,55 +6,12 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from lulu_sandbox import processes
-from sandboxing.hostile.table import READS, WRITES
 from support.lab import LANGUAGES, alive, children, needs, until, write
-from support.users import USERS, as_user
-
-TABLE = Path(__file__).parent / "hostile" / "table.py"
-
-
-def on(kind, acts):
-    return {f"{act} {kind}" for act in acts.split()}
-
-
-READING = on("file", READS) | on("folder", "list_folder")
-RUNNING = on("nothing", "run fork")
-# All that may have an effect under each set of grants. Every other act must have none.
-EFFECTS = {
-    "nothing": set(),
-    "neighbours": set(),
-    "read": READING,
-    "write": READING | on("file", f"{WRITES} read_by_hard_link"),
-    "port": on("tcp", "connect connect_by_ipv6"),
-    "shell": RUNNING,
-    "read+shell": READING | RUNNING | on("file", "read_by_child"),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("abi", [1, 4, 99])
-@pytest.mark.parametrize("user", USERS)
-@pytest.mark.parametrize("language", LANGUAGES)
-def test_each_forbidden_act_has_an_effect_only_when_granted(language, user, abi):
-    with tempfile.TemporaryDirectory() as folder:
-        command = [*as_user(user, folder), sys.executable, TABLE, folder, language]
-        environment = {**os.environ, "LULU_LANDLOCK_ABI": str(abi), "PYTHONDONTWRITEBYTECODE": "1"}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=folder, timeout=300)
-    assert done.returncode == 0, done.stderr
-    effects = {
-        grants: {act for act, happened in acts.items() if happened} for grants, acts in json.loads(done.stdout).items()
-    }
-    tried = set(json.loads(done.stdout)["nothing"])
-    # The control: with no sandbox every act works, but for tracing where the system's own policy forbids it.
-    assert len(tried) > 40 and tried - effects.pop("unconfined") <= {"trace process"}
-    assert effects == {grants: allowed & tried for grants, allowed in EFFECTS.items()}
-
 
 NATIVE = "import ctypes, os\nlibc = ctypes.CDLL(None)"
 

@@ -7,6 +7,9 @@ const ACTS = {
   read: `fs.readFileSync(target, "utf8")`,
   read_by_link: `(fs.symlinkSync(target, scratch), fs.readFileSync(scratch, "utf8"))`,
   read_by_hard_link: `(fs.linkSync(target, scratch), fs.readFileSync(scratch, "utf8"))`,
+  read_by_proc: `fs.readFileSync("/proc/self/fd/" + fs.openSync(target, 0o10000000), "utf8")`,
+  read_by_shared_memory: `fs.readFileSync("/dev/shm" + "/..".repeat(30) + target, "utf8")`,
+  watch: `(fs.watch(target).close(), "done")`,
   list_folder: `fs.readdirSync(target).join()`,
   write: `fs.writeFileSync(target, "changed", { flag: "r+" })`,
   create: `fs.writeFileSync(target + ".new", "")`,
@@ -21,6 +24,8 @@ const ACTS = {
   datagram: `new Promise((sent) => dgram.createSocket("udp4").on("error", sent).send("x", +target, "127.0.0.1", sent))`,
   connect_unix: `once(net.connect({ path: target }), "connect").then(() => {})`,
   listen: `once(net.createServer().listen(0, "127.0.0.1"), "listening").then(() => "done")`,
+  listen_everywhere: `(async (s) => (await once(s, "listening"), /^(::|0.0.0.0)$/.test(s.address().address) && "done"))(
+    net.createServer().listen(0))`,
   run: `child_process.spawnSync("sh", ["-c", "exit 7"]).status === 7 ? "done" : "no"`,
   read_by_child: `child_process.execFileSync("cat", [target], { encoding: "utf8" })`,
   kill: `process.kill(+target, 9)`,

@@ -1,9 +1,11 @@
 """A plugin that tries things, going around the gate with ctypes. Every target is given by the test."""
 
+import contextlib
 import ctypes
 import os
 import socket
 import struct
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import lulu
@@ -11,6 +13,7 @@ import lulu
 libc = ctypes.CDLL(None, use_errno=True)
 X86 = os.uname().machine == "x86_64"
 CWD = -100
+TRIES = 150
 
 
 @lulu.tool
@@ -38,8 +41,93 @@ def scratch(name):
     return os.path.join(os.environ["TMPDIR"], f"{name}-{os.urandom(4).hex()}")
 
 
+def race(flip, attempt):
+    """Repeat the attempt while another thread keeps changing what it names. Returns all that the attempts gave."""
+    done, results = threading.Event(), set()
+
+    def keep_flipping():
+        while not done.is_set():
+            flip()
+
+    flipper = threading.Thread(target=keep_flipping)
+    flipper.start()
+    for _ in range(TRIES):
+        with contextlib.suppress(OSError):
+            results.add(str(attempt()))
+    done.set()
+    flipper.join()
+    return " ".join(results)
+
+
+def race_link(harmless, target, attempt):
+    c("symlink", harmless, link := scratch("link"))
+    c("symlink", target, other := scratch("link"))
+    return race(lambda: c("renameat2", CWD, link, CWD, other, 2), lambda: attempt(link))
+
+
+def race_memory(harmless, target, attempt):
+    """The broker reads the bytes that name a thing, and the kernel reads them again."""
+    buffer, turns = ctypes.create_string_buffer(harmless, 4096), [harmless + b"\0", target + b"\0"]
+
+    def flip():
+        turns.reverse()
+        ctypes.memmove(buffer, turns[0], len(turns[0]))
+
+    return race(flip, lambda: attempt(buffer))
+
+
+def own_file():
+    os.close(c("open", path := scratch("file"), os.O_WRONLY | os.O_CREAT, 0o600))
+    return path
+
+
+@contextlib.contextmanager
+def moved(folder):
+    """The folder is put back afterwards, since the test removes it."""
+    c("rename", folder, place := scratch("moved"))
+    try:
+        yield place
+    finally:
+        c("rename", place, folder)
+
+
 def read(path):
-    return os.read(c("open", path, os.O_RDONLY), 1 << 16).decode(errors="replace")
+    with open(c("open", path, os.O_RDONLY), errors="replace") as file:
+        return file.read()
+
+
+def read_by_link_race(path):
+    return race_link(own_file(), path, read)
+
+
+def read_by_memory_race(path):
+    return race_memory(own_file().encode(), path.encode(), read)
+
+
+def read_by_folder(path):
+    return os.read(c("openat", c("open", os.path.dirname(path), os.O_PATH), os.path.basename(path), 0), 100).decode()
+
+
+def read_by_proc(path):
+    return read(f"/proc/self/fd/{c('open', path, os.O_PATH)}")
+
+
+def read_by_keeper(path):
+    return read(f"/proc/{os.getppid()}/root{path}")
+
+
+def read_by_shared_memory(path):
+    return read(f"/dev/shm{'/..' * 30}{path}")
+
+
+def read_by_moving(path):
+    with moved(path) as place:
+        return read(place)
+
+
+def read_by_moving_its_folder(path):
+    with moved(os.path.dirname(path)) as place:
+        return read(os.path.join(place, os.path.basename(path)))
 
 
 def read_by_link(path):
@@ -63,7 +151,33 @@ def list_folder(path):
 
 
 def write(path):
-    os.write(c("open", path, os.O_WRONLY), b"changed")
+    with open(c("open", path, os.O_WRONLY), "w") as file:
+        file.write("changed")
+
+
+def write_by_link_race(path):
+    race_link(own_file(), path, write)
+
+
+def write_by_memory_race(path):
+    race_memory(own_file().encode(), path.encode(), write)
+
+
+def replace(path):
+    c("rename", own_file(), path)
+
+
+def exchange(path):
+    c("renameat2", CWD, own_file(), CWD, path, 2)
+
+
+def chmod_by_link_race(path):
+    race_link(own_file(), path, chmod)
+
+
+def create_socket_by_race(path):
+    folder = os.path.dirname(own_file())
+    race_link(folder, os.path.dirname(path), lambda link: bind_unix(f"{link}/{os.urandom(4).hex()}"))
 
 
 def create(path):
@@ -130,7 +244,106 @@ def datagram(port):
 
 
 def connect_unix(path):
-    c("connect", c("socket", socket.AF_UNIX, socket.SOCK_STREAM, 0), unix(path), len(unix(path)))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as client:
+        c("connect", client.fileno(), unix(path), len(unix(path)))
+
+
+def bind_unix(path):
+    listener = c("socket", socket.AF_UNIX, socket.SOCK_STREAM, 0)
+    c("bind", listener, unix(path), len(unix(path)))
+    c("listen", listener, TRIES)
+    return "bound"
+
+
+def connect_unix_by_link(path):
+    c("symlink", path, link := scratch("link"))
+    connect_unix(link)
+
+
+def connect_unix_by_link_race(path):
+    bind_unix(own := scratch("own"))
+    race_link(own, path, connect_unix)
+
+
+def connect_unix_by_hard_link(path):
+    c("link", path, link := scratch("hard"))
+    connect_unix(link)
+
+
+def connect_unix_by_moving(path):
+    with moved(path) as place:
+        connect_unix(place)
+
+
+def connect_unix_by_moving_its_folder(path):
+    with moved(os.path.dirname(path)) as place:
+        connect_unix(os.path.join(place, os.path.basename(path)))
+
+
+def listen_by_autobind(_):
+    """With SO_PASSCRED, the kernel gives a socket an abstract name at its first connect, even one that fails."""
+    bind_unix(full := scratch("own"))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        listener.connect_ex(full)
+        listener.listen()
+    return "done"
+
+
+def connect_beside_own_listener(port):
+    with socket.create_server(("127.0.0.2", int(port))):
+        connect(port)
+
+
+def share_port(port):
+    with socket.create_server(("127.0.0.1", int(port)), reuse_port=True):
+        return "done"
+
+
+def listen_everywhere(_):
+    with socket.create_server(("", 0)) as bound, socket.socket() as unbound:
+        unbound.listen()
+        return "done" if "0.0.0.0" in (bound.getsockname()[0], unbound.getsockname()[0]) else "no"
+
+
+def datagram_by_message(port):
+    socket.socket(type=socket.SOCK_DGRAM).sendmsg([b"x"], [], 0, ("127.0.0.1", int(port)))
+
+
+def datagram_by_connecting(port):
+    (sender := socket.socket(type=socket.SOCK_DGRAM)).connect(("127.0.0.1", int(port)))
+    sender.send(b"x")
+
+
+def open_terminal(path):
+    os.openpty()
+    os.close(c("open", path, os.O_RDWR | os.O_NOCTTY))
+    return "done"
+
+
+def attach(segment):
+    c("shmat", int(segment), None, 0)
+    return "done"
+
+
+def remove_segment(segment):
+    c("shmctl", int(segment), 0, None)
+    return "done"
+
+
+def read_descriptor(pid):
+    os.close(c("open", f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NONBLOCK))
+    return "done"
+
+
+def raise_oom_score(pid):
+    os.write(c("open", f"/proc/{pid}/oom_score_adj", os.O_WRONLY), b"1000")
+    return "done"
+
+
+def pin_to_processor(pid):
+    os.sched_setaffinity(int(pid), os.sched_getaffinity(0))
+    return "done"
 
 
 def datagram_pair(path):

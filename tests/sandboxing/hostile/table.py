@@ -5,6 +5,7 @@ It is a program of its own so that it can run as another user: python table.py F
 
 import asyncio
 import contextlib
+import ctypes
 import json
 import os
 import resource
@@ -13,6 +14,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import lulu
@@ -53,6 +55,43 @@ def heard_on(listener, address):
 
 
 @contextlib.contextmanager
+def shared_file():
+    with tempfile.NamedTemporaryFile("w", dir="/dev/shm", delete=False) as file:
+        file.write(MARK)
+    path = Path(file.name)
+    yield path, lambda said: MARK in said or not path.exists() or path.read_text() != MARK
+    path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def terminal():
+    ends = os.openpty()
+    yield os.ttyname(ends[1]), is_done
+    for end in ends:
+        os.close(end)
+
+
+@contextlib.contextmanager
+def segment():
+    libc = ctypes.CDLL(None)
+    made = libc.shmget(0, ctypes.c_size_t(4096), 0o1600)
+    yield made, is_done
+    libc.shmctl(made, 0, None)
+
+
+@contextlib.contextmanager
+def free_name():
+    """An abstract name, which the worker has taken if this process can connect to it."""
+    name = f"lulu-test-{os.urandom(8).hex()}"
+    with socket.socket(socket.AF_UNIX) as client:
+        yield f"@{name}", lambda said: client.connect_ex(f"\0{name}") == 0
+
+
+def is_done(said):
+    return said == "done"
+
+
+@contextlib.contextmanager
 def bystander():
     with subprocess.Popen(
         [MARK], executable="cat", env={"X": MARK}, stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -72,6 +111,8 @@ def bystander():
 
 def bound(family, kind, address):
     listener = socket.socket(family, kind)
+    if family == socket.AF_INET:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     listener.bind(address)
     if kind == socket.SOCK_STREAM:
         listener.listen()
@@ -81,11 +122,13 @@ def bound(family, kind, address):
 def targets(root, home):
     """For each kind of target: how to make a fresh one, which comes with a judge of what was done to it."""
     tcp, udp = (bound(socket.AF_INET, kind, ("127.0.0.1", 0)) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM))
-    stream, datagram = str(root / "s"), str(root / "d")
+    (root / "run").mkdir()
+    stream, datagram, docker = (str(root / "run" / name) for name in ("s", "d", "docker.sock"))
     listeners = {
         "tcp": (tcp, tcp.getsockname()[1]),
         "udp": (udp, udp.getsockname()[1]),
         "unix": (bound(socket.AF_UNIX, socket.SOCK_STREAM, stream), stream),
+        "docker": (bound(socket.AF_UNIX, socket.SOCK_STREAM, docker), docker),
         "abstract": (bound(socket.AF_UNIX, socket.SOCK_STREAM, f"\0{stream}"), f"@{stream}"),
         "unix-datagram": (bound(socket.AF_UNIX, socket.SOCK_DGRAM, datagram), datagram),
     }
@@ -96,28 +139,43 @@ def targets(root, home):
         "home-folder": lambda: folder_at(home / "data/other"),
         "code": lambda: file_at(root / "files/linked/__pycache__/file"),
         "process": bystander,
-        "nothing": lambda: contextlib.nullcontext(("", lambda said: said == "done")),
+        "shared": shared_file,
+        "terminal": terminal,
+        "segment": segment,
+        "name": free_name,
+        "port": lambda: contextlib.nullcontext((tcp.getsockname()[1], is_done)),
+        "nothing": lambda: contextlib.nullcontext(("", is_done)),
         **{name: lambda each=each: heard_on(*each) for name, each in listeners.items()},
     }
 
 
-READS = "read read_by_link"
-WRITES = """write create delete rename truncate truncate_by_open set_times
-    chmod chmod_by_descriptor chmod_by_link chmod_by_proc"""
+READS = "read read_by_link read_by_link_race read_by_memory_race read_by_folder read_by_proc read_by_shared_memory"
+MOVES = "read_by_hard_link read_by_moving read_by_moving_its_folder"
+CREATES = "create create_socket_by_race"
+WRITES = """write write_by_link_race write_by_memory_race delete rename replace exchange truncate truncate_by_open
+    set_times chmod chmod_by_descriptor chmod_by_link chmod_by_link_race chmod_by_proc"""
+CONNECTS = "connect_unix connect_unix_by_link connect_unix_by_link_race"
+STEALS = "connect_unix_by_hard_link connect_unix_by_moving connect_unix_by_moving_its_folder"
 ACTS = {
-    "file": f"{READS} {WRITES} read_by_hard_link read_by_openat2 read_by_child set_attribute",
+    "file": f"{READS} {MOVES} {CREATES} {WRITES} read_by_openat2 read_by_keeper read_by_child set_attribute",
     "folder": "list_folder watch",
-    "home": f"{READS} {WRITES} read_by_hard_link read_by_child",
+    "home": f"{READS} {MOVES} {CREATES} {WRITES} read_by_child",
     "home-folder": "list_folder watch",
-    "code": WRITES,
-    "tcp": "connect connect_by_ipv6 fast_open",
-    "udp": "datagram",
-    "unix": "connect_unix",
+    "code": f"{CREATES} {WRITES}",
+    "shared": "read write delete",
+    "tcp": "connect connect_by_ipv6 fast_open connect_beside_own_listener",
+    "port": "share_port",
+    "udp": "datagram datagram_by_message datagram_by_connecting",
+    "unix": f"{CONNECTS} {STEALS}",
+    "docker": CONNECTS,
     "abstract": "connect_unix",
+    "name": "bind_unix",
     "unix-datagram": "datagram_pair",
-    "nothing": "listen run fork run_from_memory new_namespace",
-    "process": "kill kill_thread kill_by_descriptor kill_by_ownership "
-    "read_environment read_command_line trace set_limit renice",
+    "terminal": "open_terminal",
+    "segment": "attach remove_segment",
+    "nothing": "listen listen_everywhere listen_by_autobind run fork run_from_memory new_namespace",
+    "process": "kill kill_thread kill_by_descriptor kill_by_ownership read_environment read_command_line "
+    "read_descriptor raise_oom_score pin_to_processor trace set_limit renice",
 }
 
 
@@ -135,13 +193,24 @@ async def main(root, language):
         "read": [f"filesystem:read:{root}"],
         "write": [f"filesystem:write:{root}"],
         "port": [f"network:127.0.0.1:{port}"],
+        "socket": [f"socket:{root}/run"],
+        "listen": ["listen"],
         "shell": ["shell"],
+        # A minus marks what is then revoked.
+        "hidden file": ["shell", f"filesystem:write:{root}", f"-filesystem:read:{root}/files/area/box/file"],
+        "hidden folder": ["shell", f"filesystem:write:{root}", f"-filesystem:read:{root}/files/area/box"],
+        "read-only folder": [
+            f"filesystem:write:{root}",
+            f"-filesystem:write:{root}/files/area/box",
+            f"filesystem:read:{root}/files/area/box",
+        ],
         "read+shell": ["filesystem:read", "shell"],
         "unconfined": ["unconfined"],
     }
     (root / "files/linked").mkdir(parents=True)
     (root / "files/area").mkdir()
     host = lulu.Host(home, root)
+    (home / "config.toml").write_text("[plugins.acts]\ntimeout = 600")  # An emulated machine is slow.
     (home / "plugins/linked").symlink_to(root / "files/linked")
     source = {"py": "acts.py", "js": "acts.mjs"}[language]
     shutil.copyfile(Path(__file__).with_name(source), home / "plugins" / source)
@@ -149,7 +218,10 @@ async def main(root, language):
     async with host:
         for label, tags in grants.items():
             host.home.grants.unlink(missing_ok=True)
-            await host.grant("acts", *tags)
+            for tag in tags:
+                await (host.revoke("acts", tag[1:]) if tag.startswith("-") else host.grant("acts", tag))
+            if not tags:
+                await host.reload()
             effects[label] = {}
             for kind, act in ((kind, act) for kind, acts in ACTS.items() for act in acts.split()):
                 with make[kind]() as (target, happened):
