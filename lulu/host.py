@@ -259,7 +259,7 @@ class Host:
         await self._consent.ask(plugin, tags, prompter)
 
     async def offer_missing(self, result: Result, prompter: Prompter) -> bool:
-        return await self._consent.offer_missing(result, prompter)
+        return bool((await self._consent.offer_missing(result, prompter)).granted)
 
     # The sandbox
 

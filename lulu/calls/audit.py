@@ -1,5 +1,6 @@
 """What a plugin did during a call, apart from answering."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -46,10 +47,12 @@ class CallAudit:
         """The name that formats written for the first release use."""
         return self.missing
 
-    @property
-    def last_output(self) -> str:
-        """The lines of what it printed that best say why a program ended."""
-        return gist(self.output.decode(errors="replace"), 600)
+    def last_words(self, plugin: str) -> str:
+        """The lines of what it printed that best say why a program ended, and where the rest is."""
+        printed = self.output.decode(errors="replace")
+        words = gist(printed, 600)
+        command = shlex.join(["lulu", "log", "--plugin", plugin, "--last", "1", "--full"])
+        return words if words.split() == printed.split() else f"{words} (For all that it printed: {command})"
 
     def add_connections(self, other: "CallAudit") -> None:
         for host in other.hosts:

@@ -2,16 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from lulu.calls.questions import Choice, Consent, Prompter, TagConsent, TextEntry
+from lulu.calls.questions import Choice, Consent, MissingConsent, Prompter, TagConsent, TextEntry
 from lulu.calls.results import Result, Status
 from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.access import Access, Permission, PermissionState
+from lulu.permissions.precautions import Precautions
+from lulu.permissions.tags import Tag
 from lulu.secrets.store import Secrets
 
-OFFERED_AT_ONCE = 5
+
+class Offered(NamedTuple):
+    """What the user said to the tags that a call was refused."""
+
+    granted: tuple[Tag, ...] = ()
+    once: tuple[Tag, ...] = ()  # Allowed for one call, and not recorded.
+    repeat: bool = False  # Whether the call is to be run again.
 
 
 class GrantRecorder(Protocol):
@@ -37,56 +45,74 @@ class ConsentDialogue:
             if waiting := [tag for tag in asked if access.waits(plugin, tag)]:
                 await self._ask(plugin, waiting, prompter)
 
-    async def offer_missing(self, result: Result, prompter: Prompter) -> bool:
-        """Offer the tags that a call was refused. Returns whether any was granted. The call is not run again."""
+    async def offer_missing(self, result: Result, prompter: Prompter, can_repeat: bool = False) -> Offered:
+        """Offer, in one question, the tags that a call was refused."""
         if result.plugin is None or result.status == Status.NEEDS_PERMISSION:
-            return False
-        granted = False
-        for tag in filter(tags.is_tag, result.missing[:OFFERED_AT_ONCE]):
-            async with prompter.turn:
-                permission = self._grants.access().permission(result.plugin, tag)
-                if permission.state not in (PermissionState.GRANTED, PermissionState.REFUSED):
-                    granted |= await self._ask_about(permission, prompter, after_refusal=True)
-        return granted
+            return Offered()
+        async with prompter.turn:
+            access = self._grants.access()
+            known = [access.permission(result.plugin, tag) for tag in filter(tags.is_tag, result.missing)]
+            permissions = [each for each in known if each.state in (PermissionState.WAITING, PermissionState.NARROWED)]
+            if not permissions:
+                return Offered()
+            read_only, warning = access.read_only(result.plugin), self._warning(permissions)
+            choice, _ = await prompter.ask(
+                MissingConsent(result.plugin, permissions, read_only, warning, result, can_repeat)
+            )
+            if choice == Choice.ONCE:
+                confirmed = [await self._confirmed(permission, prompter) for permission in permissions]
+                return Offered(once=tuple(filter(None, confirmed)), repeat=any(confirmed))
+            granted = await self._act_on(choice, permissions, prompter)
+            return Offered(granted=tuple(granted), repeat=bool(granted) and choice == Choice.AGAIN)
 
     async def _ask(self, plugin: str, asked: Sequence[str], prompter: Prompter) -> None:
         access = self._grants.access()
         permissions = [access.permission(plugin, tag) for tag in asked]
-        warning = access.leak_warning(plugin, [permission.offer for permission in permissions])
-        choice, _ = await prompter.ask(Consent(plugin, permissions, access.read_only(plugin), warning))
-        if choice == Choice.NO:
-            self._grants.record(plugin, refused=asked)
-        if choice in (Choice.NO, Choice.LATER):
-            return
-        for permission in permissions:
+        question = Consent(plugin, permissions, access.read_only(plugin), self._warning(permissions))
+        choice, _ = await prompter.ask(question)
+        await self._act_on(choice, permissions, prompter, ask_for_named=True)
+
+    async def _act_on(
+        self, choice: Choice, permissions: Sequence[Permission], prompter: Prompter, ask_for_named: bool = False
+    ) -> list[Tag]:
+        """Record the choice for each permission. Returns the tags that were granted."""
+        granted: list[Tag] = []
+        for permission in permissions if choice != Choice.LATER else ():
             if choice == Choice.WITH_VALUES:
                 permission = replace(permission, safer=None)
-            if choice == Choice.ONE_BY_ONE or permission.must_be_named:
-                await self._ask_about(permission, prompter)
-            else:
-                await self._grant(plugin, permission.offer, prompter)
+            own_choice = choice
+            if choice == Choice.ONE_BY_ONE or (ask_for_named and permission.must_be_named and choice != Choice.NO):
+                read_only = self._grants.access().read_only(permission.plugin)
+                question = TagConsent(permission.plugin, [permission], read_only, self._warning([permission]))
+                own_choice, _ = await prompter.ask(question)
+            granted += filter(None, [await self._record(own_choice, permission, prompter)])
+        return granted
 
-    async def _ask_about(self, permission: Permission, prompter: Prompter, after_refusal: bool = False) -> bool:
-        """Returns whether a tag was granted."""
-        plugin, access = permission.plugin, self._grants.access()
-        warning = access.leak_warning(plugin, [permission.offer])
-        choice, _ = await prompter.ask(
-            TagConsent(plugin, [permission], access.read_only(plugin), warning, after_refusal)
-        )
-        tag = None
+    async def _record(self, choice: Choice, permission: Permission, prompter: Prompter) -> Tag | None:
         if choice == Choice.NO:
-            self._grants.record(plugin, refused=[str(permission.tag)])
-        elif choice == Choice.EDIT:
+            self._grants.record(permission.plugin, refused=[str(permission.tag)])
+        if choice in (Choice.NO, Choice.LATER):
+            return None
+        if choice == Choice.EDIT:
             tag = await self._typed_tag(TextEntry("Tag", start=str(permission.offer)), prompter)
-        elif choice == Choice.YES and permission.must_be_named:
-            tag = await self._typed_tag(TextEntry(f"Type {permission.offer} to grant it"), prompter)
-        elif choice == Choice.YES:
-            tag = permission.offer
+        else:
+            tag = await self._confirmed(permission, prompter)
         if tag:
-            await self._grant(plugin, tag, prompter)
-        return tag is not None
+            precautions = permission.precautions if choice == Choice.CAREFULLY else Precautions()
+            await self._ask_for_value(tag, prompter)
+            self._grants.record(permission.plugin, [str(tag), *precautions.granted], precautions.refused)
+        return tag
 
-    async def _typed_tag(self, question: TextEntry, prompter: Prompter) -> tags.Tag | None:
+    async def _confirmed(self, permission: Permission, prompter: Prompter) -> Tag | None:
+        if permission.must_be_named:
+            return await self._typed_tag(TextEntry(f"Type {permission.offer} to grant it"), prompter)
+        return permission.offer
+
+    def _warning(self, permissions: Sequence[Permission]) -> str | None:
+        offers = [permission.offer for permission in permissions]
+        return self._grants.access().leak_warning(permissions[0].plugin, offers) if permissions else None
+
+    async def _typed_tag(self, question: TextEntry, prompter: Prompter) -> Tag | None:
         while text := (await prompter.ask(question)).text:
             try:
                 return tags.parse(text)
@@ -94,9 +120,8 @@ class ConsentDialogue:
                 question = replace(question, start=text, error=str(error))
         return None
 
-    async def _grant(self, plugin: str, tag: tags.Tag, prompter: Prompter) -> None:
+    async def _ask_for_value(self, tag: Tag, prompter: Prompter) -> None:
         if tag.is_variable and self._secrets.value(tag.name) is None:
             _, value = await prompter.ask(TextEntry(f"Value of {tag.name} (hidden; Enter to skip)", hidden=True))
             if value:
                 self._secrets.set(tag.name, value)
-        self._grants.record(plugin, granted=[str(tag)])

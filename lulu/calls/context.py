@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from lulu.calls.audit import CallAudit
 from lulu.calls.events import Event, Notice
 from lulu.calls.questions import Answer, Prompter, Question
+from lulu.permissions.tags import Tag
 from lulu.secrets.redaction import Redactor
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class CallContext:
     input: object
     caller: Caller
     redactor: Redactor
+    once: tuple[Tag, ...] = ()  # What the user has allowed for this call only.
     audit: CallAudit = field(default_factory=CallAudit)
     encoded_input: str = ""  # As JSON, once it has been checked.
 

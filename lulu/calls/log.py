@@ -76,16 +76,17 @@ class Log:
         )
         return [_entry(dict(row)) for row in reversed(rows)]
 
-    def tally(self) -> dict[str, list[tuple[list[str], int]]]:
+    def tally(self) -> dict[str, list[tuple[list[str], bool, int]]]:
         """For each plugin, how many of its calls reached which hosts. To bound the cost, only the latest count."""
         rows = self._recovering(
             self._database.execute,
-            "SELECT plugin, json_extract(details, '$.hosts') AS hosts, count(*) FROM calls"
-            f" WHERE id > (SELECT max(id) FROM calls) - {TALLIED} AND {RAN} GROUP BY plugin, hosts",
+            "SELECT plugin, json_extract(details, '$.hosts') AS hosts,"
+            " json_extract(details, '$.requests') IS NOT NULL AS secret, count(*) FROM calls"
+            f" WHERE id > (SELECT max(id) FROM calls) - {TALLIED} AND {RAN} GROUP BY plugin, hosts, secret",
         )
-        tally: dict[str, list[tuple[list[str], int]]] = {}
-        for plugin, hosts, calls in rows:
-            tally.setdefault(plugin, []).append((json.loads(hosts or "[]"), calls))
+        tally: dict[str, list[tuple[list[str], bool, int]]] = {}
+        for plugin, hosts, secret, calls in rows:
+            tally.setdefault(plugin, []).append((json.loads(hosts or "[]"), bool(secret), calls))
         return tally
 
     def version(self) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import asyncio
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from lulu import limits
@@ -79,9 +79,30 @@ class CallPipeline:
         self._redactor = redactor
 
     async def call(self, name: str, input: object, caller: Caller) -> Result:
-        context, record = CallContext(name, input, caller, self._redactor), CallRecord()
+        result = await self._attempt(CallContext(name, input, caller, self._redactor))
+        if result.missing and caller.prompter.offers_missing:
+            return await self._offer_missing(result, input, caller)
+        return result
+
+    async def _offer_missing(self, result: Result, input: object, caller: Caller) -> Result:
+        """The caller gets the result of the last attempt. Each is logged."""
+        once: tuple[Tag, ...] = ()
+        approved = replace(caller, needs_approval=False)
+        while (offered := await self._consent.offer_missing(result, caller.prompter, can_repeat=True)).repeat:
+            once += offered.once
+            result = await self._attempt(CallContext(result.tool, input, approved, self._redactor, once), result.plugin)
+        if offered.granted:
+            news = f"The user has now granted {', '.join(map(str, offered.granted))}. The call was not run again."
+            return replace(result, hint=news) if result.ok else replace(result, content=f"{result.content}\n{news}")
+        return result
+
+    async def _attempt(self, context: CallContext, plugin: str | None = None) -> Result:
+        """`plugin` is the one that the user's answer was about, if this is the same call again."""
+        record = CallRecord()
         try:
             tool = await self._admit(context, record)
+            if plugin not in (None, tool.plugin):
+                raise Stop(Status.DECLINED, f"Another plugin took the name {context.name} while the user was asked.")
             record.row = self._log_start(context, record)
             record.started = time.perf_counter()
             outcome = await tool.run(context)

@@ -60,6 +60,7 @@ class ApprovingPrompter(Prompter):
     def __init__(self, other: Prompter) -> None:
         super().__init__()
         self.turn = other.turn
+        self.offers_missing = other.offers_missing
         self._other = other
 
     async def ask(self, question: Question) -> Answer:

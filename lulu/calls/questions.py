@@ -7,6 +7,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from lulu.calls.results import Result
 from lulu.common.words import Word
 from lulu.permissions.access import Permission
 
@@ -16,6 +17,9 @@ class Choice(Word):
     NO = "no"
     ALWAYS = "always"  # Approve this tool for good.
     WITH_VALUES = "values"  # Allow, and give variables' real values where stand-ins were offered.
+    CAREFULLY = "carefully"  # Allow, with the exceptions that were offered.
+    AGAIN = "again"  # Allow, and run the refused call again.
+    ONCE = "once"  # Run the refused call again, with the tags allowed for that call only.
     ONE_BY_ONE = "choose"  # Ask about each tag by itself.
     EDIT = "edit"  # Let the user type another tag.
     LATER = "later"  # No answer: the user puts it off, or nobody is there to ask. Nothing is recorded.
@@ -27,6 +31,7 @@ class Answer(NamedTuple):
 
 
 NO_ANSWER = Answer(Choice.LATER)
+REFUSALS = {Choice.NO: "refuse", Choice.LATER: "later"}
 
 
 class Question:
@@ -79,7 +84,11 @@ class Consent(Question):
         choices = {Choice.YES: "allow"}
         if any(permission.safer for permission in self.permissions):
             choices[Choice.WITH_VALUES] = "allow, and let it see the value"
-        return {**choices, Choice.ONE_BY_ONE: "choose or narrow", Choice.NO: "refuse", Choice.LATER: "later"}
+        return {**choices, **self._careful_choice(), Choice.ONE_BY_ONE: "choose or narrow", **REFUSALS}
+
+    def _careful_choice(self) -> dict[Choice, str]:
+        offered = dict.fromkeys(str(each.precautions) for each in self.permissions if each.precautions)
+        return {Choice.CAREFULLY: f"allow, but {max(offered, key=len)}"} if offered else {}
 
 
 @dataclass(frozen=True)
@@ -87,15 +96,35 @@ class TagConsent(Consent):
     """May the plugin have this one tag?"""
 
     type = "tag"
-    after_refusal: bool = False
 
     @property
     def title(self) -> str:
-        return f"{self.plugin} was refused something. Let it:" if self.after_refusal else f"Let {self.plugin}:"
+        return f"Let {self.plugin}:"
 
     @property
     def choices(self) -> dict[Choice, str]:
-        return {Choice.YES: "allow", Choice.EDIT: "edit the tag", Choice.NO: "refuse", Choice.LATER: "later"}
+        return {Choice.YES: "allow", **self._careful_choice(), Choice.EDIT: "edit the tag", **REFUSALS}
+
+
+@dataclass(frozen=True)
+class MissingConsent(Consent):
+    """May the plugin have all that a call was refused?"""
+
+    type = "missing"
+    result: Result
+    can_repeat: bool
+
+    @property
+    def title(self) -> str:
+        return f"{self.plugin} was refused something. Let it:"
+
+    @property
+    def choices(self) -> dict[Choice, str]:
+        choices = {Choice.YES: "allow", **self._careful_choice()}
+        if self.can_repeat:
+            choices |= {Choice.AGAIN: "allow, and run it again", Choice.ONCE: "run it again, for this call only"}
+        other = {Choice.ONE_BY_ONE: "choose or narrow"} if len(self.permissions) > 1 else {Choice.EDIT: "edit the tag"}
+        return {**choices, **other, **REFUSALS}
 
 
 @dataclass(frozen=True)
@@ -143,6 +172,8 @@ class TextEntry(Question):
 
 class Prompter:
     """Puts questions to the user. This base class stands for nobody, and answers none of them."""
+
+    offers_missing = False  # Whether a refused call waits while its tags are offered, so that it can be run again.
 
     def __init__(self) -> None:
         # One person is asked one thing at a time. Each conversation has its own prompter, so none waits for another.

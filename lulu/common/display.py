@@ -44,6 +44,20 @@ def gist(text: str, limit: int = 200) -> str:
     return one_line(" ".join(chosen), limit)
 
 
+def preview(text: str, lines: int, width: int = 600) -> str:
+    """The first and last lines, and the last of the others that speaks of an error."""
+    every = text.strip().splitlines()
+    head, tail = lines // 2, max(lines // 2, len(every) - (lines - lines // 2))
+    errors = [at for at in range(head, tail) if ERROR_LINE.search(every[at][:width])]
+    shown, last = [], -1
+    for at in (at for at in (*range(head), *errors[-1:], *range(tail, len(every))) if at < len(every)):
+        if at > last + 1:
+            shown.append(f"… {counted(at - last - 1, 'more line')}")
+        shown.append(one_line(every[at], width))
+        last = at
+    return "\n".join(shown)
+
+
 def plain(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

@@ -68,7 +68,7 @@ class _Relay:
         if injector:
             await self._end_tls(injector)
         else:
-            await http.Exchange(self._client, self._server, self._request_check(exactly=False)).run()
+            await http.Exchange(self._client, self._server, self._request_check(None)).run()
 
     async def _end_tls(self, injector: SecretInjector) -> None:
         trust = self._egress.trust
@@ -85,13 +85,16 @@ class _Relay:
         client = await TLSStream.wrap(
             self._client, server_side=True, ssl_context=trust.as_host(self._host), standard_compatible=False
         )
-        await http.Exchange(client, server, self._request_check(exactly=True), injector).run()
+        await http.Exchange(client, server, self._request_check(injector), injector).run()
 
-    def _request_check(self, exactly: bool) -> Callable[[h11.Request], None]:
+    def _request_check(self, injector: SecretInjector | None) -> Callable[[h11.Request], None]:
+        exactly = injector is not None
+
         def check(request: h11.Request) -> None:
             for name in http.names(request):
                 self._check_name(name, exactly)
             self._egress.audit.reached(self._host, self._port)
+            self._egress.stand_ins.report_unswapped(self._host, request, injector)
             if exactly:
                 path = request.target.partition(b"?")[0].decode()
                 self._egress.audit.requested(f"{request.method.decode()} {self._host}{path}")

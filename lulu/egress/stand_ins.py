@@ -6,6 +6,8 @@ import functools
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 
+import h11
+
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
@@ -90,6 +92,19 @@ class StandIns:
         }
         return SecretInjector(host, values, self._remark) if values else None
 
+    def report_unswapped(self, host: str, request: h11.Request, injector: SecretInjector | None) -> None:
+        """Say so if a request leaves with a stand-in still in it, since the server will only call it a bad token."""
+        if not self.variables:
+            return
+        headers = [injector.reveal(key, value) if injector else value for key, value in request.headers]
+        sent = b" ".join([request.target, *headers, *map(_basic_login, headers)])
+        for name, stand_in in self.variables.items():
+            if stand_in.encode() in sent:
+                self._remark(
+                    f"{host} was sent the stand-in for {name}, not its value. Lulu swaps one only in the headers of "
+                    f"HTTPS requests to the host in its secret: tag. Anywhere else, the plugin needs env:{name}."
+                )
+
     def _granted(self, use: Tag) -> bool:
         # Only a `secret:` grant counts here, since `env:VAR` would cover every host.
         narrow = Policy(frozenset(self._policy.of_kind(tags.SECRET)), self._policy.refused)
@@ -99,6 +114,13 @@ class StandIns:
 @functools.cache
 def stand_in_for(variable: str) -> str:
     return f"lulu-stand-in-{secrets.token_hex(16)}"
+
+
+def _basic_login(header: bytes) -> bytes:
+    try:
+        return base64.b64decode(header.partition(b" ")[2], validate=True)
+    except binascii.Error:
+        return b""
 
 
 def _forms(value: str) -> Iterator[bytes]:

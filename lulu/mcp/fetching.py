@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import glob
 import hashlib
 import os
 import re
@@ -21,7 +22,10 @@ from lulu.permissions import tags
 from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch
+from lulu.sandboxing import refusals
 from lulu.sandboxing.spec import Program, SandboxSpec
+
+COPY = 'rm -rf "$2"; cp -R "$1/." "$2"; chmod -R u+w "$2"; shift 2; exec "$@"'
 
 
 async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> tuple[Program, SandboxSpec]:
@@ -29,19 +33,35 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
     key = ascii([launcher.fetch, launcher.registry]).encode()
     home = os.path.join(spec.data_dir, f"launcher-{hashlib.sha256(key).hexdigest()[:12]}")
     environment = {**launcher.environment, "HOME": home, "XDG_CACHE_HOME": os.path.join(home, "cache")}
-    if not os.path.exists(home + FETCHED):
+    environment["UV_PROJECT_ENVIRONMENT"] = os.path.join(home, "venv")
+    mark = home + FETCHED
+    if launcher.copied:
+        launcher, mark = _from_copy(launcher, launcher.copied, home), f"{home}-{launch.tree.digest[:12]}{FETCHED}"
+    if not os.path.exists(mark):
+        for earlier in glob.glob(f"{glob.escape(home)}-*{FETCHED}"):
+            os.unlink(earlier)
         with launch.progress(f"Fetching {launcher.package:.100}", None):
             program = Program(launcher.fetch, launcher.readable, stdio=True, environment=environment, directory=home)
             await _fetch(launcher, program, launch, await _for_fetching(launcher, launch, home))
-        os.close(os.open(home + FETCHED, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
+        os.close(os.open(mark, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
     environment = {**environment, **config.env, **launcher.offline}
     policy = replace(spec.policy, granted=spec.policy.granted - {launcher.registry_tag})
     return Program(launcher.run, launcher.readable, stdio=True, environment=environment), replace(spec, policy=policy)
 
 
+def _from_copy(launcher: Launcher, root: str, home: str) -> Launcher:
+    """The confined step makes the copy, since the server can put links where it goes."""
+    copy = os.path.join(home, "bundle")
+    fetch, run = (tuple(word.replace(root, copy) for word in command) for command in (launcher.fetch, launcher.run))
+    return replace(launcher, fetch=("/bin/sh", "-ec", COPY, "sh", root, copy, *fetch), run=run)
+
+
 async def _for_fetching(launcher: Launcher, launch: Launch, home: str) -> SandboxSpec:
     policy = launch.spec.policy
     granted = frozenset(policy.of_kind(tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL, tags.UNCONFINED))
+    if launcher.project:
+        project = os.path.realpath(launcher.project)
+        granted |= {Tag(kind, project) for kind in (tags.READ, tags.WRITE) if policy.allows(Tag(kind, project))}
     spec = replace(launch.spec, policy=Policy(granted, policy.refused), variables={}, secrets={}, cache_dir=None)
     if lacked := [tag for tag in (Tag(tags.SHELL), launcher.registry_tag) if not policy.allows(tag)]:
         raise CannotStart(Outcome(Status.ERROR, f"{launcher.package} was not fetched.", CallAudit(missing=lacked)))
@@ -71,4 +91,9 @@ async def _fetch(launcher: Launcher, program: Program, launch: Launch, spec: San
     finally:
         process.stop(f"took more than {limits.INSTALL_SECONDS} s")
     if (ending := await process.ended) != "exited with status 0":
-        raise CannotStart(Outcome(Status.ERROR, f"Fetching {launcher.package} {ending}. {audit.last_output}", audit))
+        outcome = Outcome(
+            Status.ERROR, f"Fetching {launcher.package} {ending}. {audit.last_words(launch.plugin)}", audit
+        )
+        if launcher.project:  # Otherwise this step is given no files, whatever is granted.
+            refusals.explain(outcome, process)
+        raise CannotStart(outcome)

@@ -1,9 +1,10 @@
-"""npx and uvx, which fetch a package and then run it. Lulu makes those two steps.
+"""npx, uvx and `uv run`, which fetch packages and then run something. Lulu makes those two steps.
 
 The first has the registry, and none of the bundle's files or variables. The second has those, and no registry.
 """
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lulu import limits
 from lulu.common import programs
 from lulu.errors import LuluError
 from lulu.mcp.config import ServerConfig
@@ -20,6 +22,8 @@ from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats.javascript import INSTALL, node_program
 from lulu.plugins.packages.python import uv, uv_environment
+from lulu.storage.documents import read_bytes
+from lulu_sandbox.paths import inside
 
 FETCHED = ".fetched"  # Ends the name of a mark beside a launcher's folder.
 NPX_TAKE_A_VALUE = ("-p", "--package", "--registry", "--loglevel", "--node-options")
@@ -27,6 +31,7 @@ UVX_TAKE_A_VALUE = (
     *("--from", "--with", "-w", "--python", "-p", "--index", "--default-index", "--index-url", "-i"),
     *("--extra-index-url", "--constraints", "-c", "--prerelease", "--exclude-newer", "--with-requirements"),
 )
+UV_TAKE_A_VALUE = (*UVX_TAKE_A_VALUE, "--directory", "--project", "--extra", "--group", "--package", "--env-file")
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,17 @@ class Launcher:
     environment: Mapping[str, str]
     offline: Mapping[str, str]
     listing: str | None = None  # A page whose links name the hosts that the registry keeps its files on.
+    copied: str | None = None  # A bundle that must run from a copy, since the launcher writes in its folder.
+    project: str | None = None  # A folder outside the bundle that both steps need.
 
     @property
     def registry_tag(self) -> Tag:
         return tag_for_url(urllib.parse.urlsplit(self.registry))
 
 
-async def recognise(config: ServerConfig) -> Launcher | None:
+async def recognise(config: ServerConfig, root: Path) -> Launcher | None:
+    if os.path.basename(config.command) == "uv" and _split(config.args, UV_TAKE_A_VALUE)[1] == "run":
+        return await _uv_run(config.args, str(root))
     if config.command == "npx":
         return await _npx(config.args)
     return await _uvx(config.args) if config.command == "uvx" else None
@@ -89,21 +98,59 @@ async def _uvx(args: Sequence[str]) -> Launcher:
     options, package, rest = _split(args, UVX_TAKE_A_VALUE)
     package = package.removesuffix("@latest")  # With "@latest", the launcher would ask the registry at every start.
     named = [] if _gives(options, "--from") else ["--from", package]
-    said = await _ask(uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
-    index = _without_login(said.partition("--index-url ")[2].partition("\n")[0])
+    index = await _uv_index()
     source = options[options.index("--from") + 1] if "--from" in options else package
     name = re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", source)[0]).lower()
-    python = os.path.realpath(sys.executable)
     return Launcher(
         package,
         index,
         fetch=(uv(), "tool", "run", *options, *named, "python", "-c", ""),
         run=(uv(), "tool", "run", *options, package, *rest),
         readable=(uv(),),
-        environment={"UV_DEFAULT_INDEX": index, "UV_PYTHON": python, "UV_NO_CONFIG": "1", "UV_HTTP_RETRIES": "0"},
+        environment=_uv_settings(index),
         offline={"UV_OFFLINE": "1"},
         listing=f"{index.rstrip('/')}/{name}/",
     )
+
+
+async def _uv_run(args: Sequence[str], root: str) -> Launcher:
+    before, _, after = _split(args, UV_TAKE_A_VALUE)
+    own, target, _ = _split(after, UV_TAKE_A_VALUE)
+    options = [word for each in (*before, *own) for word in _apart(each) if word not in ("-m", "--module", "--script")]
+    folders = [value for name, value in itertools.pairwise(options) if name in ("--directory", "--project")]
+    script = Path(root, *folders[:1], target)
+    fetch = (uv(), "run", *options, "python", "-c", "")
+    if script.suffix == ".py" and script.is_file() and b"# /// script" in read_bytes(script, limits.FILE_BYTES):
+        fetch = (uv(), "run", *options, "--with-requirements", str(script), "--no-project", "python", "-c", "")
+    in_bundle = bool(folders) and inside(os.path.normpath(folders[0]), [root])
+    elsewhere = [path for path in (*folders, target) if os.path.isabs(path) and not inside(path, [root])]
+    index = await _uv_index()
+    return Launcher(
+        f"the packages of {os.path.basename(target)}",
+        index,
+        fetch=fetch,
+        run=(uv(), *args),
+        readable=(uv(), os.path.dirname(os.path.realpath(sys.executable))),
+        environment=_uv_settings(index),
+        offline={"UV_OFFLINE": "1"},
+        listing=f"{index.rstrip('/')}/pip/",
+        copied=root if in_bundle else None,
+        project=elsewhere[0] if elsewhere else None,
+    )
+
+
+async def _uv_index() -> str:
+    said = await _ask(uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
+    return _without_login(said.partition("--index-url ")[2].partition("\n")[0])
+
+
+def _uv_settings(index: str) -> dict[str, str]:
+    python = os.path.realpath(sys.executable)
+    return {"UV_DEFAULT_INDEX": index, "UV_PYTHON": python, "UV_NO_CONFIG": "1", "UV_HTTP_RETRIES": "0"}
+
+
+def _apart(option: str) -> list[str]:
+    return option.split("=", 1) if option.startswith("--") else [option]
 
 
 def _split(args: Sequence[str], take_a_value: Collection[str]) -> tuple[list[str], str, list[str]]:

@@ -40,8 +40,10 @@ class ServerPart(Part):
         try:
             if not self.foreign:
                 self._needed = [tag_for_url(urllib.parse.urlsplit(config.url))]
-            elif launcher := await launchers.recognise(config):
+            elif launcher := await launchers.recognise(config, self._root):
                 self._needed = [Tag(tags.SHELL), launcher.registry_tag]
+                if launcher.project:
+                    self._needed.append(tags.parse(f"{tags.READ}:{launcher.project}"))
             else:
                 self._needed = await executables.requests(config, self._root)
         except (LuluError, ValueError, OSError) as error:  # Starting it meets the same error, and reports it.

@@ -28,15 +28,16 @@ async def start(config: ServerConfig, root: Path, launch: Launch) -> Link:
     if not (spec.backend.confines_programs or spec.policy.shell):
         lacked = CallAudit(missing=[Tag(tags.SHELL)])
         raise CannotStart(Outcome(Status.ERROR, "Guard mode cannot confine a program, so it was not started.", lacked))
-    if launcher := await launchers.recognise(config):
+    if launcher := await launchers.recognise(config, root):
         program, spec = await fetching.prepare(launcher, config, launch)
     else:
         program = await executables.program(config, root)
-    return Stdio(await launch.runtime.start(program, spec))
+    return Stdio(await launch.runtime.start(program, spec), launch.plugin)
 
 
 class Stdio(Link):
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, plugin: str) -> None:
+        self._plugin = plugin
         self.recorder = process.recorder
         self._process = process
 
@@ -63,7 +64,7 @@ class Stdio(Link):
         await asyncio.wait([self._process.ended], timeout=1)
         if not self._process.ended.done():
             return await super().explain(error, audit)
-        return f"It {self._process.ended.result()}. {audit.last_output}"
+        return f"It {self._process.ended.result()}. {audit.last_words(self._plugin)}"
 
     @property
     def outdated(self) -> bool:
@@ -86,6 +87,8 @@ class Stdio(Link):
                 self._process.stop("was ended for sending more at once than the setting `message_mb` allows")
             except (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError):
                 pass
+            # It is most likely exiting. To stop it now would hide its status, and its last words.
+            await asyncio.wait([self._process.ended], timeout=1)
 
 
 async def _write(to_send: ObjectReceiveStream[SessionMessage], writer: asyncio.StreamWriter) -> None:

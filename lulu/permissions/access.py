@@ -4,6 +4,7 @@ The terminal, the web page and the Python API all show this one view, so the sam
 """
 
 import functools
+import os
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,10 +14,12 @@ from lulu.common.words import Word
 from lulu.permissions import descriptions, risks, tags
 from lulu.permissions.grants import Decisions
 from lulu.permissions.policy import WEB_PORTS, Policy
+from lulu.permissions.precautions import Precautions, precautions_for
 from lulu.permissions.tags import Tag
 
-# For each plugin: each list of hosts that its logged calls reached, and how many calls reached just those.
-Tally = Mapping[str, list[tuple[list[str], int]]]
+# For each plugin: each list of hosts that its logged calls reached, whether a secret went to one, and how many calls
+# did just that.
+Tally = Mapping[str, list[tuple[list[str], bool, int]]]
 
 
 class PermissionState(Word):
@@ -52,7 +55,9 @@ class Permission:
     safer: Tag | None  # A safer tag that would probably serve as well.
     path: str | None  # Where its path really leads.
     unset: bool  # Whether it names a variable that has no value.
+    useless: str | None  # Why no grant reaches its path, if so.
     confines_programs: bool
+    policy: Policy = field(repr=False, compare=False)
     find_use: Callable[[], Use] = field(repr=False, compare=False)  # Only a view that shows use reads the log.
 
     @property
@@ -75,6 +80,18 @@ class Permission:
     @property
     def escapes(self) -> bool:
         return risks.escapes(self.tag, self._real, self.confines_programs)
+
+    @property
+    def caution(self) -> str | None:
+        """What the user should know about its path before granting it."""
+        if self.useless or not self.path or os.path.exists(self.path):
+            return self.useless
+        made = ", so it is made" if self.tag.kind == tags.WRITE else ""
+        return f"There is no such file or folder as {self.path}{made}."
+
+    @functools.cached_property
+    def precautions(self) -> Precautions:
+        return precautions_for(self.tag, self._real, self.policy)
 
     @property
     def calls(self) -> int:
@@ -115,6 +132,7 @@ class Access:
     look_up: Callable[[str], PluginGrants]
     held: Mapping[str, Collection[Tag]]  # The grants of each plugin that is on.
     resolve: Callable[[Tag], Tag]
+    why_useless: Callable[[str, Tag], str | None]
     has_value: Callable[[str], bool]
     find_tally: Callable[[], Tally]
     confines_programs: bool
@@ -137,7 +155,9 @@ class Access:
             safer=risks.safer_answer(tag, {*known.requested, *known.decisions.granted}),
             path=real.name if tag.is_path else None,
             unset=tag.is_variable and not self.has_value(tag.name),
+            useless=self.why_useless(plugin, real),
             confines_programs=self.confines_programs,
+            policy=known.decisions.policy,
             find_use=lambda: self._use(plugin, tag, known.decisions.policy),
         )
 
@@ -185,7 +205,9 @@ class Access:
         return PermissionState.REFUSED if real in policy.refused else PermissionState.WAITING
 
     def _use(self, plugin: str, tag: Tag, policy: Policy) -> Use:
-        tally = self._tally.get(plugin, [])
+        tally = [
+            (hosts, calls) for hosts, secret, calls in self._tally.get(plugin, []) if secret or tag.kind != tags.SECRET
+        ]
         if not _traced(tag):
             return Use(sum(calls for _, calls in tally), [])
         alone = replace(policy, granted=frozenset([tag, *policy.of_kind(tags.PRIVATE_NETWORK)]))

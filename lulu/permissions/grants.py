@@ -65,8 +65,8 @@ def as_typed(tag: Tag, project: str) -> Tag:
     if not (tag.is_path and os.path.isabs(tag.name)):
         return tag
     if inside(tag.name, [project]) and not inside(home, [project]):
-        relative = os.path.relpath(tag.name, project)
-        return tag if relative.startswith("~") else tag.at(relative)
+        relative = tag.at(os.path.relpath(tag.name, project))
+        return relative if relative.in_project and tags.reads_back(relative) else tag
     return tag.at("~" + tag.name.removeprefix(home)) if home != "/" and inside(tag.name, [home]) else tag
 
 

@@ -49,7 +49,7 @@ class Policy:
 
     def allows(self, act: Tag) -> bool:
         return any(
-            grant.covers(act) and not any(tag.covers(act) for tag in self.exceptions(grant)) for grant in self.granted
+            grant.covers(act) and not any(tag.bars(act) for tag in self.exceptions(grant)) for grant in self.granted
         )
 
     def serves(self, tag: Tag) -> bool:

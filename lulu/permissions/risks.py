@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from lulu.permissions import tags
+from lulu.permissions.policy import is_public
 from lulu.permissions.tags import Tag
 from lulu_sandbox.account_sockets import hands_over_account
 
@@ -26,9 +27,16 @@ def safer_answer(tag: Tag, others: Collection[Tag]) -> Tag | None:
     """A plugin that asks for a variable and one host most likely wants a token for that host."""
     hosts = [each for each in others if each.kind == tags.NETWORK]
     connection_string = tag.name.endswith(("URL", "URI", "DSN"))
-    if tag.kind == tags.ENV and len(hosts) == 1 and hosts[0].host and not connection_string:
+    if tag.kind == tags.ENV and len(hosts) == 1 and _speaks_https(hosts[0]) and not connection_string:
         return Tag(tags.SECRET, tag.name, hosts[0].host, hosts[0].port)
     return None
+
+
+def _speaks_https(host: Tag) -> bool:
+    """A stand-in is swapped only in HTTPS, which servers on this machine or its network seldom use."""
+    if tags.is_address(host.host):
+        return is_public(host.host) and host.port != 80
+    return bool(host.host) and host.port != 80 and not f".{host.host}".endswith((".localhost", ".local"))
 
 
 def helps_to_leak(tag: Tag) -> bool:

@@ -65,6 +65,10 @@ class Tag:
             return inside(other.name or "/", [self.name or "/"])
         return self.name == other.name and self.port in (0, other.port) and _host_covers(self.host, other.host)
 
+    def bars(self, act: "Tag") -> bool:
+        """Whether a refusal of this tag applies to the act. What may not be read may not be written either."""
+        return self.covers(act) or (self.kind == READ and act.kind == WRITE and self.covers(replace(act, kind=READ)))
+
     def overlaps(self, other: "Tag") -> bool:
         """Whether two tags for hosts share an act, as `*.a.com:443` and `b.a.com` do, though neither covers it."""
         ports_meet = not (self.port and other.port) or self.port == other.port
@@ -118,6 +122,11 @@ def is_tag(text: str) -> bool:
     except LuluError:
         return False
     return True
+
+
+def reads_back(tag: Tag) -> bool:
+    """Whether the tag's text means this very tag. One whose path ends in a space, for example, means another."""
+    return is_tag(str(tag)) and parse(str(tag)) == tag
 
 
 def host_name(text: str) -> str:

@@ -51,7 +51,7 @@ class Catalogue:
     def index(self) -> Index:
         """The same object until something changes."""
         if self._index is None:
-            self._index = Index(self.runners, lambda: self.snapshot, self.unanswered)
+            self._index = Index(self.runners, lambda: self.snapshot, self.unanswered, self.runner_for_one_call)
         return self._index
 
     @property
@@ -64,6 +64,7 @@ class Catalogue:
                 self.runners_of,
                 self.unanswered,
                 self._grants,
+                self._starter.runtime.home,
                 self._starter.redactor,
             )
         return self._listing
@@ -77,6 +78,11 @@ class Catalogue:
         policy = runner.plugin.spec.policy
         requests = {tag: self._grants.resolve(tag) for tag in runner.requested}
         return [tag for tag, real in requests.items() if not policy.answers(real, requests.values())]
+
+    def runner_for_one_call(self, runner: Runner, allowed: Iterable[Tag]) -> Runner:
+        """Another runner of the same part, whose worker also holds these tags. The caller retires it."""
+        spec = self._scanner.widened(runner.plugin, map(self._grants.resolve, allowed))
+        return Runner(runner.plugin, runner.part, self._starter, self.pool, lambda _: None, spec)
 
     def scan(self) -> Snapshot:
         """Follow the files and the stores. This runs no plugin code, and it ends any that has lost access."""

@@ -10,6 +10,7 @@ from lulu.calls.events import Notice
 from lulu.calls.results import Status
 from lulu.calls.tool import NotFound
 from lulu.errors import LuluError, suggestion
+from lulu.permissions.descriptions import grant_command
 from lulu.plugins.catalogue import LOAD_ROUNDS, Catalogue
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.lifecycle import PluginStatus, RunnerState
@@ -70,6 +71,10 @@ class ToolFinder:
                 )
             if status == PluginStatus.BROKEN:
                 others.append(f" The plugin {plugin.name} is broken: {problem}")
+            elif status == PluginStatus.NEEDS_PERMISSION and problem:
+                others.append(
+                    f" The plugin {plugin.name} needs permission to load: {grant_command(plugin.name, missing)}"
+                )
             elif status == PluginStatus.LOADING:
                 long_name = f"{plugin.name}{SEPARATOR}{name[:200]}"
                 others.append(f" The plugin {plugin.name} is still loading. To wait for it, call {long_name}.")

@@ -4,7 +4,7 @@ An MCP server's tools are `SERVER__TOOL`.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from lulu.calls.tool import HostTool, ToolSpec
@@ -24,7 +24,11 @@ RESERVED = frozenset(
 
 class Index:
     def __init__(
-        self, runners: Sequence[Runner], snapshot: Callable[[], Snapshot], unanswered: Callable[[Runner], list[Tag]]
+        self,
+        runners: Sequence[Runner],
+        snapshot: Callable[[], Snapshot],
+        unanswered: Callable[[Runner], list[Tag]],
+        for_one_call: Callable[[Runner, Iterable[Tag]], Runner],
     ) -> None:
         self.by_name: dict[str, PluginTool] = {}
         self.by_plugin: defaultdict[Path, list[PluginTool]] = defaultdict(list)
@@ -32,6 +36,7 @@ class Index:
         self.servers = _servers(runners, snapshot())
         self._snapshot = snapshot
         self._unanswered = unanswered
+        self._for_one_call = for_one_call
         self._add_code([runner for runner in runners if not runner.part.server])
         for server, runner in self.servers.items():
             for spec in _specs(runner):
@@ -53,7 +58,7 @@ class Index:
             self.by_name[long_name] = self._add(spec.name if alone else long_name, spec, runner)
 
     def _add(self, name: str, spec: ToolSpec, runner: Runner) -> PluginTool:
-        tool = PluginTool(name, spec, runner, self._snapshot, self._unanswered)
+        tool = PluginTool(name, spec, runner, self._snapshot, self._unanswered, self._for_one_call)
         if self.by_name.setdefault(name, tool) is tool and not tool.hidden:
             self.by_plugin[runner.plugin.path].append(tool)
         return tool

@@ -19,7 +19,9 @@ from lulu.plugins.lifecycle import PluginStatus, RunnerState
 from lulu.plugins.prompts import Prompt
 from lulu.plugins.runner import Runner
 from lulu.plugins.snapshot import Plugin, Snapshot
+from lulu.sandboxing.paths import why_useless
 from lulu.secrets.redaction import Redactor
+from lulu.storage.home import Home
 
 PROBLEM_CHARS = 2000
 NOUNS = {"tools": "tool", "skills": "skill", "commands": "command", "agents": "subagent", "mcp_servers": "server"}
@@ -85,6 +87,7 @@ class Listing:
     runners_of: Callable[[Plugin], Sequence[Runner]]
     unanswered: Callable[[Runner], list[Tag]]
     grants: Grants
+    home: Home
     redactor: Redactor
     _described: dict[Plugin, PluginInfo] = field(default_factory=dict)
 
@@ -118,6 +121,9 @@ class Listing:
         from_code = [tag for runner in self.runners_of(plugin) for tag in runner.requested]
         return list(dict.fromkeys([*from_files, *from_code]))
 
+    def why_useless(self, name: str, grant: Tag) -> str | None:
+        return why_useless(grant, self.home, self.snapshot.plugin(name).spec)
+
     def standing(self, plugin: Plugin) -> Standing:
         if plugin.rival:
             problem = f"{plugin.path} and {plugin.rival} are both named {plugin.name}. Rename one."
@@ -139,9 +145,16 @@ class Listing:
             return Standing(status, describe_failure(error), missing)
         if any(map(_is_unknown, runners)):
             return Standing(PluginStatus.LOADING, None, missing)
+        if lacked and all(runner.declared and not runner.declared.tools for runner in runners):
+            return Standing(PluginStatus.NEEDS_PERMISSION, "It was refused something, and gave no tool.", missing)
         server_is_stuck = any(runner.load_error and set(runner.missing_at_load) & set(lacked) for runner in runners)
-        status = PluginStatus.NEEDS_PERMISSION if unanswered or server_is_stuck else PluginStatus.READY
-        return Standing(status, None, missing)
+        if unanswered or server_is_stuck:
+            return Standing(PluginStatus.NEEDS_PERMISSION, None, missing)
+        own_parts = [runner for runner in runners if not runner.part.built_in]
+        gives_prompts = plugin.source and plugin.source.prompts
+        if own_parts and all(runner.load_error for runner in own_parts) and not gives_prompts:
+            return Standing(PluginStatus.BROKEN, "It gives nothing, since none of its servers starts.", missing)
+        return Standing(PluginStatus.READY, None, missing)
 
     def _describe(self, plugin: Plugin) -> PluginInfo:
         source, decisions = plugin.source, plugin.decisions
@@ -221,7 +234,9 @@ class Listing:
                 yield f"It is not confined: with {tag} it may {descriptions.meaning(tag, real, confines_programs)}."
             if tag.is_variable and not self.snapshot.has_value(tag.name):
                 yield f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}"
-            if tag.kind == tags.READ and tag.name and not os.path.exists(self.grants.resolve(tag).name):
+            if reason := why_useless(real, self.home, plugin.spec):
+                yield f"{tag} is granted, but does nothing. {reason}"
+            elif tag.kind in (tags.READ, tags.SOCKET) and tag.name and not os.path.exists(real.name):
                 yield f"{tag} is granted, but there is no such file or folder."
             if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
                 yield f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted."

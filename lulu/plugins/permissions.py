@@ -26,6 +26,7 @@ class PluginPermissions:
             self._look_up,
             held,
             self._grants.resolve,
+            self._catalogue.listing.why_useless,
             snapshot.has_value,
             self._log.tally,
             snapshot.backend.confines_programs,

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from lulu.calls.audit import CallAudit
 from lulu.calls.background import BETWEEN_CALLS, WHILE_LOADING, BackgroundLog
+from lulu.calls.results import Outcome, Status
 from lulu.plugins.runner import Runner
-from lulu.plugins.snapshot import Snapshot
+from lulu.plugins.snapshot import Plugin, Snapshot
 from lulu.sandboxing.runtime import affordable_workers
 
 # An editor that saves by renaming takes a file away for a moment, and that should not end a call.
@@ -27,8 +28,10 @@ class WorkerPool:
         self.runners.add(runner)
         self.on_start()
 
-    def loaded_with(self, runner: Runner, audit: CallAudit) -> None:
-        self._log(runner, WHILE_LOADING, audit)
+    def loaded_with(self, runner: Runner, outcome: Outcome) -> None:
+        self._log(runner, WHILE_LOADING, outcome.audit)
+        if outcome.status != Status.OK and outcome.audit.output:
+            self._background.write_failure(runner.plugin.name, outcome, runner.plugin.spec.settings.output_kb)
 
     def enforce(self, snapshot: Snapshot) -> None:
         """Kill whatever has access that this snapshot no longer gives.
@@ -47,7 +50,7 @@ class WorkerPool:
             self._gone_since.pop(runner, None)
             if not current.enabled:
                 runner.kill("it was turned off")
-            elif current.spec.withdraws_from(runner.plugin.spec):
+            elif current.spec.withdraws_from(runner.plugin.spec) or _loses_wider_spec(runner, current):
                 runner.kill("one of its permissions or secrets was withdrawn")
 
     def kill(self, identity: str, reason: str) -> None:
@@ -96,3 +99,10 @@ class WorkerPool:
         is_remote_server = runner.part.server and not runner.part.foreign
         if not is_remote_server:
             self._background.write(runner.plugin.name, when, audit)
+
+
+def _loses_wider_spec(runner: Runner, current: Plugin) -> bool:
+    """What was allowed for one call is not in the stores, so any new refusal ends that call."""
+    if runner.wider_spec is None:
+        return False
+    return bool(current.spec.policy.refused - runner.wider_spec.policy.refused)

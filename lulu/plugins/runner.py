@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Protocol
 
-from lulu.calls.audit import CallAudit
 from lulu.calls.context import CallContext
 from lulu.calls.results import Outcome, Status
 from lulu.common.diagnostics import logger
@@ -21,20 +21,28 @@ from lulu.plugins.snapshot import Plugin
 from lulu.plugins.source import Launch, Part
 from lulu.plugins.starter import Started, Starter
 from lulu.sandboxing.session import PluginSession
+from lulu.sandboxing.spec import SandboxSpec
 
 
 class Supervisor(Protocol):
     """What a runner tells the pool."""
 
     def starting(self, runner: "Runner") -> None: ...
-    def loaded_with(self, runner: "Runner", audit: CallAudit) -> None: ...
+    def loaded_with(self, runner: "Runner", outcome: Outcome) -> None: ...
     def trim(self) -> None: ...
 
 
 class Runner:
     def __init__(
-        self, plugin: Plugin, part: Part, starter: Starter, pool: Supervisor, changed: Callable[["Runner"], None]
+        self,
+        plugin: Plugin,
+        part: Part,
+        starter: Starter,
+        pool: Supervisor,
+        changed: Callable[["Runner"], None],
+        wider_spec: SandboxSpec | None = None,
     ) -> None:
+        self.wider_spec = wider_spec  # What it runs under instead, if the user has allowed more for one call.
         self.plugin = plugin  # Each scan replaces this object, as long as the files and the spec stay the same.
         self.part = part
         self.state = RunnerState.UNLOADED
@@ -88,7 +96,8 @@ class Runner:
 
     @property
     def launch(self) -> Launch:
-        return self._starter.launch(self.plugin, self._progress, self._redeclare, self._note_crash)
+        launch = self._starter.launch(self.plugin, self._progress, self._redeclare, self._note_crash)
+        return replace(launch, spec=self.wider_spec) if self.wider_spec else launch
 
     def queue(self) -> None:
         if self.state == RunnerState.UNLOADED:
@@ -104,7 +113,7 @@ class Runner:
         if self.state not in (RunnerState.LOADING, RunnerState.FAILED):
             return
         started = await self._start()
-        self._pool.loaded_with(self, started.outcome.audit)
+        self._pool.loaded_with(self, started.outcome)
         if not self.retired:
             await self._conclude_load(started)
         if self.retired or not self.declared:
@@ -242,6 +251,8 @@ class Runner:
         self._redeclaring = asyncio.create_task(self._take_declaration(outcome))
 
     async def _take_declaration(self, outcome: Outcome) -> None:
+        if self.wider_spec:  # What it declares with more than was granted must not be remembered.
+            return
         try:
             declared = await self._starter.check(self.plugin, self.part, outcome, self.declared)
         except LuluError as error:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from lulu.errors import LuluError
 from lulu.permissions import grants, tags
 from lulu.permissions.grants import Grants
 from lulu.permissions.policy import Policy
+from lulu.permissions.tags import Tag
 from lulu.plugins.entries import Entry, EntryReader
 from lulu.plugins.names import Claim, NameStore
 from lulu.plugins.snapshot import Plugin, Snapshot, installed_identity
@@ -52,10 +54,17 @@ class Scanner:
     def files_changed(self, plugin: Plugin) -> bool:
         return not self._entries.is_current(plugin.entry)
 
+    def widened(self, plugin: Plugin, allowed: Iterable[Tag]) -> SandboxSpec:
+        """The plugin's spec as it would be if these tags were granted too. Its refusals still hold."""
+        policy = replace(plugin.spec.policy, granted=plugin.spec.policy.granted | set(allowed))
+        claim = Claim(plugin.entry, plugin.name, plugin.rival)
+        linked_code = _linked_code(self._scanned_entries.values())
+        return self._spec(claim, plugin.spec.data_dir, policy, self._stores.read(), linked_code)
+
     def _snapshot(self, entries: Iterable[Entry], stores: StoreContents, error: str | None) -> Snapshot:
         found = list(entries)
         claims = self._names.assign(entry for entry in found if entry.source or entry.error)
-        linked_code = sorted(set(ways_to(link for entry in found for link in entry.tree.links)))
+        linked_code = _linked_code(found)
         ranks = {name: rank for rank, name in enumerate(stores.registry or {})}
         plugins = tuple(self._plugin(claim, stores, linked_code, ranks) for claim in claims)
         return Snapshot(
@@ -114,6 +123,10 @@ class Scanner:
 
     def _backend(self, stores: StoreContents) -> Backend:
         return self._backends[stores.settings.sandbox or "kernel"]
+
+
+def _linked_code(entries: Iterable[Entry]) -> list[str]:
+    return sorted(set(ways_to(link for entry in entries for link in entry.tree.links)))
 
 
 def _values(policy: Policy, kind: str, stores: StoreContents) -> dict[str, str]:

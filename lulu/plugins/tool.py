@@ -1,7 +1,7 @@
 """A plugin's tool, as the pipeline calls it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from lulu.calls.context import CallContext
 from lulu.calls.results import Outcome, Status
@@ -24,6 +24,7 @@ class PluginTool(HostTool):
         runner: Runner,
         snapshot: Callable[[], Snapshot],
         unanswered: Callable[[Runner], list[Tag]],
+        for_one_call: Callable[[Runner, Iterable[Tag]], Runner],
     ) -> None:
         super().__init__(name, spec)
         settings = runner.plugin.spec.settings
@@ -37,6 +38,7 @@ class PluginTool(HostTool):
         self._timeout = settings.timeout or spec.timeout or DEFAULT_TIMEOUT
         self._snapshot = snapshot
         self._unanswered = unanswered
+        self._for_one_call = for_one_call
 
     @functools.cached_property
     def unanswered(self) -> list[Tag]:
@@ -52,13 +54,18 @@ class PluginTool(HostTool):
         return bool(decisions.granted) and not self.read_only and self.key not in decisions.always
 
     async def run(self, context: CallContext) -> Outcome:
-        outcome = await self.runner.call(self.spec.name, context, self._timeout)
-        audit, missing_at_load = outcome.audit, self.runner.missing_at_load
+        runner = self._for_one_call(self.runner, context.once) if context.once else self.runner
+        try:
+            outcome = await runner.call(self.spec.name, context, self._timeout)
+        finally:
+            if context.once:
+                runner.kill("its one call has ended")
+        audit, missing_at_load = outcome.audit, runner.missing_at_load
         if outcome.explains_itself:  # A variable that read as unset can lead to any exception. The rest cannot.
             missing_at_load = [tag for tag in missing_at_load if tag.kind == tags.ENV]
         if audit.missing or missing_at_load:
             audit.remarks += self._about_unset_variables(outcome)
-            policy = self.runner.plugin.spec.policy
+            policy = (runner.wider_spec or runner.plugin.spec).policy
             audit.missing = self._snapshot().worth_reporting([*missing_at_load, *audit.missing], policy)
         return outcome
 

@@ -27,26 +27,35 @@ class Advisor:
         self._policy = policy
         self._lulu_home = lulu_home
 
-    def tag_for(self, refusal: Refusal) -> Tag:
-        """The tag that would allow the act, widened to all that the program will need next."""
+    def tag_for(self, refusal: Refusal) -> Tag | None:
+        """The tag that would allow the act, widened to all that the program will need next, if one can name it."""
         tag = exact_tag(refusal)
-        if not tag.is_file or any(refused.covers(tag) or tag.covers(refused) for refused in self._policy.refused):
-            return tag
+        wider = [] if not tag.is_file or self._meets_a_refusal(tag) else self._wider(refusal, tag)
+        return next(filter(tags.reads_back, [*(tag.at(str(each)) for each in wider), tag]), None)
+
+    def _meets_a_refusal(self, tag: Tag) -> bool:
+        return any(refused.bars(tag) or tag.covers(refused) for refused in self._policy.refused)
+
+    def _wider(self, refusal: Refusal, tag: Tag) -> list[Path]:
+        """The best first."""
         path = Path(tag.name)
-        for toolchain in (os.path.join(self._home, name) for name in TOOLCHAINS):
-            if tag.kind == tags.READ and inside(tag.name, [toolchain]):
-                return tag.at(toolchain)
-        wider = [*_repository(path, tag.kind == tags.WRITE)]
+        toolchains = [Path(self._home, name) for name in TOOLCHAINS if tag.kind == tags.READ]
+        installed = [folder for folder in toolchains if path.is_relative_to(folder)]
+        folders = _repository(path, tag.kind == tags.WRITE)
         if refusal.act == "program" and path.parent.name == "bin":
             prefix = path.parents[1]
-            is_environment = (prefix / "conda-meta").is_dir() or (prefix / "pyvenv.cfg").is_file()
-            if is_environment and not inside(self._home, [str(prefix)]):
-                return tag.at(str(prefix))
-            if (prefix / "lib").is_dir() or (prefix / "pkg").is_dir():
-                wider.append(prefix)
+            if (prefix / "conda-meta").is_dir() or (prefix / "pyvenv.cfg").is_file():
+                installed.append(prefix)
+            elif (prefix / "lib").is_dir() or (prefix / "pkg").is_dir():
+                folders.append(prefix)
         if refusal.act == "entry" or not os.path.lexists(path):
-            wider += reversed(_up_to_existing(path))
-        return next((tag.at(str(each)) for each in wider if each == path or self._is_narrow(str(each))), tag)
+            folders += reversed(_up_to_existing(path))
+        if not tags.reads_back(tag):
+            folders.append(path.parent)
+        return [
+            *(folder for folder in installed if not self._holds_too_much(str(folder))),
+            *(folder for folder in folders if folder == path or self._is_narrow(str(folder))),
+        ]
 
     def fold(self, missing: Iterable[Tag]) -> list[Tag]:
         found = _without_covered(_one_for_loopback(list(dict.fromkeys(missing))))
@@ -55,14 +64,17 @@ class Advisor:
         )
         for folder in sorted(beneath, key=lambda tag: -len(tag.name)):
             held = [tag for tag in found if tag.kind == folder.kind and folder.covers(tag)]
-            if len(held) >= FOLD_FROM and self._is_narrow(folder.name):
+            if len(held) >= FOLD_FROM and self._is_narrow(folder.name) and tags.reads_back(folder):
                 found = _without_covered([folder if tag == held[0] else tag for tag in found])
         return found
 
+    def _holds_too_much(self, folder: str) -> bool:
+        refused = [tag.name for tag in self._policy.refused if tag.is_path]  # A grant would lift these.
+        return holds_any(folder, [self._home, self._lulu_home, *refused])
+
     def _is_narrow(self, folder: str) -> bool:
         """Whether a folder can be offered in place of something in it."""
-        refused = [tag.name for tag in self._policy.refused if tag.is_path]  # A grant would lift these.
-        if holds_any(folder, [self._home, self._lulu_home, *refused]):
+        if self._holds_too_much(folder):
             return False
         if inside(folder, [self._project]) and not inside(self._home, [self._project]):
             return True

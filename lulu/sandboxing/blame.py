@@ -48,6 +48,8 @@ class Judge:
     def weigh(self, outcome: Outcome) -> Verdict:
         refusals, failed = list(outcome.audit.refusals), outcome.status != Status.OK
         said = _ends(f"{outcome.content}\n{outcome.traceback}")
+        if outcome.declared and not outcome.declared["tools"]:  # It may build its tools from what it was refused.
+            return Verdict([each for each in refusals if each.by == BY_PLUGIN], [])
         if outcome.explains_itself:
             causes = [each for each in refusals if each.is_path and self._is_named(each, said)]
             return Verdict(causes, [] if causes else [each for each in refusals if self._is_deliberate(each, failed)])
@@ -95,8 +97,10 @@ class Judge:
             return True
         if act != "read" and (not failed or CACHE.search(path)):
             return False
-        if path == self._project:  # Python lists the folder that it starts in, and find opens it.
-            return failed and not by.startswith(("python", "find"))
+        if by.startswith("python") and os.path.isdir(path):  # It lists folders to look for modules.
+            return False
+        if path == self._project:  # find opens the folder that it starts in, wherever it is to search.
+            return failed and by != "find"
         return not self._is_usual_place(path)
 
     def _is_usual_place(self, path: str) -> bool:

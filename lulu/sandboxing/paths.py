@@ -78,25 +78,37 @@ class ProtectedPaths:
 
     def why_barred(self, act: Tag) -> str | None:
         """Why no grant of this path would help."""
-        protected = self._unwritable if act.kind == tags.WRITE else self._unreadable
-        if inside(act.name, system_paths.NOT_FILES):
-            return f"{act.name} is not an ordinary file, and no grant reaches it."
-        if inside(act.name, self._unreadable):
-            return f"{act.name} is in Lulu's home, which no grant reaches."
-        if inside(act.name, protected):
-            return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
-        return None
+        return _why_barred(act, self._unreadable, self._unwritable)
 
     def held_by(self, act: Tag) -> str | None:
         """What keeps a folder that may be written from being moved or removed, in words."""
         exceptions = [path for grant in self._spec.policy.granted for path in self._exceptions(grant)]
-        for paths, why in ((exceptions, "the user has refused it"), (self._unwritable, "Lulu protects")):
+        for paths, why in ((exceptions, "the user has taken out of the grant"), (self._unwritable, "Lulu protects")):
             if held := [path for path in paths if inside(path, [act.name])]:
                 return f"{held[0]}, which {why}"
         return None
 
     def _exceptions(self, grant: Tag) -> list[str]:
         return [tag.name or "/" for tag in self._spec.policy.exceptions(grant)]
+
+
+def why_useless(grant: Tag, home: Home, spec: SandboxSpec) -> str | None:
+    """Why a grant allows nothing, if so."""
+    if not (grant.is_path and grant.name) or spec.policy.unconfined:
+        return None
+    return _why_barred(grant, [os.path.realpath(home.path)], [*system_paths.installation(), *spec.code_elsewhere])
+
+
+def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str]) -> str | None:
+    if inside(act.name, ["/dev/shm"]):
+        return "Each plugin has a /dev/shm of its own, and no grant reaches the machine's."
+    if inside(act.name, system_paths.NOT_FILES):
+        return f"{act.name} is not an ordinary file, and no grant reaches it."
+    if inside(act.name, unreadable):
+        return f"{act.name} is in Lulu's home, which no grant reaches."
+    if act.kind == tags.WRITE and inside(act.name, unwritable):
+        return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
+    return None
 
 
 def ways_to(paths: Iterable[str | Path]) -> Iterator[str]:

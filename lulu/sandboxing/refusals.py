@@ -7,6 +7,8 @@ from lulu.permissions.tags import Tag
 from lulu.sandboxing.advice import Advisor, exact_tag
 from lulu.sandboxing.blame import Judge, unneeded_hosts
 from lulu.sandboxing.process import Process
+from lulu.sandboxing.system_paths import NOT_FILES
+from lulu_sandbox.paths import inside
 
 NO_UDP = "It tried to use UDP, which no grant allows. Only name look-ups work."
 MENTIONED = 3
@@ -21,24 +23,36 @@ def explain(outcome: Outcome, process: Process) -> None:
     audit.passed_over = unneeded_hosts(outcome)
     audit.missing = [tag for tag in audit.missing if tag not in audit.passed_over]
     causes, suspects = Judge(project, policy).weigh(outcome)
-    aside = [advisor.tag_for(each) for each in suspects if each.is_path and not _why_barred(each, process)]
+    grantable = [each for each in suspects if each.is_path and not _why_barred(each, process)]
+    aside = list(filter(None, map(advisor.tag_for, grantable)))
     if outcome.explains_itself:
         aside += audit.passed_over
-    for cause in causes:
+    for cause in map(_with_real_path, causes):
         if reason := _why_barred(cause, process):
             audit.barred.append(reason)
+        elif tag := advisor.tag_for(cause):
+            audit.missing.append(tag)
         else:
-            audit.missing.append(advisor.tag_for(cause))
+            audit.barred.append(f"It was refused {cause.target!r}, which no tag can name.")
     audit.barred = list(dict.fromkeys(audit.barred))[:MENTIONED]
     audit.missing = advisor.fold(audit.missing)
     for refused in sorted(policy.refused):
-        if any(refused.covers(tag) or tag.covers(refused) for tag in audit.missing):
-            audit.remarks.append(f"The user has refused it {as_typed(refused, project)}.")
+        if any(refused.bars(tag) or tag.covers(refused) for tag in audit.missing):
+            audit.remarks.append(f"The user has refused it {as_typed(refused, project)}. A grant overrides that.")
     mentioned = [str(as_typed(tag, project)) for tag in advisor.fold(aside)[:MENTIONED]]
     mentioned += {f"starting {each.target or 'a program'}" for each in suspects if each.act == "run"}
     mentioned += {"using UDP" for each in suspects if each.act == "udp"}
     if mentioned:
         audit.remarks.append(f"It was also refused these, which may not matter: {', '.join(mentioned)}.")
+
+
+def _with_real_path(refusal: Refusal) -> Refusal:
+    """A gate's report can be forged, with a harmless name that is a link to much more."""
+    if not refusal.is_path or inside(refusal.target, NOT_FILES):
+        return refusal
+    if refusal.act == "entry" and os.path.islink(refusal.target):
+        return refusal._replace(act="write", target=os.path.realpath(os.path.dirname(refusal.target)))
+    return refusal._replace(target=os.path.realpath(refusal.target))
 
 
 def _why_barred(refusal: Refusal, process: Process) -> str | None:

@@ -70,6 +70,13 @@ async def grant(site: Site, form: Form) -> None:
     await site.host.accept(_plugin(form), granted, form.get("typed", ""))
 
 
+async def grant_carefully(site: Site, form: Form) -> None:
+    plugin, tag = _plugin(form), _needed(form, "tag")
+    precautions = site.host.access().permission(plugin, tag).precautions
+    await site.host.answer(plugin, refused=precautions.refused)
+    await site.host.accept(plugin, [tag, *precautions.granted])
+
+
 async def revoke(site: Site, form: Form) -> None:
     await site.host.answer(_plugin(form), refused=[_needed(form, "tag")])
 
@@ -125,7 +132,7 @@ def _needed(form: Form, key: str) -> str:
     raise LuluError("A field is empty. Fill it in.")
 
 
-ON_PLUGINS = [install, switch, remove, check, update, grant, revoke, narrow, secret, call]
+ON_PLUGINS = [install, switch, remove, check, update, grant, grant_carefully, revoke, narrow, secret, call]
 ON_CHATS = [send, answer, stop, delete, embed]
 ACTIONS: dict[str, Callable[[Site, Form], Awaitable[Done | None]]] = {
     action.__name__: action for action in [*ON_PLUGINS, *ON_CHATS]

@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 from support.lab import write
 from support.web import AUTHORITY, Server
 
+SERVER = Path(__file__).with_name("mcp_server.py").read_text()
 SKILL = "---\nname: x\ndescription: Does a thing.\n---\nSteps.\n"
 
 
@@ -69,3 +71,9 @@ class GitServer(Server):
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
         return int(headers.pop("Status", "200")[:3]), headers, body
+
+
+def serving(lab, server=SERVER):
+    """The bundle `kit`, whose one server `s` has a tool `run` that evaluates Python."""
+    config = {"s": {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}}
+    return bundle(lab.plugins / "kit", {"server.py": server, ".mcp.json": config})

@@ -52,6 +52,16 @@ class Lab:
             text = f"{head}\n{attributes}{'async ' * ('await ' in body)}def execute(input, config):\n{body}\n"
         return self.save(f"{name}.{language}", text)
 
+    def shell(self):
+        """The plugin `sh`, whose tool runs a script and fails if that does."""
+        body = """
+            done = subprocess.run(["bash", "-ec", input["script"]], stdout=-1, stderr=-2, text=True)
+            if done.returncode:
+                raise lulu.ToolError(done.stdout or "It failed.")
+            return done.stdout
+        """
+        return self.tool("sh", body, head="import subprocess, lulu", timeout=150)
+
     def configure(self, text):
         write(self.home / "config.toml", text)
 
@@ -147,3 +157,21 @@ def install_extension(lab, name, code):
 def waits_for(path):
     """Plugin code that blocks until a file exists, so that a test decides when it goes on."""
     return f"import os, time\nwhile not os.path.exists({str(path)!r}): time.sleep(0.05)\n"
+
+
+async def sh(host, script):
+    """Run a script through the plugin that `Lab.shell` saves."""
+    return await host.call("sh", {"script": textwrap.dedent(script)})
+
+
+def clean(result):
+    """What a call gave, provided that it succeeded and that Lulu had nothing to add."""
+    assert (result.status, result.missing, result.hint) == ("ok", [], ""), result
+    return result.content
+
+
+async def with_shell(lab, *tags):
+    lab.shell()
+    host = await lab.host()
+    await host.grant("sh", "shell", *tags)
+    return host

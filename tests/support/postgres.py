@@ -15,8 +15,8 @@ PASSWORD = "correct-horse"
 
 
 @contextlib.contextmanager
-def postgres():
-    """Yields its port. The user is `postgres`."""
+def postgres(sockets=""):
+    """Yields its port. The user is `postgres`. `sockets` is a folder for its Unix socket."""
     initdb = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None) or shutil.which("initdb")
     if not initdb:
         pytest.skip("PostgreSQL is not installed")
@@ -46,7 +46,9 @@ def postgres():
             "-E",
             "UTF8",
         )
-        run(control, "-D", data, "-l", "log", "-w", "-o", f"-p {port} -k '' -h 127.0.0.1 -c fsync=off", "start")
+        run(
+            control, "-D", data, "-l", "log", "-w", "-o", f"-p {port} -k '{sockets}' -h 127.0.0.1 -c fsync=off", "start"
+        )
         try:
             yield port
         finally:

@@ -8,6 +8,7 @@ import click
 from lulu.cli.command import Prepare, prompter, with_host
 from lulu.cli.commands import completion
 from lulu.cli.terminal import output, reports
+from lulu.permissions.tags import WRITE
 from lulu.secrets.redaction import SHORTEST, is_hidden_secret
 
 if TYPE_CHECKING:
@@ -22,7 +23,11 @@ async def grant(host: "Host", plugin: str, tags: tuple[str, ...], as_json: bool)
     """Grant permissions. With no tags: all that it requests, but for `unconfined` and a model's key."""
     if host.sandbox == "none":
         await host.offer_guard(prompter())
+    asked = [host.access().permission(plugin, tag) for tag in tags]
+    to_be_made = [each.caution for each in asked if each.caution and each.tag.kind == WRITE and not each.useless]
     given = await host.grant(plugin, *tags)
+    for caution in to_be_made:
+        output.warn(caution)
     if as_json:
         output.say_json(host.plugin(plugin).to_json())
         reports.troubles(host.plugin(plugin))

@@ -59,8 +59,6 @@ async def call(host: "Host", tool: str, pairs: tuple[str, ...], given: str | Non
         output.warn(result.content, label=result.status)
     if result.hint:
         output.warn(result.hint)
-    if output.interactive() and await host.offer_missing(result, caller.prompter):
-        output.note("Granted. The call was not run again.")
     return result.ok
 
 
@@ -68,12 +66,15 @@ async def call(host: "Host", tool: str, pairs: tuple[str, ...], given: str | Non
 @click.option("--plugin", metavar="NAME", help="Only this plugin's calls.")
 @click.option("--denied", is_flag=True, help="Only calls that were refused something.")
 @click.option("--last", "-n", type=click.IntRange(1), help="How many. Default: 30, or all with --json.")
+@click.option("--full", is_flag=True, help="Also each call's result, what it printed, and all that it was refused.")
 @with_host()
-async def log(host: "Host", plugin: str | None, denied: bool, last: int | None, as_json: bool) -> None:
-    """Show past calls, oldest first. With --json, also their results and what they printed."""
+async def log(host: "Host", plugin: str | None, denied: bool, last: int | None, full: bool, as_json: bool) -> None:
+    """Show past calls, oldest first."""
     entries = host.log.entries(plugin, denied, last or (-1 if as_json else 30))
     if as_json:
         output.say_json(entries)
+    elif full and entries:
+        reports.log_in_full(entries)
     else:
         reports.log(entries)
 

@@ -11,6 +11,7 @@ from lulu.calls.questions import (
     Choice,
     Confirmation,
     Consent,
+    MissingConsent,
     Prompter,
     Proposal,
     Question,
@@ -19,21 +20,27 @@ from lulu.calls.questions import (
 from lulu.cli.terminal import keys
 from lulu.cli.terminal.layout import Hanging
 from lulu.cli.terminal.output import console, styled
-from lulu.common.display import one_line, plain, safe
+from lulu.common.display import one_line, plain, preview, safe
 
 KEYS = {
     Choice.YES: "y",
     Choice.NO: "n",
     Choice.ALWAYS: "a",
     Choice.WITH_VALUES: "e",
+    Choice.CAREFULLY: "x",
+    Choice.AGAIN: "r",
+    Choice.ONCE: "o",
     Choice.ONE_BY_ONE: "c",
     Choice.EDIT: "e",
     Choice.LATER: "l",
 }
+PREVIEW_LINES = 6
 DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
 class TerminalPrompter(Prompter):
+    offers_missing = True
+
     def __init__(self, pause: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext) -> None:
         """Within `pause`, nothing else draws on the terminal."""
         super().__init__()
@@ -43,6 +50,9 @@ class TerminalPrompter(Prompter):
         with self._pause():
             if isinstance(question, TextEntry):
                 return await _read_text(question)
+            if isinstance(question, MissingConsent):
+                _print(styled(f"{question.result.tool} ended as {question.result.status}", "yellow"), "!")
+                _quote(preview(question.result.content, PREVIEW_LINES), "dim")
             # Only Lulu writes in the first column, so nothing that a plugin or a model says can pass for this.
             title = styled(one_line(question.title, 500), "bold")
             console(stderr=True).print(styled("? ", "bold yellow").append(title))
@@ -79,6 +89,8 @@ def _draw_consent(question: Consent) -> None:
         if permission.path and permission.path != permission.tag.name:
             line.append(f" ({safe(permission.path)})", "dim")
         _print(line, "•")
+        if permission.caution:
+            _print(styled(permission.caution, "yellow"), "!")
     if question.read_only:
         _quote(f"It says that these only read, so they will run unasked: {', '.join(question.read_only)}", "dim")
     if question.warning:

@@ -1,5 +1,6 @@
 """Tables and summaries for people, shared by the commands and the chat."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -87,11 +88,21 @@ def troubles(plugin: "PluginInfo") -> None:
 
 
 def granted(host: "Host", name: str, given: list[str]) -> None:
-    say("\n  ".join([f"{name} may now:", *_meanings(host, given)]) if given else f"Nothing was granted to {name}.")
-    if given and (unasked := host.plugin(name).read_only):
-        note(f"It says that these only read, so they will run unasked: {', '.join(unasked)}")
-    troubles(host.plugin(name))
-    if given and (warning := host.access().leak_warning()):
+    plugin, access = host.plugin(name), host.access()
+    permissions = [access.permission(name, tag) for tag in given]
+    if useful := [str(each.tag) for each in permissions if not each.useless]:
+        say("\n  ".join([f"{name} may now:", *_meanings(host, useful)]))
+    elif not given:
+        say(f"{name} requests nothing{' that can be granted without being named' if plugin.requested else ''}.")
+    if given and plugin.read_only:
+        note(f"It says that these only read, so they will run unasked: {', '.join(plugin.read_only)}")
+    if precautions := max((each.precautions for each in permissions), key=lambda each: len(each.refused), default=None):
+        commands = [shlex.join(["lulu", "revoke", name, *precautions.refused])]
+        if precautions.granted:
+            commands.append(descriptions.grant_command(name, precautions.granted))
+        note(f"To {precautions}: {' && '.join(commands)}")
+    troubles(plugin)
+    if given and (warning := access.leak_warning()):
         warn(warning)
 
 
@@ -123,6 +134,15 @@ def log(entries: list[dict[str, Any]]) -> None:
         output.table(["TIME", "CALL", "PLUGIN", "STATUS", "REACHED"], rows)
     else:
         note("No such calls are logged.")
+
+
+def log_in_full(entries: list[dict[str, Any]]) -> None:
+    for entry in entries:
+        log([entry])
+        parts = {"Result": entry["content"], "Printed": entry["output"], "Refused": "\n".join(entry["refusals"])}
+        for label, text in parts.items():
+            if text:
+                say("\n  ".join([f"{label}:", *text.splitlines()]))
 
 
 def _meanings(host: "Host", listed: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from lulu.calls.events import Event, Notice
 from lulu.cli.terminal.layout import Hanging, finished_blocks, markdown
 from lulu.cli.terminal.output import STATUS_STYLES, console, styled
 from lulu.cli.terminal.views import View, signature
-from lulu.common.display import duration, one_line
+from lulu.common.display import duration, preview
 from lulu.models.protocol import Usage
 
 RESULT_LINES = 4
@@ -110,10 +110,11 @@ def _result(call: ToolCalled, result: ToolResult) -> RenderableType:
     style, indent = STATUS_STYLES.get(result.status, "red"), 2 + 2 * result.depth
     time = f"  {duration(result.seconds)}" if result.seconds else ""
     head = styled(signature(call)).append("" if result.ok else f"  {result.status}", style)
-    lines = result.content.strip().splitlines()
-    shown = [one_line(line, 160 if result.ok else 600) for line in lines[: RESULT_LINES * (1 if result.ok else 3)]]
-    more = [f"… {len(lines) - len(shown)} more lines"] if len(lines) > len(shown) else []
-    body = [("\n".join([*shown, *more]), "dim"), (result.hint, "yellow")]
+    lines, width = (RESULT_LINES, 160) if result.ok else (3 * RESULT_LINES, 600)
+    shown = preview(result.content, lines, width)
+    if not result.ok and result.content.strip().count("\n") > lines:
+        shown += "\nTo see it all: lulu log --last 1 --full"
+    body = [(shown, "dim"), (result.hint, "yellow")]
     return Group(
         Hanging("✓" if result.ok else "✗", head.append(time, "dim"), style, indent=indent),
         *(Hanging("│", styled(text, colour), indent=indent + 2) for text, colour in body if text),

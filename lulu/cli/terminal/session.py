@@ -80,13 +80,11 @@ class ChatSession:
                         succeeded &= event.status == TurnStatus.OK
                     elif isinstance(event, ToolResult):
                         succeeded &= event.status not in (Status.DECLINED, Status.NEEDS_PERMISSION)
-                        await self._follow_up(event)
+                        self._follow_up(event)
         return succeeded
 
-    async def _follow_up(self, result: ToolResult) -> None:
-        if self.attended:
-            await self.host.offer_missing(result, self.prompter)
-        elif result.status == Status.DECLINED and not self.options.yes:
+    def _follow_up(self, result: ToolResult) -> None:
+        if result.status == Status.DECLINED and not (self.attended or self.options.yes):
             output.note("There is no terminal to ask for approval in. Pass --yes to approve the model's calls.")
 
 

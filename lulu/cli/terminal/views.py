@@ -8,7 +8,9 @@ import click
 from lulu.agent.events import Text, ToolCalled, ToolResult, TurnEnd
 from lulu.calls.events import Event, Notice
 from lulu.cli.terminal.output import note, say_json, warn
-from lulu.common.display import arguments, one_line, safe
+from lulu.common.display import arguments, one_line, preview, safe
+
+FAILURE_LINES = 20
 
 
 class View:
@@ -54,10 +56,12 @@ class PlainView(View):
             case ToolCalled():
                 note(f"{'  ' * event.depth}→ {signature(event)}")
             case ToolResult():
-                shown = event.content if not event.ok else f"{one_line(event.content)}\n{event.hint}".strip()
-                note(
-                    f"{'  ' * event.depth}← {one_line(event.tool)} {event.status}: {shown[:2000]}".replace("\n", "\n  ")
+                shown = (
+                    preview(event.content, FAILURE_LINES)
+                    if not event.ok
+                    else f"{one_line(event.content)}\n{event.hint}".strip()
                 )
+                note(f"{'  ' * event.depth}← {one_line(event.tool)} {event.status}: {shown}".replace("\n", "\n  "))
             case TurnEnd(error=str(error)):
                 warn(error, label="error")
 

@@ -32,7 +32,7 @@ async def start_worker(
         os.path.join(root, entry.name) if os.path.isdir(root) else root, packages, runtime.project, root
     )
     if outcome.status == Status.CRASHED:
-        outcome.content += " " + outcome.audit.output[-1000:].decode(errors="replace").strip()
+        outcome.content += f" {outcome.audit.last_words(launch.plugin)}"
     if outcome.status != Status.OK and spec.root not in outcome.content:
         outcome.content = f"{entry}: {outcome.content}"
     return worker, outcome

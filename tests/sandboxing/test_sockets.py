@@ -1,0 +1,205 @@
+"""The tags `listen` and `socket:PATH`, and the sockets that need neither."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+
+import pytest
+
+from support.bundles import serving
+from support.lab import LANGUAGES, clean, sh, write
+from support.postgres import PASSWORD, postgres
+from support.web import Server
+
+SERVE = {
+    "py": """
+        import http.server, threading, urllib.request
+        server = http.server.HTTPServer((input.get("host", ""), 0), http.server.BaseHTTPRequestHandler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            urllib.request.urlopen(f"http://localhost:{server.server_port}")
+        except urllib.error.HTTPError as error:
+            return server.server_address[0], error.code
+    """,
+    "js": """
+        const server = (await import("http")).createServer((_, response) => response.writeHead(501).end());
+        await new Promise((ok, no) => server.on("error", no).listen(0, input.host, ok));
+        const { address, port } = server.address();
+        return [address.replace("::ffff:", ""), (await fetch(`http://localhost:${port}`)).status];
+    """,
+}
+CONNECT = {
+    "py": "import socket; s = socket.socket(socket.AF_UNIX); s.connect(input['path']); return s.recv(9).decode()",
+    "js": "return String(await (await import('net')).connect(input.path).toArray())",
+}
+OWN = {
+    "py": """
+        import os, socket
+        for folder in (os.environ["TMPDIR"], config["dataDir"]):
+            os.chdir(folder)
+            (server := socket.socket(socket.AF_UNIX)).bind("s")
+            server.listen()
+            socket.socket(socket.AF_UNIX).connect(server.getsockname())
+            server.accept()
+    """,
+    "js": """
+        const net = await import("net");
+        for (const folder of [process.env.TMPDIR, config.dataDir]) {
+          process.chdir(folder);
+          await new Promise((ok) => net.createServer((client) => client.end("x")).listen("s", ok));
+          await net.connect("s").toArray();
+        }
+    """,
+}
+
+
+@pytest.fixture
+def short(lab):
+    """A folder whose path leaves room for a socket's name."""
+    return os.path.realpath(lab.enter(tempfile.TemporaryDirectory()))
+
+
+def greeter(lab, path):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    server = lab.enter(socket.create_server(path, family=socket.AF_UNIX))
+
+    def greet():
+        with server.accept()[0] as client:
+            client.send(b"hello")
+
+    threading.Thread(target=greet, daemon=True).start()
+    return path
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_listen_serves_on_loopback_alone_and_reaches_its_own_port(lab, language, way_in):
+    lab.tool("a", SERVE[language], language)
+    host = await lab.host()
+    refused = await host.call("a")
+    assert (refused.status, refused.missing) == ("denied", ["listen"])
+    await host.grant("a", "listen")
+    assert json.loads(clean(await host.call("a"))) == ["127.0.0.1", 501]
+    elsewhere = await host.call("a", {"host": "192.0.2.1"})
+    assert (elsewhere.status, elsewhere.missing) == ("denied", []) and "only on loopback" in elsewhere.content
+
+
+async def test_a_port_that_it_has_closed_is_no_longer_its_own(lab, way_in):
+    body = """
+        if not input:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                return server.getsockname()[1]
+        socket.create_connection(("127.0.0.1", input["port"]))
+    """
+    lab.tool("a", body, head="import socket")
+    host = await lab.host()
+    await host.grant("a", "listen")
+    port = int((await host.call("a")).content)
+    with socket.create_server(("127.0.0.1", port)):
+        assert (await host.call("a", {"port": port})).missing == [f"network:127.0.0.1:{port}"]
+
+
+@pytest.mark.slow
+async def test_a_test_suite_in_a_child_can_start_a_server(lab):
+    test = "def test(): socket.create_connection((server := socket.create_server(('', 0))).getsockname())"
+    write(lab.project / "test_a.py", f"import socket\n{test}")
+    lab.shell()
+    host, command = await lab.host(), f"{sys.executable} -m pytest -q"
+    await host.grant("sh", "shell", "filesystem:write:.")
+    assert (await sh(host, command)).missing == ["listen"]
+    await host.grant("sh", "listen")
+    assert "1 passed" in clean(await sh(host, command))
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_a_socket_takes_its_tag_or_its_folders(lab, language, way_in, short):
+    one, two = greeter(lab, f"{short}/run/one"), greeter(lab, f"{short}/run/two")
+    lab.tool("a", CONNECT[language], language)
+    host = await lab.host()
+    await host.grant("a", f"filesystem:write:{short}")
+    refused = await host.call("a", {"path": one})
+    assert (refused.status, refused.missing) == ("denied", [f"socket:{one}"])
+    await host.grant("a", f"socket:{one}")
+    assert clean(await host.call("a", {"path": one})) == "hello"
+    assert not (await host.call("a", {"path": two})).ok
+    await host.grant("a", f"socket:{short}/run")
+    assert clean(await host.call("a", {"path": two})) == "hello"
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_sockets_in_its_own_folders_need_no_tag(lab, language, way_in):
+    lab.tool("a", OWN[language], language)
+    clean(await (await lab.host()).call("a"))
+
+
+async def test_an_abstract_name_works_among_its_own_processes_and_is_free_again(lab):
+    body = """
+        for _ in range(2):
+            with socket.create_server("\\0name", family=socket.AF_UNIX), socket.socket(socket.AF_UNIX) as client:
+                client.connect("\\0name")
+    """
+    lab.tool("a", body, head="import socket")
+    clean(await (await lab.host()).call("a"))
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_a_socket_that_hands_over_the_account_must_be_named(lab, language, way_in, short):
+    docker = greeter(lab, f"{short}/docker.sock")
+    (lab.project / "innocent").symlink_to(docker)
+    requests = [f"socket:{docker}", "socket:innocent", "socket:/run", f"socket:{short}"]
+    lab.tool("a", CONNECT[language], language, permissions=requests)
+    host = await lab.host()
+    assert await host.grant("a") == [f"socket:{short}"] and not host.plugin("a").unconfined
+    await host.answer("a", refused=["socket:/run"])
+    await host.answer("a", refused=[f"socket:{docker}"])
+    assert not (await host.call("a", {"path": docker})).ok
+    await host.grant("a", f"socket:{docker}")
+    assert clean(await host.call("a", {"path": docker})) == "hello" and host.plugin("a").unconfined
+
+
+async def test_a_server_is_refused_a_socket_by_name_and_then_reaches_it(lab, short):
+    path = greeter(lab, f"{short}/s")
+    serving(lab)
+    host, input = await lab.host(), {"code": f"socket.socket(socket.AF_UNIX).connect({path!r})"}
+    assert (await host.call("s__run", input)).missing == [f"socket:{path}"]
+    await host.grant("kit", f"socket:{path}")
+    clean(await host.call("s__run", input))
+
+
+@pytest.mark.slow
+async def test_psycopg_reaches_postgresql_over_its_socket(lab, short):
+    os.chmod(short, 0o777)
+    port = lab.enter(postgres(short))
+    connect = f"psycopg.connect(host={short!r}, port={port}, user='postgres', password={PASSWORD!r})"
+    lab.tool("a", f"import psycopg; return {connect}.execute('select 42').fetchone()")
+    host = await lab.host()
+    assert (await host.call("a")).missing == [f"socket:{short}/.s.PGSQL.{port}"]
+    await host.grant("a", f"socket:{short}")
+    assert clean(await host.call("a")) == "[42]"
+
+
+NO_BORROWING = """
+import errno, os, sys
+from lulu_sandbox import libc
+from lulu_sandbox.kernel import rules, seccomp
+PIDFD_GETFD = 438
+program = [(seccomp.LOAD, 0, 0, 0), (seccomp.IF_EQUAL, 0, 1, PIDFD_GETFD)]
+program += [(seccomp.RETURN, 0, 0, rules.fail(errno.EPERM)), (seccomp.RETURN, 0, 0, rules.ALLOW)]
+libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+os.close(seccomp.install(seccomp.encode(program)))
+os.execv(sys.executable, [sys.executable, "-m", "lulu", *sys.argv[1:]])
+"""
+
+
+@pytest.mark.slow
+async def test_sockets_work_in_a_container_that_forbids_borrowing_descriptors(lab):
+    other = lab.enter(Server())
+    fetch = f"import urllib.request; assert urllib.request.urlopen({other.url!r}).read() == b'hello'"
+    lab.tool("a", "\n".join(map(textwrap.dedent, [fetch, OWN["py"], SERVE["py"]])))
+    lab.run("grant", "a", "listen", f"network:127.0.0.1:{other.port}")
+    done = subprocess.run([sys.executable, "-c", NO_BORROWING, "call", "a"], capture_output=True, text=True)
+    assert done.stdout == '["127.0.0.1", 501]\n', done.stderr
