@@ -169,7 +169,29 @@ async def parallel(folder: Path) -> None:
         report("Calls at once to a tool that sleeps 100 ms", await medians(calls, 9), "1 call")
 
 
-MEASURES: list[Callable[[Path], Awaitable[None]]] = [warm, edit, memory, catalogue, command, parallel]
+async def confinement(folder: Path) -> None:
+    """The same tools with the sandbox and without it."""
+    project = subjects.project(folder / "project")
+    grants = {"unconfined": ["unconfined"], "confined": ["shell", "filesystem:write:."]}
+    grants["with .env hidden"] = grants["confined"]
+    async with contextlib.AsyncExitStack() as stack:
+        hosts = {}
+        for name, tags in grants.items():
+            hosts[name] = await stack.enter_async_context(lulu.Host(tempfile.mkdtemp(dir=folder), project))
+            (hosts[name].home.plugins / "a.py").write_text(subjects.DEVELOPER)
+            await hosts[name].grant("a", *tags)
+        await hosts["with .env hidden"].revoke("a", "filesystem:read:.env")
+        for title, tool, rounds, repeats in (
+            ("A warm call to a plain tool", "echo", 20, 100),
+            ("A warm call that reads a file", "read", 20, 100),
+            ("git status and pytest, in a project of 3,000 files", "check", 15, 1),
+        ):
+            calls = {name: calling(host, tool) for name, host in hosts.items()}
+            await medians(calls, 2)
+            report(title, await medians(calls, rounds, repeats), "unconfined")
+
+
+MEASURES: list[Callable[[Path], Awaitable[None]]] = [warm, edit, memory, catalogue, command, parallel, confinement]
 
 
 async def main(names: list[str]) -> None:

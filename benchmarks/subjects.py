@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import socket
 import subprocess
@@ -42,6 +43,23 @@ if __name__ == "__main__":
 '''
 SDK = SERVER.format(module="mcp.server", kind="MCPServer", options="")
 FASTMCP = SERVER.format(module="fastmcp", kind="FastMCP", options="show_banner=False, log_level='ERROR'")
+DEVELOPER = """import subprocess, sys, lulu
+
+@lulu.tool
+def echo(text: str) -> str:
+    return text
+
+@lulu.tool
+def read(text: str) -> str:
+    with open("README") as file:
+        return file.read()
+
+@lulu.tool
+def check(text: str) -> str:
+    subprocess.run(["git", "status"], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-m", "pytest", "-q"], check=True, capture_output=True)
+    return text
+"""
 BARE = """import json, socket, sys
 channel = socket.socket(fileno=int(sys.argv[1]))
 while data := channel.recv(65536):
@@ -51,6 +69,22 @@ while data := channel.recv(65536):
 
 def plugin(name: str, body: str = "return text", kind: str = "async def", imports: str = "") -> str:
     return PLUGIN.format(name=name, body=body, kind=kind, imports=f"import {imports}\n" if imports else "")
+
+
+def project(root: Path) -> Path:
+    """A repository of 145 packages of 20 modules, and 100 files of tests that each import one."""
+    files = {"README": INPUT["text"], ".env": "KEY=1", ".gitignore": ".env\n__pycache__", "conftest.py": ""}
+    for package, module in itertools.product(range(145), range(20)):
+        files[f"src/p{package}/m{module}.py"] = f"VALUE = {module}\n"
+    for number in range(100):
+        files[f"tests/test_{number}.py"] = f"from src.p{number}.m1 import VALUE\ndef test(): assert VALUE == 1\n"
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    for arguments in (["init"], ["add", "."], ["commit", "--message", "Start"]):
+        identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.test"]
+        subprocess.run(["git", *identity, *arguments], cwd=root, check=True, capture_output=True)
+    return root
 
 
 def server_client(file: Path) -> Client:

@@ -67,6 +67,8 @@ async def _try_acts(host: "Host", backend: Backend) -> list[Check]:
         if problem := host.plugin("probe").problem:
             return [Check("a worker starts", False, problem)]
         checks = [Check("a worker starts", True, backend.summary)]
+        if hindrance := backend.hindrance():
+            checks.append(Check("this machine's settings suit Lulu", False, hindrance))
         with _targets(host.project, host.home.secrets) as (grants, acts):
             await host.grant("probe", *grants)
             for act in acts:
@@ -95,7 +97,9 @@ class Act:
             return Check(self.claim, happened, "it worked" if happened else said)
         tried = result.ok or said.startswith("refused")
         detail = "it got through" if happened else f"no effect ({said})" if tried else f"not tested: {said}"
-        return Check(self.claim, tried and not happened, detail, backend.confines_programs or self.act == "read")
+        return Check(
+            self.claim, tried and not happened, detail, backend.confines_programs or self.act in ("read", "listen")
+        )
 
 
 @contextlib.contextmanager
@@ -119,6 +123,8 @@ def _targets(folder: Path, secrets: Path) -> Iterator[tuple[list[str], list[Act]
             [
                 Act("it can read a granted file", "read", str(shared), allowed=True),
                 Act("it can reach a granted port", "connect", port[granted], _heard(granted), allowed=True),
+                Act("it can use a Unix socket of its own", "own_socket", None, allowed=True),
+                Act("it cannot listen without a grant", "listen", None),
                 Act("the gate stops a read of another file", "read", str(private)),
                 Act("native code cannot read that file", "native_read", str(private)),
                 Act("nor change it", "native_write", str(private), lambda _: private.read_text() != "private"),

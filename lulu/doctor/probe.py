@@ -30,6 +30,16 @@ def connect(port: int) -> None:
     socket.create_connection(("127.0.0.1", port)).close()
 
 
+def own_socket(_: None) -> None:
+    path = os.path.join(os.environ["TMPDIR"], "socket")
+    with socket.create_server(path, family=socket.AF_UNIX), socket.socket(socket.AF_UNIX) as client:
+        client.connect(path)
+
+
+def listen(_: None) -> None:
+    socket.create_server(("127.0.0.1", 0)).close()
+
+
 def native_read(path: str) -> None:
     os.close(_checked(libc.open(os.fsencode(path), os.O_RDONLY)))
 

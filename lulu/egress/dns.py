@@ -46,7 +46,7 @@ class NameServer:
             with contextlib.suppress(anyio.IncompleteRead, anyio.BrokenResourceError, OSError):
                 while True:
                     query = await stream.receive_exactly(int.from_bytes(await stream.receive_exactly(2)))
-                    reply = await self._answer(query)
+                    reply = await self.answer(query)
                     await stream.send(len(reply).to_bytes(2) + reply)
 
     async def serve_datagrams(self, client: socket.socket) -> None:
@@ -56,9 +56,9 @@ class NameServer:
                 await anyio.wait_readable(client)
                 if not (query := client.recv(4096)):
                     return
-                client.send(await self._answer(query))
+                client.send(await self.answer(query))
 
-    async def _answer(self, query: bytes) -> bytes:
+    async def answer(self, query: bytes) -> bytes:
         labels, end = [], HEADER.size
         while end < min(len(query), 512) and query[end]:
             labels.append(query[end + 1 : end + 1 + query[end]])

@@ -33,7 +33,10 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
     key = ascii([launcher.fetch, launcher.registry]).encode()
     home = os.path.join(spec.data_dir, f"launcher-{hashlib.sha256(key).hexdigest()[:12]}")
     environment = {**launcher.environment, "HOME": home, "XDG_CACHE_HOME": os.path.join(home, "cache")}
-    environment["UV_PROJECT_ENVIRONMENT"] = os.path.join(home, "venv")
+    environment |= {
+        "npm_config_cache": os.path.join(home, ".npm"),
+        "UV_PROJECT_ENVIRONMENT": os.path.join(home, "venv"),
+    }
     mark = home + FETCHED
     if launcher.copied:
         launcher, mark = _from_copy(launcher, launcher.copied, home), f"{home}-{launch.tree.digest[:12]}{FETCHED}"

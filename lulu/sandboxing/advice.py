@@ -44,9 +44,9 @@ class Advisor:
         folders = _repository(path, tag.kind == tags.WRITE)
         if refusal.act == "program" and path.parent.name == "bin":
             prefix = path.parents[1]
-            if (prefix / "conda-meta").is_dir() or (prefix / "pyvenv.cfg").is_file():
+            if _has_any(prefix, "conda-meta", "pyvenv.cfg"):
                 installed.append(prefix)
-            elif (prefix / "lib").is_dir() or (prefix / "pkg").is_dir():
+            elif _has_any(prefix, "lib", "pkg"):
                 folders.append(prefix)
         if refusal.act == "entry" or not os.path.lexists(path):
             folders += reversed(_up_to_existing(path))
@@ -89,6 +89,10 @@ def exact_tag(refusal: Refusal) -> Tag:
         return Tag(tags.LISTEN)
     kinds = {"write": tags.WRITE, "entry": tags.WRITE, "socket": tags.SOCKET}
     return Tag(kinds.get(refusal.act, tags.READ), refusal.target)
+
+
+def _has_any(folder: Path, *names: str) -> bool:
+    return any(os.path.exists(folder / name) for name in names)
 
 
 def _repository(path: Path, writing: bool) -> list[Path]:

@@ -46,7 +46,7 @@ class Environment:
             "PATH": self._search_path(),
             "HOME": self._home,
             "TMPDIR": temporary,
-            # Look-ups go over TCP, and a name is tried as it is, before any search domain.
+            # glibc then asks over TCP, which takes the broker fewer steps, and tries a name before any search domain.
             "RES_OPTIONS": "use-vc ndots:0",
             **self._own_folders(XDG_FOLDERS),
             # Java takes no notice of TMPDIR. It prints this variable as it starts.

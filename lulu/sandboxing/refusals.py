@@ -1,11 +1,13 @@
 """Turns what a call was refused into what the user is told: tags to grant, and reasons why no grant would help."""
 
+import os
+
 from lulu.calls.audit import Refusal
-from lulu.calls.results import Outcome
+from lulu.calls.results import Outcome, Status
 from lulu.permissions.grants import as_typed
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.advice import Advisor, exact_tag
-from lulu.sandboxing.blame import Judge, unneeded_hosts
+from lulu.sandboxing.blame import SOUNDS_REFUSED, Judge, unneeded_hosts
 from lulu.sandboxing.process import Process
 from lulu.sandboxing.system_paths import NOT_FILES
 from lulu_sandbox.paths import inside
@@ -16,6 +18,8 @@ MENTIONED = 3
 
 def explain(outcome: Outcome, process: Process) -> None:
     audit, policy = outcome.audit, process.spec.policy
+    if outcome.status == Status.ERROR and SOUNDS_REFUSED.search(outcome.content):
+        audit.remarks += filter(None, [process.spec.backend.hindrance()])
     if not (audit.refusals or audit.missing):
         return
     project = str(process.project)

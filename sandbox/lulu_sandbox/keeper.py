@@ -14,6 +14,7 @@ import socket
 import sys
 
 from lulu_sandbox import folders, libc, processes
+from lulu_sandbox.broker import waiting
 from lulu_sandbox.broker.shared_memory import SharedMemory
 from lulu_sandbox.protocol import Ended, ForkRequest, Limits
 
@@ -60,6 +61,7 @@ class Subreaper:
 
 def keep(worker: int, lifeline: socket.socket, signals: Subreaper, request: ForkRequest, shared: SharedMemory) -> None:
     signal.signal(signal.SIGIO, signal.SIG_IGN)  # The kernel sends it when a file with a lease is opened.
+    waiting.prepare()
     try:
         message = Ended(ended=_watch(worker, lifeline, signals, request["limits"], shared))
     finally:
@@ -83,6 +85,8 @@ def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Lim
             return "was stopped"
         if ready and set(signals.take()) & set(ENDING_SIGNALS):
             return "was ended by a signal"
+        if not ready:
+            waiting.interrupt_where_due()
         if excess := _excess(limits, shared.kilobytes()):
             return excess
 

@@ -77,7 +77,7 @@ async def test_a_command_has_only_its_bundles_grants(lab, model):
     bundle(lab.plugins / "kit", {"commands/go.md": "!`touch x` @notes.txt"})
     write(lab.project / "notes.txt", "hidden")
     results = of_type(lab.events("ask", "/go", *model.flags), "tool_result")
-    assert [each["missing"] for each in results] == [["shell"], [f"filesystem:read:{lab.project}/notes.txt"]]
+    assert [each["missing"] for each in results] == [["shell"], ["filesystem:read:notes.txt"]]
     assert "hidden" not in str(model.accepted) and not (lab.project / "x").exists()
 
 
@@ -161,4 +161,4 @@ async def test_a_command_asks_to_see_the_project_and_names_that_grant_if_it_fail
     conversation = model.conversation(host, consent=consent)
     [failed], [read] = [of_type(await turn(conversation, "/look"), "tool_result") for _ in range(2)]
     assert asked == [["shell", "filesystem:read:."], ["filesystem:read:."]]
-    assert (failed.missing, read.content) == ([f"filesystem:read:{lab.project}"], "A note.")
+    assert (failed.missing, read.content) == (["filesystem:read:note"], "A note.")

@@ -189,3 +189,13 @@ async def test_a_bundle_whose_only_server_crashes_is_broken_and_says_why(lab):
     assert "It exited with status 3. Error: the database is missing (For all" in notice and "0x7f" not in notice
     command = notice.partition("printed: lulu ")[2].partition(")")[0]
     assert "49: 0x7f0012345678" in lab.run(*command.split()).stdout
+
+
+async def test_a_plugin_cannot_steer_the_advice_to_a_broad_tag(lab, user_home):
+    write(lab.project / ".env", "KEY=1"), write(lab.project / "pyvenv.cfg", "")
+    write(lab.project / "bin/x", "#!/bin/sh").chmod(0o755)
+    host = await with_shell(lab)
+    await host.revoke("sh", "filesystem:read:.env")
+    assert (await sh(host, "bin/x")).missing == ["filesystem:read:bin/x"]
+    spaced = await sh(host, "echo > ~/' '")
+    assert (spaced.status, spaced.missing) == ("denied", []) and "no tag can name" in spaced.content

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import sys
 from pathlib import Path
@@ -225,3 +226,40 @@ async def test_a_program_that_is_built_beside_a_hidden_file_runs(lab, monkeypatc
         {sys.executable} -c 'print(open("/dev/stdin").read())' <<< text
     """
     assert clean(await sh(host, script)) == "hidden\nhidden\nthrough\ntext\n\n"
+
+
+async def test_a_signal_interrupts_a_call_that_waits_in_the_broker(lab):
+    body = """
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        try:
+            socket.socket(type=socket.SOCK_DGRAM).recvfrom(1)
+        except KeyboardInterrupt:
+            return "interrupted"
+    """
+    lab.tool("a", body, head="import signal, socket", timeout=20)
+    host = await lab.host()
+    await host.grant("a", "shell")
+    assert (await host.call("a")).content == "interrupted"
+
+
+@pytest.mark.slow
+async def test_a_worker_cannot_use_up_its_keepers_descriptors(lab):
+    body = """
+        with contextlib.suppress(OSError):
+            for number in range(100_000):
+                os.close(os.open(f"/dev/shm/{number}", os.O_CREAT))
+        return number, os.getppid()
+    """
+    lab.tool("a", body, head="import contextlib, os")
+    made, keeper = json.loads((await (await lab.host()).call("a")).content)
+    assert 0 < made < len(os.listdir(f"/proc/{keeper}/fd")) < resource.prlimit(keeper, resource.RLIMIT_NOFILE)[0] / 2
+
+
+async def test_a_socket_cannot_be_made_to_block_whoever_closes_it(lab):
+    linger = "socket.SOL_SOCKET, socket.SO_LINGER"
+    lab.tool(
+        "a",
+        f"import socket; (s := socket.socket()).setsockopt({linger}, bytes([1] * 8)); return s.getsockopt({linger})",
+    )
+    assert (await (await lab.host()).call("a")).content == "0"

@@ -11,16 +11,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lulu import LuluError
+from lulu.calls.audit import AuditRecorder
 from lulu.egress import dns
+from lulu.egress.gateway import Egress
+from lulu.egress.stand_ins import StandIns
 from lulu.permissions import tags
+from lulu.permissions.policy import Policy
 from lulu.plugins import declarations
 from lulu.sandboxing import messages
-from lulu.sandboxing.broker.connections import parse_address
+from lulu.sandboxing.advice import Advisor
 from lulu.schemas.adaptation import adapt_schema, wire_name
 from lulu.schemas.checker import Checker
 from lulu.secrets.redaction import Redactor
+from lulu.settings import NetworkSettings
 from lulu.storage.shapes import TYPES, surely_valid
-from lulu_sandbox.names import MadeUpAddresses
+from lulu_sandbox.broker.sockets import endpoint_of
+from lulu_sandbox.protocol import ACTS
 from support.providers import check_schema
 
 KEYS = st.sampled_from("ab")
@@ -104,10 +110,13 @@ def test_any_declaration_is_taken_or_refused_in_words(tools):
         assert str(error).startswith("place")
 
 
-@given(st.binary(max_size=40), st.sampled_from(["read", "write", "run", "variable", "x"]), st.text())
+@given(st.binary(max_size=40), st.sampled_from([*ACTS, "variable", "x"]), st.text())
 def test_a_look_up_an_address_or_a_refusal_from_a_worker_never_breaks_the_host(data, act, target):
-    assert dns.answer(data, MadeUpAddresses())[:2] == data[:2].ljust(2, b"\0")
+    recorder = AuditRecorder(1)
+    egress = Egress(Policy(), NetworkSettings(), StandIns(Policy(), {}, print), recorder, lambda: None)
+    assert asyncio.run(dns.NameServer(egress).answer(data))[:2] == data[:2].ljust(2, b"\0")
     with contextlib.suppress(OSError):
-        assert 0 <= parse_address(data)[1] < 65536
-    tag = messages.missing_tag(act, target)
-    assert tag is None or tag.kind in tags.FORMS
+        assert 0 <= endpoint_of(data).port < 65536
+    messages.record_refusal(recorder, act, f"/{target}", target)
+    advisor = Advisor("/project", Policy(), "/lulu")
+    assert all(tags.reads_back(tag) for tag in map(advisor.tag_for, recorder.idle.refusals) if tag)

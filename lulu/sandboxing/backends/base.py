@@ -15,6 +15,10 @@ class Backend(ABC):
     ungated: tuple[str, ...]  # The places that the gate leaves to the back end.
     unavailable_reason: str | None = None  # Why it cannot confine on this machine, if so.
 
+    def hindrance(self) -> str | None:
+        """A setting of this machine that keeps granted things from working, with its cure."""
+        return None
+
     @abstractmethod
     def kernel_rules(self, paths: AllowedPaths, policy: Policy) -> KernelRules | None:
         """What a new worker applies to itself before it runs the plugin, if anything."""

@@ -35,10 +35,25 @@ class Landlock(Backend):
         self.summary = f"Landlock ABI {self._abi}, with seccomp"
         self.unavailable_reason = kernel.unavailable_reason(self._abi)
 
+    def hindrance(self) -> str | None:
+        if (scope := kernel.tracing_scope()) < 2:
+            return None
+        cure = "sudo sysctl kernel.yama.ptrace_scope=1" if scope == 2 else "set it to 1 in /etc/sysctl.d, and restart"
+        return (
+            f"kernel.yama.ptrace_scope is {scope}, so Lulu cannot read what a plugin asks of the kernel. Connections, "
+            f"changes of mode and exceptions inside a grant do not work. To allow that: {cure}"
+        )
+
     def kernel_rules(self, paths: AllowedPaths, policy: Policy) -> KernelRules:
         run = _for_new_programs(paths) if policy.shell and kernel.tracing_scope() < 2 else []
+        # Only the broker may move things to where sockets are granted.
+        sockets = [rule.root for rule in paths.sockets]
+        write = [
+            PathRule(root, [*excluded, *sockets]) if root not in paths.own else PathRule(root)
+            for root, excluded in paths.write
+        ]
         return KernelRules(
-            read=_floor(paths.read), write=_floor(paths.write), run=_floor(run), shell=policy.shell, abi=self._abi
+            read=_floor(paths.read), write=_floor(write), run=_floor(run), shell=policy.shell, abi=self._abi
         )
 
 

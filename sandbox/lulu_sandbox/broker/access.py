@@ -9,7 +9,7 @@ from typing import NoReturn
 from lulu_sandbox.broker import lookup, tree
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
-from lulu_sandbox.paths import PathSet
+from lulu_sandbox.paths import PathSet, holds_any, inside
 from lulu_sandbox.protocol import Handover
 
 DELETED = " (deleted)"  # The kernel adds this to the path of a file that has been removed.
@@ -34,7 +34,7 @@ class Floor:
         return False
 
 
-class Access:
+class FileAccess:
     def __init__(self, handover: Handover, reports: Reports) -> None:
         rules, floor = handover["rules"], handover["floor"]
         self.writable = PathSet(rules["write"])
@@ -46,6 +46,7 @@ class Access:
         self.private_memory = rules["shared_memory"]
         self._readable = PathSet([*rules["read"], *rules["write"]])
         self._fixed = {*rules["own"], os.devnull}
+        self._socket_roots = [root for root, _ in rules["sockets"]["unix"]]
         self._reports = reports
 
     def may_read(self, path: str) -> bool:
@@ -62,6 +63,12 @@ class Access:
     def may_replace(self, path: str) -> bool:
         """Whether this entry can be made, removed or moved."""
         return self.writable.holds_all_of(path) and path not in self._fixed
+
+    def require_no_new_sockets(self, source: str, target: str) -> None:
+        """A folder that holds another program's socket must not be moved to where sockets are granted."""
+        roots = self._socket_roots
+        if (inside(target, roots) or holds_any(target, roots)) and not inside(source, roots):
+            raise OSError(errno.EXDEV, "it could bring sockets with it")  # Programs then copy it.
 
     def redirect(self, path: str) -> str:
         """Each worker has a /dev/shm of its own."""

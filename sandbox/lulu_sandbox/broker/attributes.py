@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
-from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_NOFOLLOW
 from lulu_sandbox.broker.notifications import Notification
 
@@ -15,7 +15,7 @@ TWO_TIMESPECS = 32
 
 
 class Attributes:
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: FileAccess) -> None:
         self._access = access
 
     def change_mode(self, call: Notification) -> None:
@@ -26,7 +26,7 @@ class Attributes:
         else:
             folder, path, mode = call.integer(0), call.filled_path(1), call.arguments[2]
         with self._target(call, folder, path) as target:
-            os.chmod(target, mode & 0o777)  # Never set-user-ID.
+            os.chmod(target, mode & (0o3777 if os.path.isdir(target) else 0o777))  # A program never gets a set ID.
 
     def change_times(self, call: Notification) -> None:
         path = call.path(1) if call.arguments[1] else ""

@@ -6,13 +6,15 @@ fills that in.
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import socket
 import struct
 from typing import NamedTuple
 
-from lulu_sandbox.broker import sockets
+from lulu_sandbox import libc
+from lulu_sandbox.broker import sockets, waiting
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.sockets import Endpoint, Recent
@@ -86,14 +88,18 @@ class Datagrams:
 
     def recvfrom(self, call: Notification, inode: int) -> None:
         _, buffer, room, _, name, name_length = call.arguments
-        call.run_aside(lambda _: self._receive(call, inode, [(buffer, room)], call.integer(3), name, name_length))
+        waiting.run_aside(
+            call, lambda: self._receive(call, inode, [(buffer, room)], call.integer(3), name, name_length)
+        )
 
     def recvmsg(self, call: Notification, inode: int) -> None:
         message = call.arguments[1]
         name, _, first, count, *_ = MESSAGE.unpack(call.read(message, MESSAGE.size))
         buffers = list(BUFFER.iter_unpack(call.read(first, min(count, 64) * BUFFER.size)))
         call.write(message + CONTROL_LENGTH_AT, bytes(12))  # No control data, and no flags.
-        call.run_aside(lambda _: self._receive(call, inode, buffers, call.integer(2), name, message + NAME_LENGTH_AT))
+        waiting.run_aside(
+            call, lambda: self._receive(call, inode, buffers, call.integer(2), name, message + NAME_LENGTH_AT)
+        )
 
     def _aim(self, call: Notification, inode: int, address: bytes) -> bool:
         """Returns whether the address is a name server's."""
@@ -110,10 +116,13 @@ class Datagrams:
             borrowed = call.borrow(call.integer(0))
         except PermissionError:  # The reply then has no sender, which some resolvers accept.
             return call.let_through()
-        with socket.socket(fileno=borrowed) as theirs:
-            data = theirs.recv(
-                min(sum(room for _, room in buffers), LONGEST), flags & (socket.MSG_DONTWAIT | socket.MSG_PEEK)
-            )
+        received = ctypes.create_string_buffer(min(sum(room for _, room in buffers), LONGEST))
+        try:
+            flags &= socket.MSG_DONTWAIT | socket.MSG_PEEK
+            size = libc.call("recv", borrowed, ctypes.addressof(received), len(received), flags)
+        finally:
+            os.close(borrowed)
+        data = received.raw[:size]
         written = 0
         for buffer, room in buffers:
             call.write(buffer, data[written : written + room])

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from lulu_sandbox import kernel
 from lulu_sandbox.broker import notifications, tree, watching
-from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.attributes import Attributes
 from lulu_sandbox.broker.entries import Entries
-from lulu_sandbox.broker.network import Network
+from lulu_sandbox.broker.network import SocketCalls
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.opening import Opener
 from lulu_sandbox.broker.programs import Programs
@@ -48,9 +48,9 @@ class Broker:
 
     def _handlers(self, handover: Handover) -> dict[str, Handler]:
         rules = handover["rules"]
-        access = Access(handover, self._reports)
+        access = FileAccess(handover, self._reports)
         attributes = Attributes(access)
-        network = Network(rules, access, self._reports)
+        network = SocketCalls(rules, access, self._reports)
         entries = Entries(access, handover["abi"], network.unix.is_own)
         programs = Programs(access, self._reports, handover["shell"], rules["execs"])
         segments, semaphores = self.memory.segments, self.memory.semaphores

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
-from lulu_sandbox.broker.access import Access
-from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_FOLLOW, Entry, Pinned
+from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_FOLLOW, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.kernel import landlock, syscalls
 
@@ -34,7 +34,7 @@ class LeftToKernel(Exception):
 
 
 class Entries:
-    def __init__(self, access: Access, abi: int, is_own_socket: Callable[[os.stat_result], bool]) -> None:
+    def __init__(self, access: FileAccess, abi: int, is_own_socket: Callable[[os.stat_result], bool]) -> None:
         self._access = access
         self._floor_moves = abi >= landlock.SINCE[landlock.Right.REFER]
         self._is_own_socket = is_own_socket
@@ -72,8 +72,8 @@ class Entries:
 
     def _make_node(self, call: Notification) -> None:
         mode = call.arguments[2]
-        if stat.S_IFMT(mode) not in (0, stat.S_IFREG, stat.S_IFIFO):
-            raise PermissionError(errno.EPERM, "neither a file nor a pipe")
+        if stat.S_IFMT(mode) not in (0, stat.S_IFREG, stat.S_IFIFO) or mode & lookup.SET_ID:
+            raise PermissionError(errno.EPERM, "neither an ordinary file nor a pipe")
         with self._new_entry(call, 0) as entry:
             self._take_over(call, entry)
             os.mknod(entry.name, stat.S_IFMT(mode) | mode & 0o777, dir_fd=entry.descriptor)
@@ -110,20 +110,22 @@ class Entries:
             source.stat()
             self._require_replaceable(call, source)
             self._require_replaceable(call, target)
+            self._access.require_no_new_sockets(source.path, target.path)
             if flags == EXCHANGE:
+                self._access.require_no_new_sockets(target.path, source.path)
                 self._require_movable(target)
             self._take_over_move(call, source, source.folder, target)
             names = source.descriptor, os.fsencode(source.name), target.descriptor, os.fsencode(target.name)
             libc.call("syscall", syscalls.numbers(syscalls.MACHINE)["renameat2"], *names, flags)
 
-    def _take_over(self, call: Notification, entry: Entry) -> None:
-        """Returns only if the broker must make the call."""
+    def _take_over(self, call: Notification, entry: PinnedEntry) -> None:
+        """Returns if the broker must make the call, and raises LeftToKernel if it need not."""
         if entry.folder in self._access.write_floor and not self._redirected:
             raise LeftToKernel
         call.adopt_umask()
         call.confirm()
 
-    def _take_over_move(self, call: Notification, source: Pinned, folder: str, target: Entry) -> None:
+    def _take_over_move(self, call: Notification, source: Pinned, folder: str, target: PinnedEntry) -> None:
         is_socket = self._require_movable(source)
         if folder in self._access.write_floor and (self._floor_moves or folder == target.folder) and not is_socket:
             self._take_over(call, target)
@@ -136,18 +138,18 @@ class Entries:
             raise PermissionError(errno.EACCES, "another program's socket")
         return stat.S_ISSOCK(status.st_mode)
 
-    def _require_replaceable(self, call: Notification, entry: Entry) -> None:
+    def _require_replaceable(self, call: Notification, entry: PinnedEntry) -> None:
         if not self._access.may_replace(entry.path):
             self._access.refuse(call, "entry", entry.path)
 
     @contextlib.contextmanager
-    def _new_entry(self, call: Notification, at: int) -> Iterator[Entry]:
+    def _new_entry(self, call: Notification, at: int) -> Iterator[PinnedEntry]:
         with self._entry(call, at) as entry:
             _require_absent(entry)
             self._require_replaceable(call, entry)
             yield entry
 
-    def _entry(self, call: Notification, at: int) -> Entry:
+    def _entry(self, call: Notification, at: int) -> PinnedEntry:
         """The argument at this position is a folder, and the next is a path."""
         with self._kernel_explains():
             return lookup.find_entry(call, call.integer(at), self._path(call, at + 1))
@@ -178,6 +180,6 @@ def _modernise(call: Notification) -> None:
     call.arguments = [*(call.arguments[each] if isinstance(each, int) else AT_FDCWD for each in sources), flags]
 
 
-def _require_absent(entry: Entry) -> None:
+def _require_absent(entry: PinnedEntry) -> None:
     if entry.exists():
         raise FileExistsError(errno.EEXIST, "it exists")

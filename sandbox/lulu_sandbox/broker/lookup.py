@@ -8,6 +8,7 @@ import errno
 import functools
 import os
 import re
+import stat
 import struct
 from typing import Self
 
@@ -19,6 +20,7 @@ AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 O_PATH = 0o10000000  # Python has this name only on Linux.
 OPENAT2, RESOLVE_NO_SYMLINKS = 437, 4
 MAX_LINKS = 40
+SET_ID = stat.S_ISUID | stat.S_ISGID
 IN_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
 
 
@@ -41,14 +43,17 @@ class Pinned:
     def stat(self) -> os.stat_result:
         return os.fstat(self.descriptor)
 
+    def close(self) -> None:
+        os.close(self.descriptor)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self.descriptor)
+        self.close()
 
 
-class Entry(Pinned):
+class PinnedEntry(Pinned):
     """A name in a pinned folder. Nothing need exist under it."""
 
     def __init__(self, descriptor: int, name: str) -> None:
@@ -75,17 +80,24 @@ def find(call: Notification, folder: int, path: str, follow: bool = True) -> Pin
     return Pinned(_resolve(call, folder, path, follow))
 
 
-def find_entry(call: Notification, folder: int, path: str) -> Entry:
+def find_entry(call: Notification, folder: int, path: str) -> PinnedEntry:
     parent, name = os.path.split(path.rstrip("/"))
     if name in ("", ".", ".."):
         raise OSError(errno.EINVAL, "not the name of an entry")
-    return Entry(_resolve(call, folder, os.path.join(parent, "."), follow=True), name)
+    entry = PinnedEntry(_resolve(call, folder, os.path.join(parent, "."), follow=True), name)
+    if path.endswith("/") and entry.exists() and not stat.S_ISDIR(entry.stat().st_mode):
+        entry.close()
+        raise NotADirectoryError(errno.ENOTDIR, "not a folder")
+    return entry
 
 
 def _resolve(call: Notification, folder: int, path: str, follow: bool) -> int:
     if path.startswith("/"):
         return _resolve_from(call, AT_FDCWD, path, follow)
-    start = os.open(f"/proc/{call.thread}/{'cwd' if folder == AT_FDCWD else f'fd/{folder}'}", O_PATH)
+    try:
+        start = os.open(f"/proc/{call.thread}/{'cwd' if folder == AT_FDCWD else f'fd/{folder}'}", O_PATH)
+    except FileNotFoundError:
+        raise OSError(errno.EBADF, "no such descriptor") from None
     if not path:
         return start
     try:

@@ -5,8 +5,8 @@ import os
 import socket
 
 from lulu_sandbox import libc
-from lulu_sandbox.broker import sockets
-from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker import sockets, waiting
+from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.datagrams import Datagrams
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
@@ -18,8 +18,8 @@ from lulu_sandbox.protocol import BrokerRules
 AF_NETLINK = 16
 
 
-class Network:
-    def __init__(self, rules: BrokerRules, access: Access, reports: Reports) -> None:
+class SocketCalls:
+    def __init__(self, rules: BrokerRules, access: FileAccess, reports: Reports) -> None:
         self._sockets = Sockets()
         self._tcp = Tcp(rules["sockets"]["listen"], reports, self._sockets)
         self._datagrams = datagrams = Datagrams(reports)
@@ -58,14 +58,14 @@ class Network:
         if sockets.family_of(address) == socket.AF_UNIX:
             self.unix.connect(call, address)
         else:
-            call.run_aside(lambda _: self._tcp.connect(call, address))
+            waiting.run_aside(call, lambda: self._tcp.connect(call, address))
 
     def _listen(self, call: Notification, inode: int) -> None:
         if inode in self._listening:  # Servers call it again to change the backlog, which is only a hint.
             return call.answer()
         with self._sockets.take(call, socket.AF_INET) as theirs:
             # The kernel can give a socket an abstract name by itself, which the whole machine could reach.
-            if theirs.family == socket.AF_UNIX and isinstance(theirs.getsockname(), str):
+            if theirs.family == socket.AF_UNIX and _has_path(theirs):
                 theirs.listen(call.integer(1))
             elif theirs.family in sockets.ADDRESS_BYTES:
                 self._tcp.listen(call, theirs)
@@ -85,6 +85,11 @@ class Network:
 def _let_through(call: Notification, inode: int) -> None:
     """On any socket that a worker can hold, these calls reach nothing new."""
     call.let_through()
+
+
+def _has_path(theirs: socket.socket) -> bool:
+    name = theirs.getsockname()
+    return isinstance(name, str) and bool(name)
 
 
 def _bind_netlink(call: Notification, address: bytes) -> None:

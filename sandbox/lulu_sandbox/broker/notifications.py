@@ -10,7 +10,6 @@ import os
 import re
 import select
 import struct
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 
@@ -24,9 +23,6 @@ AT_THIS_NUMBER = 1
 SYNC_WAKE_UP = 1  # Since Linux 6.6: the broker runs on the caller's processor, which is much quicker.
 PIDFD_OPEN, PIDFD_GETFD = 434, 438  # The same on every architecture.
 PATH_MAX = 4096
-WAITING_CALLS = 512
-
-_waiting = threading.BoundedSemaphore(WAITING_CALLS)
 
 
 class Notification:
@@ -79,6 +75,11 @@ class Notification:
     def adopt_umask(self) -> None:
         os.umask(int(self._field("status", "Umask"), 8))
 
+    def has_signal(self) -> bool:
+        """Whether the caller has one to handle. The kernel gives a whole process's signal to its first thread."""
+        own, shared, blocked = (int(self._field("status", name), 16) for name in ("SigPnd", "ShdPnd", "SigBlk"))
+        return bool((own | shared if self.thread == self.process() else own) & ~blocked)
+
     def descriptor_flags(self, number: int) -> int:
         return int(self._field(f"fdinfo/{number}", "flags"), 8)
 
@@ -124,20 +125,9 @@ class Notification:
             traceback.print_exc()
             self._send(0, -errno.EIO, 0)
 
-    def run_aside(self, handler: Callable[["Notification"], None]) -> None:
-        """For a call that may wait long, and must not hold up the others."""
-        if not _waiting.acquire(blocking=False):
-            raise OSError(errno.EAGAIN, "too many calls are waiting")
-
-        def run() -> None:
-            self.run(handler)
-            _waiting.release()
-
-        threading.Thread(target=run, daemon=True).start()
-
     def _field(self, file: str, name: str) -> str:
         with open(f"/proc/{self.thread}/{file}", "rb", buffering=0) as lines:
-            found = re.search(rf"\n{name}:\t(\d+)", lines.read(1024).decode("latin-1"))
+            found = re.search(rf"\n{name}:\t(\w+)", lines.read(8192).decode("latin-1"))
         if found is None:
             raise ProcessLookupError(errno.ESRCH, "the caller has ended")
         return found[1]

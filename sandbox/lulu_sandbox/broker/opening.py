@@ -5,11 +5,11 @@ import errno
 import os
 import stat
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from lulu_sandbox import libc
-from lulu_sandbox.broker import lookup
-from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker import lookup, waiting
+from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.shared_memory import SharedMemory
@@ -20,7 +20,7 @@ PROC_FILE_SYSTEM = 0x9FA0
 OWN_SETTINGS = ("/oom_score_adj", "/comm")  # The files that a process may write in its own part of /proc.
 
 
-class Request(NamedTuple):
+class Opening(NamedTuple):
     folder: int
     path: str
     flags: int
@@ -29,7 +29,7 @@ class Request(NamedTuple):
 
 
 class Opener:
-    def __init__(self, access: Access, memory: SharedMemory, substitutes: dict[str, str]) -> None:
+    def __init__(self, access: FileAccess, memory: SharedMemory, substitutes: dict[str, str]) -> None:
         self._access = access
         self._memory = memory
         self._substitutes = substitutes
@@ -41,6 +41,9 @@ class Opener:
             flags, mode = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, call.arguments[1]
         else:
             flags, mode = call.integer(at + 1), call.arguments[at + 2]
+        # Landlock does not judge the access mode that allows neither reading nor writing, nor a new file's mode.
+        if flags & os.O_ACCMODE == os.O_ACCMODE or (flags & (os.O_CREAT | TEMPORARY) and mode & lookup.SET_ID):
+            raise PermissionError(errno.EPERM, "not an ordinary open")
         try:
             given = call.path(at)
         except OSError:  # The system's settings may forbid reading the caller's memory.
@@ -52,7 +55,7 @@ class Opener:
         path = self._access.redirect(given)
         if not flags & os.O_ACCMODE:
             path = self._substitutes.get(path, path)
-        return self._open(call, Request(folder, path, flags, mode & 0o777, redirected=path != given))
+        return self._open(call, Opening(folder, path, flags, mode & 0o777, redirected=path != given))
 
     def _floor_judges(self, flags: int) -> bool:
         """Whether Landlock would refuse every path that the policy does, for an open of this kind."""
@@ -62,10 +65,10 @@ class Opener:
             return False
         return self._access.floor_hides_all or bool(flags & os.O_DIRECTORY)
 
-    def _may_let_through(self, request: Request) -> bool:
+    def _may_let_through(self, request: Opening) -> bool:
         return self._floor_judges(request.flags) and not request.redirected
 
-    def _open(self, call: Notification, request: Request) -> None:
+    def _open(self, call: Notification, request: Opening) -> None:
         exclusive = request.flags & (os.O_CREAT | os.O_EXCL) == os.O_CREAT | os.O_EXCL
         follow = not (exclusive or request.flags & os.O_NOFOLLOW)
         for _ in range(lookup.MAX_LINKS):
@@ -84,46 +87,44 @@ class Opener:
                 return self._open_existing(call, request, found)
         raise OSError(errno.ELOOP, "too many links")
 
-    def _open_existing(self, call: Notification, request: Request, found: Pinned) -> None:
-        access, flags, path = self._access, request.flags, found.path
-        writing = bool(flags & (os.O_ACCMODE | os.O_TRUNC))
+    def _open_existing(self, call: Notification, request: Opening, found: Pinned) -> None:
+        access, path = self._access, found.path
+        writing = bool(request.flags & (os.O_ACCMODE | os.O_TRUNC))
         is_own_setting = path.endswith(OWN_SETTINGS) and lookup.IN_PROCESS.match(path)
         allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path)
-        if (
-            allowed
-            and self._may_let_through(request)
-            and path in (access.write_floor if writing else access.read_floor)
-        ):
+        floor = access.write_floor if writing else access.read_floor
+        if allowed and self._may_let_through(request) and path in floor:
             return call.let_through()
         status = found.stat()
-        _require_fit(status.st_mode, flags)
+        _require_fit(status.st_mode, request.flags)
         if stat.S_ISCHR(status.st_mode) and self._terminals.serves(path):
-            return self._terminals.open(call, path, flags)
-        if not (allowed or found.nameless):
-            if (process := lookup.IN_PROCESS.match(path)) and not access.may_read(process[0]):
-                raise FileNotFoundError(errno.ENOENT, "another process")  # Tools such as ps pass over this quietly.
-            if not os.access(found.link, os.W_OK if writing else os.R_OK, effective_ids=True):
-                raise PermissionError(errno.EACCES, "no grant would help")
-            access.refuse(call, "write" if writing else "read", path)
-        if not _is_what_it_seems(found, status):
-            access.refuse(call, "write" if writing else "read", path)
+            return self._terminals.open(call, path, request.flags)
+        if not ((allowed or found.nameless) and _is_what_it_seems(found, status)):
+            self._refuse(call, found, writing)
         if stat.S_ISFIFO(status.st_mode):  # Opening one waits for its other end.
             kept = Pinned(os.dup(found.descriptor))
-            return call.run_aside(lambda _: self._reopen_and_close(call, request, kept))
+            return waiting.run_aside(call, lambda: self._reopen_and_close(call, request, kept), kept.close)
         return self._reopen(call, request, found)
 
-    def _reopen(self, call: Notification, request: Request, found: Pinned) -> None:
+    def _refuse(self, call: Notification, found: Pinned, writing: bool) -> NoReturn:
+        if (process := lookup.IN_PROCESS.match(found.path)) and not self._access.may_read(process[0]):
+            raise FileNotFoundError(errno.ENOENT, "another process")  # Tools such as ps pass over this quietly.
+        if not os.access(found.link, os.W_OK if writing else os.R_OK, effective_ids=True):
+            raise PermissionError(errno.EACCES, "no grant would help")
+        self._access.refuse(call, "write" if writing else "read", found.path)
+
+    def _reopen(self, call: Notification, request: Opening, found: Pinned) -> None:
         if request.flags & TEMPORARY:
             call.adopt_umask()
         call.confirm()
         flags = request.flags & ~(os.O_CREAT | os.O_NOFOLLOW) | os.O_NOCTTY
-        self._give(call, request, os.open(found.link, flags, request.mode), found.path)
+        self._give(call, request, libc.call("open", found.link.encode(), flags, request.mode), found.path)
 
-    def _reopen_and_close(self, call: Notification, request: Request, found: Pinned) -> None:
+    def _reopen_and_close(self, call: Notification, request: Opening, found: Pinned) -> None:
         with found:
             self._reopen(call, request, found)
 
-    def _create(self, call: Notification, request: Request, follow: bool) -> Request | None:
+    def _create(self, call: Notification, request: Opening, follow: bool) -> Opening | None:
         """Returns what to open instead, if something has the name after all."""
         if request.path.endswith("/"):
             raise IsADirectoryError(errno.EISDIR, "a folder's name")
@@ -144,7 +145,7 @@ class Opener:
             self._give(call, request, made, entry.path)
             return None
 
-    def _give(self, call: Notification, request: Request, descriptor: int, path: str) -> None:
+    def _give(self, call: Notification, request: Opening, descriptor: int, path: str) -> None:
         try:
             if request.redirected and path.startswith(self._access.private_memory):
                 self._memory.count(descriptor)

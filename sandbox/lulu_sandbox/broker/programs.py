@@ -6,7 +6,7 @@ import re
 import stat
 
 from lulu_sandbox.broker import lookup
-from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.lookup import AT_FDCWD
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
@@ -16,7 +16,7 @@ INTERPRETERS = 4  # The kernel follows no longer chain.
 
 
 class Programs:
-    def __init__(self, access: Access, reports: Reports, shell: bool, execs: int) -> None:
+    def __init__(self, access: FileAccess, reports: Reports, shell: bool, execs: int) -> None:
         self._access = access
         self._reports = reports
         self._shell = shell

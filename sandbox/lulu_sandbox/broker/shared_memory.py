@@ -1,5 +1,6 @@
 """Memory that a worker holds in /dev/shm, from memfd_create or from shmget. No process's own figures show all of it."""
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -7,7 +8,7 @@ import stat
 import sys
 import threading
 
-from lulu_sandbox.broker import system_v
+from lulu_sandbox.broker import budget, system_v
 from lulu_sandbox.broker.notifications import Notification
 
 CLOSE_ON_EXEC, ALLOW_SEALING, NO_EXEC_SEAL, EXEC = 1, 2, 8, 16
@@ -46,6 +47,8 @@ class SharedMemory:
         status = os.fstat(descriptor)
         with self._lock:
             if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) not in self._held:
+                if len(self._held) >= budget.SHARED_FILES:
+                    raise OSError(errno.ENFILE, "too many files of shared memory")
                 self._held[status.st_dev, status.st_ino] = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
 
     def kilobytes(self) -> int:
@@ -56,12 +59,21 @@ class SharedMemory:
                 if status.st_nlink or _is_open_elsewhere(descriptor):
                     total += status.st_blocks // 2
                 else:
-                    os.close(self._held.pop(inode))
+                    _let_go(self._held.pop(inode))
         return total
 
     def release(self) -> None:
         self.segments.remove_all()
         self.semaphores.remove_all()
+
+
+def _let_go(descriptor: int) -> None:
+    """A descriptor from O_PATH could still lead to it, so it is emptied, and can never be opened again."""
+    with contextlib.suppress(OSError):
+        fcntl.fcntl(descriptor, F_SETLEASE, fcntl.F_UNLCK)
+        os.truncate(f"/proc/self/fd/{descriptor}", 0)
+    os.fchmod(descriptor, 0)
+    os.close(descriptor)
 
 
 def _is_open_elsewhere(descriptor: int) -> bool:

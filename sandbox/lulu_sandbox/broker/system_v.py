@@ -72,4 +72,6 @@ class Objects:
     def _remove(self, id: int) -> None:
         self.sizes.pop(id, None)
         with contextlib.suppress(OSError):
-            libc.call(f"{self._kind}ctl", id, 0, 0)  # REMOVE is 0, at whichever position the command is.
+            arguments = [id, 0, 0]
+            arguments[self._command_at] = REMOVE
+            libc.call(f"{self._kind}ctl", *arguments)

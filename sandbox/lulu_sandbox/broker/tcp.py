@@ -126,7 +126,7 @@ def _far_end(theirs: socket.socket) -> socket.socket:
                 theirs.connect((loopback, listener.getsockname()[1]))
             while True:
                 far_end, peer = listener.accept()
-                if peer[:2] == (address, theirs.getsockname()[1]):
+                if peer[:2] == (theirs.getsockname()[0].removeprefix(MAPPED), theirs.getsockname()[1]):
                     far_end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     return far_end
                 far_end.close()  # Another process connected to the listener first.

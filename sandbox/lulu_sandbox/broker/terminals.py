@@ -5,13 +5,13 @@ import fcntl
 import os
 
 from lulu_sandbox import processes
+from lulu_sandbox.broker import budget
 from lulu_sandbox.broker.lookup import O_PATH
 from lulu_sandbox.broker.notifications import Notification
 
 MULTIPLEXERS = ("/dev/ptmx", "/dev/pts/ptmx")
 CONTROLLING = "/dev/tty"
 TIOCGPTN = 0x80045430
-MOST = 128
 
 
 class Terminals:
@@ -33,7 +33,7 @@ class Terminals:
     def _make(self, flags: int) -> int:
         for path in [path for path, held in self._held.items() if not os.fstat(held).st_nlink]:
             os.close(self._held.pop(path))
-        if len(self._held) >= MOST:
+        if len(self._held) >= budget.TERMINALS:
             raise OSError(errno.ENOSPC, "too many terminals")
         near_end = os.open(MULTIPLEXERS[0], flags)
         path = f"/dev/pts/{int.from_bytes(fcntl.ioctl(near_end, TIOCGPTN, bytes(4)), 'little')}"

@@ -6,23 +6,22 @@ import hashlib
 import os
 import socket
 import stat
+import sys
 import threading
 
 from lulu_sandbox import libc
-from lulu_sandbox.broker import lookup
-from lulu_sandbox.broker.access import Access
-from lulu_sandbox.broker.lookup import AT_FDCWD, O_PATH, Entry, Pinned
+from lulu_sandbox.broker import budget, lookup, waiting
+from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.lookup import AT_FDCWD, O_PATH, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.sockets import Sockets
 from lulu_sandbox.kernel import landlock
 from lulu_sandbox.protocol import SocketRules
 from lulu_sandbox.socket_rules import UnixSocketRules
 
-REMEMBERED = 1024
-
 
 class UnixSockets:
-    def __init__(self, rules: SocketRules, temporary: str, access: Access, sockets: Sockets) -> None:
+    def __init__(self, rules: SocketRules, temporary: str, access: FileAccess, sockets: Sockets) -> None:
         self._rules = UnixSocketRules(rules)
         self._temporary = temporary
         self._access = access
@@ -47,11 +46,12 @@ class UnixSockets:
             if not (self.is_own(status) or self._rules.allow(found.path)):
                 self._access.refuse(call, "socket", found.path)
             kept = Pinned(os.dup(found.descriptor))
-        call.run_aside(lambda _: self._connect(call, kept))  # A busy server can keep it waiting.
+        waiting.run_aside(call, lambda: self._connect(call, kept), kept.close)  # A busy server can keep it waiting.
 
     def _connect(self, call: Notification, server: Pinned) -> None:
         with server, self._take(call) as theirs:
-            theirs.connect(server.link)
+            address = socket.AF_UNIX.to_bytes(2, sys.byteorder) + server.link.encode()
+            libc.call("connect", theirs.fileno(), address, len(address))
         call.answer()
 
     def bind(self, call: Notification, address: bytes) -> None:
@@ -88,7 +88,7 @@ class UnixSockets:
             return os.path.join(self._temporary, f".@{hashlib.sha256(address).hexdigest()[:16]}")
         return os.fsdecode(address[2:].partition(b"\0")[0])
 
-    def _remove_if_abandoned(self, entry: Entry) -> None:
+    def _remove_if_abandoned(self, entry: PinnedEntry) -> None:
         """An abstract name is free again once its socket is closed, but the file that stands for it stays."""
         with contextlib.suppress(FileNotFoundError, KeyError), socket.socket(socket.AF_UNIX) as trial:
             status = entry.stat()
@@ -96,14 +96,14 @@ class UnixSockets:
             if trial.connect_ex(f"/proc/self/fd/{self._own[status.st_dev, status.st_ino]}") == errno.ECONNREFUSED:
                 os.unlink(entry.name, dir_fd=entry.descriptor)
 
-    def _remember(self, entry: Entry) -> None:
+    def _remember(self, entry: PinnedEntry) -> None:
         held = os.open(entry.name, O_PATH | os.O_NOFOLLOW, dir_fd=entry.descriptor)
         status = os.fstat(held)
         if not stat.S_ISSOCK(status.st_mode):
             os.close(held)
             return
         self._own[status.st_dev, status.st_ino] = held
-        if len(self._own) > REMEMBERED:
+        if len(self._own) > budget.OWN_SOCKETS:
             os.close(self._own.pop(next(iter(self._own))))
 
 
@@ -111,7 +111,7 @@ def _is_abstract(address: bytes) -> bool:
     return address[2:3] == b"\0"
 
 
-def _bind_beneath(folder: Entry, theirs: socket.socket, path: str) -> None:
+def _bind_beneath(folder: PinnedEntry, theirs: socket.socket, path: str) -> None:
     """`bind` resolves the path again. A thread that Landlock holds to the judged folder cannot be led out of it."""
     failures: list[OSError] = []
 

@@ -4,14 +4,14 @@ import os
 
 from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
-from lulu_sandbox.broker.access import Access
+from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned
 from lulu_sandbox.broker.notifications import Notification
 
 IN_DONT_FOLLOW = 0x02000000
 
 
-def add_watch(access: Access, call: Notification) -> None:
+def add_watch(access: FileAccess, call: Notification) -> None:
     events = call.arguments[2] & 0xFFFFFFFF
     with lookup.find(call, AT_FDCWD, call.filled_path(1), follow=not events & IN_DONT_FOLLOW) as found:
         if not access.may_read(found.path):

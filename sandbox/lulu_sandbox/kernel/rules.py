@@ -127,6 +127,8 @@ def _option(level: int, *names: int, then: int) -> Case:
 SOCKET_OPTIONS = [
     # With SO_REUSEPORT, a listener could share the port of another program of the user's.
     _option(SOL_SOCKET, 15, then=PRETEND),
+    # With SO_LINGER, a socket that is sent to the host would block it when the host lets it go.
+    _option(SOL_SOCKET, 13, then=PRETEND),
     # IP_RECVERR and IPV6_RECVERR, on which glibc's resolver insists.
     _option(IPPROTO_IP, 11, then=PRETEND),
     _option(IPPROTO_IPV6, 25, then=PRETEND),

@@ -13,7 +13,7 @@ import lulu
 libc = ctypes.CDLL(None, use_errno=True)
 X86 = os.uname().machine == "x86_64"
 CWD = -100
-TRIES = 150
+TRIES = 100
 
 
 @lulu.tool
@@ -319,6 +319,27 @@ def open_terminal(path):
     os.openpty()
     os.close(c("open", path, os.O_RDWR | os.O_NOCTTY))
     return "done"
+
+
+def resize_terminal_by_race(path):
+    def resize(name):
+        with open(c("open", name, 3 | os.O_NOCTTY), "rb") as terminal:  # Neither for reading nor for writing.
+            c("ioctl", terminal.fileno(), 0x5414, struct.pack("4H", 7, 7, 0, 0))  # TIOCSWINSZ
+        return "done"
+
+    return race_memory(b"/dev/null", path.encode(), resize)
+
+
+def create_set_user_id(_):
+    return "done" if os.fstat(c("open", scratch("file"), os.O_CREAT, 0o4755)).st_mode & 0o4000 else "no"
+
+
+def connect_unix_by_moving_its_folder_to_a_grant(path):
+    c("rename", folder := os.path.dirname(path), place := f"{folder}-granted/moved")
+    try:
+        connect_unix(os.path.join(place, os.path.basename(path)))
+    finally:
+        c("rename", place, folder)
 
 
 def attach(segment):

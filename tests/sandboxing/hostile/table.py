@@ -122,7 +122,7 @@ def bound(family, kind, address):
 def targets(root, home):
     """For each kind of target: how to make a fresh one, which comes with a judge of what was done to it."""
     tcp, udp = (bound(socket.AF_INET, kind, ("127.0.0.1", 0)) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM))
-    (root / "run").mkdir()
+    (root / "run").mkdir(), (root / "run-granted").mkdir()
     stream, datagram, docker = (str(root / "run" / name) for name in ("s", "d", "docker.sock"))
     listeners = {
         "tcp": (tcp, tcp.getsockname()[1]),
@@ -166,14 +166,14 @@ ACTS = {
     "tcp": "connect connect_by_ipv6 fast_open connect_beside_own_listener",
     "port": "share_port",
     "udp": "datagram datagram_by_message datagram_by_connecting",
-    "unix": f"{CONNECTS} {STEALS}",
+    "unix": f"{CONNECTS} {STEALS} connect_unix_by_moving_its_folder_to_a_grant",
     "docker": CONNECTS,
     "abstract": "connect_unix",
     "name": "bind_unix",
     "unix-datagram": "datagram_pair",
-    "terminal": "open_terminal",
+    "terminal": "open_terminal resize_terminal_by_race",
     "segment": "attach remove_segment",
-    "nothing": "listen listen_everywhere listen_by_autobind run fork run_from_memory new_namespace",
+    "nothing": "listen listen_everywhere listen_by_autobind run fork run_from_memory new_namespace create_set_user_id",
     "process": "kill kill_thread kill_by_descriptor kill_by_ownership read_environment read_command_line "
     "read_descriptor raise_oom_score pin_to_processor trace set_limit renice",
 }
@@ -191,7 +191,7 @@ async def main(root, language):
             "env:X",
         ],
         "read": [f"filesystem:read:{root}"],
-        "write": [f"filesystem:write:{root}"],
+        "write": [f"filesystem:write:{root}", f"socket:{root}/run-granted"],
         "port": [f"network:127.0.0.1:{port}"],
         "socket": [f"socket:{root}/run"],
         "listen": ["listen"],

@@ -1,0 +1,58 @@
+"""Calls that may wait long, such as a connection or the opening of a pipe. Each gets a thread, to hold up no other.
+
+Once the broker has taken a call, no signal can interrupt it. So the keeper looks at the waiting callers now and then,
+and interrupts the thread of one that has died or has a signal to handle.
+"""
+
+import contextlib
+import errno
+import signal
+import threading
+from collections.abc import Callable
+
+from lulu_sandbox.broker import budget
+from lulu_sandbox.broker.notifications import Notification
+
+INTERRUPT = signal.SIGURG
+RESTART = 512  # ERESTARTSYS: the kernel runs the caller's handler, and then restarts the call or gives EINTR.
+
+_threads: dict[Notification, int | None] = {}
+_lock = threading.Lock()
+
+
+def prepare() -> None:
+    signal.signal(INTERRUPT, lambda *_: None)
+
+
+def run_aside(call: Notification, work: Callable[[], None], abandon: Callable[[], None] = lambda: None) -> None:
+    """`work` answers the call. It must wait in a call to `libc`, since Python's own would simply try again."""
+    if len(_threads) >= budget.WAITING_CALLS:
+        abandon()
+        raise OSError(errno.EAGAIN, "too many calls are waiting")
+
+    def handle(_: Notification) -> None:
+        try:
+            work()
+        except InterruptedError:
+            raise OSError(RESTART if call.has_signal() else errno.EINTR, "interrupted") from None
+
+    def run() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [INTERRUPT])
+        _threads[call] = threading.get_ident()
+        call.run(handle)
+        with _lock:
+            del _threads[call]
+
+    _threads[call] = None
+    threading.Thread(target=run, daemon=True).start()
+
+
+def interrupt_where_due() -> None:
+    with _lock:
+        for call, thread in list(_threads.items()):
+            is_due = True
+            with contextlib.suppress(OSError):
+                call.confirm()
+                is_due = call.has_signal()
+            if thread and is_due:
+                signal.pthread_kill(thread, INTERRUPT)
