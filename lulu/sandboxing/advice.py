@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from lulu.permissions.tags import Tag
 from lulu_sandbox.paths import holds_any, inside
 
 FOLD_FROM = 3  # This many paths in one folder are offered as the folder.
+LASTING_NAME = re.compile(r"\.?(?!te?mp.)[A-Za-z][a-z]*([_-][a-z]+)*")  # Not one that is made up for each run.
 # These folders in the user's home hold programs and their libraries, and no credentials.
 TOOLCHAINS = (
     *(".rustup", ".nvm", ".pyenv", ".rbenv", ".asdf", ".sdkman", ".volta", ".bun", ".deno", ".cargo/bin"),
@@ -48,6 +50,8 @@ class Advisor:
                 installed.append(prefix)
             elif _has_any(prefix, "lib", "pkg"):
                 folders.append(prefix)
+        if refusal.act == "folder" and LASTING_NAME.fullmatch(path.name):
+            folders.append(path)
         if refusal.act == "entry" or not os.path.lexists(path):
             folders += reversed(_up_to_existing(path))
         if not tags.reads_back(tag):
@@ -87,7 +91,7 @@ def exact_tag(refusal: Refusal) -> Tag:
         return Tag(tags.SHELL)
     if refusal.act == "listen":
         return Tag(tags.LISTEN)
-    kinds = {"write": tags.WRITE, "entry": tags.WRITE, "socket": tags.SOCKET}
+    kinds = {"write": tags.WRITE, "entry": tags.WRITE, "folder": tags.WRITE, "socket": tags.SOCKET}
     return Tag(kinds.get(refusal.act, tags.READ), refusal.target)
 
 

@@ -19,7 +19,7 @@ from lulu_sandbox.protocol import BY_IMPORT, BY_PLUGIN
 
 SYSTEM = ("/etc", "/run", "/var/run", "/var/cache", "/var/lib", "/boot", "/usr", "/opt")
 SHARED_TEMPORARY = re.compile(r"(/var)?/tmp(/\..*)?")
-CACHE = re.compile(r"/(__pycache__|\.\w*cache|index\.lock)(/|$)")
+CACHE = re.compile(r"/(__pycache__|\.\w*cache|pytest-cache-files-\w+|index\.lock)(/|$)")
 RUN_COMMANDS = ("bash", "dash", "zsh", "busybox", "env", "xargs", "make")  # Others may only ask for a version.
 NAMES_THIS_FOLDER = re.compile(r"['\u2018 ]\./?['\u2019]?: Permission denied")
 SETTINGS_FILE = re.compile(r"\.(?!git$).*|.*(rc|\.toml|\.ini|\.cfg|\.conf|\.cnf)|(package|[jt]sconfig)\.json")
@@ -30,6 +30,7 @@ BROWSER_HOSTS = re.compile(
     r"(clients\d*|accounts|android\.clients|mtalk)\.google\.com|.*\.gvt1\.com|[\w-]*(update|safebrowsing|autofill|-pa)\.googleapis\.com"
 )
 SOUNDS_REFUSED = re.compile(r"permission|not permitted|denied|EACCES|EPERM", re.IGNORECASE)
+WARNING = re.compile(r"warning:|\bWARN\b|\bWARNING\b", re.IGNORECASE)  # A program goes on after one.
 NO_PROGRAMS = "no permission to start programs"  # The gates' words.
 READ_CHARS = 20_000
 
@@ -54,6 +55,7 @@ class Judge:
             causes = [each for each in refusals if each.is_path and self._is_named(each, said)]
             return Verdict(causes, [] if causes else [each for each in refusals if self._is_deliberate(each, failed)])
         said += _ends(outcome.audit.output.decode(errors="replace"))
+        said = "\n".join(line for line in said.splitlines() if not WARNING.search(line))
         asked = outcome.audit.input[:READ_CHARS]
         causes = [each for each in refusals if self._is_cause(each, said, asked, failed)]
         probes = [each for each in refusals if not _is_routine(each)]
@@ -67,18 +69,18 @@ class Judge:
         sounds_refused = bool(SOUNDS_REFUSED.search(said))
         if refusal.act == "run":
             return NO_PROGRAMS in said or (failed and bool(refusal.target) and _mentions(said, [refusal.target]))
-        if refusal.act == "udp":
-            return failed and sounds_refused and refusal.by != BY_IMPORT
         if refusal.act == "program" and sounds_refused:
             return True
         return self._is_deliberate(refusal, failed) or self._is_named(refusal, f"{said}\n{asked}")
 
     def _is_named(self, refusal: Refusal, text: str) -> bool:
         path = refusal.target
+        if not refusal.is_path:
+            return False
         if path == self._project and NAMES_THIS_FOLDER.search(text):
             return True
         spellings = [path, os.path.relpath(path, self._project), f"~/{os.path.relpath(path, self._home)}"]
-        return refusal.is_path and _mentions(text, [each for each in spellings if each.strip("./~")])
+        return _mentions(text, [each for each in spellings if each.strip("./~")])
 
     def _is_deliberate(self, refusal: Refusal, failed: bool) -> bool:
         """Whether a program would hardly try this unless it needed it."""
@@ -133,11 +135,14 @@ def _likeliest(probes: Sequence[Refusal], failed: bool) -> list[Refusal]:
     """The call speaks of a refusal without naming it. A program most often gives up at its last."""
     starts = [each for each in probes if each.act == "run" and not each.target]  # The gate did not see these.
     files = [each for each in probes if each.is_path and each.act != "socket"]
-    return starts[:1] or (files[-1:] if failed else [])
+    datagrams = [each for each in probes if each.act == "udp"]
+    return starts[:1] or ((files or datagrams)[-1:] if failed else [])
 
 
 def _mentions(text: str, words: Sequence[str]) -> bool:
-    return any(re.search(rf"(?<![\w./-])(\./)?{re.escape(word)}/?(?![\w/-]|\.\w)", text) for word in words)
+    """Whether the text has one of the words whole, and not as a part of a longer path."""
+    patterns = (rf"(?<![\w./-])(\./)?{re.escape(word)}/?(?![\w/-]|\.\w)" for word in words if word in text)
+    return any(re.search(pattern, text) for pattern in patterns)
 
 
 def _ends(text: str) -> str:

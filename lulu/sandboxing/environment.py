@@ -58,6 +58,7 @@ class Environment:
             self.variables["no_proxy"] = "lulu.invalid"
         if policy.shell:
             self.variables |= {**_inherited(PASSED_TO_PROGRAMS), **self._own_folders(TOOL_FOLDERS)}
+            self.variables["TMUX_TMPDIR"] = temporary
             self.variables["npm_config_update_notifier"] = "false"  # Or each run of npm would be refused a host.
 
     def _allows(self, kind: str, path: str) -> bool:

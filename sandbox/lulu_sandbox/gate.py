@@ -100,7 +100,7 @@ class Gate:
             folder, name = os.path.split(path.rstrip("/"))
             entry, writable = os.path.normpath(os.path.join(_real_path(folder or "."), name)), self._allowed["write"]
             if not (entry in writable if act == "folder" else writable.holds_all_of(entry)):
-                self._refuse_file("entry", entry)
+                self._refuse_file(act, entry)
             return
         path = _real_path(path)
         # Reading a file that is not there should fail in the usual way.

@@ -17,8 +17,9 @@ from lulu_sandbox.paths import PathRule
 # The host pads each ForkRequest to this size, so that one read takes exactly one.
 REQUEST_BYTES = 4096
 
-# The acts that can be refused. "entry" makes or removes a name, and "program" runs a file that may not be read.
-PATH_ACTS = ("read", "write", "entry", "program", "socket")
+# The acts that can be refused. "entry" makes or removes a name, "folder" makes an empty folder, and "program" runs a
+# file that may not be read. "run" starts any program without `shell`.
+PATH_ACTS = ("read", "write", "entry", "folder", "program", "socket")
 ACTS = (*PATH_ACTS, "run", "listen", "listen_elsewhere", "udp")
 # Who tried an act, as far as a gate can tell. A broker gives the name of the program.
 BY_PLUGIN, BY_IMPORT, BY_LIBRARY = "(plugin)", "(import)", "(library)"

@@ -1,5 +1,7 @@
 """A refusal names its true cause, as one tag that a person would write. A harmless probe is not blamed."""
 
+import sys
+
 import pytest
 
 from support.bundles import commit, git, serving
@@ -67,6 +69,13 @@ async def test_a_childs_own_failure_is_not_blamed_on_its_probes(lab):
 
 
 @pytest.mark.slow
+async def test_a_failing_test_is_not_blamed_on_a_cache_that_pytest_warns_about(lab):
+    write(lab.project / "test_a.py", "def test(): assert 1 == 2")
+    failed = await sh(await with_shell(lab, "filesystem:read:."), f"{sys.executable} -m pytest")
+    assert (failed.status, failed.missing) == ("error", []) and "PytestCacheWarning" in failed.content
+
+
+@pytest.mark.slow
 async def test_what_native_code_was_refused_is_named(lab):
     write(lab.project / "data/sales.csv", "n\n1")
     lab.tool("a", "import duckdb; duckdb.sql(\"from 'data/sales.csv'\")")
@@ -120,6 +129,8 @@ async def test_paths_are_folded_into_a_folder_only_where_that_is_safe(lab, user_
         missing = (await sh(host, f"cat {folder}/a {folder}/b {folder}/c")).missing
         assert missing == [f"filesystem:read:{folder}/{name}" for name in "abc"]
     assert (await sh(host, "echo > ~/new")).missing == ["filesystem:write:~/new"]
+    assert (await sh(host, "mkdir build")).missing == ["filesystem:write:build"]
+    assert (await sh(host, "mktemp -d docs/tmp.XXXXXX")).missing == ["filesystem:write:docs"]
     await host.revoke("sh", "filesystem:read:docs/private")
     assert len((await sh(host, "cat docs/{a,b,c}")).missing) == 3
 

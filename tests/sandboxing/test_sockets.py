@@ -136,14 +136,17 @@ async def test_sockets_in_its_own_folders_need_no_tag(lab, language, way_in):
     clean(await (await lab.host()).call("a"))
 
 
-async def test_an_abstract_name_works_among_its_own_processes_and_is_free_again(lab):
+@pytest.mark.parametrize("place", ["\0", "/tmp/"], ids=["abstract", "/tmp"])
+async def test_a_name_that_the_machine_shares_is_its_own_and_is_free_again(lab, place):
     body = """
         for _ in range(2):
-            with socket.create_server("\\0name", family=socket.AF_UNIX), socket.socket(socket.AF_UNIX) as client:
-                client.connect("\\0name")
+            with socket.create_server(input["name"], family=socket.AF_UNIX), socket.socket(socket.AF_UNIX) as client:
+                client.connect(input["name"])
     """
     lab.tool("a", body, head="import socket")
-    clean(await (await lab.host()).call("a"))
+    name = f"lulu-test-{os.urandom(8).hex()}"
+    clean(await (await lab.host()).call("a", {"name": place + name}))
+    assert not os.path.lexists(f"/tmp/{name}")
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import re
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from lulu import LuluError
 from lulu.calls.audit import AuditRecorder
+from lulu.calls.results import Outcome
 from lulu.egress import dns
 from lulu.egress.gateway import Egress
 from lulu.egress.stand_ins import StandIns
@@ -20,6 +22,7 @@ from lulu.permissions.policy import Policy
 from lulu.plugins import declarations
 from lulu.sandboxing import messages
 from lulu.sandboxing.advice import Advisor
+from lulu.sandboxing.blame import Judge
 from lulu.schemas.adaptation import adapt_schema, wire_name
 from lulu.schemas.checker import Checker
 from lulu.secrets.redaction import Redactor
@@ -118,5 +121,9 @@ def test_a_look_up_an_address_or_a_refusal_from_a_worker_never_breaks_the_host(d
     with contextlib.suppress(OSError):
         assert 0 <= endpoint_of(data).port < 65536
     messages.record_refusal(recorder, act, f"/{target}", target)
+    messages.record_refusal(recorder, act, target, target)
+    for status, explains_itself in itertools.product(["ok", "error"], [False, True]):
+        outcome = Outcome(status, target, recorder.idle, explains_itself=explains_itself)
+        assert set(Judge("/project", Policy()).weigh(outcome).causes) <= set(recorder.idle.refusals)
     advisor = Advisor("/project", Policy(), "/lulu")
     assert all(tags.reads_back(tag) for tag in map(advisor.tag_for, recorder.idle.refusals) if tag)

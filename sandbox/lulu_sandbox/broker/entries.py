@@ -66,7 +66,7 @@ class Entries:
             if self._redirected:  # `stat` is not redirected, so a program could not find the folder again.
                 raise PermissionError(errno.EPERM, "/dev/shm holds only files")
             if not self._access.may_make_folder(entry.path):
-                self._access.refuse(call, "entry", entry.path)
+                self._access.refuse(call, "folder", entry.path)
             self._take_over(call, entry)
             os.mkdir(entry.name, call.arguments[2] & 0o1777, dir_fd=entry.descriptor)
 

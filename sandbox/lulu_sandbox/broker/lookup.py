@@ -5,7 +5,6 @@ resolves only paths with no link in them, and the others are walked here, a name
 """
 
 import errno
-import functools
 import os
 import re
 import stat
@@ -30,10 +29,11 @@ class Pinned:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.link = f"/proc/self/fd/{descriptor}"
-
-    @functools.cached_property
-    def path(self) -> str:
-        return os.readlink(self.link)
+        try:
+            self.path = os.readlink(self.link)
+        except OSError:
+            self.close()
+            raise
 
     @property
     def nameless(self) -> bool:
@@ -59,14 +59,8 @@ class PinnedEntry(Pinned):
     def __init__(self, descriptor: int, name: str) -> None:
         super().__init__(descriptor)
         self.name = name
-
-    @functools.cached_property
-    def folder(self) -> str:
-        return os.readlink(self.link)
-
-    @functools.cached_property
-    def path(self) -> str:
-        return os.path.join(self.folder, self.name)
+        self.folder = self.path
+        self.path = os.path.join(self.folder, name)
 
     def stat(self) -> os.stat_result:
         return os.stat(self.name, dir_fd=self.descriptor, follow_symlinks=False)

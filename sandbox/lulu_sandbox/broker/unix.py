@@ -19,6 +19,8 @@ from lulu_sandbox.kernel import landlock
 from lulu_sandbox.protocol import SocketRules
 from lulu_sandbox.socket_rules import UnixSocketRules
 
+IN_ITS_PLACE = ".@"  # Begins the name of a file that stands for another name.
+
 
 class UnixSockets:
     def __init__(self, rules: SocketRules, temporary: str, access: FileAccess, sockets: Sockets) -> None:
@@ -34,7 +36,7 @@ class UnixSockets:
 
     def connect(self, call: Notification, address: bytes) -> None:
         try:
-            found = lookup.find(call, AT_FDCWD, self._path(address))
+            found = lookup.find(call, AT_FDCWD, self._path(address, binding=False))
         except FileNotFoundError:
             if _is_abstract(address):
                 raise ConnectionRefusedError(errno.ECONNREFUSED, "nothing of its own has that name") from None
@@ -55,9 +57,9 @@ class UnixSockets:
         call.answer()
 
     def bind(self, call: Notification, address: bytes) -> None:
-        path = self._path(address)
+        path = self._path(address, binding=True)
         with lookup.find_entry(call, AT_FDCWD, path) as entry:
-            if _is_abstract(address):
+            if entry.name.startswith(IN_ITS_PLACE):
                 self._remove_if_abandoned(entry)
             if entry.exists():
                 raise OSError(errno.EADDRINUSE, "it exists")
@@ -80,16 +82,22 @@ class UnixSockets:
             raise OSError(errno.EAFNOSUPPORT, "not a Unix socket")
         return theirs
 
-    def _path(self, address: bytes) -> str:
-        """Abstract names are shared by the whole machine, so each stands for a file of the worker's own."""
+    def _path(self, address: bytes, binding: bool) -> str:
+        """Abstract names, and those in /tmp, are shared by the whole machine. A file of its own stands for each."""
         if len(address) == 2:
             raise OSError(errno.EINVAL, "no name")
+        name = address[2:] if _is_abstract(address) else address[2:].partition(b"\0")[0]
+        own, path = (
+            os.path.join(self._temporary, IN_ITS_PLACE + hashlib.sha256(name).hexdigest()[:16]),
+            os.fsdecode(name),
+        )
         if _is_abstract(address):
-            return os.path.join(self._temporary, f".@{hashlib.sha256(address).hexdigest()[:16]}")
-        return os.fsdecode(address[2:].partition(b"\0")[0])
+            return own
+        in_shared_folder = os.path.dirname(path) == "/tmp" and not self._access.may_write(path)
+        return own if in_shared_folder and (binding or os.path.exists(own)) else path
 
     def _remove_if_abandoned(self, entry: PinnedEntry) -> None:
-        """An abstract name is free again once its socket is closed, but the file that stands for it stays."""
+        """The worker does not know of a file that stands for another name, so it never removes one."""
         with contextlib.suppress(FileNotFoundError, KeyError), socket.socket(socket.AF_UNIX) as trial:
             status = entry.stat()
             trial.setblocking(False)

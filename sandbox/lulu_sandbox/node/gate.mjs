@@ -110,7 +110,7 @@ function checkFile(allowed, act, target, flags) {
   if (act === "entry" || act === "folder") {
     const entry = path.join(realPath(path.dirname(file)), path.basename(file));
     const test = act === "folder" ? allows : allowsWhole;
-    if (!allowed.write.some((rule) => test(rule, entry))) refuse("entry", entry, `write '${entry}'`);
+    if (!allowed.write.some((rule) => test(rule, entry))) refuse(act, entry, `write '${entry}'`);
     return;
   }
   file = realPath(file);
