@@ -21,6 +21,7 @@ SYSTEM = ("/etc", "/run", "/var/run", "/var/cache", "/var/lib", "/boot", "/usr",
 SHARED_TEMPORARY = re.compile(r"(/var)?/tmp(/\..*)?")
 CACHE = re.compile(r"/(__pycache__|\.\w*cache|pytest-cache-files-\w+|index\.lock)(/|$)")
 RUN_COMMANDS = ("bash", "dash", "zsh", "busybox", "env", "xargs", "make")  # Others may only ask for a version.
+LIST_FOLDERS = ("ls", "du", "tree", "grep", "rg", "tar", "zip", "cp", "rsync", "bash", "dash", "zsh", "busybox")
 NAMES_THIS_FOLDER = re.compile(r"['\u2018 ]\./?['\u2019]?: Permission denied")
 SETTINGS_FILE = re.compile(r"\.(?!git$).*|.*(rc|\.toml|\.ini|\.cfg|\.conf|\.cnf)|(package|[jt]sconfig)\.json")
 # The C library and browsers try these of their own accord.
@@ -101,8 +102,8 @@ class Judge:
             return False
         if by.startswith("python") and os.path.isdir(path):  # It lists folders to look for modules.
             return False
-        if path == self._project:  # find opens the folder that it starts in, wherever it is to search.
-            return failed and by != "find"
+        if path == self._project:  # Many programs open the folder that they start in, and have no use for it.
+            return failed and by in LIST_FOLDERS
         return not self._is_usual_place(path)
 
     def _is_usual_place(self, path: str) -> bool:

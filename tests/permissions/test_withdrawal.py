@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from lulu.calls.context import Caller
+from lulu.calls.questions import Answer, Choice, Prompter
 from support.lab import alive, until, waits_for, write
 from support.web import Server
 
@@ -176,3 +178,20 @@ async def test_a_revoke_says_what_it_leaves_in_another_project_or_to_an_unconfin
     lab.run("grant", "a", "unconfined")
     assert "no refusal stops it" in lab.run("revoke", "a", "network").stderr
     assert not lab.run("revoke", "a").stderr
+
+
+async def test_a_revoke_ends_a_call_that_was_allowed_a_tag_for_itself(lab):
+    class Once(Prompter):
+        offers_missing = True
+
+        async def ask(self, question):
+            return Answer(Choice.ONCE)
+
+    notes = write(lab.project / "notes", "x")
+    lab.tool("a", "import time; open('notes'); open(config['dataDir'] + '/running', 'w'); time.sleep(60)")
+    host = await lab.host()
+    call = asyncio.create_task(host.call("a", caller=Caller(prompter=Once())))
+    await until(lambda: list(lab.home.glob("data/*/running")))
+    assert (await host.call("a")).status == "denied"
+    await host.revoke("a", f"filesystem:read:{notes}")
+    assert (await call).status == "interrupted"

@@ -1,5 +1,6 @@
 """The tags `listen` and `socket:PATH`, and the sockets that need neither."""
 
+import contextlib
 import json
 import os
 import socket
@@ -69,7 +70,7 @@ def greeter(lab, path):
     server = lab.enter(socket.create_server(path, family=socket.AF_UNIX))
 
     def greet():
-        with server.accept()[0] as client:
+        with contextlib.suppress(OSError), server.accept()[0] as client:
             client.send(b"hello")
 
     threading.Thread(target=greet, daemon=True).start()
