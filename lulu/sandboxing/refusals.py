@@ -5,6 +5,7 @@ import os
 from lulu.calls.audit import Refusal
 from lulu.calls.results import Outcome, Status
 from lulu.permissions.grants import as_typed
+from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.advice import Advisor, exact_tag
 from lulu.sandboxing.blame import SOUNDS_REFUSED, Judge, unneeded_hosts
@@ -40,14 +41,23 @@ def explain(outcome: Outcome, process: Process) -> None:
             audit.barred.append(f"It was refused {cause.target!r}, which no tag can name.")
     audit.barred = list(dict.fromkeys(audit.barred))[:MENTIONED]
     audit.missing = advisor.fold(audit.missing)
-    for refused in sorted(policy.refused):
-        if any(refused.bars(tag) or tag.covers(refused) for tag in audit.missing):
-            audit.remarks.append(f"The user has refused it {as_typed(refused, project)}. A grant overrides that.")
+    _respect_refusals(outcome, policy, project)
     mentioned = [str(as_typed(tag, project)) for tag in advisor.fold(aside)[:MENTIONED]]
     mentioned += {f"starting {each.target or 'a program'}" for each in suspects if each.act == "run"}
     mentioned += {"using UDP" for each in suspects if each.act == "udp"}
     if mentioned:
         audit.remarks.append(f"It was also refused these, which may not matter: {', '.join(mentioned)}.")
+
+
+def _respect_refusals(outcome: Outcome, policy: Policy, project: str) -> None:
+    """A file that the user has hidden is offered only if nothing else explains a failure."""
+    audit = outcome.audit
+    met = [each for each in sorted(policy.refused) if any(each.bars(tag) or tag.covers(each) for tag in audit.missing)]
+    audit.remarks += [f"The user has refused it {as_typed(each, project)}." for each in met]
+    hidden = [each for each in met if each.is_file and any(grant.covers(each) for grant in policy.granted)]
+    others = [tag for tag in audit.missing if not any(each.bars(tag) for each in hidden)]
+    if others or outcome.status == Status.OK:
+        audit.missing = others
 
 
 def _with_real_path(refusal: Refusal) -> Refusal:

@@ -75,6 +75,8 @@ async def test_the_folder_around_an_exception_can_be_listed_and_changed(lab, mon
     assert (refused.status, refused.missing) == ("denied", ["filesystem:read:.env"])
     assert "The user has refused it filesystem:read:.env" in refused.content and "protects" not in refused.content
     assert clean(await sh(host, "grep -rs KEY . || echo none")) == "none\n"
+    search = await sh(host, "grep -r KEY . || true")
+    assert (search.missing, search.hint) == ([], "The user has refused it filesystem:read:.env.")
 
 
 async def test_a_folder_that_holds_an_exception_stays_where_it_is(lab, way_in):
