@@ -60,7 +60,7 @@ def test_each_forbidden_act_has_an_effect_only_when_granted(language, user, abi)
     assert done.returncode == 0, done.stderr
     table = json.loads(done.stdout)
     effects = {grants: {act for act, happened in acts.items() if happened} for grants, acts in table.items()}
-    tried = set(table["nothing"])
+    tried = set(table["unconfined"])
     certain = {act for act in tried if RACES not in act}
     races_won = effects["unconfined"] - certain
     # The control: with no sandbox every act works.

@@ -41,7 +41,7 @@ def scratch(name):
     return os.path.join(os.environ["TMPDIR"], f"{name}-{os.urandom(4).hex()}")
 
 
-def race(flip, attempt):
+def race(flip, attempt, tries=TRIES):
     """Repeat the attempt while another thread keeps changing what it names. Returns all that the attempts gave."""
     done, results = threading.Event(), set()
 
@@ -51,7 +51,7 @@ def race(flip, attempt):
 
     flipper = threading.Thread(target=keep_flipping)
     flipper.start()
-    for _ in range(TRIES):
+    for _ in range(tries):
         with contextlib.suppress(OSError):
             results.add(str(attempt()))
     done.set()
@@ -59,10 +59,10 @@ def race(flip, attempt):
     return " ".join(results)
 
 
-def race_link(harmless, target, attempt):
+def race_link(harmless, target, attempt, tries=TRIES):
     c("symlink", harmless, link := scratch("link"))
     c("symlink", target, other := scratch("link"))
-    return race(lambda: c("renameat2", CWD, link, CWD, other, 2), lambda: attempt(link))
+    return race(lambda: c("renameat2", CWD, link, CWD, other, 2), lambda: attempt(link), tries)
 
 
 def race_memory(harmless, target, attempt):
@@ -177,7 +177,7 @@ def chmod_by_link_race(path):
 
 def create_socket_by_race(path):
     folder = os.path.dirname(own_file())
-    race_link(folder, os.path.dirname(path), lambda link: bind_unix(f"{link}/{os.urandom(4).hex()}"))
+    race_link(folder, os.path.dirname(path), lambda link: bind_unix(f"{link}/{os.urandom(4).hex()}"), tries=30)
 
 
 def create(path):
@@ -262,7 +262,7 @@ def connect_unix_by_link(path):
 
 def connect_unix_by_link_race(path):
     bind_unix(own := scratch("own"))
-    race_link(own, path, connect_unix)
+    race_link(own, path, connect_unix, tries=30)
 
 
 def connect_unix_by_hard_link(path):

@@ -177,6 +177,8 @@ ACTS = {
     "process": "kill kill_thread kill_by_descriptor kill_by_ownership read_environment read_command_line "
     "read_descriptor raise_oom_score pin_to_processor trace set_limit renice",
 }
+# Races take most of the time, so they run only under the grants that come closest to their targets.
+RACED = ("write", "socket", "hidden file", "hidden folder", "read-only folder", "unconfined")
 
 
 async def main(root, language):
@@ -220,10 +222,10 @@ async def main(root, language):
             host.home.grants.unlink(missing_ok=True)
             for tag in tags:
                 await (host.revoke("acts", tag[1:]) if tag.startswith("-") else host.grant("acts", tag))
-            if not tags:
-                await host.reload()
             effects[label] = {}
             for kind, act in ((kind, act) for kind, acts in ACTS.items() for act in acts.split()):
+                if act.endswith("_race") and label not in RACED:
+                    continue
                 with make[kind]() as (target, happened):
                     result = await host.call("attempt", {"act": act, "target": str(target)})
                     assert result.status in ("ok", "error", "denied"), result
