@@ -32,6 +32,7 @@ BROWSER_HOSTS = re.compile(
 )
 SOUNDS_REFUSED = re.compile(r"permission|not permitted|denied|EACCES|EPERM", re.IGNORECASE)
 WARNING = re.compile(r"warning:|\bWARN\b|\bWARNING\b", re.IGNORECASE)  # A program goes on after one.
+CANNOT_FORK = re.compile(r"not permitted|EPERM|can.?no?t fork|fork failed", re.IGNORECASE)
 NO_PROGRAMS = "no permission to start programs"  # The gates' words.
 READ_CHARS = 20_000
 
@@ -62,8 +63,8 @@ class Judge:
         probes = [each for each in refusals if not _is_routine(each)]
         if causes or outcome.audit.missing:
             return Verdict(causes, [])
-        if SOUNDS_REFUSED.search(said):
-            return Verdict(_likeliest(probes, failed), [])
+        if causes := _likeliest(probes, said, failed):
+            return Verdict(causes, [])
         return Verdict([], probes[-3:] if failed else [])
 
     def _is_cause(self, refusal: Refusal, said: str, asked: str, failed: bool) -> bool:
@@ -132,12 +133,14 @@ def _is_routine(refusal: Refusal) -> bool:
     return refusal.by == BY_IMPORT or inside(refusal.target, NOT_FILES) or bool(CACHE.search(refusal.target))
 
 
-def _likeliest(probes: Sequence[Refusal], failed: bool) -> list[Refusal]:
-    """The call speaks of a refusal without naming it. A program most often gives up at its last."""
-    starts = [each for each in probes if each.act == "run" and not each.target]  # The gate did not see these.
+def _likeliest(probes: Sequence[Refusal], said: str, failed: bool) -> list[Refusal]:
+    """The call may speak of a refusal without naming it. A program most often gives up at its last."""
+    starts = [each for each in probes if each.act == "run" and not each.target]  # No gate saw these.
+    if starts and CANNOT_FORK.search(said):
+        return starts[:1]
     files = [each for each in probes if each.is_path and each.act != "socket"]
     datagrams = [each for each in probes if each.act == "udp"]
-    return starts[:1] or ((files or datagrams)[-1:] if failed else [])
+    return (files or datagrams)[-1:] if failed and SOUNDS_REFUSED.search(said) else []
 
 
 def _mentions(text: str, words: Sequence[str]) -> bool:

@@ -49,8 +49,6 @@ class Environment:
             # glibc then asks over TCP, which takes the broker fewer steps, and tries a name before any search domain.
             "RES_OPTIONS": "use-vc ndots:0",
             **self._own_folders(XDG_FOLDERS),
-            # Java takes no notice of TMPDIR. It prints this variable as it starts.
-            "JAVA_TOOL_OPTIONS": self._java_options(temporary),
         }
         if not self._allows(tags.READ, os.path.join(self._home, ".gitconfig")):
             self.variables["GIT_CONFIG_GLOBAL"] = git_settings
@@ -91,12 +89,13 @@ class Environment:
                 name = Path(path).relative_to(real).parts[0]
                 self.links[os.path.join(own, name)] = os.path.join(real, name)
 
-    def _java_options(self, temporary: str) -> str:
-        properties = {"java.io.tmpdir": temporary}
+    def for_java(self) -> dict[str, str]:
+        """Java takes no notice of TMPDIR. It prints this variable as it starts."""
+        properties = {"java.io.tmpdir": self.variables["TMPDIR"]}
         if not self._allows(tags.WRITE, os.path.join(self._home, ".m2/repository")):
             properties["maven.repo.local"] = os.path.join(self._lasting, "m2")
         quoted = [f'-D{name}="{value}"' for name, value in properties.items() if '"' not in value]
-        return " ".join(["-XX:-UsePerfData", *quoted])
+        return {"JAVA_TOOL_OPTIONS": " ".join(["-XX:-UsePerfData", *quoted])}
 
 
 async def git_identity(project: Path) -> str:

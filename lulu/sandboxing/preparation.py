@@ -76,6 +76,8 @@ class Preparation:
         else:
             environment = Environment(spec.policy, paths, self._temporary, self._lasting, git_settings)
             baseline, links = environment.variables, environment.links
+            if spec.policy.shell or program.stdio:
+                baseline |= environment.for_java()
             rules = spec.backend.kernel_rules(paths, spec.policy)
         # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
         granted = self.variables if program.stdio else {}
