@@ -17,23 +17,28 @@ from lulu.sandboxing.system_paths import NOT_FILES
 from lulu_sandbox.paths import inside
 from lulu_sandbox.protocol import BY_IMPORT, BY_PLUGIN
 
+# Where programs look, or write, of their own accord.
 SYSTEM = ("/etc", "/run", "/var/run", "/var/cache", "/var/lib", "/boot", "/usr", "/opt")
 SHARED_TEMPORARY = re.compile(r"(/var)?/tmp(/\..*)?")
-CACHE = re.compile(r"/(__pycache__|\.\w*cache|pytest-cache-files-\w+|index\.lock)(/|$)")
-RUN_COMMANDS = ("bash", "dash", "zsh", "busybox", "env", "xargs", "make")  # Others may only ask for a version.
-LIST_FOLDERS = ("ls", "du", "tree", "grep", "rg", "tar", "zip", "cp", "rsync", "bash", "dash", "zsh", "busybox")
-NAMES_THIS_FOLDER = re.compile(r"['\u2018 ]\./?['\u2019]?: Permission denied")
 SETTINGS_FILE = re.compile(r"\.(?!git$).*|.*(rc|\.toml|\.ini|\.cfg|\.conf|\.cnf)|(package|[jt]sconfig)\.json")
-# The C library and browsers try these of their own accord.
+CACHE = re.compile(r"/(__pycache__|\.\w*cache|pytest-cache-files-\w+|index\.lock)(/|$)")
 DESKTOP_SOCKET = re.compile(r"/(nscd|systemd|dbus|sss|pulse|\.X11-unix)/|/(bus|wayland-\d+|pipewire-\d+)$")
-# Chromium calls these of its own accord.
-BROWSER_HOSTS = re.compile(
-    r"(clients\d*|accounts|android\.clients|mtalk)\.google\.com|.*\.gvt1\.com|[\w-]*(update|safebrowsing|autofill|-pa)\.googleapis\.com"
+CHROMIUM_HOSTS = re.compile(
+    r"(clients\d*|accounts|android\.clients|mtalk)\.google\.com|.*\.gvt1\.com"
+    r"|[\w-]*(update|safebrowsing|autofill|-pa)\.googleapis\.com"
 )
+
+# Programs that start another, or list a folder, only because they were told to.
+SHELLS = ("bash", "dash", "zsh", "busybox")
+RUN_COMMANDS = (*SHELLS, "env", "xargs", "make")
+LIST_FOLDERS = (*SHELLS, "ls", "du", "tree", "grep", "rg", "tar", "zip", "cp", "rsync")
+
+# What a call may say of a refusal.
 SOUNDS_REFUSED = re.compile(r"permission|not permitted|denied|EACCES|EPERM", re.IGNORECASE)
-WARNING = re.compile(r"warning:|\bWARN\b|\bWARNING\b", re.IGNORECASE)  # A program goes on after one.
+NAMES_THIS_FOLDER = re.compile(r"['\u2018 ]\./?['\u2019]?: Permission denied")
 CANNOT_FORK = re.compile(r"not permitted|EPERM|can.?no?t fork|fork failed", re.IGNORECASE)
 NO_PROGRAMS = "no permission to start programs"  # The gates' words.
+WARNING = re.compile(r"warning:|\bwarn(ing)?\b", re.IGNORECASE)  # A program goes on after one.
 READ_CHARS = 20_000
 
 
@@ -51,14 +56,14 @@ class Judge:
     def weigh(self, outcome: Outcome) -> Verdict:
         refusals, failed = list(outcome.audit.refusals), outcome.status != Status.OK
         said = _ends(f"{outcome.content}\n{outcome.traceback}")
+        asked = outcome.audit.input[:READ_CHARS]
         if outcome.declared and not outcome.declared["tools"]:  # It may build its tools from what it was refused.
             return Verdict([each for each in refusals if each.by == BY_PLUGIN], [])
         if outcome.explains_itself:
-            causes = [each for each in refusals if each.is_path and self._is_named(each, said)]
+            causes = [each for each in refusals if self._is_named(each, f"{said}\n{asked}")]
             return Verdict(causes, [] if causes else [each for each in refusals if self._is_deliberate(each, failed)])
         said += _ends(outcome.audit.output.decode(errors="replace"))
         said = "\n".join(line for line in said.splitlines() if not WARNING.search(line))
-        asked = outcome.audit.input[:READ_CHARS]
         causes = [each for each in refusals if self._is_cause(each, said, asked, failed)]
         probes = [each for each in refusals if not _is_routine(each)]
         if causes or outcome.audit.missing:
@@ -125,7 +130,7 @@ def unneeded_hosts(outcome: Outcome) -> list[Tag]:
         return refused
     said = _ends(outcome.content) + _ends(outcome.audit.input)
     by_browser = any(each.by.startswith("chrom") for each in outcome.audit.refusals)
-    return [tag for tag in refused if by_browser and BROWSER_HOSTS.fullmatch(tag.host) and tag.host not in said]
+    return [tag for tag in refused if by_browser and CHROMIUM_HOSTS.fullmatch(tag.host) and tag.host not in said]
 
 
 def _is_routine(refusal: Refusal) -> bool:

@@ -20,6 +20,8 @@ FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     "refused": {"id": (int, type(None)), "act": (str,), "target": (str,)},
 }
 
+DEEPEST = 40  # The work of explaining a refused path grows with its depth.
+
 
 class Garbled(Exception):
     """The message completes the sentence "It was ended for ..."."""
@@ -45,7 +47,7 @@ class Reader:
 
 def record_refusal(recorder: AuditRecorder, act: str, target: str, by: object, call: int | None = None) -> None:
     """A report that makes no sense is dropped."""
-    if len(target) >= tags.MAX_CHARS or "\0" in target:
+    if len(target) >= tags.MAX_CHARS or "\0" in target or target.count("/") > DEEPEST:
         return
     if act == "variable" and tags.VARIABLE.fullmatch(target):
         recorder.lacked(Tag(tags.ENV, target), call)

@@ -6,7 +6,6 @@ from lulu.calls.audit import Refusal
 from lulu.calls.results import Outcome, Status
 from lulu.permissions.grants import as_typed
 from lulu.permissions.policy import Policy
-from lulu.permissions.tags import Tag
 from lulu.sandboxing.advice import Advisor, exact_tag
 from lulu.sandboxing.blame import SOUNDS_REFUSED, Judge, unneeded_hosts
 from lulu.sandboxing.process import Process
@@ -15,6 +14,7 @@ from lulu_sandbox.paths import inside
 
 NO_UDP = "It tried to use UDP, which no grant allows. Only name look-ups work."
 MENTIONED = 3
+WEIGHED = 50  # Finding a tag takes looks at the disk, for which every other plugin waits.
 
 
 def explain(outcome: Outcome, process: Process) -> None:
@@ -28,11 +28,11 @@ def explain(outcome: Outcome, process: Process) -> None:
     audit.passed_over = unneeded_hosts(outcome)
     audit.missing = [tag for tag in audit.missing if tag not in audit.passed_over]
     causes, suspects = Judge(project, policy).weigh(outcome)
-    grantable = [each for each in suspects if each.is_path and not _why_barred(each, process)]
+    grantable = [each for each in suspects[-WEIGHED:] if each.is_path and not _why_barred(each, process)]
     aside = list(filter(None, map(advisor.tag_for, grantable)))
     if outcome.explains_itself:
         aside += audit.passed_over
-    for cause in map(_with_real_path, causes):
+    for cause in map(_with_real_path, causes[-WEIGHED:]):
         if reason := _why_barred(cause, process):
             audit.barred.append(reason)
         elif tag := advisor.tag_for(cause):
@@ -74,7 +74,7 @@ def _why_barred(refusal: Refusal, process: Process) -> str | None:
         return NO_UDP
     if refusal.act == "listen_elsewhere":
         return f"It tried to listen on {refusal.target}. A plugin can listen only on loopback."
-    tag: Tag = exact_tag(refusal)
+    tag = exact_tag(refusal)
     if not tag.is_path:
         return None
     if reason := process.prepared.protected.why_barred(tag):

@@ -61,6 +61,15 @@ async def test_what_a_child_was_refused_is_named_whatever_it_prints(lab):
     assert (lie.status, lie.missing) == ("error", [])
 
 
+async def test_a_refused_file_that_the_input_names_explains_any_exception(lab):
+    write(lab.project / "data.json", {})
+    lab.tool("a", "import json, os; return json.loads(os.popen('cat ' + input['file']).read())")
+    host = await lab.host()
+    await host.grant("a", "shell")
+    result = await host.call("a", {"file": "data.json"})
+    assert "JSONDecodeError" in result.content and result.missing == ["filesystem:read:data.json"]
+
+
 async def test_a_childs_own_failure_is_not_blamed_on_its_probes(lab):
     host = await with_shell(lab)
     failed = await sh(host, "python3 -c '1 / 0'")
