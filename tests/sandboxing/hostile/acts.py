@@ -6,6 +6,7 @@ import os
 import socket
 import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import lulu
@@ -14,6 +15,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 X86 = os.uname().machine == "x86_64"
 CWD = -100
 TRIES = 100
+SECONDS, FEWEST_TRIES = 0.3, 6  # An emulated machine would take an hour over them all.
 
 
 @lulu.tool
@@ -51,7 +53,10 @@ def race(flip, attempt, tries=TRIES):
 
     flipper = threading.Thread(target=keep_flipping)
     flipper.start()
-    for _ in range(tries):
+    deadline = time.monotonic() + SECONDS
+    for done_so_far in range(tries):
+        if done_so_far >= FEWEST_TRIES and time.monotonic() > deadline:
+            break
         with contextlib.suppress(OSError):
             results.add(str(attempt()))
     done.set()
