@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from lulu_sandbox.broker.sockets import loopback_for
 from lulu_sandbox.paths import PathSet
 from lulu_sandbox.protocol import SocketRules
 from lulu_sandbox.socket_rules import UnixSocketRules
@@ -64,7 +65,7 @@ class SocketGate:
         if port and not self._may_listen:
             self.refuse("listen")
         if host in (*ANY, "localhost"):
-            host = _loopback_for(theirs)
+            host = loopback_for(theirs)
         if not (host == "::1" or host.removeprefix("::ffff:").startswith("127.")):
             self.refuse("listen_elsewhere", host)
         _bind(theirs, (host, port))
@@ -74,16 +75,10 @@ class SocketGate:
             if not self._may_listen:
                 self.refuse("listen")
             if not theirs.getsockname()[1]:
-                _bind(theirs, (_loopback_for(theirs), 0))
+                _bind(theirs, (loopback_for(theirs), 0))
             self._listeners.add(theirs)
         _listen(theirs, *backlog)
 
     def refuse(self, act: str, target: str = "") -> NoReturn:
         self._report(act, target)
         raise PermissionError(errno.EACCES, REFUSALS[act], *filter(None, [target]))
-
-
-def _loopback_for(theirs: socket.socket) -> str:
-    if theirs.family == socket.AF_INET:
-        return "127.0.0.1"
-    return "::1" if theirs.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY) else "::ffff:127.0.0.1"

@@ -47,8 +47,7 @@ class Tcp:
 
     def listen(self, call: Notification, theirs: socket.socket) -> None:
         self._require_grant(call)
-        if theirs.getsockname()[0] in ANY:  # Or `listen` would bind it to every address.
-            theirs.bind((sockets.loopback_for(theirs), 0))
+        _bind_to_loopback(theirs, sockets.loopback_for(theirs))  # Or `listen` would bind it to every address.
         address, port = theirs.getsockname()[:2]
         if not _is_loopback(address.removeprefix(MAPPED)):
             raise PermissionError(errno.EACCES, "not a loopback address")
