@@ -1,6 +1,7 @@
 """`lulu.Host`: the public face of Lulu, which every front end uses. It wires the parts together, and delegates."""
 
 import functools
+import os
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -19,7 +20,7 @@ from lulu.calls.prompters import ApproveCallback, CallbackPrompter, ConsentCallb
 from lulu.calls.questions import Prompter
 from lulu.calls.results import Result
 from lulu.calls.tool import HostTool, NotFound
-from lulu.common import diagnostics
+from lulu.common import boundary, diagnostics
 from lulu.common.progress import Advance, Progress, silent
 from lulu.errors import LuluError
 from lulu.extensions import Extensions
@@ -59,6 +60,7 @@ from lulu.storage import space
 from lulu.storage.home import Home, StrPath
 from lulu.storage.project import ProjectLayout, working_folder
 from lulu.storage.stamps import Watched
+from lulu_sandbox.paths import PathRule
 
 if TYPE_CHECKING:
     from lulu.adding import ServerSetup
@@ -95,12 +97,13 @@ class Host:
         self._extensions = Extensions()
         self._settings = Watched(self.home.settings, lambda: read_settings(self.home.settings)).get
         self._grants = Grants(self.home.grants, self.project, self.project_root)
+        boundary.distrust(self, functools.partial(_untrusted_places, self.project_root, self.home, self._grants))
         self._registry = Registry(self.home.plugins)
         self._trust = TrustStore(self.home.trust)
         self._tokens = tokens = OAuthTokens(self.home.sign_ins, self.redactor.hide)
         self._transactions = Transactions(self.home, self._registry, self._grants, tokens)
         self.secrets = Secrets(self.home)
-        self.log = Log(self.home.log, lambda: self._catalogue.snapshot.settings.log_days)
+        self.log = Log(self.home.log, lambda: self._catalogue.snapshot.settings.log_days, self.project)
         attachments = AttachmentStore(self.home.attachments)
         self.conversations = Conversations(self.home.conversations, attachments, self.project_root)
         self.models = Models(self._extensions.model, self._settings, self.secrets, self._report_progress)
@@ -198,10 +201,10 @@ class Host:
         return about.document(self._catalogue.plugin(name), about.LICENSE)
 
     def data_bytes(self, name: str) -> int:
-        return space.size_of(self._catalogue.plugin(name).spec.data_dir)
+        return about.data_bytes(self._catalogue.plugin(name), self.home)
 
     def disk_notice(self) -> str | None:
-        return about.full_disk(self._catalogue.scan()) if space.is_full(self.home) else None
+        return about.full_disk(self._catalogue.scan(), self.home) if space.is_full(self.home) else None
 
     async def set_enabled(self, plugin: str, enabled: bool) -> None:
         self._catalogue.scan()
@@ -245,14 +248,14 @@ class Host:
         channel: str = "python",
         prompter: Prompter | None = None,
         only: Iterable[str] = (),
-        careful: bool = False,
+        careful: bool = True,
         allow: Iterable[str] = (),
         instructions: str | None = None,
     ) -> "Conversation":
         """A new conversation, or the stored one with this id. Calls that nobody approves are declined."""
         if prompter and (approve or consent or review):
             raise LuluError("Give either a prompter, or approve, consent and review.")
-        selection, allowed = self.select(only), self.approvals.for_one_run(allow)
+        selection, allowed = self.select(only), self.approvals.for_one_run(allow, careful)
         chosen = self.models.open(model, base_url) if model is None or isinstance(model, str) else model
         transcript = self.conversations.open(id)
         prompter = prompter or CallbackPrompter(approve, consent, review)
@@ -391,3 +394,8 @@ class Host:
     def _report_progress(self, label: str, total: float | None) -> AbstractContextManager[Advance]:
         """A front end may replace `progress` after the parts have been given this method."""
         return self.progress(self.redactor.text(label)[:200], total)
+
+
+def _untrusted_places(project: Path, home: Home, grants: Grants) -> list[PathRule]:
+    own = [PathRule(os.path.realpath(folder)) for folder in (home.data, home.cache, home.scratch)]
+    return [*boundary.project_places(str(project)), *own, *grants.writable_places()]

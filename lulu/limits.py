@@ -32,6 +32,7 @@ GIT_SECONDS = 180
 GIT_ASK_SECONDS = 30  # For the newest commit.
 GIT_AT_ONCE = 4  # For each host.
 DIFF_LINES = 2000  # In the review of an update.
+KEEPER_SECONDS = 1  # The longest time between two checks of a worker's limits.
 INSTALL_SECONDS = 600
 
 # Tools

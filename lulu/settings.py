@@ -18,6 +18,7 @@ class PluginSettings:
 
     timeout: float | None = None
     memory_mb: int = 4096
+    disk_mb: int = 4096
     processes: int = 512
     message_mb: int = 32
     output_kb: int = 64
@@ -88,6 +89,7 @@ SCHEMA = _table(
         "additionalProperties": _table(
             timeout=SECONDS,
             memory_mb=COUNT,
+            disk_mb=COUNT,
             processes=COUNT,
             message_mb=COUNT,
             output_kb=COUNT,

@@ -14,7 +14,7 @@ from lulu.adding.replacement import Replacement, replacements
 from lulu.adding.search import FoundServer, SearchResult
 from lulu.common.display import encodable
 from lulu.errors import LuluError
-from lulu.install import leftovers, own_secrets, transaction
+from lulu.install import own_secrets, transaction
 from lulu.install.installer import Installed
 from lulu.install.transaction import Step, Transactions
 from lulu.mcp import server_file
@@ -23,13 +23,18 @@ from lulu.secrets.store import Secrets, is_named_for, name_for
 from lulu.storage import files
 from lulu.storage.home import Home, StrPath, expanded
 
+IN_ARGUMENT = (
+    "It gets a secret as an argument, which anyone on this machine can see with `ps` while it runs. "
+    "If it can read the secret from a variable, move that to `env` in its file."
+)
+
 
 @dataclass(frozen=True)
 class AddedServer:
     name: str
     path: str  # Its file, which the user can edit.
     secrets: list[str]  # The names under which its credentials were stored.
-    notes: Sequence[str] = ()  # What changed, or was left out, as it was imported.
+    notes: Sequence[str] = ()  # What the user should know, such as what was left out as it was imported.
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,8 @@ class ServerSetup:
             with report.skipping(server.name):
                 if server.skipped:
                     raise LuluError(server.skipped)
-                added.append(replace(self._save(server.name, server.entry, server.credentials), notes=server.notes))
+                saved = self._save(server.name, server.entry, server.credentials)
+                added.append(replace(saved, notes=[*server.notes, *saved.notes]))
                 imported.append(server)
         report.installed = [each.name for each in added]
         snapshot = self._catalogue.scan()
@@ -96,18 +102,21 @@ class ServerSetup:
             if name in self._catalogue.scan().own or os.path.lexists(path):
                 raise LuluError(_name_is_taken(name, path))
             # A new server must not inherit the grants, secrets and data of one whose file was deleted by hand.
-            leftovers.remove(name, self._home, self._transactions, self._catalogue.snapshot)
+            record = self._transactions.registry.records().get(name, {})
+            self._transactions.remove_leftovers(name, own_secrets.to_remove(name, record, self._catalogue.snapshot))
             namer = SecretNamer(name, self._secrets.stored(), own_secrets.in_use(self._catalogue.snapshot))
             entry = entries.without_credentials(entry, namer.reference, credentials or {})
-            variables = server_file.read_entry(name, entry, Path(path.name)).variables
+            server = server_file.read_entry(name, entry, Path(path.name))
             files.write_atomically(transaction.new(stage, path.name), _as_json(entry))
             if namer.values:  # If Lulu is killed now, the record says what to clear away.
                 own_secrets.note(self._transactions.registry, name, namer.values)
             for secret, value in namer.values.items():
                 self._secrets.set(secret, value)
-            own = [variable for variable in variables if is_named_for(name, variable)]
+            own = [variable for variable in server.variables if is_named_for(name, variable)]
             self._transactions.commit(stage, [Step(name, path.name, {"enabled": True, own_secrets.KEY: own})])
-        return AddedServer(name, str(path), list(namer.values))
+        return AddedServer(
+            name, str(path), list(namer.values), [IN_ARGUMENT] if server_file.has_secret_argument(server) else []
+        )
 
 
 class SecretNamer:

@@ -16,7 +16,6 @@ from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import VARIABLE
 from lulu.plugins.entries import passed_over
 from lulu.secrets import literals
-from lulu.secrets.redaction import MARK
 
 ServerEntry = dict[str, Any]
 
@@ -114,7 +113,7 @@ def require_program(entry: ServerEntry, folder: Path) -> None:
         return
     if shutil.which(command) or ("/" in command and os.path.isfile(folder / os.path.expanduser(command))):
         return
-    shown = literals.in_arguments([command], lambda key, value: MARK)[0]
+    shown = literals.hidden_in_arguments([command])[0]
     if re.match(r"([\w-]+\.)+\w+(:\d+)?/|(localhost|[\d.]+):\d", command):
         cure = " If it is a URL, start it with https:// or http://."
     else:
@@ -139,9 +138,11 @@ def anchored(entry: ServerEntry, folder: Path, follows_project: bool = False) ->
 def without_credentials(entry: ServerEntry, replace: literals.Replace, credentials: Mapping[str, str]) -> ServerEntry:
     """`credentials` has values that are known to be secret, by the variable that stands for each in the entry."""
 
+    def stored(text: str) -> str:
+        return _filled(text, {key: replace(key, value) for key, value in credentials.items() if f"${{{key}}}" in text})
+
     def cleared(name: str, text: str) -> str:
-        text = _filled(text, {key: replace(key, value) for key, value in credentials.items() if f"${{{key}}}" in text})
-        return literals.in_value(name, text, replace)
+        return literals.in_value(name, stored(text), replace)
 
     changed = dict(entry)
     for table in entry.keys() & {"env", "headers"}:
@@ -151,8 +152,7 @@ def without_credentials(entry: ServerEntry, replace: literals.Replace, credentia
     for key in entry.keys() & {"url", "command"}:
         changed[key] = cleared("", entry[key])
     if "args" in entry:
-        words = literals.in_arguments(entry["args"], replace)
-        changed["args"] = [cleared("", word) if "${" in word else word for word in words]
+        changed["args"] = literals.in_arguments([*map(stored, entry["args"])], replace)
     return changed
 
 

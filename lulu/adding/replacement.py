@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import tomlkit
 
 from lulu.adding import clients
 from lulu.adding.search import FoundServer
+from lulu.common import boundary
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ def replacements(imported: Iterable[FoundServer]) -> list[Replacement]:
 
 def _entry(client: str, section: tuple[str, ...]) -> str:
     # A full path, since a desktop program does not get the shell's PATH.
-    found = shutil.which("lulu")
-    command, *args = [os.path.abspath(found), "mcp"] if found else [sys.executable, "-P", "-m", "lulu", "mcp"]
+    found = boundary.find_program("lulu")
+    command, *args = [found, "mcp"] if found else [sys.executable, "-P", "-m", "lulu", "mcp"]
     env = {"LULU_HOME": os.path.abspath(home)} if (home := os.environ.get("LULU_HOME")) else {}
     fields: dict[str, Any] = {"command": command, "args": args, "env": env}
     if client == clients.OPENCODE:

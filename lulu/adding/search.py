@@ -158,7 +158,7 @@ def _found(listed: Listed, settings: ClientSettings, project: Path) -> FoundServ
         return replace(server, skipped=str(error))
     return replace(
         server,
-        summary=server_file.summary(config),
+        summary=config.summary,
         notes=list(dict.fromkeys(translated.notes)),
         unconfinable=command_line.why_unconfinable(config) is not None,
         settings=translated.entry,

@@ -15,7 +15,9 @@ from lulu.calls.questions import Choice, Confirmation
 from lulu.common.display import listed
 from lulu.errors import LuluError
 from lulu.models.protocol import Message
+from lulu.permissions.folders import gives
 from lulu.permissions.reach import TextOrigin, TextSource
+from lulu.permissions.tags import READ, Tag
 from lulu.storage import documents
 from lulu.storage.home import StrPath, expanded
 
@@ -101,6 +103,8 @@ class Attacher:
         """The user's home folder is no project, even if Lulu was started there."""
         if not path.is_relative_to(self.root) or Path(os.path.realpath(expanded("~"))).is_relative_to(self.root):
             return "outside the project"
+        if not gives(Tag(READ, str(self.root)), Tag(READ, str(path))):
+            return "a credential file"
         hidden = {part for part in path.relative_to(self.root).parts if part.startswith(".")}
         return "a hidden file" if hidden - {".github"} else None
 

@@ -52,7 +52,7 @@ class BundleTools:
         """Load a skill: instructions for a kind of task. Do so before such a task, and follow them. With `file`,
         read one of the skill's other files."""
         skill = self._library.skills.find(name)
-        if file and file != SKILL_FILE:
+        if file and file.lower() != SKILL_FILE.lower():
             return _read(skill, file)
         return await self._expand(skill, arguments)
 

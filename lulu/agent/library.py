@@ -91,7 +91,8 @@ class Library:
         of_project = {plugin.path for plugin in self._catalogue.snapshot.plugins if plugin.member}
         collect = functools.partial(Collection, of_project=of_project)
         skills = [prompt for prompt in prompts if prompt.kind == "skill"]
-        selected = [prompt for prompt in prompts if self._selection.has_all_of(prompt.plugin)]
+        # A file that cannot be read may say that the model must not use it.
+        selected = [prompt for prompt in prompts if self._selection.has_all_of(prompt.plugin) and not prompt.error]
         for_model = [
             each for each in selected if each.kind == "skill" and not each.flag("disable-model-invocation", False)
         ]

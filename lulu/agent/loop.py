@@ -19,7 +19,7 @@ from lulu.agent.requester import Requester
 from lulu.agent.store import Conversations, Transcript
 from lulu.agent.system_prompt import SystemPrompt
 from lulu.agent.toolbox import MakeToolbox
-from lulu.calls.context import Caller
+from lulu.calls.context import OTHER_PROJECT, Caller
 from lulu.calls.events import Event, Notice
 from lulu.common.diagnostics import logger
 from lulu.common.display import encodable
@@ -72,6 +72,7 @@ class Conversation:
         caller = replace(
             caller,
             conversation=caller.conversation or self.id,
+            other_project=caller.other_project if depth else transcript.other_project,
             listener=self._events.put_nowait,
             on_start=self._not_started.discard,
         )
@@ -165,6 +166,8 @@ class Conversation:
         async with contextlib.aclosing(self._side_by_side([beginning])) as events:
             async for event in events:
                 yield event
+        if self._transcript.other_project:
+            yield Notice(OTHER_PROJECT.format(self._transcript.other_project), "warning")
         limit = self._catalogue.snapshot.settings.max_steps
         for step in range(limit):
             for notice in await self._reload():

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import secrets
 import time
 from dataclasses import asdict, dataclass, replace
@@ -73,8 +74,12 @@ class Transcript:
         self._unstored_usage = Usage()
         self._shelf = shelf
         self._last_row = 0
+        self.other_project: str | None = None  # The one that it belongs to, if that is not the shelf's.
         if shelf and id:
             self._read(shelf)
+            for (project,) in shelf.database.execute("SELECT project FROM conversations WHERE id = ?", [id]):
+                if project not in (None, shelf.project) and os.path.isdir(project):  # It may have been renamed.
+                    self.other_project = project
 
     def spend(self, usage: Usage) -> None:
         """It is stored with the next message."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import os
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,9 @@ ROLE = (
 SANDBOX = """# The sandbox
 Each tool belongs to a plugin, and each plugin has a sandbox of its own, which allows only what its tags say:
 - `filesystem:read:PATH` and `filesystem:write:PATH`: that file or folder. Writing includes reading. `.` is the \
-project's folder, where tools start. A database that is kept in a file needs one too.
+project's folder, where tools start. A database that is kept in a file needs one too. A folder's tag leaves out \
+credential files such as `.env`, and leaves git's configuration and hooks and editors' and agents' settings read-only. \
+Each of those needs a tag that names it.
 - `network:HOST`: TCP connections to that host, as for installing packages. Plain `network` is any public host.
 - `private-network`: needed as well if a granted host has a private address, as a mirror may. It opens no other host.
 - `shell`: starting programs. `listen`: serving on a loopback port. `socket:PATH`: a Unix socket.
@@ -133,7 +136,8 @@ class SystemPrompt:
             briefing.notices.insert(0, Notice(f"Read {listed([self._name(file) for file in files])}."))
 
     def _name(self, file: InstructionFile) -> str:
-        return file.path.name if file.path.parent == self.folder else from_home(str(file.path))
+        name = file.path.name if file.path.parent == self.folder else from_home(str(file.path))
+        return f"{name} (a link to {from_home(os.path.realpath(file.path))})" if file.path.is_symlink() else name
 
 
 def _share(files: Sequence[InstructionFile], budget: int) -> int:

@@ -14,7 +14,7 @@ from lulu.mcp import config
 from lulu.mcp.config import ROOT_VARIABLE, ServerConfig
 from lulu.plugins import contents, front_matter, options
 from lulu.plugins.options import Option
-from lulu.plugins.prompts import SKILL_FILE, Kind, Prompt, skills_in
+from lulu.plugins.prompts import Kind, Prompt, skill_file, skills_in
 from lulu.storage import documents
 
 MANIFEST = layouts.MANIFEST
@@ -134,7 +134,7 @@ class _Reader:
         return agent_plugins.servers(self._root, self._notices) if is_package and not found else found
 
     def _skills(self) -> Iterator[Prompt]:
-        is_one_skill = (self._root / SKILL_FILE).is_file() and "skills" not in self._manifest
+        is_one_skill = skill_file(self._root) and "skills" not in self._manifest
         paths = list(self._paths("skills")) or ([self._root] if is_one_skill else [])
         for path in paths:
             yield from skills_in(path if path.is_dir() else path.parent, self._root, self._manifest["name"])

@@ -10,14 +10,14 @@ from lulu.bundles import agent_plugins
 from lulu.errors import LuluError
 from lulu.plugins import front_matter
 from lulu.plugins.formats import manifest as code_manifest
-from lulu.plugins.prompts import SKILL_FILE
+from lulu.plugins.prompts import ANY_CASE, skill_file
 from lulu.storage import documents
 
 MANIFEST = Path(".claude-plugin/plugin.json")
 MARKETPLACE = Path(".claude-plugin/marketplace.json")
 # Any of these makes a folder with no manifest a bundle.
-SIGNS = (SKILL_FILE, f"skills/*/{SKILL_FILE}", "commands/**/*.md", "agents/**/*.md", ".mcp.json", "hooks/hooks.json")
-BARE_SKILLS = f"*/{SKILL_FILE}"  # So does this, as in a folder of skills that people share by itself.
+SIGNS = (ANY_CASE, f"skills/*/{ANY_CASE}", "commands/**/*.md", "agents/**/*.md", ".mcp.json", "hooks/hooks.json")
+BARE_SKILLS = f"*/{ANY_CASE}"  # So does this, as in a folder of skills that people share by itself.
 
 
 def is_bundle(folder: Path) -> bool:
@@ -35,11 +35,11 @@ def manifest(root: Path, notices: list[str]) -> tuple[Any, Path]:
         return documents.read_json(root / MANIFEST), root / MANIFEST
     if agent_plugins.is_package(root):
         return agent_plugins.manifest(root, notices), root / agent_plugins.MANIFEST
-    if (root / SKILL_FILE).is_file():
-        fields, _ = front_matter.split(documents.read_text(root / SKILL_FILE, limits.FILE_BYTES))
+    if skill := skill_file(root):
+        fields, _ = front_matter.split(documents.read_text(skill, limits.FILE_BYTES))
         texts = {key: " ".join(value.split()) for key, value in fields.items() if isinstance(value, str)}
         about = {key: texts[key] for key in ("description", "version", "license") if key in texts}
-        return {**about, "name": _as_name(texts.get("name", "")) or _named_after(root)}, root / SKILL_FILE
+        return {**about, "name": _as_name(texts.get("name", "")) or _named_after(root)}, skill
     skills = {} if _has_any(root, *SIGNS) else {"skills": "."}
     return {"name": _named_after(root), **skills}, root
 

@@ -4,6 +4,7 @@ There are two reasons to ask. The tool may change something, and no rule covers 
 could carry data out of a conversation that has seen text from elsewhere, which the model may be following.
 """
 
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -88,6 +89,7 @@ class ApprovalDialogue:
     def _offers(self, proposed: Rule | None) -> dict[Choice, str]:
         """The answers that last. Careful mode overrides most rules for a whole tool, so those would not help then."""
         offers = {}
+        overrides = f", {rules.OVERRIDES_CAREFUL_MODE}" if self.tool.reach.destinations else ""
         if self.unapproved and not self.at_risk:
             offers[Choice.CONVERSATION] = "for this conversation"
             offers[Choice.HERE] = "for this project"
@@ -95,9 +97,9 @@ class ApprovalDialogue:
             offers[Choice.ALWAYS] = f"always for this tool{', unless data could leak' if self.at_risk else ''}"
         if proposed:
             scope = "in this project" if rule_proposal.is_about_the_project(proposed) else "always"
-            offers[Choice.ARGUMENTS] = f"{scope} for {proposed.conditions}"
+            offers[Choice.ARGUMENTS] = f"{scope} for {proposed.conditions}{overrides}"
         if self.input:
-            offers[Choice.EDIT] = "edit that rule" if proposed else "write a rule"
+            offers[Choice.EDIT] = "edit that rule" if proposed else f"write a rule{overrides}"
         if self.grants.could_run_unasked(self.tool.reach):
             offers[Choice.UNASKED] = (
                 f"run all calls of {self.tool.plugin} unasked in this project, which it cannot leave"
@@ -139,10 +141,17 @@ class ApprovalDialogue:
 
     async def _refusal(self, answer: Answer, reason: str | None) -> str:
         if answer.choice == Choice.LATER:
-            return f"{UNATTENDED} {reason or ''}".rstrip()
+            return f"{UNATTENDED} {reason} {self._how_to_allow()}" if reason else UNATTENDED
         if answer.choice == Choice.EXPLAIN and not answer.text:
             answer = await self.context.caller.prompter.ask(TextEntry("Tell the model why not"))
         return f"{DECLINED} They say: {answer.text}" if answer.text else DECLINED
+
+    def _how_to_allow(self) -> str:
+        if any(source.origin == TextOrigin.UNRECORDED for source in self.at_risk):
+            return "The user can make the call in a new conversation."
+        flows = dict.fromkeys(Flow(source.plugin or source.origin, self.tool.plugin) for source in self.at_risk)
+        options = " ".join(f"--allow {shlex.quote(str(flow))}" for flow in flows)
+        return f"The user can let that data flow with {options}, or for good with `lulu approvals add`."
 
     async def _typed_rule(self, text: str, start: str) -> Rule | None:
         """None if the user gives up."""

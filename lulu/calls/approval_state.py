@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class ApprovalState:
     """A conversation shares it with its subagents. Flows name plugins by their identities."""
 
-    careful: bool = False
+    careful: bool = True
     allowed: Sequence[Rule | Flow] = ()  # For the whole run. These go by a tool's name.
     sources: set[TextSource] = field(default_factory=set)
     epochs: Mapping[str, str] = field(default_factory=dict)  # As they were when `follow` last looked.

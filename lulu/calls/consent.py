@@ -9,7 +9,6 @@ from lulu.calls.results import Result, Status
 from lulu.errors import LuluError
 from lulu.permissions import reach, tags
 from lulu.permissions.access import Access, Permission, PermissionState
-from lulu.permissions.precautions import Precautions
 from lulu.permissions.reach import Reach, TextSource
 from lulu.permissions.tags import Tag
 from lulu.secrets.store import Secrets
@@ -84,12 +83,9 @@ class ConsentDialogue:
         confined = self._grants.could_run_unasked(plugin, [permission.offer for permission in permissions])
         question = Consent(plugin, permissions, access.read_only(plugin), self._warning(permissions), confined=confined)
         choice, _ = await prompter.ask(question)
+        await self._act_on(choice, permissions, prompter, ask_for_named=True)
         if choice == Choice.UNASKED:
-            # Nobody will look at its calls, so the precautions matter all the more.
-            await self._act_on(Choice.CAREFULLY, permissions, prompter, ask_for_named=True)
             self._grants.run_unasked(plugin)
-        else:
-            await self._act_on(choice, permissions, prompter, ask_for_named=True)
 
     def _about_missing(self, result: Result, permissions: list[Permission], repeat: Repeat | None) -> MissingConsent:
         """To run it again needs no approval, so this question says what careful mode would have said."""
@@ -130,15 +126,15 @@ class ConsentDialogue:
         else:
             tag = await self._confirmed(permission, prompter)
         if tag:
-            precautions = permission.precautions if choice == Choice.CAREFULLY else Precautions()
             await self._ask_for_value(tag, prompter)
-            granted = [str(tag), *precautions.granted]
-            self._grants.record(permission.plugin, granted, precautions.refused, here=choice == Choice.HERE)
+            self._grants.record(permission.plugin, [str(tag)], here=choice == Choice.HERE)
         return tag
 
     async def _confirmed(self, permission: Permission, prompter: Prompter) -> Tag | None:
         if permission.must_be_named:
-            return await self._typed_tag(TextEntry(f"Type {permission.offer} to grant it"), prompter)
+            return await self._typed_tag(
+                TextEntry(f"{permission.why_named}. Type {permission.offer} to grant it"), prompter
+            )
         return permission.offer
 
     def _warning(self, permissions: Sequence[Permission]) -> str | None:

@@ -17,6 +17,8 @@ from lulu.secrets.redaction import Redactor
 if TYPE_CHECKING:
     from lulu.calls.tool import HostTool
 
+OTHER_PROJECT = "This conversation belongs to {}. Tools that use files run for it only if Lulu is started there."
+
 
 class Subscriber(Protocol):
     """One client's interest in one resource of an MCP server."""
@@ -48,6 +50,7 @@ class Caller:
     provider: str | None = None
     model: str | None = None
     conversation: str | None = None  # Its id.
+    other_project: str | None = None  # The project of that conversation, if it is not the host's.
     needs_approval: bool = False  # True for a model. The user's own calls need none.
     prompter: Prompter = field(default_factory=Prompter)
     listener: Callable[[Event], None] = lambda event: None
@@ -81,6 +84,7 @@ class CallContext:
     audit: CallAudit = field(default_factory=CallAudit)
     encoded_input: str = ""  # As JSON, once it has been checked.
     plugin: str = ""  # The one that runs it.
+    tool: str = ""  # That plugin's own name for the tool.
     extendable: bool = False  # Whether progress starts the time limit afresh.
 
     def emit(self, notice: Notice) -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from lulu import limits
 from lulu.calls.log_filter import LogFilter, moment
 from lulu.common.diagnostics import logger
+from lulu.common.display import encodable
 from lulu.storage.database import Damaged, Database
 
 T = TypeVar("T")
@@ -32,7 +33,8 @@ MIGRATIONS = [
         content TEXT,
         details TEXT
     )
-    """
+    """,
+    "ALTER TABLE calls ADD COLUMN project TEXT",
 ]
 DETAILS: dict[str, Any] = {"missing": [], "hosts": [], "requests": [], "refusals": [], "output": ""}
 TRIMMED_AT_ONCE = 500
@@ -45,7 +47,8 @@ RAN = "(seconds IS NOT 0 OR hosts IS NOT NULL)"
 class Log:
     """The log stores what it is given, so callers must redact first."""
 
-    def __init__(self, path: Path, days: Callable[[], int]) -> None:
+    def __init__(self, path: Path, days: Callable[[], int], project: Path) -> None:
+        self._project = encodable(str(project))
         self._days = days
         self._next_trim = 0.0
         self._tallied: tuple[object, Tally] = None, {}
@@ -58,8 +61,9 @@ class Log:
             input = json.dumps({"excerpt": input[: limits.RESULT_CHARS]})
         if (now := time.time()) > self._next_trim:
             self._recovering(self._trim, now)
-        statement = "INSERT INTO calls (time, pid, channel, plugin, tool, input) VALUES (?, ?, ?, ?, ?, ?)"
-        return self._recovering(self._database.insert, statement, (now, os.getpid(), channel, plugin, tool, input))
+        statement = "INSERT INTO calls (time, pid, project, channel, plugin, tool, input) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        values = now, os.getpid(), self._project, channel, plugin, tool, input
+        return self._recovering(self._database.insert, statement, values)
 
     def end(self, row: int, status: str, seconds: float, content: str, details: dict[str, Any]) -> None:
         self._recovering(

@@ -19,7 +19,7 @@ from lulu.calls.approval import Approver
 from lulu.calls.attachments import AttachmentStore, with_image_paths
 from lulu.calls.audit import CallAudit
 from lulu.calls.consent import ConsentDialogue, Repeat
-from lulu.calls.context import CallContext, Caller
+from lulu.calls.context import OTHER_PROJECT, CallContext, Caller
 from lulu.calls.log import Log
 from lulu.calls.results import Outcome, Result, Status
 from lulu.calls.tool import HostTool, NotFound
@@ -178,6 +178,8 @@ class CallPipeline:
             given = "is not among the tools that you were given"
             raise Stop(Status.UNKNOWN_TOOL, f"{context.name}, or this use of it, {given}.")
         record.plugin, record.output_kb = found.plugin, found.output_kb
+        if context.caller.other_project and found.uses_files:
+            raise Stop(Status.DECLINED, OTHER_PROJECT.format(context.caller.other_project))
         if not isinstance(context.input, dict):
             raise Stop(Status.INVALID_INPUT, f"The input must be one whole JSON object. It was: {context.input!s:.200}")
         try:

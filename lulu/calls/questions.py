@@ -25,7 +25,6 @@ class Choice(Word):
     FLOW = "flow"  # Approve, and let this conversation carry what it has seen so far to this plugin.
     LASTING_FLOW = "lasting_flow"  # The same, for every conversation.
     WITH_VALUES = "values"  # Allow, and give variables' real values where stand-ins were offered.
-    CAREFULLY = "carefully"  # Allow, with the exceptions that were offered.
     HERE = "here"  # Allow, or approve this tool, in this project only.
     AGAIN = "again"  # Allow, and run the refused call again.
     ONCE = "once"  # Run the refused call again, with the tags allowed for that call only.
@@ -104,17 +103,12 @@ class Consent(Question):
             choices[Choice.WITH_VALUES] = "allow, and let it see the value"
         choices |= self._with_limits()
         if self.confined:
-            allow = choices.get(Choice.CAREFULLY, "allow")
-            choices[Choice.UNASKED] = f"{allow}, and run its calls unasked in this project, which it cannot leave"
+            choices[Choice.UNASKED] = "allow, and run its calls unasked in this project, which it cannot leave"
         return {**choices, Choice.ONE_BY_ONE: "choose or narrow", **REFUSALS}
 
     def _with_limits(self) -> dict[Choice, str]:
-        choices = {}
-        if any(each.can_be_limited for each in self.permissions):
-            choices[Choice.HERE] = "allow in this project only"
-        if offered := [str(each.precautions) for each in self.permissions if each.precautions]:
-            choices[Choice.CAREFULLY] = f"allow, but {max(offered, key=len)}"
-        return choices
+        can_be_limited = any(each.can_be_limited for each in self.permissions)
+        return {Choice.HERE: "allow in this project only"} if can_be_limited else {}
 
 
 @dataclass(frozen=True)

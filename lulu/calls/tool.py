@@ -13,7 +13,7 @@ from lulu.calls.results import Outcome, Status
 from lulu.errors import LuluError
 from lulu.permissions.reach import Reach
 from lulu.permissions.rules import EVERY_TOOL, Flow, Rule
-from lulu.permissions.tags import Tag
+from lulu.permissions.tags import UNCONFINED, Tag
 from lulu.schemas.checker import Checker
 from lulu.schemas.structure import Schema
 from lulu.settings import NO_SETTINGS
@@ -63,6 +63,12 @@ class HostTool:
     @functools.cached_property
     def checker(self) -> Checker:
         return Checker(self.input_schema)
+
+    @property
+    def uses_files(self) -> bool:
+        """Whether it matters in which project it runs."""
+        held_or_wanted = (*self.reach.policy.granted, *self.unanswered)
+        return bool(self.project) or any(tag.is_file or tag.kind == UNCONFINED for tag in held_or_wanted)
 
     @property
     def unanswered(self) -> list[Tag]:

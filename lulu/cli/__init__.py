@@ -24,6 +24,7 @@ from lulu.cli.commands import (
     tools,
 )
 from lulu.cli.terminal import output
+from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, with_cure
 
@@ -79,8 +80,13 @@ for module in (chat, tools, permissions, approvals, plugins, projects, cache, ex
 
 
 def main() -> None:
-    if sys.getfilesystemencoding() != "utf-8":  # Workers read names as UTF-8, and the host must mean the same files.
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", "-P", "-m", "lulu", *sys.argv[1:]])
+    # The loader reads its search path only as a process starts.
+    libraries = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    trusted = boundary.environment(libraries)
+    # Workers read names as UTF-8, and the host must mean the same files.
+    if trusted != libraries or sys.getfilesystemencoding() != "utf-8":
+        others = {name: value for name, value in os.environ.items() if name not in libraries}
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", "-P", "-m", "lulu", *sys.argv[1:]], others | trusted)
     logger.addHandler(output.LogHandler())
     try:
         cli(prog_name="lulu")

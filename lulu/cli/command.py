@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lulu.cli.terminal import output
+from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.plugins.lifecycle import PluginStatus
 
@@ -137,6 +138,7 @@ async def _hosted(
         from lulu.host import Host
 
         host = Host(project=project, progress=output.progress, servers=servers)
+    boundary.restrict_imports()  # Only the host knows which folders plugins can write.
     host.terminal = output.interactive()
     logger.debug("The home is %s, and the project is %s.", host.home.path, host.project)
     succeeded: bool | None = False

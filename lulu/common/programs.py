@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 
@@ -22,7 +23,7 @@ class Failed(LuluError):
 
 async def run(
     command: Sequence[str | Path],
-    folder: Path | None,
+    folder: Path,
     seconds: float,
     environment: Mapping[str, str] | None = None,
     terminal: bool = False,
@@ -30,19 +31,19 @@ async def run(
 ) -> str:
     """Its output. Without `terminal` it has none, so it cannot wait on a prompt."""
     name = Path(command[0]).name
-    logger.debug("Running %s in %s.", URL_LOGIN.sub("", " ".join(map(str, command))), folder or "the current folder")
+    program = command[0] if os.path.isabs(command[0]) else boundary.require_program(name)
+    logger.debug("Running %s in %s.", URL_LOGIN.sub("", " ".join(map(str, command))), folder)
     try:
         process = await asyncio.create_subprocess_exec(
-            *command,
+            program,
+            *command[1:],
             cwd=folder,
-            env=environment,
+            env=boundary.environment(environment or os.environ),
             stdin=subprocess.PIPE if input else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=not terminal,
         )
-    except FileNotFoundError:
-        raise LuluError(f"Cannot run {name}, which was not found. Install it, so that it is on the PATH.") from None
     except OSError as error:
         raise Failed(f"cannot run {name}: {error.strerror}") from None
     try:
@@ -66,9 +67,12 @@ async def run(
 _answers: dict[object, str] = {}
 
 
-async def ask(*command: str, folder: Path | None = None, environment: Mapping[str, str] | None = None) -> str:
-    """What a program says about itself or its settings. Each question is asked once in the life of the process."""
-    key = (command, folder, tuple((environment or {}).items()))
+async def ask(*command: str, environment: Mapping[str, str] | None = None, version: object = None) -> str:
+    """What a program says about itself. It is asked again only for another `version` of what the answer depends on.
+
+    It runs in no project, since a version manager would read from there which program to start.
+    """
+    key = (command, version, tuple((environment or {}).items()))
     if key not in _answers:
-        _answers[key] = (await run(command, folder, ASK_SECONDS, environment)).strip()
+        _answers[key] = (await run(command, Path("/"), ASK_SECONDS, environment)).strip()
     return _answers[key]

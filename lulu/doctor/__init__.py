@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lulu.calls.results import Result
+from lulu.common import boundary
 from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.runtime import Runtime
 from lulu.settings import save_setting
@@ -113,7 +114,11 @@ def _targets(folder: Path, secrets: Path) -> Iterator[tuple[list[str], list[Act]
         socket.create_server(("127.0.0.1", 0)) as other,
         socket.socket(type=socket.SOCK_DGRAM) as datagrams,
         subprocess.Popen(
-            [sys.executable, "-c", "input()"], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+            [sys.executable, "-I", "-c", "input()"],
+            cwd="/",
+            env=boundary.environment(os.environ),
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         ) as bystander,
     ):
         datagrams.bind(("127.0.0.1", 0))

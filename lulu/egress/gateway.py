@@ -57,7 +57,7 @@ class Egress:
         self._check_grants = check_grants
         self.stand_ins = stand_ins
         self.audit = audit
-        self.trust = Trust(settings.ca_file, ends_tls=bool(stand_ins.variables))
+        self.trust = Trust(settings.ca_file, ends_tls=bool(stand_ins.variables or stand_ins.logins))
         self._connect_to = {tags.endpoint(key): tags.endpoint(to) for key, to in settings.connect_to.items()}
         self._looked_up: dict[str, list[str]] = {}  # Answers that wait for the connection that they were for.
         self._tasks: set[asyncio.Task[None]] = set()
@@ -134,6 +134,8 @@ class Egress:
     async def _reach(self, host: str, port: int) -> ByteStream:
         if (host, port) in self._connect_to:  # The user chose this address in `connect_to`, so it may be private.
             return await anyio.connect_tcp(*self._connect_to[host, port])
+        if tags.is_address(host) and not self.is_named(host):
+            await self._require_no_revoked_name(host, port)
         proxy = upstream.proxy_for(host, port)
         try:
             addresses = self._looked_up.pop(host, None) or await _resolve(host)
@@ -146,6 +148,15 @@ class Egress:
         if proxy and all(map(is_public, addresses)):
             return await upstream.tunnel(proxy, host, port, self.trust.for_servers)
         return await _first_that_answers(addresses, port)
+
+    async def _require_no_revoked_name(self, address: str, port: int) -> None:
+        """Under a grant of every host, a plugin could otherwise reach a revoked one by its address."""
+        for revoked in self.policy.exceptions(Tag(tags.NETWORK)):
+            if revoked.host and "*" not in revoked.host and revoked.port in (0, port):
+                addresses = []
+                with contextlib.suppress(OSError):
+                    addresses = await _resolve(revoked.host)
+                self._require(revoked if address in addresses else None)
 
     def _require(self, lacking: Tag | None) -> None:
         if lacking:

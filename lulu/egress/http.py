@@ -99,6 +99,9 @@ class Exchange:
         if self._injector:
             dropped += UNSCRUBBABLE
             added.append((b"Accept-Encoding", b"identity"))
+            if login := self._injector.login_for(request.method, target):
+                dropped += (b"authorization",)
+                added.append((b"Authorization", login.encode()))
         headers = [(key, value) for key, value in request.headers.raw_items() if key.lower() not in dropped]
         if self._injector:
             headers = [(key, self._injector.reveal(key, value)) for key, value in headers]

@@ -58,17 +58,17 @@ class _Relay:
             first = await self._client.receive()
             await unread(self._client, first)
             secure = first.startswith(TLS_HANDSHAKE)
-            injector = self._egress.stand_ins.injector_for(self._host, self._port) if secure else None
+            injector = self._egress.stand_ins.injector_for(self._host, self._port, secure)
             if secure:
                 self._check_name(await _server_name(self._client), exactly=injector is not None)
             if injector is None and (secure or not (self._needs_name or REQUEST_LINE.match(first))):
                 await pump(self._client, self._server, self._note_use)
                 return
             group.cancel_scope.cancel()
-        if injector:
+        if injector and secure:
             await self._end_tls(injector)
         else:
-            await http.Exchange(self._client, self._server, self._request_check(None)).run()
+            await http.Exchange(self._client, self._server, self._request_check(injector), injector).run()
 
     async def _end_tls(self, injector: SecretInjector) -> None:
         trust = self._egress.trust

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from lulu.egress import logins
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
@@ -47,11 +48,19 @@ class Scrubber:
 class SecretInjector:
     """The secrets of one host: real values go out in request headers, and are taken out of all that returns."""
 
-    def __init__(self, host: str, values: dict[bytes, str], remark: Callable[[str], None]) -> None:
+    def __init__(
+        self, host: str, values: dict[bytes, str], remark: Callable[[str], None], by_path: Mapping[str, str]
+    ) -> None:
+        """`by_path` has the user's logins at this server, if it is a registry."""
         self._host = host
+        self._logins = by_path
         self._remark = remark
         self._values = {stand_in: value.encode() for stand_in, value in values.items()}
         self._echoes = {form: stand_in for stand_in, value in values.items() for form in _forms(value)}
+        self._echoes |= {form: b"[redacted]" for login in by_path.values() for form in _forms(login.partition(" ")[2])}
+
+    def login_for(self, method: bytes, target: bytes) -> str | None:
+        return logins.for_request(self._logins, method, target)
 
     def reveal(self, key: bytes, value: bytes) -> bytes:
         scheme, _, login = value.partition(b" ")
@@ -80,19 +89,23 @@ class SecretInjector:
 
 
 class StandIns:
-    def __init__(self, policy: Policy, values: Mapping[str, str], remark: Callable[[str], None]) -> None:
+    def __init__(
+        self, policy: Policy, values: Mapping[str, str], remark: Callable[[str], None], logins: Mapping[str, str]
+    ) -> None:
+        self.logins = logins
         self._policy = policy
         self._values = values
         self._remark = remark
         self.variables = {name: stand_in_for(name) for name in values}
 
-    def injector_for(self, host: str, port: int) -> SecretInjector | None:
+    def injector_for(self, host: str, port: int, secure: bool) -> SecretInjector | None:
         values = {
             self.variables[name].encode(): value
             for name, value in self._values.items()
-            if self._granted(Tag(tags.SECRET, name, host, port))
+            if secure and self._granted(Tag(tags.SECRET, name, host, port))
         }
-        return SecretInjector(host, values, self._remark) if values else None
+        by_path = logins.at_server(self.logins, host, port, secure)
+        return SecretInjector(host, values, self._remark, by_path) if values or by_path else None
 
     def report_unswapped(self, host: str, request: "h11.Request", injector: SecretInjector | None) -> None:
         """Say so if a request leaves with a stand-in still in it, since the server will only call it a bad token."""

@@ -40,4 +40,8 @@ async def find(folder: Path) -> Repository | None:
             raise LuluError(f"git cannot read the repository at {folder}: {error}.") from None
         return None
     file, prefix, *_ = answer.split("\n")
+    if any(map(os.path.islink, (folder / file, (folder / file).parent))):
+        raise LuluError(
+            f"{folder / file} is behind a symbolic link, which Lulu does not write through. Remove the link."
+        )
     return Repository(folder, prefix, folder / file, set(tracked.split("\0")))

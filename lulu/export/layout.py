@@ -99,7 +99,9 @@ def _skill(skill: Prompt, plugin: str, path: str, agent: str, values: Mapping[st
         source = skill.path.parent / name
         is_skill = name.name.lower() == SKILL_FILE.lower()
         content = _cleaned(replace(skill, path=source), {}, values) if is_skill else source.read_bytes()
-        files[f"{path}/{name}"] = File(content, 0o755 if source.stat().st_mode & 0o111 else 0o644)
+        files[f"{path}/{name.with_name(SKILL_FILE) if source == skill.path else name}"] = File(
+            content, 0o755 if source.stat().st_mode & 0o111 else 0o644
+        )
     # All but Claude Code share one folder, so Codex may also read what was exported for another of them.
     if agent != "claude" and skill.flag("disable-model-invocation", False):
         files[f"{path}/{CODEX_SETTINGS}"] = _only_when_asked(skill.path.parent / CODEX_SETTINGS)
@@ -121,7 +123,9 @@ def _cleaned(prompt: Prompt, needed: dict[str, str], values: Mapping[str, str]) 
     """The file unchanged if its front matter is valid and harmless. Otherwise Lulu writes new front matter."""
     text = fill(prompt.source(), values)
     fields, body = front_matter.split(text)
-    if needed.keys() <= fields.keys() and _is_harmless(text.removesuffix(body), body):
+    if licence := front_matter.preamble(text):  # Other agents look for the front matter only at the very top.
+        body = f"{licence.strip()}\n{body}"
+    elif needed.keys() <= fields.keys() and _is_harmless(text.removesuffix(body), body):
         return text.encode()
     kept = {key: value for key, value in {**needed, **fields}.items() if key in HARMLESS - {"metadata"}}
     kept |= {key: str(prompt.flag(key, default)).lower() for key, default in FLAGS.items() if key in kept}

@@ -19,7 +19,7 @@ from lulu.plugins.project.revision import CODE
 from lulu.plugins.project.trust import TrustStore, was_given
 from lulu.plugins.snapshot import Snapshot
 from lulu.plugins.source import Source
-from lulu.storage import files, space
+from lulu.storage import files
 from lulu.storage.home import Home
 from lulu.storage.project import ProjectLayout
 from lulu_sandbox import folders
@@ -80,6 +80,6 @@ def _remove(folder: Path, report: Cleaned) -> bool:
     except (BlockingIOError, FileNotFoundError):
         return False
     report.removed += 1
-    report.freed_bytes += space.size_of(str(doomed))
+    report.freed_bytes += folders.size(doomed)
     folders.remove(doomed)
     return True

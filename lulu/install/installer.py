@@ -11,7 +11,7 @@ from lulu import limits
 from lulu.calls.update_review import UpdateReview
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
-from lulu.install import cleaning, leftovers, lemonlime, marketplace, own_secrets, transaction
+from lulu.install import cleaning, lemonlime, marketplace, own_secrets, transaction
 from lulu.install.baselines import Baselines
 from lulu.install.cleaning import Cleaned
 from lulu.install.comparison import Update as Update  # It was released from this module.
@@ -34,8 +34,6 @@ from lulu.plugins.lifecycle import PluginStatus
 from lulu.plugins.project.reader import ProjectReader
 from lulu.plugins.project.trust import TrustStore
 from lulu.plugins.registry import now
-from lulu.plugins.snapshot import first_place
-from lulu.secrets.store import Secrets
 from lulu.storage import space
 from lulu.storage.home import Home
 
@@ -81,7 +79,7 @@ class Installer:
         self._baselines = Baselines(home)
         reviewer = Reviewer(check, read_plugin)
         self._shared = SharedPlugins(locker, reviewer)
-        self._updater = Updater(catalogue, transactions, self._baselines, reviewer, self._staging)
+        self._updater = Updater(home, catalogue, transactions, self._baselines, reviewer, self._staging)
         self.checks = self._updater.checks
         self.versions = transactions.versions.of
         self.with_versions = transactions.versions.names
@@ -193,38 +191,45 @@ class Installer:
         """With its grants, data and sensitive options. Its files are kept to restore, and a link's target stays."""
         space.use_reserve(self._home)
         snapshot = self._catalogue.scan()
-        if name not in snapshot.by_name and leftovers.remove(name, self._home, self._transactions, snapshot):
+        secrets = own_secrets.to_remove(name, self._records().get(name, {}), snapshot)
+        if name not in snapshot.by_name and self._transactions.remove_leftovers(name, secrets):
             return
         plugin = self._catalogue.plugin(name)
         if plugin.member:
             self._shared.remove(plugin.member)
             self.trust.forget(name)
-            await self._catalogue.settle()
-            leftovers.remove_data(self._home, plugin.spec.data_dir)
-            return
-        record = self._records().get(name, {})
-        if space.is_full(self._home):  # Its data may be the cause, and is about to go in any case.
-            leftovers.remove_data(self._home, plugin.spec.data_dir)
-        step = Step(name, plugin.path.name, remove=plugin.identity, keep=not plugin.path.is_symlink())
-        with self._staging() as stage, self._transactions.exclusive():
-            self._transactions.commit(stage.folder, [step])
+        else:
+            step = Step(
+                name, plugin.path.name, remove=plugin.identity, keep=not plugin.path.is_symlink(), secrets=secrets
+            )
+            with self._staging() as stage, self._transactions.exclusive():
+                self._transactions.commit(stage.folder, [step])
         self._catalogue.pool.kill(plugin.identity, "it was removed")
-        own_secrets.forget(name, record, snapshot, Secrets(self._home))
         await self._catalogue.settle()
-        leftovers.remove_data(self._home, plugin.spec.data_dir)
+        self._home.remove_data(plugin.spec.data_dir)  # Its worker could write until now.
 
     async def restore(self, name: str, version: str | None = None) -> None:
-        """Put back a kept version: by default the one that was last replaced. To restore again undoes that."""
+        """Put back a kept version: by default the one that was last replaced. To restore again undoes that.
+
+        Another plugin that has taken the name becomes a kept version in turn, and keeps its grants and data.
+        """
         holder = self._catalogue.scan().own.get(name)
-        found = self._transactions.versions.find(name, version)
-        kept, record = found.path, found.record
-        current = self._records().get(name, {}) if holder else record or {}
-        if holder and (holder.path.name != kept.name or first_place(current) != first_place(record or {})):
-            raise LuluError(f"Another plugin now has the name {name}. The kept one is at {kept}.")
+        kept = self._transactions.versions.find(name, version)
+        current = self._records().get(name, {}) if holder else kept.record or {}
+        record = {**(kept.record or {}), "enabled": current.get("enabled", True), "updatedAt": now()}
+        if os.path.lexists(place := self._home.plugins / kept.path.name) and not (holder and holder.path == place):
+            raise LuluError(f"{place} is in the way of the kept version. Rename it, or remove it.")
+        if holder and holder.path.is_symlink():
+            raise LuluError(f"{holder.path} is a link that has taken the name. Remove that link first.")
         with self._staging() as stage:
-            duplicate(kept, transaction.new(stage.folder, kept.name))
-            state = {"enabled": current.get("enabled", True), "updatedAt": now()}
-            await self.replace(stage.folder, Step(name, kept.name, record and {**record, **state}))
+            duplicate(kept.path, transaction.new(stage.folder, kept.path.name))
+            step = Step(
+                name,
+                kept.path.name,
+                record if kept.record or current else None,
+                replaces=holder.path.name if holder else None,
+            )
+            await self.replace(stage.folder, step)
 
     async def clean_cache(self) -> Cleaned:
         return await cleaning.clean(self._home, self._catalogue.scan(), self._trust_store, self._read_plugin)

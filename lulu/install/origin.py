@@ -44,7 +44,8 @@ class Origin:
         if ref:
             raise LuluError(f"--ref names a branch or tag of a git URL, and {source} is not one.")
         local = source if source.startswith(EXAMPLE) else os.path.abspath(os.path.expanduser(source))
-        return cls(local.removesuffix(f"/{SKILL_FILE}"), copy_links=copy_links)
+        is_skill = os.path.basename(local).lower() == SKILL_FILE.lower()
+        return cls(os.path.dirname(local) if is_skill else local, copy_links=copy_links)
 
     @classmethod
     def recorded(cls, record: Record) -> "Origin | None":

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from lulu.plugins.registry import Record, Registry, new_record
 from lulu.plugins.snapshot import Snapshot
-from lulu.secrets.store import Secrets, is_named_for
+from lulu.secrets.store import is_named_for
 
 KEY = "secrets"
 
@@ -18,10 +18,9 @@ def note(registry: Registry, plugin: str, names: Iterable[str]) -> None:
         record[KEY] = sorted({*_named_in(plugin, record), *names})
 
 
-def forget(plugin: str, record: Record, snapshot: Snapshot, secrets: Secrets) -> None:
+def to_remove(plugin: str, record: Record, snapshot: Snapshot) -> list[str]:
     """One that another plugin requests or holds stays."""
-    for name in (_named_in(plugin, record) & snapshot.stored_secrets) - in_use(snapshot, but_for=plugin):
-        secrets.remove(name)
+    return sorted((_named_in(plugin, record) & snapshot.stored_secrets) - in_use(snapshot, but_for=plugin))
 
 
 def in_use(snapshot: Snapshot, but_for: str | None = None) -> set[str]:

@@ -7,6 +7,7 @@ pending folder finishes it before it reads the plugins.
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import shlex
@@ -23,6 +24,7 @@ from lulu.permissions.grants import Grants
 from lulu.plugins.registry import Record, Registry, new_record
 from lulu.plugins.snapshot import installed_identity
 from lulu.secrets.oauth_tokens import OAuthTokens
+from lulu.secrets.store import Secrets
 from lulu.storage import files
 from lulu.storage.home import Home
 from lulu_sandbox import folders
@@ -39,8 +41,10 @@ class Step:
     name: str
     entry: str  # In `plugins/`. Its new content, if any, waits at `new(stage, entry)`.
     record: Record | None = None  # Fields to set in the registry. None takes one away.
-    remove: str | None = None  # The identity of a plugin to remove, with its record and grants.
+    remove: str | None = None  # The identity of a plugin to remove, with its record, grants and data.
     keep: bool = False  # Whether the files that it replaces are kept as a version.
+    secrets: Sequence[str] = ()  # Those that go with a plugin that is removed.
+    replaces: str | None = None  # The entry that has the plugin's name now, if that is another.
 
 
 def new(stage: Path, entry: str) -> Path:
@@ -91,16 +95,23 @@ class Transactions:
         with self.exclusive():
             return True
 
-    def leftover_identities(self, name: str) -> list[str]:
-        """Those that something is still stored under, for a plugin whose files are gone."""
+    def remove_leftovers(self, name: str, secrets: Sequence[str]) -> bool:
+        """For a plugin whose files the user has deleted by hand. Returns whether anything was still stored for it."""
         record = self.registry.records().get(name)
-        return [*self._grants.identities(name), *([installed_identity(record)] if record else [])]
+        identities = [*self._grants.identities(name), *([installed_identity(record)] if record else [])]
+        for identity in identities:
+            self._remove_stored(name, identity, secrets)
+        return bool(identities)
 
-    def forget(self, name: str, identity: str) -> None:
+    def forget(self, name: str, identity: str, secrets: Sequence[str] = ()) -> None:
         """Take away all that was granted to an identity. A damaged store must not keep a plugin from being removed."""
-        for store in (self._grants, self._tokens):
+        for remove in (
+            functools.partial(self._grants.forget, identity),
+            functools.partial(self._tokens.forget, identity),
+            functools.partial(Secrets(self._home).discard, secrets),
+        ):
             try:
-                store.forget(identity)
+                remove()
             except LuluError as error:
                 again = shlex.join(["lulu", "plugins", "remove", name])
                 logger.warning("%s Then clear what it holds for this plugin with: %s", error, again)
@@ -132,20 +143,25 @@ class Transactions:
             if not (replaced and self.versions.has(step.name, replaced["number"])):
                 self._move(pending, step)
             if replaced:
-                old_files = pending / "old" / step.entry
+                old_files = pending / "old" / (step.replaces or step.entry)
                 self.versions.keep(step.name, replaced["number"], old_files, replaced["records"][step.name])
             if step.remove:
-                self.forget(step.name, step.remove)
-                with self.registry.edit() as records:
-                    records.pop(step.name, None)
+                self._remove_stored(step.name, step.remove, step.secrets)
         folders.remove(pending.rename(pending.with_name(pending.name.replace(PENDING, STAGING))))
 
     def _move(self, pending: Path, step: Step) -> None:
-        target, old, fresh = self._home.plugins / step.entry, pending / "old" / step.entry, new(pending, step.entry)
-        if os.path.lexists(target) and (fresh.exists() or step.remove) and not os.path.lexists(old):
-            target.rename(old)
+        current = self._home.plugins / (step.replaces or step.entry)
+        old, fresh = pending / "old" / current.name, new(pending, step.entry)
+        if os.path.lexists(current) and (fresh.exists() or step.remove) and not os.path.lexists(old):
+            current.rename(old)
         if fresh.exists():
-            fresh.replace(target)
+            fresh.replace(self._home.plugins / step.entry)
+
+    def _remove_stored(self, name: str, identity: str, secrets: Sequence[str]) -> None:
+        self._home.remove_data(self._home.data_dir(name, identity))  # It goes first, since it may have filled the disk.
+        self.forget(name, identity, secrets)
+        with self.registry.edit() as records:
+            records.pop(name, None)
 
 
 def _held(folder: Path) -> contextlib.AbstractContextManager[None]:

@@ -16,11 +16,12 @@ from lulu.install.project.locking import origin_of
 from lulu.install.reviewing import Approve, Reviewer
 from lulu.install.staging import Stage, Staged
 from lulu.install.transaction import Step, Transactions
-from lulu.mcp import launchers, server_file
+from lulu.mcp import fetched, server_file
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.registry import Record
 from lulu.plugins.snapshot import Plugin, first_place
 from lulu.plugins.tree import Tree
+from lulu.storage.home import Home
 
 REFETCHED = "Its newest package is fetched when the server next starts. That is not reviewed, and cannot be undone."
 
@@ -41,6 +42,7 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Updater:
+    home: Home
     catalogue: Catalogue
     transactions: Transactions
     baselines: Baselines
@@ -88,7 +90,7 @@ class Updater:
                     del taken[plugin]
                 self.transactions.commit(stage.folder, [self._step(*each) for each in taken.items()])
         for plugin in taken:
-            launchers.forget_fetched(plugin.spec.data_dir)
+            fetched.forget(self.home, plugin.spec.data_dir)
         await self.catalogue.load([plugin.name for plugin in taken], wait_for_slow=name is not None)
         return [*left, *(candidate.update for candidate in taken.values())]
 
@@ -96,7 +98,7 @@ class Updater:
         """Of an added server, its package is all that there is to update."""
         wanted = [await part.packages() for part in (server.source.parts if server.source else ())]
         if apply:
-            launchers.forget_fetched(server.spec.data_dir)
+            fetched.forget(self.home, server.spec.data_dir)
             self.catalogue.reset(server)
             await self.catalogue.load([server.name], wait_for_slow=False)
         return Update(server.name, refetched=any(wanted), note=REFETCHED if any(wanted) else None)

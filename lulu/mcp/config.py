@@ -1,6 +1,7 @@
 """The settings of an MCP server. No I/O."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from lulu import limits
 from lulu.errors import LuluError
 from lulu.plugins.placeholders import DATA, FOLDERS, OPTION_PREFIX, ROOT, Placeholders, fill
+from lulu.secrets import literals
 from lulu.storage import documents
 
 ROOT_VARIABLE = "${CLAUDE_PLUGIN_ROOT}"
@@ -58,6 +60,12 @@ class ServerConfig:
     @property
     def configured(self) -> bool:
         return bool(self.command if self.transport == "stdio" else self.url)
+
+    @property
+    def summary(self) -> str:
+        """Its command line or URL, without any credential that is written out in it."""
+        words = literals.hidden_in_arguments([self.command, *self.args] if self.transport == "stdio" else [self.url])
+        return " ".join(shlex.quote(word) if " " in word else word for word in words)
 
     @property
     def texts(self) -> list[str]:

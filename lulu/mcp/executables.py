@@ -1,17 +1,16 @@
 """Finds the program that a stdio server names, and the files that it needs in order to start.
 
-What is on the user's PATH counts as a runtime, as Python and Node do for plugins. A program anywhere else, outside
-the bundle, takes a grant like any other file.
+An installed program on the user's PATH counts as a runtime, as Python and Node do for plugins. Any other program
+outside the bundle takes a grant, like any other file.
 """
 
 import contextlib
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.mcp.config import ServerConfig
 from lulu.permissions import tags
@@ -27,20 +26,19 @@ SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
 
 
 async def program(config: ServerConfig, root: Path) -> Program:
-    first, *rest = await _command(config, root)
-    path = await _behind_shim(first)
-    readable = [place for each in (first, *rest[:1]) if _is_runtime(each) for place in _installation(each)]
-    if path != first:
+    command = await _command(config, root)
+    path = await _behind_shim(command[0])
+    readable = [place for each in _runtimes(command, config) for place in _installation(each)]
+    if path != command[0]:
         readable += _installation(path)
-    return Program((path, *rest, *config.args), tuple(readable), stdio=True, environment=config.env)
+    return Program((path, *command[1:], *config.args), tuple(readable), stdio=True, environment=config.env)
 
 
 async def requests(config: ServerConfig, root: Path, data_dir: str | None = None) -> list[Tag]:
     command = await _command(config, root)
     script = [each for each in config.args[:1] if each.endswith((".py", ".js", ".mjs", ".cjs", ".sh"))]
-    files = [
-        each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each) and not _is_runtime(each)
-    ]
+    named = [each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each)]
+    files = [each for each in named if each not in _runtimes(command, config)]
     given = [os.path.realpath(root), *filter(None, [data_dir]), *system_paths.system(), *system_paths.python_runtime()]
     outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
     shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
@@ -57,17 +55,34 @@ async def _command(config: ServerConfig, root: Path) -> list[str]:
 
 
 def _find(command: str, root: Path) -> str:
-    search_path = os.pathsep.join([*os.get_exec_path(), str(root / PROGRAMS)])
-    path = os.path.normpath(root / command) if "/" in command else shutil.which(command, path=search_path)
-    if not (path and os.path.isfile(path)):
+    """A plugin could put a program of that name in the project, to get this server's variables. So that comes last."""
+    if "/" in command:
+        candidates = [os.path.normpath(root / command)]
+    else:
+        on_path = boundary.on_path(command)
+        candidates = [*boundary.trusted(on_path), str(root / PROGRAMS / command), *on_path]
+    if (path := next(filter(os.path.isfile, candidates), None)) is None:
         spaces = ' Its arguments belong in "args".' if " " in command else ""
         raise LuluError(f"it needs the program {command}, which was not found. Install it.{spaces}")
     return os.path.abspath(path)
 
 
+def _runtimes(command: list[str], config: ServerConfig) -> list[str]:
+    """Of the program and its script. The words between them come from the script, so they count for nothing."""
+    first, last = command[0], command[-1]
+    # A server's own variables can load its code into a script, and one that the user wrote may hold a token.
+    is_installed = not {*_installation(last)} <= {last, os.path.realpath(last)}
+    has_variables = any(not name.startswith("CLAUDE_") for name in config.env)
+    is_exposed = has_variables and not is_installed
+    return [each for each in dict.fromkeys([first] if is_exposed else [first, last]) if _is_runtime(each)]
+
+
 def _is_runtime(path: str) -> bool:
-    folders = [*os.get_exec_path(), os.path.dirname(sys.executable)]
-    return os.path.isabs(path) and os.path.dirname(path) in map(os.path.normpath, folders) and os.access(path, os.X_OK)
+    folder = os.path.dirname(path)
+    if not (os.path.isfile(path) and os.access(path, os.X_OK)):
+        return False
+    is_on_path = folder in map(os.path.normpath, os.get_exec_path()) and bool(boundary.trusted([path]))
+    return is_on_path or folder == os.path.dirname(sys.executable)
 
 
 async def _behind_shim(path: str) -> str:
@@ -76,7 +91,7 @@ async def _behind_shim(path: str) -> str:
     if name == "node" and _is_runtime(path):
         return (await node_program(path)).command[0]
     if re.fullmatch(r"python[\d.]*", name) and Path(path).parent.name == "shims" and _is_runtime(path):
-        return await programs.ask(path, "-I", "-c", "import sys; print(sys.executable)", folder=Path("/"))
+        return await programs.ask(path, "-I", "-c", "import sys; print(sys.executable)")
     return path
 
 
@@ -88,6 +103,6 @@ def _installation(path: str) -> list[str]:
             places.append(packages[-1])
         else:
             places.append(file)
-            if file.parent.name == "bin":
+            if file.parent.name == "bin" and file.parents[1] != Path.home():
                 places += [*map(Path, system_paths.runtime_in(str(file.parents[1]))), file.parents[1] / "pyvenv.cfg"]
     return [str(place) for place in dict.fromkeys(places) if place.exists()]

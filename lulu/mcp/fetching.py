@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
-import glob
-import hashlib
 import os
 import re
 import socket
 import urllib.parse
 from dataclasses import replace
+from pathlib import Path
 
+import filelock
 import httpx2
 
 from lulu import limits
 from lulu.calls.audit import CallAudit
 from lulu.calls.results import CannotStart, Outcome, Status
+from lulu.errors import LuluError
 from lulu.mcp import pinning, pythons
 from lulu.mcp.config import ServerConfig
-from lulu.mcp.launchers import FETCHED, Launcher
+from lulu.mcp.fetched import Fetched, FetchFolders
+from lulu.mcp.launchers import Launcher
+from lulu.mcp.registries import npm_settings
 from lulu.mcp.remote import EgressClient
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy, tag_for_url
@@ -31,11 +34,29 @@ COPY = 'rm -rf "$2"; cp -R "$1/." "$2"; chmod -R u+w "$2"; shift 2; exec "$@"'
 
 
 async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> tuple[Program, SandboxSpec]:
-    spec = launch.spec
-    key = ascii(
-        [launcher.fetch, launcher.registry, *filter(None, [launcher.python, launch.pins and launch.pins.digest])]
-    ).encode()
-    home = os.path.join(spec.data_dir, f"launcher-{hashlib.sha256(key).hexdigest()[:12]}")
+    spec, registries = launch.spec, launcher.registries
+    fetch = tuple(word for word in launcher.fetch if not word.startswith("--@"))
+    command = [fetch, registries.default, *filter(None, [launcher.python, launch.pins and launch.pins.digest])]
+    version = " ".join(
+        [*registries.extra, *registries.scopes.values(), *([launch.tree.digest] if launcher.copied else [])]
+    )
+    folders = FetchFolders(launch.runtime.home, spec.data_dir, command)
+    async with filelock.AsyncFileLock(folders.lock, run_in_executor=False):
+        if (fetched := folders.current()) is None or fetched.version != version:
+            _check_projects_registry(launcher, Path(config.cwd or launch.runtime.project))
+            with folders.new() as home, launch.progress(f"Fetching {launcher.package}", None):
+                at_home = await _at(home, launcher, launch)
+                used = await _fetch_with_any_python(at_home, launch, await _for_fetching(at_home, launch, home))
+                folders.keep(fetched := Fetched(home, used.python, version))
+    launcher = await _with_python(await _at(fetched.folder, launcher, launch), launcher.python or fetched.python)
+    variables = {name: value for name, value in config.env.items() if name != "UV_PYTHON" or not launcher.uses_python}
+    environment = {**launcher.environment, **variables, **launcher.offline}
+    program = Program(launcher.run, launcher.readable, (fetched.folder,), stdio=True, environment=environment)
+    return program, replace(spec, policy=replace(spec.policy, granted=spec.policy.granted - {*registries.tags()}))
+
+
+async def _at(home: str, launcher: Launcher, launch: Launch) -> Launcher:
+    """The launcher that keeps all its files in that folder."""
     own_folders = {
         "HOME": home,
         "XDG_CACHE_HOME": os.path.join(home, "cache"),
@@ -43,26 +64,20 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
         "UV_PROJECT_ENVIRONMENT": os.path.join(home, "venv"),
     }
     launcher = replace(launcher, environment={**launcher.environment, **own_folders})
-    mark = home + FETCHED
     if launch.pins:
         instructions = await environments.instructions(launch.pins, launch.runtime.home, launch.progress)
         launcher = pinning.pinned(launcher, launch.pins, instructions, home)
-    if launcher.copied:
-        launcher, mark = _from_copy(launcher, launcher.copied, home), f"{home}-{launch.tree.digest[:12]}{FETCHED}"
-    if os.path.exists(mark):
-        launcher = await _with_python(launcher, launcher.python or _python_in(mark))
-    else:
-        for earlier in glob.glob(f"{glob.escape(home)}-*{FETCHED}"):
-            os.unlink(earlier)
-        with launch.progress(f"Fetching {launcher.package}", None):
-            launcher = await _fetch_with_any_python(launcher, launch, await _for_fetching(launcher, launch, home))
-        # Another process may have made the mark meanwhile. To write into one that exists could follow a hard link.
-        with contextlib.suppress(FileExistsError), open(mark, "x", encoding="utf-8", opener=_open_mark) as file:
-            file.write(launcher.python or "")
-    variables = {name: value for name, value in config.env.items() if name != "UV_PYTHON" or not launcher.uses_python}
-    environment = {**launcher.environment, **variables, **launcher.offline}
-    policy = replace(spec.policy, granted=spec.policy.granted - {launcher.registry_tag})
-    return Program(launcher.run, launcher.readable, stdio=True, environment=environment), replace(spec, policy=policy)
+    return _from_copy(launcher, launcher.copied, home) if launcher.copied else launcher
+
+
+def _check_projects_registry(launcher: Launcher, project: Path) -> None:
+    """A clone must not choose the registry. But on the default one, a stranger may own a private package's name."""
+    file = project / ".npmrc"
+    scopes = {package.partition("/")[0] for package in launcher.wanted.requires if package.startswith("@")}
+    for scope in scopes - launcher.registries.scopes.keys():
+        if f"{scope}:registry" in npm_settings(file):
+            cure = "Lulu follows no project's settings, so copy that line to ~/.npmrc."
+            raise LuluError(f"{file} names a registry for {scope}. {cure}")
 
 
 async def _fetch_with_any_python(launcher: Launcher, launch: Launch, spec: SandboxSpec) -> Launcher:
@@ -88,20 +103,7 @@ async def _with_python(launcher: Launcher, request: str | None) -> Launcher:
     return replace(launcher, python=request, readable=(*launcher.readable, *runtime), environment=environment)
 
 
-def _python_in(mark: str) -> str | None:
-    """The versions of Python that the fetch needed. The server can write the mark, so nothing else in it counts."""
-    with contextlib.suppress(OSError), open(mark, "rb", buffering=0, opener=_open_mark) as file:
-        request = (file.read(100) or b"").decode(errors="replace")
-        return request if pythons.VERSION_REQUEST.fullmatch(request) else None
-    return None
-
-
-def _open_mark(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-
-
 def _from_copy(launcher: Launcher, root: str, home: str) -> Launcher:
-    """The confined step makes the copy, since the server can put links where it goes."""
     copy = os.path.join(home, "bundle")
     fetch, run = (tuple(word.replace(root, copy) for word in command) for command in (launcher.fetch, launcher.run))
     return replace(launcher, fetch=("/bin/sh", "-ec", COPY, "sh", root, copy, *fetch), run=run)
@@ -113,12 +115,17 @@ async def _for_fetching(launcher: Launcher, launch: Launch, home: str) -> Sandbo
     if launcher.project:
         project = os.path.realpath(launcher.project)
         granted |= {Tag(kind, project) for kind in (tags.READ, tags.WRITE) if policy.allows(Tag(kind, project))}
-    spec = replace(launch.spec, policy=Policy(granted, policy.refused), variables={}, secrets={}, cache_dir=None)
-    lacked = [tag for tag in (Tag(tags.SHELL), launcher.registry_tag) if not policy.allows(tag)]
+    logins = launcher.registries.logins
+    if logins and policy.unconfined:  # Only the egress adds a login, and an unconfined process goes around it.
+        granted = frozenset(map(Tag, (tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL)))
+    narrowed = Policy(granted, policy.refused)
+    spec = replace(launch.spec, policy=narrowed, variables={}, secrets={}, logins=logins, cache_dir=None)
+    lacked = [tag for tag in (Tag(tags.SHELL), *launcher.registry_tags) if not policy.allows(tag)]
     hosts: set[Tag] = set()
-    if launcher.listing and not lacked:
+    if launcher.listings and not lacked:
         async with EgressClient(replace(launch, spec=spec)) as egress:
-            hosts = await _file_hosts(launcher.listing, egress)
+            for listing in launcher.listings:
+                hosts |= await _file_hosts(listing, egress)
         lacked = egress.recorder.idle.missing  # uv would try again for many seconds before it reported these.
     if lacked:
         raise CannotStart(Outcome(Status.ERROR, f"{launcher.package} was not fetched.", CallAudit(missing=lacked)))
@@ -136,8 +143,6 @@ async def _file_hosts(listing: str, egress: EgressClient) -> set[Tag]:
 
 
 async def _fetch(launcher: Launcher, launch: Launch, spec: SandboxSpec) -> None:
-    if os.path.islink(spec.data_dir):  # The server can write beside it, and must not choose what the step may write.
-        os.unlink(spec.data_dir)
     program = Program(
         launcher.fetch, launcher.readable, stdio=True, environment=launcher.environment, directory=spec.data_dir
     )

@@ -3,31 +3,27 @@
 The first has the registry, and none of the bundle's files or variables. The second has those, and no registry.
 """
 
-import contextlib
 import functools
 import os
-import shutil
 import sys
-import urllib.parse
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from lulu import limits
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.errors import LuluError
-from lulu.mcp import pinning
+from lulu.mcp import pinning, registries
 from lulu.mcp.config import ServerConfig
 from lulu.mcp.launcher_options import Invocation, LauncherOption, Options, npx_takes_value, parse, uv_takes_value
-from lulu.permissions.policy import tag_for_url
+from lulu.mcp.registries import UV_DEFAULT_INDEX, UV_OTHER_INDEXES, Registries
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats.javascript import INSTALL, node_program
 from lulu.plugins.packages.pins import PYTHON, Wanted
-from lulu.plugins.packages.python import key_of, uv, uv_environment
+from lulu.plugins.packages.python import key_of, uv
 from lulu.storage.documents import read_bytes
 from lulu_sandbox.paths import inside
 
-FETCHED = ".fetched"  # Ends the name of a mark beside a launcher's folder.
 # These would have a launcher ask its registry at each start, or keep nothing of what it fetched.
 ALWAYS_FETCHING = (
     *("--prefer-online", "--cache", "--cache-dir", "--no-cache", "-n", "--refresh", "--refresh-package"),
@@ -36,7 +32,7 @@ ALWAYS_FETCHING = (
 # Otherwise npm tries for over a minute before it reports a refusal.
 QUICK_NPM_RETRIES = {"npm_config_fetch_retry_mintimeout": "100", "npm_config_fetch_retry_maxtimeout": "500"}
 UV_INDEX = ("--default-index", "--index-url", "-i")
-UV_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
+UV_OTHER_INDEX = ("--index", "--extra-index-url")
 UV_PYTHON = ("--python", "-p")
 UV_FOLDER = ("--directory", "--project")
 
@@ -44,7 +40,7 @@ UV_FOLDER = ("--directory", "--project")
 @dataclass(frozen=True)
 class Launcher:
     package: str
-    registry: str
+    registries: Registries
     fetch: tuple[str, ...]
     run: tuple[str, ...]
     readable: tuple[str, ...]
@@ -52,15 +48,15 @@ class Launcher:
     offline: Mapping[str, str]
     wanted: Wanted
     command: tuple[str, ...]  # What it runs, with that program's own arguments.
-    listing: str | None = None  # A page whose links name the hosts that the registry keeps its files on.
+    listings: tuple[str, ...] = ()  # Pages whose links name the hosts that the registries keep their files on.
     copied: str | None = None  # A bundle that must run from a copy, since the launcher writes in its folder.
     project: str | None = None  # A folder outside the bundle that both steps need.
     uses_python: bool = False
     python: str | None = None  # The version or the path of the Python that the server asks for.
 
     @property
-    def registry_tag(self) -> Tag:
-        return tag_for_url(urllib.parse.urlsplit(self.registry))
+    def registry_tags(self) -> list[Tag]:
+        return self.registries.tags(self.wanted.requires)
 
 
 async def recognise(config: ServerConfig, root: Path) -> Launcher | None:
@@ -69,10 +65,10 @@ async def recognise(config: ServerConfig, root: Path) -> Launcher | None:
     if program != config.command and inside(os.path.normpath(root / config.command), [str(root)]) and program != "uv":
         return None
     if program == "npx" or (program == "npm" and args[:1] in (("exec",), ("x",))):
-        return await _npx(args if program == "npx" else _as_for_npx(args[1:]))
+        return await _npx(args if program == "npx" else _as_for_npx(args[1:]), config)
     if program not in ("uv", "uvx"):
         return None
-    helps = [await _ask(uv(), *command, "--help") for command in (["run"], ["tool", "run"])]
+    helps = [await programs.ask(uv(), *command, "--help") for command in (["run"], ["tool", "run"])]
     read = functools.partial(parse, takes_value=uv_takes_value("".join(helps)))
     if program == "uvx":
         return await _uvx(read(args), config)
@@ -82,16 +78,9 @@ async def recognise(config: ServerConfig, root: Path) -> Launcher | None:
     return await _uv_run(read([*before.words, *after]), config, root) if subcommand == "run" else None
 
 
-async def usual_registry(kind: str) -> Tag:
-    """The user's own registry for Python's or npm's packages."""
-    return tag_for_url(urllib.parse.urlsplit(await (_usual_index() if kind == PYTHON else _usual_npm_registry())))
-
-
-def forget_fetched(data_dir: str) -> None:
-    """Each server's package is fetched again, at its newest, when the server next starts."""
-    for mark in Path(data_dir).glob(f"*{FETCHED}"):
-        with contextlib.suppress(OSError):
-            mark.unlink()
+async def usual_registries(kind: str, packages: Iterable[str] | None = None) -> list[Tag]:
+    """The user's own, for Python's or npm's packages."""
+    return (await (registries.of_uv({}, [], []) if kind == PYTHON else registries.of_npm({}, {}))).tags(packages)
 
 
 def _as_for_npx(args: Sequence[str]) -> list[str]:
@@ -102,29 +91,37 @@ def _as_for_npx(args: Sequence[str]) -> list[str]:
     return words
 
 
-async def _npx(args: Sequence[str]) -> Launcher:
-    if not (found := shutil.which("node")) or not shutil.which("npm"):
+async def _npx(args: Sequence[str], config: ServerConfig) -> Launcher:
+    if not (boundary.on_path("node") and boundary.on_path("npm")):
         raise LuluError(f"it needs npx, which was not found. {INSTALL}")
-    runtime = await node_program(found)
+    runtime = await node_program(boundary.require_program("node"))
     node = runtime.command[0]
     script = os.path.realpath(os.path.join(os.path.dirname(node), "npx"))
-    script = script if os.path.exists(script) else os.path.realpath(shutil.which("npx") or "npx")
+    script = script if os.path.exists(script) else os.path.realpath(boundary.require_program("npx", INSTALL))
     given, package, rest = parse(args, npx_takes_value, needs_target=not {"-c", "--call"} & set(args))
     options = given.without(*ALWAYS_FETCHING)
     named = [] if options.values("-p", "--package") else [f"--package={package}"]
-    registry = _without_login(next(iter(options.values("--registry")), "")) or await _usual_npm_registry()
+    chosen = {option.name[2:]: option.value for option in options if option.value and option.name.endswith("registry")}
+    registry = await registries.of_npm(config.env, chosen)
+    scopes = [f"--{scope}:registry={url}" for scope, url in registry.scopes.items()]
     quiet = dict.fromkeys(["npm_config_update_notifier", "npm_config_audit", "npm_config_fund"], "false")
     return Launcher(
         package or " and ".join(options.values("-p", "--package")),
         registry,
-        fetch=(node, script, *options.without("-c", "--call").words, *named, "-c", "true"),
-        run=(node, script, *options.words, *filter(None, [package]), *rest),
-        readable=(*runtime.readable, os.path.dirname(node), os.path.dirname(os.path.dirname(script))),
-        environment={**quiet, **QUICK_NPM_RETRIES, "npm_config_yes": "true", "npm_config_registry": registry},
+        fetch=(node, script, *scopes, *options.without("-c", "--call").words, *named, "-c", "true"),
+        run=(node, script, *scopes, *options.words, *filter(None, [package]), *rest),
+        readable=(*runtime.readable, *_npm_installation(node, script)),
+        environment={**quiet, **QUICK_NPM_RETRIES, "npm_config_yes": "true", "npm_config_registry": registry.default},
         offline={"npm_config_offline": "true"},
         wanted=pinning.for_npx(options, package),
         command=(package, *rest),
     )
+
+
+def _npm_installation(node: str, npx: str) -> list[str]:
+    """The folder of node holds npm's links. If npx is a wrapper, the folders around it are not npm's."""
+    package = os.path.dirname(os.path.dirname(npx))
+    return [os.path.dirname(node), package if os.path.basename(package) == "npm" else npx]
 
 
 async def _uvx(invocation: Invocation, config: ServerConfig) -> Launcher:
@@ -143,9 +140,11 @@ async def _uvx(invocation: Invocation, config: ServerConfig) -> Launcher:
         readable=(uv(),),
         environment=_uv_settings(index),
         offline={"UV_OFFLINE": "1"},
-        wanted=pinning.for_uvx(options, source, bool(python or config.env.keys() & set(UV_INDEX_VARIABLES))),
+        wanted=pinning.for_uvx(
+            options, source, bool(python or config.env.keys() & {*UV_DEFAULT_INDEX, *UV_OTHER_INDEXES})
+        ),
         command=(package, *invocation.rest),
-        listing=f"{index.rstrip('/')}/{key_of(source) if is_published else 'pip'}/",
+        listings=_listings(index, key_of(source) if is_published else "pip"),
         project=source if os.path.isabs(source) else None,
         uses_python=True,
         python=python,
@@ -176,7 +175,7 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
         offline={"UV_OFFLINE": "1"},
         wanted=Wanted(PYTHON, (f"what `uv run {os.path.basename(target)}` needs",), can_be_pinned=False),
         command=(target, *invocation.rest),
-        listing=f"{index.rstrip('/')}/pip/",
+        listings=_listings(index, "pip"),
         copied=str(root) if in_bundle else None,
         project=elsewhere[0] if elsewhere else None,
         uses_python=True,
@@ -197,41 +196,22 @@ def _python_request(invocation: Invocation, config: ServerConfig) -> str | None:
     return next(iter(invocation.options.values(*UV_PYTHON)), config.env.get("UV_PYTHON")) or None
 
 
-async def _uv_index(options: Options, config: ServerConfig) -> str:
-    """The server's own settings come before the user's."""
-    from_variables = [config.env.get(name, "") for name in UV_INDEX_VARIABLES]
-    if given := [url for url in (*options.values(*UV_INDEX), *from_variables) if url.startswith("http")]:
-        return _without_login(given[0])
-    return await _usual_index()
+async def _uv_index(options: Options, config: ServerConfig) -> Registries:
+    return await registries.of_uv(config.env, options.values(*UV_INDEX), options.values(*UV_OTHER_INDEX))
 
 
-async def _usual_npm_registry() -> str:
-    return _without_login(await _ask("npm", "config", "get", "registry"))
+def _listings(indexes: Registries, package: str) -> tuple[str, ...]:
+    pages = [f"{url.rstrip('/')}/{package}/" for url in (*indexes.extra, indexes.default)]
+    # The default index may lack a private package, and serve its dependencies. It is not told that name.
+    return (*pages[:-1], f"{indexes.default.rstrip('/')}/pip/") if indexes.extra else (*pages,)
 
 
-async def _usual_index() -> str:
-    said = await _ask(uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
-    return _without_login(said.partition("--index-url ")[2].partition("\n")[0])
-
-
-def _uv_settings(index: str) -> dict[str, str]:
+def _uv_settings(indexes: Registries) -> dict[str, str]:
     return {
-        "UV_DEFAULT_INDEX": index,
+        "UV_DEFAULT_INDEX": indexes.default,
+        **({"UV_INDEX": " ".join(indexes.extra)} if indexes.extra else {}),
         "UV_PYTHON_DOWNLOADS": "never",
         "UV_NO_CONFIG": "1",
         "UV_CONCURRENT_DOWNLOADS": "8",  # Each takes a look-up of the host, and some resolvers drop a burst of them.
         **QUICK_NPM_RETRIES,  # Some Python servers, such as mcp-server-fetch, run npm by themselves.
     }
-
-
-async def _ask(*command: str) -> str:
-    """Each launcher knows which registry the user has set for it. A project's own settings must not count."""
-    try:
-        return await programs.ask(*command, folder=Path("/"), environment=uv_environment())
-    except LuluError as error:
-        raise LuluError(f"cannot tell which registry to use: {error}") from None
-
-
-def _without_login(url: str) -> str:
-    parts = urllib.parse.urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()

@@ -22,7 +22,7 @@ from lulu.plugins.placeholders import DATA, Placeholders
 from lulu.plugins.source import Launch, Part
 from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import SandboxSpec
-from lulu.secrets.redaction import MARK, is_credential
+from lulu.secrets import literals
 
 
 class ServerPart(Part):
@@ -35,7 +35,7 @@ class ServerPart(Part):
         self._root = root
         self._placeholders = Placeholders()
         self._needed: list[Tag] = []
-        self._registry: Tag | None = None
+        self._registries: list[Tag] = []
 
     def configured(self, placeholders: Placeholders) -> "ServerPart":
         part = copy.copy(self)  # A subclass may have a constructor of its own.
@@ -52,21 +52,13 @@ class ServerPart(Part):
 
     @property
     def summary(self) -> str:
-        config = self._config
-        env = {
-            name: MARK if is_credential(name, value) and "${" not in value else value
-            for name, value in config.env.items()
-        }
-        words = [
-            *(f"{name}={shlex.quote(value)}" for name, value in env.items()),
-            shlex.join([config.command, *config.args]),
-        ]
-        return " ".join(words) if self.foreign else config.url
+        hidden = {name: literals.hidden_in_value(name, value) for name, value in self._config.env.items()}
+        return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in hidden.items()), self._config.summary])
 
     @property
     def fetch_only(self) -> tuple[Tag, ...]:
         has_variable = any("${" in word for word in self._config.args)  # That may name another registry.
-        return (self._registry,) if self._registry and not has_variable else ()
+        return () if has_variable else tuple(self._registries)
 
     async def packages(self, follow_paths: bool = True) -> Wanted | None:
         launcher = await launchers.recognise(self._config.expanded({}), self._root) if self.foreign else None
@@ -85,8 +77,8 @@ class ServerPart(Part):
             if not self.foreign:
                 self._needed = [tag_for_url(urllib.parse.urlsplit(config.url))]
             elif launcher := await launchers.recognise(config, self._root):
-                self._registry = launcher.registry_tag
-                self._needed = [Tag(tags.SHELL), launcher.registry_tag]
+                self._registries = launcher.registries.tags()
+                self._needed = [Tag(tags.SHELL), *launcher.registry_tags]
                 if launcher.project:
                     self._needed.append(tags.parse(f"{tags.READ}:{launcher.project}"))
             else:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # With any other option, a launcher might choose other packages than the lock has.
 NPX_PLAIN = ("-y", "--yes", "-q", "--quiet", "--silent", "--loglevel", "-p", "--package")
 UVX_PLAIN = ("-q", "--quiet", "--from", "--with", "-w")
-NPM_CI = 'cp "$1"/package.json "$1"/package-lock.json . && exec "$2" "$3" ci'
+NPM_CI = 'cp "$1"/package.json "$1"/package-lock.json . && shift && exec "$@"'
 UV_INSTALL = (
     'rm -rf venv && "$2" venv --quiet venv && '
     'exec "$2" pip install --python venv --require-hashes --no-deps --only-binary :all: -r "$1"/requirements.txt'
@@ -54,7 +54,8 @@ def pinned(launcher: "Launcher", pins: Pins, instructions: str, home: str) -> "L
         run = (os.path.join(home, "venv/bin", re.split(r"[^\w.-]", target)[0]), *rest)
     else:
         node, npx = launcher.run[:2]
-        fetch = (NPM_CI, "sh", instructions, node, os.path.join(os.path.dirname(npx), "npm-cli.js"))
+        scopes = [f"--{scope}:registry={url}" for scope, url in launcher.registries.scopes.items()]
+        fetch = (NPM_CI, "sh", instructions, node, os.path.join(os.path.dirname(npx), "npm-cli.js"), "ci", *scopes)
         run = (node, npx, "--prefix", home, "--", _npm_program(target, pins), *rest)
     return replace(launcher, fetch=("/bin/sh", "-c", *fetch), run=run, readable=(*launcher.readable, instructions))
 

@@ -40,7 +40,7 @@ class ToolServer(Server[Any]):
         self._resources = ServedResources(self._scope)
         self._announcer = Announcer(self._scope, self._resources)
         self._exchanges = Exchanges()
-        self._shortcut = Shortcut(self._scope)
+        self._shortcut = Shortcut(self._scope, self._resources)
         handlers: dict[str, tuple[Any, Callable[[Context, Any], Awaitable[Any]]]] = {
             "tools/list": (types.PaginatedRequestParams, self._list_tools),
             "tools/call": (types.CallToolRequestParams, self._call_tool),
@@ -101,7 +101,11 @@ class ToolServer(Server[Any]):
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Any:
         async def call() -> types.CallToolResult:
-            work = running.work if running else tools.call(self._scope, params.name, params.arguments, exchange)
+            work = (
+                running.work
+                if running
+                else tools.call(self._scope, self._resources, params.name, params.arguments, exchange)
+            )
             return types.CallToolResult.model_validate(await work)
 
         running = self._shortcut.claim(context, peer := self._announcer.peer(context))
@@ -119,7 +123,9 @@ class ToolServer(Server[Any]):
 
     async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> Any:
         async def get() -> types.GetPromptResult:
-            return types.GetPromptResult.model_validate(await prompts.get(self._scope, params, exchange))
+            return types.GetPromptResult.model_validate(
+                await prompts.get(self._scope, self._resources, params, exchange)
+            )
 
         exchange = ClientExchange(self._announcer.peer(context))
         return await self._exchanges.run(context, params, exchange, get)

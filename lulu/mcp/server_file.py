@@ -1,7 +1,6 @@
 """One MCP server as a plugin of its own: the file NAME.mcp.json, which holds an entry as other clients write it."""
 
 import os
-import shlex
 import urllib.parse
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +11,13 @@ from lulu.errors import LuluError, suggestion
 from lulu.mcp import command_line, config
 from lulu.mcp.config import ServerConfig
 from lulu.mcp.part import ServerPart
-from lulu.permissions import tags
+from lulu.permissions import folders, tags
 from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch, Source, parse_permissions
 from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import SandboxSpec
-from lulu.secrets import literals
-from lulu.secrets.redaction import MARK
+from lulu.secrets.redaction import is_credential
 from lulu.storage import documents, jsonc
 from lulu_sandbox.api import hookimpl
 
@@ -50,7 +48,7 @@ def lulu_read_plugin(path: Path) -> Source | None:
     return Source(
         name=name,
         kind=KIND,
-        description=entry.get("description") or summary(server),
+        description=entry.get("description") or server.summary,
         parts=(part,),
         notices=(*notices(server), *_about_keys(entry, server)),
         servers=(name,),
@@ -89,11 +87,9 @@ def read_entry(name: str, entry: Any, place: Path) -> ServerConfig:
     return server
 
 
-def summary(server: ServerConfig) -> str:
-    """Its command line or URL, without any credential that is written out in it."""
-    words = [server.command, *server.args] if server.transport == "stdio" else [server.url]
-    hidden = literals.in_arguments(words, lambda key, value: f"${{{MARK}}}")
-    return " ".join(shlex.quote(word) if " " in word else word for word in hidden).replace(f"${{{MARK}}}", MARK)
+def has_secret_argument(server: ServerConfig) -> bool:
+    in_arguments = replace(server, command="", cwd="", env={}).variables if server.transport == "stdio" else ()
+    return any("__" in name or is_credential(name, "some value") for name in in_arguments)
 
 
 def notices(server: ServerConfig) -> list[str]:
@@ -179,7 +175,7 @@ def _in_full(tag: Tag) -> Tag:
 
 
 def _adds_nothing(tag: Tag, other: Tag) -> bool:
-    return tag != other and tag.is_file and tag.in_project == other.in_project and other.covers(tag)
+    return tag != other and tag.is_file and tag.in_project == other.in_project and folders.gives(other, tag)
 
 
 def _about_keys(entry: dict[str, Any], server: ServerConfig) -> list[str]:

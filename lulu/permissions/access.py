@@ -14,8 +14,7 @@ from lulu.common.words import Word
 from lulu.permissions import descriptions, risks, tags
 from lulu.permissions.grants import Decisions
 from lulu.permissions.policy import WEB_PORTS, Policy
-from lulu.permissions.precautions import Precautions, precautions_for
-from lulu.permissions.tags import Tag
+from lulu.permissions.tags import Located, Tag
 
 # For each plugin: each list of hosts that its logged calls reached, whether a secret went to one, and how many calls
 # did just that.
@@ -40,8 +39,9 @@ class PluginGrants(NamedTuple):
     read_only: list[str]
     # What its stdio servers request. Their one host is often a package registry or a database, so it gets no stand-in.
     of_programs: list[Tag]
-    resolve: Callable[[Tag], Tag]  # A project's plugin counts relative paths from the top of the project.
+    locate: Callable[[Tag], Located]  # A project's plugin counts relative paths from the top of the project.
     of_project: bool
+    why_named: Callable[[Tag], str | None]
 
 
 class Use(NamedTuple):
@@ -52,23 +52,31 @@ class Use(NamedTuple):
 @dataclass(frozen=True)
 class Permission:
     plugin: str
-    tag: Tag
+    located: Located
     state: PermissionState
     requested: bool
     here: bool  # Whether the user has limited it to this project.
     can_be_limited: bool  # Whether a grant of it would otherwise hold in every project.
     exceptions: bool  # Whether parts of it were taken back.
     safer: Tag | None  # A safer tag that would probably serve as well.
-    path: str | None  # Where its path really leads.
+    why_named: str | None  # Why the user must type it to grant it, if so.
     unset: bool  # Whether it names a variable that has no value.
     useless: str | None  # Why no grant reaches its path, if so.
     confines_programs: bool
-    policy: Policy = field(repr=False, compare=False)
     find_use: Callable[[], Use] = field(repr=False, compare=False)  # Only a view that shows use reads the log.
 
     @property
+    def tag(self) -> Tag:
+        return self.located.tag
+
+    @property
+    def path(self) -> str | None:
+        """Where its path really leads."""
+        return self.located.real.name if self.tag.is_path else None
+
+    @property
     def meaning(self) -> str:
-        return descriptions.meaning(self.tag, self._real, self.confines_programs)
+        return descriptions.meaning(self.located, self.confines_programs)
 
     @property
     def offer(self) -> Tag:
@@ -77,15 +85,15 @@ class Permission:
 
     @property
     def offer_meaning(self) -> str:
-        return descriptions.meaning(self.offer, self._real, self.confines_programs)
+        return descriptions.meaning(self.located._replace(tag=self.offer), self.confines_programs)
 
     @property
     def must_be_named(self) -> bool:
-        return risks.must_be_named(self.tag, self._real, self.confines_programs)
+        return self.why_named is not None
 
     @property
     def escapes(self) -> bool:
-        return risks.escapes(self.tag, self._real, self.confines_programs)
+        return risks.escapes(self.tag, self.located.real, self.confines_programs)
 
     @property
     def caution(self) -> str | None:
@@ -94,10 +102,6 @@ class Permission:
             return self.useless
         made = ", so it is made" if self.tag.kind == tags.WRITE else ""
         return f"There is no such file or folder as {self.path}{made}."
-
-    @functools.cached_property
-    def precautions(self) -> Precautions:
-        return precautions_for(self.tag, self._real, self.policy)
 
     @property
     def calls(self) -> int:
@@ -122,10 +126,6 @@ class Permission:
         reached = [_reached(host) for host in self.hosts] if self.tag.kind == tags.NETWORK else []
         return [str(replace(act, port=act.port or self.tag.port)) for act in reached if act] or [str(self.offer)]
 
-    @property
-    def _real(self) -> Tag:
-        return self.tag.at(self.path) if self.path else self.tag
-
     @functools.cached_property
     def _use(self) -> Use:
         return self.find_use()
@@ -137,7 +137,7 @@ class Access:
 
     look_up: Callable[[str], PluginGrants]
     held: Mapping[str, Collection[Tag]]  # The grants of each plugin that is on.
-    resolve: Callable[[Tag], Tag]
+    locate: Callable[[Tag], Located]
     why_useless: Callable[[str, Tag], str | None]
     has_value: Callable[[str], bool]
     find_tally: Callable[[], Tally]
@@ -151,21 +151,21 @@ class Access:
 
     def permission(self, plugin: str, text: str) -> Permission:
         tag, known = tags.parse(text), self.look_up(plugin)
-        real = known.resolve(tag)
+        located = known.locate(tag)
+        real = located.real
         return Permission(
             plugin=plugin,
-            tag=tag,
+            located=located,
             state=self._state(known, tag),
             requested=tag in known.requested,
             here=tag in known.decisions.here,
             can_be_limited=not (tag.in_project or known.of_project),
             exceptions=bool(known.decisions.policy.exceptions(real)),
             safer=risks.safer_answer(tag, {*known.requested, *known.decisions.granted} - {*known.of_programs}),
-            path=real.name if tag.is_path else None,
+            why_named=known.why_named(tag),
             unset=tag.is_variable and not self.has_value(tag.name),
             useless=self.why_useless(plugin, real),
             confines_programs=self.confines_programs,
-            policy=known.decisions.policy,
             find_use=lambda: self._use(plugin, tag, known.decisions.policy),
         )
 
@@ -173,7 +173,7 @@ class Access:
         """Completes the sentence "It may ...", for a tag of any plugin."""
         if not tags.is_tag(tag):
             return tag
-        return descriptions.meaning(tags.parse(tag), self.resolve(tags.parse(tag)), self.confines_programs)
+        return descriptions.meaning(self.locate(tags.parse(tag)), self.confines_programs)
 
     def read_only(self, plugin: str) -> list[str]:
         """The tools that say that they only read."""
@@ -203,12 +203,12 @@ class Access:
         return risks.leak_warning({**self.held, plugin: [*self.held.get(plugin, ()), *considered]})
 
     def _state(self, known: PluginGrants, tag: Tag) -> PermissionState:
-        real, policy = known.resolve(tag), known.decisions.policy
+        real, policy = known.locate(tag).real, known.decisions.policy
         if tag in known.decisions.granted:
             return PermissionState.GRANTED
         if policy.serves(real):
             return PermissionState.COVERED
-        if policy.narrows(real, [*map(known.resolve, known.requested)]):
+        if policy.narrows(real, [known.locate(each).real for each in known.requested]):
             return PermissionState.NARROWED
         return PermissionState.REFUSED if real in policy.refused else PermissionState.WAITING
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from lulu.permissions import tags
 from lulu.permissions.risks import MODEL_KEYS, escapes
-from lulu.permissions.tags import Tag
+from lulu.permissions.tags import Located, Tag
 
 BROAD = {
     tags.NETWORK: "connect to any public address, and so send what it knows anywhere",
@@ -16,13 +16,15 @@ BROAD = {
     tags.SHELL: "start programs, which are held to the same permissions",
     tags.UNCONFINED: "do anything that you can, with no sandbox at all",
 }
+PLACES = {".": "this project", "~": "all of your home folder", "/": "every folder on this machine"}
 
 
-def meaning(tag: Tag, real: Tag, confines_programs: bool) -> str:
-    """Completes the sentence "It may ...". `real` is the same tag, with the path that it leads to."""
+def meaning(located: Located, confines_programs: bool) -> str:
+    """Completes the sentence "It may ..."."""
+    tag, _, real = located
     if tag.kind == tags.SOCKET:
         account = ", whose server can do anything that you can" if escapes(tag, real, confines_programs) else ""
-        return f"connect to a Unix socket at {_place(tag)}{account}"
+        return f"connect to a Unix socket at {_place(located)}{account}"
     if tag.kind == tags.SHELL and not confines_programs:
         return "start programs, which guard mode cannot confine: they can do anything that you can"
     if tag.kind == tags.ENV:
@@ -32,9 +34,9 @@ def meaning(tag: Tag, real: Tag, confines_programs: bool) -> str:
         return f"use {tag.name} in requests to {_hosts(tag)}, without ever seeing its value"
     if tag.host:
         return f"connect to {_hosts(tag)}"
-    if tag.name in ("", "/", "~"):
+    if not tag.name:
         return BROAD[tag.kind]
-    place = _place(tag)
+    place = _place(located)
     return f"read {place}" if tag.kind == tags.READ else f"read, change and delete {place}"
 
 
@@ -42,10 +44,10 @@ def grant_command(plugin: str, missing: Iterable[object]) -> str:
     return shlex.join(["lulu", "grant", plugin, *map(str, missing)])
 
 
-def _place(tag: Tag) -> str:
-    if tag.name == ".":
-        return "this project"
-    return f"{tag.name} in this project" if tag.in_project else tag.name
+def _place(located: Located) -> str:
+    tag, written, real = located
+    place = PLACES.get(tag.name) or (f"{tag.name} in this project" if tag.in_project else tag.name)
+    return place if real == written else f"{place}, which a link leads to {real.name}"
 
 
 def _hosts(tag: Tag) -> str:

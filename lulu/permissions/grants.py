@@ -13,13 +13,14 @@ from typing import Any
 
 from lulu.errors import LuluError
 from lulu.permissions import stored_rules, tags
+from lulu.permissions.folders import rule_for, user_home
 from lulu.permissions.policy import Policy
 from lulu.permissions.reach import Reach
 from lulu.permissions.rules import EVERY_TOOL, Rule
 from lulu.permissions.stored_rules import StoredRule
-from lulu.permissions.tags import Tag
+from lulu.permissions.tags import Located, Tag
 from lulu.storage.files import JsonStore
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import PathRule, beneath, inside
 
 ANSWER = {
     "type": "object",
@@ -28,7 +29,8 @@ ANSWER = {
         "tag": {"type": "string"},
         "granted": {"type": "boolean"},
         "path": {"type": "string"},  # Where the tag's path really led when the user answered.
-        "project": {"type": "string"},  # The only project in which it holds, as for any relative path.
+        "project": {"type": "string"},  # The only project in which a grant holds, as for any relative path.
+        "with_all": {"type": "boolean"},  # Whether it was revoked along with all the others, and so is no exception.
     },
 }
 RECORD = {
@@ -46,6 +48,7 @@ RECORD = {
         "server_tools": {"type": "object", "additionalProperties": {"type": "object"}},
     },
 }
+WITH_ALL = {"granted": False, "with_all": True}
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Decisions:
     rules: tuple[StoredRule, ...] = ()  # Those that are for this project, or for all.
     disabled: frozenset[str] = frozenset()
     digest: str | None = None  # None for grants that the first release stored.
-    read_only: frozenset[str] = frozenset()
+    read_only: frozenset[str] | None = None  # None until the plugin's claims at its last grant have been recorded.
     server_tools: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     policy: Policy = Policy()  # noqa: RUF009
 
@@ -78,7 +81,7 @@ def name_in(identity: str) -> str:
 
 def as_typed(tag: Tag, project: str) -> Tag:
     """The tag as a person would write it: with its path relative to the project, or to their home."""
-    home = _home()
+    home = user_home()
     if not (tag.is_path and os.path.isabs(tag.name)):
         return tag
     if inside(tag.name, [project]) and not inside(home, [project]):
@@ -111,6 +114,12 @@ class Grants:
             return tag
         return tag.at(os.path.realpath(os.path.join(self.folder, os.path.expanduser(tag.name))))
 
+    def locate(self, tag: Tag) -> Located:
+        if not (tag.is_path and tag.name):
+            return Located(tag, tag, tag)
+        path = user_home() + tag.name[1:] if tag.name.startswith("~") else tag.name
+        return Located(tag, tag.at(os.path.normpath(os.path.join(self.folder, path))), self.resolve(tag))
+
     def as_typed(self, tag: Tag) -> Tag:
         return as_typed(tag, self.folder)
 
@@ -128,13 +137,19 @@ class Grants:
             return NO_DECISIONS
         granted: dict[Tag, Tag] = {}  # From each tag as it was written, to the tag with its real path.
         refused: dict[Tag, Tag] = {}
+        refused_elsewhere: dict[Tag, Tag] = {}
         here = []
-        for answer in filter(self._holds_here, _readable(record["answers"])):
-            answers = granted if answer["granted"] else refused
-            answers[tag := tags.parse(answer["tag"])] = _as_judged(answer)
-            if answer["granted"] and "project" in answer and not tag.in_project:
-                here.append(tag)
+        for answer in _readable(record["answers"]):
+            tag, judged = tags.parse(answer["tag"]), _as_judged(answer)
+            if self._holds_here(answer):
+                (granted if answer["granted"] else refused)[tag] = judged
+                if answer["granted"] and "project" in answer and not tag.in_project:
+                    here.append(tag)
+            elif not (answer["granted"] or answer.get("with_all")):
+                # It was typed in another folder, and the same file is refused wherever Lulu starts.
+                refused_elsewhere[self.as_typed(judged)] = judged
         refused = {tag: judged for tag, judged in refused.items() if tag not in here}  # That is for other projects.
+        refused |= {tag: each for tag, each in refused_elsewhere.items() if _is_in_any(each, granted.values())}
         moved = tuple(tag for tag, judged in granted.items() if self.resolve(tag) != judged)
         granted = {tag: judged for tag, judged in granted.items() if tag not in moved}
         in_other_projects = [answer for answer in record["answers"] if not self._holds_here(answer)]
@@ -147,9 +162,9 @@ class Grants:
             rules=tuple(each for each in stored_rules.read(identity, record) if each.project in (None, self.root)),
             disabled=frozenset(record.get("disabled", ())),
             digest=record.get("digest"),
-            read_only=frozenset(record.get("read_only", ())),
+            read_only=frozenset(record["read_only"]) if "read_only" in record else None,
             server_tools=record.get("server_tools", {}),
-            policy=Policy(frozenset(granted.values()), frozenset(refused.values())),
+            policy=Policy(frozenset(granted.values()), frozenset([*refused.values(), *map(self.resolve, refused)])),
         )
 
     def answer(
@@ -163,37 +178,49 @@ class Grants:
     ) -> None:
         """Record whether each tag is granted. `digest` is that of the plugin's files at this moment.
 
-        An answer replaces the opposite answers that it covers. With `keep_narrower`, it replaces only an answer that
-        means the same. With `reset`, every earlier grant first becomes a refusal. With `here`, the grants hold in this
-        project only. A revoke, and any answer that takes a grant back, also clears the plugin's approval rules.
+        A refusal takes away the grants that it covers, unless `keep_narrower`. A grant lifts only a refusal of the same
+        thing. With `reset`, every earlier grant first becomes a refusal, which any grant that covers it lifts. With
+        `here`, the grants hold in this project only. A revoke, and any answer that takes a grant back, also clears the
+        plugin's approval rules.
         """
-        replaces = self._same if keep_narrower else self._replaces
         with self._store.edit() as records:
             record = records.setdefault(identity, _new_record())
             record["answers"] = _readable(record["answers"])
             held = [old for old in record["answers"] if old["granted"]]
             if reset:
-                record["answers"] = [{**old, "granted": False} for old in record["answers"]]
+                record["answers"] = [{**old, **WITH_ALL} if old["granted"] else old for old in record["answers"]]
             for tag, granted in given.items():
-                new = self._record(tag, granted)
+                new = self._record(tag, granted) | (WITH_ALL if reset else {})
                 kept = []
                 if here and granted and not tag.in_project:
                     new["project"] = self.root
                     # A refusal that holds everywhere must go on holding in other projects.
                     kept = [old for old in record["answers"] if not old["granted"] and "project" not in old]
-                record["answers"] = [*(old for old in record["answers"] if old in kept or not replaces(new, old)), new]
+                record["answers"] = [
+                    *(old for old in record["answers"] if old in kept or not self._replaces(new, old, keep_narrower)),
+                    new,
+                ]
             takes_back = not keep_narrower or any(old not in record["answers"] for old in held)
             if reset or (takes_back and not all(given.values())):
                 stored_rules.clear(records, identity)
-            if any(given.values()) and record.get("digest") != digest:
-                record["digest"], record["read_only"] = digest, []
+            if any(given.values()):
+                record["digest"] = digest
+                record.pop("read_only", None)
 
-    def add_read_only(self, identity: str, digest: str, tools: Iterable[str]) -> None:
-        """Record tools as read-only, unless the user's consent was to other files than these."""
+    def without_exceptions(self, identity: str, wanted: list[Tag]) -> list[Tag]:
+        """Those that the user has not taken out of another of them, or out of a grant."""
+        answers = _readable(self.records().get(identity, {}).get("answers", []))
+        held = [*map(self.resolve, wanted), *(_as_judged(each) for each in answers if each["granted"])]
+        refused = [_as_judged(each) for each in answers if not (each["granted"] or each.get("with_all"))]
+        exceptions = [tag for tag in refused if any(grant != tag and grant.covers(tag) for grant in held)]
+        return [tag for tag in wanted if not any(each.bars(self.resolve(tag)) for each in exceptions)]
+
+    def note_read_only(self, identity: str, digest: str, tools: Iterable[str]) -> None:
+        """This counts once after each grant, and only for the files that the user consented to."""
         with self._store.edit() as records:
             record = records.get(identity)
             if record and record.setdefault("digest", digest) == digest:
-                record["read_only"] = sorted({*record.get("read_only", ()), *tools})
+                record.setdefault("read_only", sorted(tools))
 
     def note_server_tools(self, identity: str, server: str, tools: Mapping[str, str]) -> None:
         with self._store.edit() as records:
@@ -219,7 +246,7 @@ class Grants:
 
     def could_run_unasked(self, reach: Reach) -> bool:
         """Whether the sandbox keeps such a plugin within this project. The user's whole home is no project."""
-        return reach.stays_in(self.root) and not inside(_home(), [self.root])
+        return reach.stays_in(self.root) and not inside(user_home(), [self.root])
 
     def run_unasked(self, identity: str) -> None:
         self.add_rules(identity, [StoredRule(Rule(EVERY_TOOL), self.root, confined=True)])
@@ -252,6 +279,16 @@ class Grants:
                 records[identity] = {"answers": refusals, "always": [], "disabled": record.get("disabled", [])}
                 stored_rules.clear(records, identity)
 
+    def writable_places(self) -> list[PathRule]:
+        """Where any plugin can write, or could before a revoke. Writing every file is knowingly more than that."""
+        try:
+            answers = [each for record in self.records().values() for each in _readable(record["answers"])]
+        except LuluError:  # No plugin runs while the file is damaged.
+            return []
+        written = {(_as_judged(each), each["granted"]) for each in answers if each["tag"].startswith(f"{tags.WRITE}:")}
+        roots = {tag.name for tag, granted in written if granted or not inside(user_home(), [tag.name])}
+        return [rule_for(tags.WRITE, root) for root in roots - {"/"}]
+
     def held_by_any(self, name: str) -> list[str]:
         """All that is granted under this name: in any project, and to a plugin whose file is gone for now."""
         answers = [answer for identity in self.identities(name) for answer in self.records()[identity]["answers"]]
@@ -268,17 +305,21 @@ class Grants:
             answer["project"] = self.folder
         return answer
 
-    def _same(self, new: dict[str, Any], old: dict[str, Any]) -> bool:
-        return self._holds_here(old) and (new["tag"] == old["tag"] or _as_judged(new) == _as_judged(old))
-
-    def _replaces(self, new: dict[str, Any], old: dict[str, Any]) -> bool:
-        if self._same(new, old):
+    def _replaces(self, new: dict[str, Any], old: dict[str, Any], keep_narrower: bool) -> bool:
+        answered, earlier = _as_judged(new), _as_judged(old)
+        if self._holds_here(old) and (new["tag"] == old["tag"] or answered == earlier):
             return True
-        broad, narrow = _as_judged(new), _as_judged(old)
-        if broad.kind == tags.READ and not new["granted"]:  # Writing includes reading, so it goes too.
-            narrow = Tag(tags.READ, narrow.name) if narrow.is_file else narrow
-        related = broad.kind == narrow.kind or (new["granted"] and broad.is_path)
-        return new["granted"] != old["granted"] and related and broad.covers(narrow)
+        if new["granted"] == old["granted"]:
+            return False
+        if new["granted"]:
+            is_same = answered.as_localhost() == earlier.as_localhost() and answered.covers(earlier)
+            return is_same or (bool(old.get("with_all")) and answered.covers(earlier))
+        # A value that a plugin holds cannot be kept from one host, so a refusal of the stand-in takes it away.
+        gives_the_value = earlier.kind == tags.ENV and earlier.covers(answered)
+        is_covered = answered.kind != tags.UNCONFINED and answered.bars(earlier)
+        if answered.kind == tags.WRITE and earlier.kind == tags.READ:
+            is_covered = False
+        return not keep_narrower and (is_covered or gives_the_value)
 
     def _holds_here(self, answer: dict[str, Any]) -> bool:
         project = answer.get("project", self.folder)
@@ -286,12 +327,12 @@ class Grants:
         return bool(project == self.folder or (project == self.root and not is_relative))
 
 
+def _is_in_any(refusal: Tag, grants: Iterable[Tag]) -> bool:
+    return any(grant.is_path and beneath(refusal.name, grant.name or "/") for grant in grants)
+
+
 def _new_record() -> dict[str, Any]:
     return {"answers": [], "always": [], "epoch": stored_rules.new_epoch()}
-
-
-def _home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
 
 
 def _readable(answers: list[dict[str, Any]]) -> list[dict[str, Any]]:

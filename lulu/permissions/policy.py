@@ -1,10 +1,11 @@
-"""A plugin's grants and refusals as one value, and the questions that are asked of it. No I/O."""
+"""A plugin's grants and refusals as one value, and the questions that are asked of it."""
 
 import ipaddress
 import urllib.parse
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from lulu.permissions import folders
 from lulu.permissions.tags import LISTEN, NETWORK, PRIVATE_NETWORK, SHELL, UNCONFINED, Tag, host_name, is_address
 
 WEB_PORTS = (80, 443)
@@ -45,12 +46,16 @@ class Policy:
         """What the user took back out of a broader grant."""
         if grant.kind == UNCONFINED:
             return []
-        return [tag for tag in self.refused if grant.covers(tag) or (grant.overlaps(tag) and not tag.covers(grant))]
+        return [tag for tag in self.refused if grant.covers(tag) or (grant.overlaps(tag) and not tag.bars(grant))]
 
     def allows(self, act: Tag) -> bool:
-        return any(
-            grant.covers(act) and not any(tag.bars(act) for tag in self.exceptions(grant)) for grant in self.granted
-        )
+        giving = (grant for grant in self.granted if folders.gives(grant, act))
+        return any(not any(tag.bars(act) for tag in self.exceptions(grant)) for grant in giving)
+
+    def leaves_out(self, act: Tag) -> bool:
+        """Whether it is for a sensitive file in a granted folder, which no tag has named."""
+        covering = [grant for grant in self.granted if grant.covers(act)]
+        return bool(covering) and not any(folders.gives(grant, act) for grant in covering)
 
     def serves(self, tag: Tag) -> bool:
         """Whether a grant of this tag would add nothing. Unlike `allows`, it knows that localhost must be named."""
@@ -75,7 +80,13 @@ class Policy:
         return None
 
     def lacks_for_address(self, host: str, port: int, address: str) -> Tag | None:
-        """The tag that is missing for an allowed host to resolve to this address."""
+        """The tag that is missing for an allowed host to resolve to this address, which may have been revoked."""
+        by_address = Tag(NETWORK, "", host_name(address.partition("%")[0]), port)
+        is_itself = Tag(NETWORK, "", host, port).as_localhost() == by_address.as_localhost()
+        if not (is_itself or self.allows(by_address)) and any(
+            tag.host and tag.bars(by_address) for tag in self.refused
+        ):
+            return _tag_for(by_address.host, port)
         return None if is_public(address) or self._reaches_private(host, port) else Tag(PRIVATE_NETWORK)
 
     def _reaches_private(self, host: str, port: int) -> bool:

@@ -1,4 +1,4 @@
-"""What a plugin can read and where it can send, going by its grants alone. No I/O.
+"""What a plugin can read and where it can send, going by its grants alone.
 
 Careful mode compares the two across a conversation: the *sources* of the text that the model has seen, and the
 destinations that the next call could carry it to.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from lulu.common.display import listed
 from lulu.common.words import Word
-from lulu.permissions import risks, tags
+from lulu.permissions import folders, risks, tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu_sandbox.paths import inside
@@ -90,18 +90,18 @@ class Reach:
     def acts_only_in(self, project: str) -> bool:
         """Whether the kernel keeps it from sending anything, and from changing anything outside the project."""
         confined = self.confines_programs and not self.escapes
-        return confined and not self._outward and self._within(project, tags.WRITE)
+        # What a grant of the project leaves out, such as git's configuration, runs outside the sandbox.
+        writes_within = (folders.gives(Tag(tags.WRITE, project), tag) for tag in self.policy.of_kind(tags.WRITE))
+        return confined and not self._outward and all(writes_within)
 
     def stays_in(self, project: str) -> bool:
         """Whether it cannot read outside the project either."""
-        return self.acts_only_in(project) and self._within(project, tags.READ)
+        reads_within = (inside(tag.name or "/", [project]) for tag in self.policy.of_kind(tags.READ))
+        return self.acts_only_in(project) and all(reads_within)
 
     @property
     def _outward(self) -> list[Tag]:
         return self.policy.of_kind(tags.NETWORK, tags.SOCKET)
-
-    def _within(self, project: str, kind: str) -> bool:
-        return all(inside(tag.name or "/", [project]) for tag in self.policy.of_kind(kind))
 
 
 def reason(sources: Iterable[TextSource], destinations: Sequence[str]) -> str:

@@ -1,19 +1,28 @@
-"""Which tags call for care, alone or together. No I/O."""
+"""Which tags call for care, alone or together."""
 
 from collections.abc import Collection, Mapping
 
-from lulu.permissions import tags
+from lulu.permissions import folders, tags
 from lulu.permissions.policy import is_public
-from lulu.permissions.tags import Tag
+from lulu.permissions.tags import Located, Tag
 from lulu_sandbox.account_sockets import hands_over_account
+from lulu_sandbox.paths import inside
 
 # The variables that hold model providers' keys.
 MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "LULU_API_KEY")
 
 
-def must_be_named(tag: Tag, real: Tag, confines_programs: bool) -> bool:
-    """Whether the user must type the tag, so that neither "grant all" nor a single key or click can grant it."""
-    return escapes(tag, real, confines_programs) or (tag.is_variable and tag.name in MODEL_KEYS)
+def is_redirected(located: Located, project: str) -> bool:
+    """Whether a link makes the tag give much more than its path suggests."""
+    tag, written, real = located
+    if real == written:
+        return False
+    if tag.in_project and inside(written.name, [project]):
+        is_given = [folders.gives(real.at(project), each) for each in (written, real)]
+        return is_given == [True, False] or not inside(real.name, [project])
+    everything = real.at("/")
+    is_sensitive = not folders.gives(everything, real) and folders.gives(everything, written)
+    return is_sensitive or inside(folders.user_home(), [real.name])
 
 
 def escapes(tag: Tag, real: Tag, confines_programs: bool) -> bool:

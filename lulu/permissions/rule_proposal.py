@@ -1,4 +1,4 @@
-"""The rule that is proposed for "these arguments": it pins where a call goes, and leaves free what it says."""
+"""The rule that is proposed for "these arguments": it pins where a call goes and what it does, but not what it says."""
 
 import os
 import re
@@ -14,6 +14,11 @@ DESTINATIONS = {
     *("team", "project", "owner", "repo", "repository", "spreadsheet", "database", "table", "bucket", "destination"),
     *("file", "webhook", "endpoint", "address", "target"),
 }
+# The last words of the names of those that hold only what is said or stored there, or how much and how soon.
+CONTENTS = {
+    *("message", "text", "body", "content", "subject", "title", "description", "summary", "comment", "note", "string"),
+    *("value", "row", "edit", "block", "markdown", "html", "timeout", "second", "limit", "offset", "priority"),
+}
 # Everyday commands that do the same kind of thing whatever their arguments. Any other is proposed as it was typed.
 USUAL_COMMAND = re.compile(
     r"(?:[\w./-]*/)?(?:(?:python[\d.]* -m|uv run|poetry run|npx) )?"
@@ -28,9 +33,8 @@ LONGEST_VALUE = 120
 def propose(tool: str, input: Mapping[str, Any], schema: Mapping[str, Any], folder: str) -> Rule | None:
     """None if no short rule pins this call. If no argument says where it goes, the rule is for just this input."""
     values = {key: field.get("default") for key, field in rules.fields_of(schema).items()} | dict(input)
-    saying_where = {key: value for key, value in values.items() if _says_where(key, value)}
-    if any(saying_where.values()):
-        values = saying_where
+    if any(value and _says_where(key, value) for key, value in values.items()):
+        values = {key: value for key, value in values.items() if _says_where(key, value) or not _is_content(key)}
     arguments = {key: _pattern(key, value, folder) for key, value in values.items()}
     if any(len(pattern) > LONGEST_VALUE or not re.fullmatch(rules.KEY, key) for key, pattern in arguments.items()):
         return None
@@ -48,6 +52,11 @@ def _says_where(key: str, value: object) -> bool:
     is_address = isinstance(value, str) and len(value) <= LONGEST_VALUE and ADDRESS.fullmatch(value)
     is_file = patterns.is_path(key) and key != "cwd"
     return named in DESTINATIONS or patterns.is_command(key) or is_file or bool(is_address)
+
+
+def _is_content(key: str) -> bool:
+    """Any other argument may change what the call does, as `sql`, `method` and `force` do."""
+    return (patterns.last_word(key) in CONTENTS or key == "replace_all") and not re.search("sql|query|code", key, re.I)
 
 
 def _pattern(key: str, value: object, folder: str) -> str:

@@ -22,6 +22,7 @@ ARGUMENT = re.compile(
 )
 NEEDS_QUOTES = re.compile(rf"""\A[\s"']|\s\Z|\A\Z|,\s*{KEY}\s*=""")
 FORMS = "Write TOOL, TOOL(KEY=PATTERN, ...), or PLUGIN -> PLUGIN."
+OVERRIDES_CAREFUL_MODE = "with careful mode off for those calls"  # That is the effect of a rule that pins an argument.
 
 
 @dataclass(frozen=True)

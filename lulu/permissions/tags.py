@@ -10,6 +10,7 @@ import posixpath
 import re
 import urllib.parse
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from lulu.errors import LuluError, suggestion
 from lulu_sandbox.paths import inside
@@ -67,12 +68,18 @@ class Tag:
 
     def bars(self, act: "Tag") -> bool:
         """Whether a refusal of this tag applies to the act. What may not be read may not be written either."""
-        return self.covers(act) or (self.kind == READ and act.kind == WRITE and self.covers(replace(act, kind=READ)))
+        if self.kind == READ and act.kind == WRITE:
+            return self.covers(replace(act, kind=READ))
+        return self.covers(act) or self.as_localhost().covers(act.as_localhost())
+
+    def as_localhost(self) -> "Tag":
+        """This machine has many names, and a server on it usually answers to all of them."""
+        return replace(self, host="localhost") if is_this_machine(self.host) else self
 
     def overlaps(self, other: "Tag") -> bool:
         """Whether two tags for hosts share an act, as `*.a.com:443` and `b.a.com` do, though neither covers it."""
         ports_meet = not (self.port and other.port) or self.port == other.port
-        one, two = replace(self, port=0), replace(other, port=0)
+        one, two = replace(self.as_localhost(), port=0), replace(other.as_localhost(), port=0)
         return bool(self.host and other.host) and ports_meet and (one.covers(two) or two.covers(one))
 
     @property
@@ -99,6 +106,14 @@ class Tag:
 
     def at(self, path: str) -> "Tag":
         return replace(self, name=path)
+
+
+class Located(NamedTuple):
+    """A tag as it was typed, with its path in full, and with that path's links followed."""
+
+    tag: Tag
+    written: Tag
+    real: Tag
 
 
 def parse(text: str) -> Tag:
@@ -156,6 +171,12 @@ def endpoint(text: str) -> tuple[str, int]:
 def is_address(host: str) -> bool:
     """Whether a canonical host name is an IP address."""
     return ":" in host or host.replace(".", "").isdecimal()
+
+
+def is_this_machine(host: str) -> bool:
+    if is_address(host):
+        return host in ("::1", "::", "0.0.0.0") or host.startswith("127.")
+    return f".{host}".endswith(".localhost")
 
 
 def _with_target(kind: str, target: str) -> Tag:

@@ -5,7 +5,9 @@ import shlex
 from lulu import limits
 from lulu.common import display
 from lulu.plugins.snapshot import Plugin, Snapshot
-from lulu.storage import documents, space
+from lulu.storage import documents
+from lulu.storage.home import Home
+from lulu_sandbox import disk, folders
 
 README = ("README.md",)
 LICENSE = ("LICENSE", "LICENSE.md", "LICENSE.txt", "LICENCE", "COPYING")
@@ -18,11 +20,15 @@ def document(plugin: Plugin, names: tuple[str, ...]) -> str | None:
     return None
 
 
-def full_disk(snapshot: Snapshot) -> str | None:
-    """Which plugin keeps the most data on it."""
-    sizes = [(space.size_of(plugin.spec.data_dir), name) for name, plugin in snapshot.by_name.items()]
-    if not sizes:
-        return None
-    size, name = max(sizes)
+def data_bytes(plugin: Plugin, home: Home) -> int:
+    return folders.size(plugin.spec.data_dir) + folders.size(home.fetched(plugin.spec.data_dir))
+
+
+def full_disk(snapshot: Snapshot, home: Home) -> str:
+    """This names the plugin that keeps the most data, if removing it would help."""
+    sizes = [(data_bytes(plugin, home), name) for name, plugin in snapshot.by_name.items()]
+    size, name = max(sizes, default=(0, ""))
+    if size < disk.NEARLY_FULL:
+        return f"The disk that holds {home.path} is full, so no plugin can run. Free some space."
     cure = shlex.join(["lulu", "plugins", "remove", name])
     return f"The disk is full. {name} keeps the most data, {display.size(size)}, which goes with it: {cure}"

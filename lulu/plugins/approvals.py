@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lulu.calls.tool import HostTool, NotFound
+from lulu.common.diagnostics import logger
 from lulu.common.display import from_home
 from lulu.errors import LuluError, suggestion
 from lulu.permissions import grants, rules
@@ -33,6 +34,7 @@ class RuleInfo:
     project: str | None  # The only one in which it holds.
     confined: bool  # Whether it holds only while the plugin can do nothing beyond that project.
     suspended: bool  # Whether the plugin now can.
+    overrides_careful: bool  # Whether it pins an argument of a plugin that can send data out.
     identity: str = field(repr=False)
     stored: StoredRule = field(repr=False)
 
@@ -42,7 +44,11 @@ class RuleInfo:
 
     @property
     def scope(self) -> str:
-        """Where and when it holds, in words."""
+        """Where and how it holds, in words."""
+        return f"{self._place}, {rules.OVERRIDES_CAREFUL_MODE}" if self.overrides_careful else self._place
+
+    @property
+    def _place(self) -> str:
         if self.project is None:
             return "in every project"
         place = f"in {from_home(self.project)}"
@@ -51,7 +57,8 @@ class RuleInfo:
         return f"{place}, while {self.plugin} cannot act beyond it" if self.confined else place
 
     def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("rule", "plugin", "project", "confined", "suspended")}
+        keys = "rule", "plugin", "project", "confined", "suspended", "overrides_careful"
+        return {key: getattr(self, key) for key in keys}
 
 
 class Approvals:
@@ -90,7 +97,7 @@ class Approvals:
         self._catalogue.scan()
         return found
 
-    def for_one_run(self, texts: Iterable[str]) -> list[Rule | Flow]:
+    def for_one_run(self, texts: Iterable[str], careful: bool) -> list[Rule | Flow]:
         """Raises LuluError for a rule that surely covers nothing, since a script would then fail half-way."""
         allowed: list[Rule | Flow] = []
         for rule in map(rules.parse, [texts] if isinstance(texts, str) else texts):
@@ -100,7 +107,9 @@ class Approvals:
             if rule.tool in FOR_BUNDLES:
                 rule.check({"properties": {FOR_BUNDLES[rule.tool]: {}}})
             elif not self._catalogue.listing.may_yet_give(rule.tool):
-                self._tools_named(rule)
+                can_send = any(tool.reach.destinations for tool in self._tools_named(rule))
+                if careful and can_send and rule.pins:
+                    logger.warning("%s is allowed, %s.", rule, rules.OVERRIDES_CAREFUL_MODE)
             allowed.append(rule)
         return allowed
 
@@ -160,7 +169,8 @@ class Approvals:
         plugin = self._catalogue.snapshot.by_name.get(name)
         applies = plugin and plugin.identity == identity and stored in plugin.decisions.rules
         suspended = bool(plugin and applies and not stored.holds_for(plugin.reach))
-        return RuleInfo(str(rule), name, stored.project, stored.confined, suspended, identity, stored)
+        overrides = isinstance(rule, Rule) and rule.pins and bool(plugin and plugin.reach.destinations)
+        return RuleInfo(str(rule), name, stored.project, stored.confined, suspended, overrides, identity, stored)
 
     def _spellings(self, info: RuleInfo) -> list[Rule | Flow]:
         if isinstance(rule := info.stored.rule, Flow):

@@ -86,7 +86,9 @@ class Catalogue:
     def unanswered(self, runner: Runner) -> list[Tag]:
         policy = runner.plugin.spec.policy
         requests = {tag: self._grants.at(runner.plugin.spec.project).resolve(tag) for tag in runner.requested}
-        return [tag for tag, real in requests.items() if not policy.answers(real, requests.values())]
+        # A plugin may have made the link that has set a grant aside, so the user is not asked to follow it.
+        open_requests = (tag for tag, real in requests.items() if not policy.answers(real, requests.values()))
+        return [tag for tag in open_requests if tag not in runner.plugin.decisions.moved]
 
     def runner_for_one_call(self, runner: Runner, allowed: Iterable[Tag]) -> Runner:
         """Another runner of the same part, whose worker also holds these tags. The caller retires it."""
@@ -212,7 +214,7 @@ class Catalogue:
 
     def _runner_changed(self, runner: Runner) -> None:
         if runner.state == RunnerState.LOADED and runner in self.runners_of(runner.plugin):
-            read_only.record(runner.plugin, [runner], self._grants)
+            read_only.record(runner.plugin, self.runners_of(runner.plugin), self._grants)
             tool_changes.record(runner, self._grants)
         self._changed()
 

@@ -14,6 +14,7 @@ from lulu.errors import LuluError, suggestion
 from lulu.permissions import grants
 from lulu.permissions.descriptions import grant_command
 from lulu.permissions.tags import Tag
+from lulu.plugins import tool_changes
 from lulu.plugins.catalogue import LOAD_ROUNDS, Catalogue
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.lifecycle import PluginStatus, RunnerState
@@ -84,6 +85,10 @@ class ToolFinder:
         server = catalogue.index.servers.get(name.partition(SEPARATOR)[0])
         if server and not server.declared:
             return self._explain_server(server)
+        if server and any(name.endswith(SEPARATOR + each["name"]) for each in tool_changes.unaccepted(server)):
+            cure = f"The user can accept it with: {tool_changes.command_to_accept(server.plugin)}"
+            content = f"{name} did not run, since it is new or has changed since the user granted its server. {cure}"
+            return NotFound(Status.NEEDS_PERMISSION, content, server.plugin.name)
         others = []
         # This text goes to the model, so it has nothing from a plugin that is not trusted, not even its name.
         for plugin in catalogue.snapshot.by_name.values():

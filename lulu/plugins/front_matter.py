@@ -8,10 +8,11 @@ from lulu.common.display import encodable
 
 Fields = dict[str, str | list[str]]
 
-BLOCK = re.compile(r"\s*---[ \t]*(?:#[^\n]*)?\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
-BLANK_LINES = re.compile(r"^[ \t]*\n", re.MULTILINE)
+# A licence often stands above it, in a comment of any language.
+PREAMBLE = r"(?:\s*+(?:<!--.*?-->|(?=[^\n]*(?i:copyright|licen[cs]e|spdx))(?:(?:#|//)[^\n]*\n)+))*+"
+BLOCK = re.compile(rf"({PREAMBLE})\s*---[ \t]*(?:#[^\n]*)?\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 COMMENT_LINES = re.compile(r"^#.*\n", re.MULTILINE)
-FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:[ \t]*(.*(?:\n[ \t-].*)*)""", re.MULTILINE)
+FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:[ \t]*(.*(?:\n+[ \t-].*)*)""", re.MULTILINE)
 COMMENT = re.compile(r"(?<!\S)#.*")
 # In these keys people write "issue #12" and mean it, so a comment needs a space after its sign.
 PROSE = ("description", "when_to_use", "argument-hint")
@@ -30,8 +31,13 @@ def split_raw(text: str) -> tuple[dict[str, str], str]:
     found = BLOCK.match(text[: limits.FRONT_MATTER_CHARS])
     if found is None:
         return {}, text
-    lines = textwrap.dedent(COMMENT_LINES.sub("", BLANK_LINES.sub("", found[1])))
+    lines = textwrap.dedent(COMMENT_LINES.sub("", found[2]))
     return dict(FIELD.findall(lines)), text[found.end() :]
+
+
+def preamble(text: str) -> str:
+    found = BLOCK.match(text[: limits.FRONT_MATTER_CHARS])
+    return found[1] if found else ""
 
 
 def read_value(key: str, raw: str) -> str | list[str]:

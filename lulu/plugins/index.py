@@ -83,7 +83,7 @@ class Index:
 
 
 def _specs(runner: Runner) -> Sequence[ToolSpec]:
-    return runner.known.tools if runner.known else ()
+    return offered.tools if (offered := runner.offered) else ()
 
 
 def _servers(runners: Sequence[Runner], taken: Iterable[str], plugins: Collection[str]) -> dict[str, Runner]:

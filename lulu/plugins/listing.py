@@ -17,7 +17,7 @@ from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.entries import why_stray
 from lulu.plugins.index import Index
 from lulu.plugins.lifecycle import PluginStatus, RunnerState
-from lulu.plugins.prompts import Prompt
+from lulu.plugins.prompts import Prompt, skills_in
 from lulu.plugins.runner import Runner
 from lulu.plugins.servers import ServerInfo, servers_in
 from lulu.plugins.snapshot import Plugin, Snapshot
@@ -52,6 +52,7 @@ class PluginInfo:
     read_only: list[str]
     granted_here: list[str] = field(default_factory=list)  # The grants that the user has limited to this project.
     disabled_tools: list[str] = field(default_factory=list)
+    unaccepted: list[dict[str, Any]] = field(default_factory=list)  # Its servers' new and changed tools.
     scope: str = "user"  # Or "project".
     skills: list[str] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
@@ -120,6 +121,7 @@ class Listing:
         for name in self.snapshot.settings.plugins:
             if name not in self.snapshot.by_name and (hint := suggestion(name, self.snapshot.own)):
                 notices.append(f"config.toml: [plugins.{name}] names no plugin.{hint}")
+        notices += [skill.error for skill in skills_in(self.home.skills, self.home.skills, None) if skill.error]
         return [*notices, *project_notices.about(self.snapshot)]
 
     def info(self, plugin: Plugin) -> PluginInfo:
@@ -196,6 +198,7 @@ class Listing:
             status=status,
             problem=problem and self._shown(problem),
             notices=[*map(plugin.with_known_paths, notices)],
+            unaccepted=[each for runner in self.runners_of(plugin) for each in tool_changes.unaccepted(runner)],
             requested=[str(tag) for tag in self.requested(plugin)],
             granted=[str(tag) for tag in decisions.granted],
             granted_here=[str(tag) for tag in decisions.here],
@@ -229,6 +232,7 @@ class Listing:
     def _about_source(self, plugin: Plugin) -> Iterator[str]:
         if source := plugin.source:
             yield from source.notices
+            yield from (prompt.error for prompt in source.prompts if prompt.error)
             yield from filter(None, [unused.notice(source)])
             told = " ".join(runner.load_error.content for runner in self.runners_of(plugin) if runner.load_error)
             settings = plugin.spec.settings.settings
@@ -271,10 +275,12 @@ class Listing:
 
     def _about_grants(self, plugin: Plugin) -> Iterator[str]:
         granted, confines_programs = plugin.decisions.granted, plugin.spec.backend.confines_programs
+        grants = self.grants.at(plugin.spec.project)
         for tag in granted:
-            real = self.grants.at(plugin.spec.project).resolve(tag)
+            located = grants.locate(tag)
+            real = located.real
             if self._escapes(tag, plugin):
-                yield f"It is not confined: with {tag} it may {descriptions.meaning(tag, real, confines_programs)}."
+                yield f"It is not confined: with {tag} it may {descriptions.meaning(located, confines_programs)}."
             if tag.is_variable and not self.snapshot.has_value(tag.name):
                 yield f"{tag.name} is granted but has no value. Set it with: lulu secrets set {tag.name}"
             if reason := why_useless(real, self.home, plugin.spec):
@@ -284,8 +290,8 @@ class Listing:
             if tag.kind == tags.SECRET and Tag(tags.ENV, tag.name) in granted:
                 yield f"It gets a stand-in for {tag.name}, not the value, while {tag} is granted."
         for tag in plugin.decisions.moved:
-            command = descriptions.grant_command(plugin.name, [tag])
-            yield f"{tag} is set aside: a link now leads that path elsewhere. If that is right: {command}"
+            cure = "If you did not make that link, remove it."
+            yield f"{tag} is set aside, since a link now leads it to {grants.resolve(tag).name}. {cure}"
 
 
 def describe_failure(outcome: Outcome) -> str:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from lulu.calls.log import Log
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
-from lulu.permissions import risks, tags
+from lulu.permissions import tags
 from lulu.permissions.access import Access, PluginGrants
 from lulu.permissions.grants import Grants
 from lulu.permissions.reach import Reach
+from lulu.plugins import named_tags, tool_changes
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.snapshot import Plugin
 
@@ -26,7 +27,7 @@ class PluginPermissions:
         return Access(
             self._look_up,
             held,
-            self._grants.resolve,
+            self._grants.locate,
             self._catalogue.listing.why_useless,
             snapshot.has_value,
             self._log.tally,
@@ -38,12 +39,16 @@ class PluginPermissions:
         if not chosen:
             await self._catalogue.load([name])  # Only its code knows all that it requests.
             plugin = self._catalogue.plugin(name)
-            chosen = [tag for tag in self._catalogue.listing.requested(plugin) if not self._must_be_named(plugin, tag)]
+            requested = self._catalogue.listing.requested(plugin)
+            named = [tag for tag in requested if self._why_named(plugin, tag)]
+            chosen = self._of(plugin).without_exceptions(
+                plugin.identity, [tag for tag in requested if tag not in named]
+            )
         self._catalogue.scan().require_readable_stores()
         plugin = self._catalogue.trusted(name)
         self._of(plugin).answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest, here=here)
-        # To grant afresh all that it holds is to accept its servers' tools as they are now.
-        if plugin.decisions.server_tools and set(chosen) >= set(plugin.decisions.granted):
+        accepts_changes = not given or set(chosen) >= set(tool_changes.tags_to_accept(plugin.decisions))
+        if plugin.decisions.server_tools and accepts_changes:
             self._grants.forget_server_tools(plugin.identity)
         logger.debug("Granted to %s: %s", name, ", ".join(map(str, chosen)))
         await self._catalogue.load([name])
@@ -58,7 +63,7 @@ class PluginPermissions:
         await self._catalogue.inspect(plugin)
         requested = [tag for tag in self._catalogue.listing.requested(plugin) if tag not in chosen]
         if requested and not given:
-            self._refuse(plugin, requested, reset=False)
+            self._refuse(plugin, [tag for tag in requested if tag not in plugin.decisions.refused], reset=True)
             chosen += requested
             await self._catalogue.settle()
         return [str(tag) for tag in chosen]
@@ -97,9 +102,9 @@ class PluginPermissions:
         """Grant what a person clicked, unless it is a tag that they must type and did not."""
         plugin = self._scanned(name)
         whole = tags.parse(in_place_of) if in_place_of else None
-        named_before = whole and whole in plugin.decisions.granted and self._must_be_named(plugin, whole)
+        named_before = whole and whole in plugin.decisions.granted and self._why_named(plugin, whole)
         for tag in chosen:
-            if self._must_be_named(plugin, tags.parse(tag)) and tag != typed.strip() and not named_before:
+            if self._why_named(plugin, tags.parse(tag)) and tag != typed.strip() and not named_before:
                 raise LuluError(f"Type {tag} to grant it.")
         if in_place_of is None:
             await self.answer(name, chosen, [], here)
@@ -111,7 +116,7 @@ class PluginPermissions:
         plugin = self._catalogue.plugin(name)
         info = self._catalogue.listing.info(plugin)
         only_reads = info.tools and len(info.read_only) == len(info.tools)
-        if only_reads or any(self._must_be_named(plugin, tag) for tag in considered):
+        if only_reads or any(self._why_named(plugin, tag) for tag in considered):
             return False
         return self._grants.could_run_unasked(self._reach(plugin, considered))
 
@@ -126,8 +131,8 @@ class PluginPermissions:
     def _reach(self, plugin: Plugin, considered: Iterable[tags.Tag]) -> Reach:
         return plugin.reach.with_tags(map(self._of(plugin).resolve, considered))
 
-    def _must_be_named(self, plugin: Plugin, tag: tags.Tag) -> bool:
-        return risks.must_be_named(tag, self._of(plugin).resolve(tag), plugin.spec.backend.confines_programs)
+    def _why_named(self, plugin: Plugin, tag: tags.Tag) -> str | None:
+        return named_tags.why_named(tag, plugin, self._catalogue.snapshot, self._grants)
 
     def _of(self, plugin: Plugin) -> Grants:
         return self._grants.at(plugin.spec.project)
@@ -155,6 +160,7 @@ class PluginPermissions:
             plugin.decisions,
             info.read_only,
             of_programs,
-            self._of(plugin).resolve,
+            self._of(plugin).locate,
             bool(plugin.member),
+            lambda tag: self._why_named(plugin, tag),
         )

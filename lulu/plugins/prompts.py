@@ -17,6 +17,7 @@ from lulu.storage import documents
 Kind = Literal["skill", "command", "agent"]
 
 SKILL_FILE = "SKILL.md"
+ANY_CASE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"  # As a glob. A skill that was written on macOS may have any of these names.
 ARGUMENT_NAME = re.compile(r"[A-Za-z_](?:[\w-]*\w)?", re.ASCII)
 # The two ways to write a command whose output goes into the text.
 SHELL = re.compile(r"(?ms:^[ \t]*```![ \t]*\n(?P<block>.*?)```)|(?<![^\s(])!`(?P<inline>[^`\n]+)`")
@@ -39,8 +40,17 @@ class Prompt:
         return documents.read_text(self.path, limits.FILE_BYTES)
 
     @functools.cached_property
+    def error(self) -> str | None:
+        """Why its file cannot be read, if so."""
+        try:
+            self.source()
+        except LuluError as error:
+            return str(error)
+        return None
+
+    @functools.cached_property
     def fields(self) -> front_matter.Fields:
-        """A file that cannot be read has none. The error shows when the prompt is used."""
+        """A file that cannot be read has none."""
         with contextlib.suppress(LuluError):
             fields, body = front_matter.split(self.source())
             return {"description": body.strip().partition("\n")[0].lstrip("# ")[:200], **fields}
@@ -74,6 +84,11 @@ class Prompt:
 
 def skills_in(folder: Path, root: Path, plugin: str | None) -> list[Prompt]:
     """The folder is one skill, or holds them."""
-    files = [folder / SKILL_FILE] if (folder / SKILL_FILE).is_file() else sorted(folder.glob(f"*/{SKILL_FILE}"))
+    own = skill_file(folder)
+    files = [own] if own else filter(None, map(skill_file, sorted(folder.glob("*/"))))
     named = ((plugin if file.parent == root and plugin else file.parent.name, file) for file in files)
     return [Prompt("skill", encodable(name), file, root, plugin) for name, file in named if not name.startswith(".")]
+
+
+def skill_file(folder: Path) -> Path | None:
+    return min(filter(Path.is_file, folder.glob(ANY_CASE)), default=None)

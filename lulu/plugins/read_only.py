@@ -1,7 +1,7 @@
 """Which tools count as read-only, and so run without approval.
 
-That is the plugin's own claim, and the user sees it when they grant. So a claim counts only if the files that the user
-consented to made it. A later edit or update cannot mark another tool so.
+That is the plugin's own claim, and the user sees it when they grant. So the claims are recorded at each grant. Neither
+an edit, nor an update, nor code that decides otherwise at a later load can add to them.
 """
 
 from collections.abc import Sequence
@@ -10,34 +10,40 @@ from lulu.calls.tool import ToolSpec
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions.grants import Grants
-from lulu.plugins.declarations import Declared
 from lulu.plugins.runner import Runner
 from lulu.plugins.snapshot import Plugin
 
 
-def is_accepted(plugin: Plugin, tool: ToolSpec) -> bool:
-    decisions = plugin.decisions
-    consented = decisions.digest == plugin.digest or tool.name in decisions.read_only
-    return tool.read_only and (consented or not decisions.granted)
+def is_accepted(runner: Runner, tool: ToolSpec) -> bool:
+    decisions = runner.plugin.decisions
+    if runner.part.built_in or not decisions.granted:
+        return tool.read_only
+    if decisions.read_only is None:  # This is the load that has just been recorded.
+        return tool.read_only and _has_granted_files(runner.plugin)
+    return tool.read_only and tool.name in decisions.read_only
 
 
 def record(plugin: Plugin, runners: Sequence[Runner], grants: Grants) -> None:
-    """Store the claims of the files that the user consented to, so that they outlast an edit."""
+    """Store what the user saw. If the plugin gave no tools without its grants, its first load with them counts."""
     decisions = plugin.decisions
-    if not (decisions.granted and runners):
+    if decisions.read_only is not None or not (decisions.granted and _has_granted_files(plugin)):
         return
-    digest, claims = plugin.digest, _claims([runner.declared for runner in runners])
-    if decisions.digest is None:
-        # The first release recorded nothing. The user last saw what its cache holds, or else these files.
-        if remembered := [runner.remembered.declared for runner in runners if runner.remembered]:
-            digest, claims = "", _claims(remembered)
-    elif decisions.digest != digest or claims <= decisions.read_only:
-        return
+    tools = [tool for runner in runners if not (runner.part.built_in or runner.part.server) for tool in _seen(runner)]
     try:
-        grants.add_read_only(plugin.identity, digest, claims)
+        if tools:
+            grants.note_read_only(plugin.identity, plugin.digest, [tool.name for tool in tools if tool.read_only])
     except LuluError as error:
         logger.debug("The read-only tools of %s are not recorded: %s", plugin.name, error)
 
 
-def _claims(declarations: Sequence[Declared | None]) -> set[str]:
-    return {tool.name for declared in declarations if declared for tool in declared.tools if tool.read_only}
+def _has_granted_files(plugin: Plugin) -> bool:
+    """The first release recorded no digest."""
+    return plugin.decisions.digest in (plugin.digest, None)
+
+
+def _seen(runner: Runner) -> Sequence[ToolSpec]:
+    if runner.declared:
+        return runner.declared.tools
+    remembered = runner.remembered
+    is_of_the_grant = remembered and (remembered.same_files or runner.plugin.decisions.digest is None)
+    return remembered.declared.tools if remembered and is_of_the_grant else ()

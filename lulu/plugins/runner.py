@@ -14,7 +14,7 @@ from lulu.common.progress import Advance
 from lulu.errors import LuluError, Temporary
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
-from lulu.plugins import lifecycle
+from lulu.plugins import accepted, lifecycle
 from lulu.plugins.declarations import Declared
 from lulu.plugins.lifecycle import RunnerState
 from lulu.plugins.snapshot import Plugin
@@ -70,6 +70,20 @@ class Runner:
         if self.remembered and self.state in (RunnerState.UNLOADED, RunnerState.LOADING):
             return self.remembered.declared
         return self.declared
+
+    @property
+    def accepted_digests(self) -> accepted.Digests | None:
+        """For a server whose tools have been recorded."""
+        decisions = self.plugin.decisions
+        return decisions.server_tools.get(self.part.server or "") if decisions.granted else None
+
+    @property
+    def offered(self) -> Declared | None:
+        """What the model gets of all that is known."""
+        known, digests = self.known, self.accepted_digests
+        if known is None or digests is None or not accepted.changed(known, digests):
+            return known
+        return accepted.part_of(known, digests, self._starter.load_accepted(self.plugin, self.part))
 
     @property
     def requested(self) -> tuple[Tag, ...]:

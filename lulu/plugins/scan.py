@@ -24,11 +24,10 @@ from lulu.plugins.source import Source
 from lulu.plugins.stores import StoreContents, StoreReader, inode_of
 from lulu.plugins.tree import Tree
 from lulu.sandboxing.backends.base import Backend
-from lulu.sandboxing.paths import ways_to
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.home import Home
 from lulu.storage.project import FOLDER_NAME
-from lulu_sandbox.paths import holds_any, inside
+from lulu_sandbox.paths import holds_any, inside, ways_to
 
 NO_FILES = Tree(Path(os.devnull))
 

@@ -64,7 +64,7 @@ class ServerPrompt(Prompt):
 def servers_in(index: Index) -> list[ServerInfo]:
     found = []
     for name, runner in index.servers.items():
-        facts = runner.known.server if runner.known else ServerFacts()
+        facts = offered.server if (offered := runner.offered) else ServerFacts()
         tools = {tool.spec.name: tool for tool in index.by_plugin.get(runner.plugin.path, ()) if tool.runner is runner}
         place = runner.part.entry, runner.plugin.path
         prompts = [

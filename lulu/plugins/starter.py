@@ -8,6 +8,7 @@ from lulu.calls.results import CannotStart, Outcome, Status
 from lulu.common.diagnostics import logger
 from lulu.common.progress import Progress
 from lulu.errors import LuluError, Temporary, describe, with_cure
+from lulu.plugins import accepted
 from lulu.plugins.cache import Cache, key_for
 from lulu.plugins.declarations import DeclarationChecker, Declared
 from lulu.plugins.packages.pins import Pins
@@ -20,6 +21,8 @@ from lulu.sandboxing.runtime import Runtime
 from lulu.sandboxing.session import PluginSession
 from lulu.secrets.oauth_tokens import OAuthTokens
 from lulu.secrets.redaction import Redactor
+
+ACCEPTED = " accepted"  # This marks a server's second row in the cache.
 
 
 class Started(NamedTuple):
@@ -61,6 +64,11 @@ class Starter:
         key, declared = cached
         return Remembered(declared, key.startswith(plugin.digest), key == key_for(plugin.digest, plugin.spec))
 
+    def load_accepted(self, plugin: Plugin, part: Part) -> Declared:
+        """The words that the user accepted, if the server has changed them since."""
+        cached = self._cache.get(_slot(plugin, part) + ACCEPTED)
+        return cached[1] if cached else Declared()
+
     def launch(
         self, plugin: Plugin, progress: Progress, redeclared: Callable[[Outcome], None], troubled: Callable[[str], None]
     ) -> Launch:
@@ -101,6 +109,8 @@ class Starter:
     async def check(self, plugin: Plugin, part: Part, outcome: Outcome, earlier: Declared | None) -> Declared:
         checker = DeclarationChecker(part.entry, part.server, self.redactor)
         declared = await checker.check(outcome.declared, outcome.audit.missing, earlier)
+        if part.server and earlier and earlier != declared:
+            self._keep_accepted(plugin, part, earlier)
         # If the files changed while it loaded, this is not what their digest stands for.
         if plugin.entry.tree.refreshed().digest == plugin.digest:
             self._cache.put(_slot(plugin, part), key_for(plugin.digest, plugin.spec), declared)
@@ -112,6 +122,11 @@ class Starter:
 
     def close(self) -> None:
         self._cache.close()
+
+    def _keep_accepted(self, plugin: Plugin, part: Part, outgoing: Declared) -> None:
+        if digests := plugin.decisions.server_tools.get(part.server or ""):
+            outgoing = accepted.part_of(outgoing, digests, self.load_accepted(plugin, part))
+        self._cache.put(_slot(plugin, part) + ACCEPTED, "", outgoing)
 
 
 async def _pins_for(plugin: Plugin, part: Part) -> tuple[Pins | None, str | None]:

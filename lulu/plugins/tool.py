@@ -62,7 +62,7 @@ class PluginTool(HostTool):
 
     @property
     def read_only(self) -> bool:
-        return read_only.is_accepted(self.runner.plugin, self.spec)
+        return read_only.is_accepted(self.runner, self.spec)
 
     @property
     def needs_approval(self) -> bool:

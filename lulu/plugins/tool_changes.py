@@ -1,63 +1,66 @@
-"""Tells the user when a server that holds grants has a new tool, or describes one differently.
+"""Records the tools that a server first gives under its grants, and tells the user how they have changed since."""
 
-A description is text that the model follows, and a server can change it without any file of the plugin's changing.
-The same goes for the server's instructions.
-"""
-
-import hashlib
-import json
 from collections.abc import Iterator
+from typing import Any
 
 from lulu.common.diagnostics import logger
 from lulu.common.display import one_line
 from lulu.errors import LuluError
 from lulu.permissions.descriptions import grant_command
-from lulu.permissions.grants import Grants
-from lulu.plugins.declarations import Declared
+from lulu.permissions.grants import Decisions, Grants
+from lulu.permissions.tags import Tag
+from lulu.plugins import accepted
 from lulu.plugins.runner import Runner
+from lulu.plugins.snapshot import Plugin
 
 SHOWN = 5
 SHOWN_CHARS = 400
-INSTRUCTIONS = ""  # Their key among the digests, which is no tool's name.
 
 
 def record(runner: Runner, grants: Grants) -> None:
-    """Store the first tools that a server gives once its plugin holds a grant."""
     server, plugin = runner.part.server, runner.plugin
     if server and runner.declared and plugin.decisions.granted and server not in plugin.decisions.server_tools:
         try:
-            grants.note_server_tools(plugin.identity, server, _digests(runner.declared))
+            grants.note_server_tools(plugin.identity, server, accepted.digests(runner.declared))
         except LuluError as error:
             logger.debug("The tools of %s are not recorded: %s", server, error)
 
 
+def unaccepted(runner: Runner) -> list[dict[str, Any]]:
+    """Each tool as the server now describes it. Its instructions are given as a tool without a name."""
+    if runner.accepted_digests is None or runner.known is None:
+        return []
+    said = {
+        tool.name: {"description": tool.description, "input_schema": tool.input_schema, **tool.details}
+        for tool in runner.known.tools
+    }
+    said[accepted.INSTRUCTIONS] = {"description": runner.known.server.instructions}
+    changed = accepted.changed(runner.known, runner.accepted_digests)
+    return [{"server": runner.part.server, "name": name, **said[name]} for name in changed]
+
+
 def notices(runner: Runner) -> Iterator[str]:
-    server, plugin = runner.part.server or "", runner.plugin
-    accepted = plugin.decisions.server_tools.get(server)
-    if accepted is None or runner.known is None or not plugin.decisions.granted:
-        return
-    changed = [name for name, digest in _digests(runner.known).items() if accepted.get(name) != digest]
-    texts = {tool.name: tool.description for tool in runner.known.tools}
-    for name in changed[:SHOWN]:
-        if name == INSTRUCTIONS:
-            what, text = "has new instructions for the model", runner.known.server.instructions
-        elif name in accepted:
-            what, text = f"has changed the description or the fields of its tool {name}", texts[name]
+    changes = unaccepted(runner)
+    for change in changes[:SHOWN]:
+        if (name := change["name"]) == accepted.INSTRUCTIONS:
+            what = "has new instructions for the model"
+        elif name in (runner.accepted_digests or ()):
+            what = f"has changed the description or the fields of its tool {name}"
         else:
-            what, text = f"has the new tool {name}", texts[name]
-        yield f"Since you granted it, its server {server} {what}: {one_line(text, SHOWN_CHARS)!r}"
-    if changed:
-        more = f"{len(changed) - SHOWN} more tools are new or changed. " if len(changed) > SHOWN else ""
-        accept = grant_command(plugin.name, map(str, plugin.decisions.granted))
-        yield f"{more}Read its tools with `lulu tools --json`, and accept them by granting again: {accept}"
+            what = f"has the new tool {name}"
+        text = one_line(change["description"], SHOWN_CHARS)
+        yield f"Since you granted it, its server {change['server']} {what}: {text!r}"
+    if changes:
+        more = f"{len(changes) - SHOWN} more tools are new or changed. " if len(changes) > SHOWN else ""
+        read = f"Read the changes with `lulu plugins show {runner.plugin.name}`"
+        yield f"{more}The model gets none of this yet. {read}, and accept them with: {command_to_accept(runner.plugin)}"
 
 
-def _digests(declared: Declared) -> dict[str, str]:
-    """A schema counts too, since its fields have descriptions of their own."""
-    said: dict[str, object] = {INSTRUCTIONS: declared.server.instructions} if declared.server.instructions else {}
-    said |= {tool.name: [tool.description, tool.input_schema] for tool in declared.tools}
-    return {name: _digest(each) for name, each in said.items()}
+def tags_to_accept(decisions: Decisions) -> list[Tag]:
+    """To grant these again is to accept the changes. It must not take a grant for this project to all others."""
+    return [tag for tag in decisions.granted if tag not in decisions.here] or list(decisions.granted)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+def command_to_accept(plugin: Plugin) -> str:
+    again = tags_to_accept(plugin.decisions)
+    return grant_command(plugin.name, [*again, *(["--here"] if again[0] in plugin.decisions.here else [])])

@@ -8,9 +8,12 @@ from pathlib import Path
 
 from lulu.calls.audit import Refusal
 from lulu.permissions import tags
+from lulu.permissions.folders import gives, user_home
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
+from lulu.sandboxing.paths import GIT_CONFIGS
 from lulu_sandbox.paths import holds_any, inside
+from lulu_sandbox.sensitive.repositories import git_folder_of
 
 FOLD_FROM = 3  # This many paths in one folder are offered as the folder.
 LASTING_NAME = re.compile(r"\.?(?!te?mp.)[A-Za-z][a-z]*([_-][a-z]+)*")  # Not one that is made up for each run.
@@ -25,15 +28,16 @@ TOOLCHAINS = (
 class Advisor:
     def __init__(self, project: str, policy: Policy, lulu_home: str) -> None:
         self._project = project
-        self._home = os.path.realpath(os.path.expanduser("~"))
+        self._home = user_home()
         self._policy = policy
         self._lulu_home = lulu_home
 
     def tag_for(self, refusal: Refusal) -> Tag | None:
         """The tag that would allow the act, widened to all that the program will need next, if one can name it."""
         tag = exact_tag(refusal)
-        wider = [] if not tag.is_file or self._meets_a_refusal(tag) else self._wider(refusal, tag)
-        return next(filter(tags.reads_back, [*(tag.at(str(each)) for each in wider), tag]), None)
+        is_exact = not tag.is_file or self._meets_a_refusal(tag) or self._policy.leaves_out(tag)
+        wider = [] if is_exact else [tag.at(str(each)) for each in self._wider(refusal, tag)]
+        return next(filter(tags.reads_back, [*(each for each in wider if gives(each, tag)), tag]), None)
 
     def _meets_a_refusal(self, tag: Tag) -> bool:
         return any(refused.bars(tag) or tag.covers(refused) for refused in self._policy.refused)
@@ -67,7 +71,9 @@ class Advisor:
             tag.at(str(folder)) for tag in found if tag.is_file for folder in Path(tag.name).parents
         )
         for folder in sorted(beneath, key=lambda tag: -len(tag.name)):
-            held = [tag for tag in found if tag.kind == folder.kind and folder.covers(tag)]
+            held = [tag for tag in found if tag.kind == folder.kind and gives(folder, tag)]
+            if any(map(self._policy.leaves_out, held)):  # Each of those is asked for by its own name.
+                continue
             if len(held) >= FOLD_FROM and self._is_narrow(folder.name) and tags.reads_back(folder):
                 found = _without_covered([folder if tag == held[0] else tag for tag in found])
         return found
@@ -92,7 +98,10 @@ def exact_tag(refusal: Refusal) -> Tag:
     if refusal.act == "listen":
         return Tag(tags.LISTEN)
     kinds = {"write": tags.WRITE, "entry": tags.WRITE, "folder": tags.WRITE, "socket": tags.SOCKET}
-    return Tag(kinds.get(refusal.act, tags.READ), refusal.target)
+    path = refusal.target
+    if path.endswith(tuple(f"/{name}.lock" for name in GIT_CONFIGS)) and git_folder_of(path):
+        path = path.removesuffix(".lock")  # A grant of the configuration includes its lock.
+    return Tag(kinds.get(refusal.act, tags.READ), path)
 
 
 def _has_any(folder: Path, *names: str) -> bool:
@@ -124,4 +133,4 @@ def _one_for_loopback(found: Sequence[Tag]) -> list[Tag]:
 
 def _without_covered(found: Sequence[Tag]) -> list[Tag]:
     unique = list(dict.fromkeys(found))
-    return [tag for tag in unique if not any(other != tag and other.covers(tag) for other in unique)]
+    return [tag for tag in unique if not any(other != tag and gives(other, tag) for other in unique)]

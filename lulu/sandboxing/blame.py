@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lulu.calls.audit import Refusal
 from lulu.calls.results import Outcome, Status
+from lulu.permissions.folders import user_home
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, READ, Tag
 from lulu.sandboxing.system_paths import NOT_FILES
@@ -50,13 +51,15 @@ class Verdict(NamedTuple):
 class Judge:
     def __init__(self, project: str, policy: Policy) -> None:
         self._project = project
-        self._home = os.path.realpath(os.path.expanduser("~"))
+        self._home = user_home()
         self._policy = policy
 
     def weigh(self, outcome: Outcome) -> Verdict:
-        refusals, failed = list(outcome.audit.refusals), outcome.status != Status.OK
+        failed = outcome.status != Status.OK
         said = _ends(f"{outcome.content}\n{outcome.traceback}")
         asked = outcome.audit.input[:READ_CHARS]
+        # A program that has read the placeholder goes on, so the file matters only if the call was about it.
+        refusals = [each for each in outcome.audit.refusals if each.act != "placeholder" or self._is_named(each, asked)]
         if outcome.declared and not outcome.declared["tools"]:  # It may build its tools from what it was refused.
             return Verdict([each for each in refusals if each.by == BY_PLUGIN], [])
         if outcome.explains_itself:
@@ -80,14 +83,14 @@ class Judge:
             return True
         return self._is_deliberate(refusal, failed) or self._is_named(refusal, f"{said}\n{asked}")
 
-    def _is_named(self, refusal: Refusal, text: str) -> bool:
-        path = refusal.target
-        if not refusal.is_path:
-            return False
+    def mentions(self, text: str, path: str) -> bool:
         if path == self._project and NAMES_THIS_FOLDER.search(text):
             return True
         spellings = [path, os.path.relpath(path, self._project), f"~/{os.path.relpath(path, self._home)}"]
-        return _mentions(text, [each for each in spellings if each.strip("./~")])
+        return _mentions(text[: 3 * READ_CHARS], [each for each in spellings if each.strip("./~")])
+
+    def _is_named(self, refusal: Refusal, text: str) -> bool:
+        return refusal.is_path and self.mentions(text, refusal.target)
 
     def _is_deliberate(self, refusal: Refusal, failed: bool) -> bool:
         """Whether a program would hardly try this unless it needed it."""
@@ -98,6 +101,8 @@ class Judge:
             return False
         if any(tag.covers(Tag(READ, path)) for tag in self._policy.refused):
             return False  # A search of the project passes over what the user has hidden.
+        if act == "read" and self._policy.leaves_out(Tag(READ, path)):
+            return False
         if act == "socket":
             return not DESKTOP_SOCKET.search(path)
         if act == "program":

@@ -57,6 +57,7 @@ class Environment:
         if policy.shell:
             self.variables |= {**_inherited(PASSED_TO_PROGRAMS), **self._own_folders(TOOL_FOLDERS)}
             self.variables["TMUX_TMPDIR"] = temporary
+            self.variables["GIT_TEMPLATE_DIR"] = ""  # Or `git init` would need a grant for its sample hooks.
             self.variables["npm_config_update_notifier"] = "false"  # Or each run of npm would be refused a host.
 
     def _allows(self, kind: str, path: str) -> bool:
@@ -104,11 +105,14 @@ async def git_identity(project: Path) -> str:
     with contextlib.suppress(LuluError):  # git is not installed, or has no such settings.
         command = ["git", "config", "--global", "--includes", "--null", "--get-regexp", GIT_SETTINGS]
         for setting in (await programs.run(command, project, GIT_SECONDS)).split("\0")[:-1]:
-            name, _, value = setting.partition("\n")
-            section, _, key = name.partition(".")
-            escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", " ")
-            lines.append(f'[{section}]\n{key} = "{escaped}"\n')
+            lines.append(git_setting(*setting.partition("\n")[::2]))
     return "".join(lines)
+
+
+def git_setting(name: str, value: str) -> str:
+    section, _, key = name.partition(".")
+    escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", " ")
+    return f'[{section}]\n{key} = "{escaped}"\n'
 
 
 def through_proxy(url: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Network:
     def __init__(self, spec: SandboxSpec, audit: AuditSink, scratch: str, check_grants: Callable[[], object]) -> None:
         self._policy = spec.policy
-        self.stand_ins = StandIns(spec.policy, spec.secrets, audit.remark)
+        self.stand_ins = StandIns(spec.policy, spec.secrets, audit.remark, spec.logins)
         self.egress = Egress(spec.policy, spec.network, self.stand_ins, audit, check_grants)
         connects = spec.policy.of_kind(tags.NETWORK, tags.UNCONFINED)
         self.readable = [self.egress.trust.for_worker(scratch)] if connects else []

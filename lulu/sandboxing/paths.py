@@ -3,19 +3,24 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lulu.permissions import tags
+from lulu.permissions import folders, tags
 from lulu.permissions.tags import Tag
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.home import Home
-from lulu_sandbox.paths import PathRule, PathSet, inside
+from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, ways_to
+from lulu_sandbox.sensitive import names
+from lulu_sandbox.sensitive.on_disk import SensitivePaths
+from lulu_sandbox.sensitive.repositories import git_folder_of
 
 DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".duckdb")
 JOURNAL_ENDINGS = ("-journal", "-wal", "-shm", ".wal")
+GIT_CONFIGS = ("config", "config.worktree")
 
 
 @dataclass(frozen=True)
@@ -25,17 +30,22 @@ class AllowedPaths:
     sockets: list[PathRule]
     own: list[str]  # The plugin's own folders.
     hidden: list[str]  # What the user has taken out of a grant.
+    whole: list[str]  # The granted folders out of which the user has taken nothing.
 
     def allows(self, act: Tag) -> bool:
         return act.is_file and act.name in (self._writable if act.kind == tags.WRITE else self._readable)
 
     @functools.cached_property
     def _writable(self) -> PathSet:
-        return PathSet(self.write)
+        return PathSet(self.write, self._sensitive.unwritable)
 
     @functools.cached_property
     def _readable(self) -> PathSet:
-        return PathSet([*self.read, *self.write])
+        return PathSet(self.read, self._sensitive.hidden)
+
+    @functools.cached_property
+    def _sensitive(self) -> SensitivePaths:
+        return SensitivePaths(folders.git_settings())
 
 
 class ProtectedPaths:
@@ -48,55 +58,70 @@ class ProtectedPaths:
         self.home = os.path.realpath(home.path)
         self._plugins = os.path.realpath(home.plugins)
         self._project_copies = os.path.realpath(home.project_copies)
+        # Lulu itself puts the packages, the copies of code and the certificates here that a worker is given.
+        self._supplies = [os.path.realpath(each) for each in (home.packages, home.cache / "code", home.scratch)]
         self._spec = spec
         self._unreadable = [*map(os.path.realpath, own), *system_paths.NOT_FILES]
         self._unwritable = [*self._unreadable, *ways_to([*own, *code]), *spec.code_elsewhere]
 
     def allowed_paths(self, runtime: Iterable[str], own: list[str]) -> AllowedPaths:
-        spec = self._spec
-        given = [*system_paths.MACHINE_FACTS, *system_paths.python_runtime(), *map(os.path.realpath, runtime)]
-        read = [PathRule(path) for path in given]
         write = [PathRule(path) for path in (os.devnull, *own)]
-        in_home = os.path.dirname(spec.root) == self._plugins or bool(
-            spec.project and inside(spec.root, [self._project_copies])
-        )
-        read += _rules([spec.root], [] if in_home else self._unreadable)
-        read += _rules(system_paths.system(), self._unreadable)
-        hidden = []
-        for grant in spec.policy.of_kind(tags.READ, tags.WRITE):
-            roots, exceptions = [grant.name or "/"], self._exceptions(grant)
-            readable = _rules(roots, [*self._unreadable, *exceptions])
-            writable = _rules(roots, [*self._unwritable, *exceptions]) if grant.kind == tags.WRITE else []
-            for rule in writable:
-                _make(rule.root)
-            companions = [path for rule in writable for path in self._companions(rule.root)]
-            read += [*readable, *_rules(companions, self._unreadable)]
-            write += [*writable, *_rules(companions, self._unwritable)]
+        read = [*write, *self._without_grants([os.path.realpath(path) for path in runtime])]
+        hidden, whole = [], []
+        for grant in self._spec.policy.of_kind(tags.READ, tags.WRITE):
+            exceptions = self._exceptions(grant)
+            if grant.kind == tags.WRITE and not inside(grant.name or "/", [*self._unwritable, *exceptions]):
+                _make(grant.name or "/")
+                # A socket that is refused must keep its name.
+                sockets = [tag.name for tag in self._spec.policy.refused if tag.kind == tags.SOCKET]
+                unwritable = [*self._unwritable, *exceptions, *(path for path in sockets if path != grant.name)]
+                companions = [*map(PathRule, self._companions(grant.name))]
+                write += _without([folders.rule_for(tags.WRITE, grant.name), *companions], unwritable)
+                read += _without(companions, self._unreadable)
+            read += _without([folders.rule_for(tags.READ, grant.name)], [*self._unreadable, *exceptions])
             hidden += [path for path in exceptions if not inside(path, self._unreadable)]
+            if not any(folders.gives(grant, Tag(tags.READ, path)) for path in exceptions):
+                whole.append(grant.name or "/")
         # A path that is only kept read-only is no hole in what can be read.
-        whole = [rule.root for rule in read if not rule.excluded]
-        read = [PathRule(root, [path for path in excluded if not inside(path, whole)]) for root, excluded in read]
-        sockets = [
+        readable = [rule.root for rule in read if not rule.excluded]
+        read = [rule._replace(excluded=[path for path in rule.excluded if path not in readable]) for rule in read]
+        sockets_granted = [
             rule
-            for grant in spec.policy.of_kind(tags.SOCKET)
-            for rule in _rules([grant.name], [*self._unreadable, *self._exceptions(grant)])
+            for grant in self._spec.policy.of_kind(tags.SOCKET)
+            for rule in _without([PathRule(grant.name)], [*self._unreadable, *self._exceptions(grant)])
         ]
-        return AllowedPaths(read, write, sockets, own, hidden)
+        return AllowedPaths(read, write, sockets_granted, own, hidden, whole)
 
     def why_barred(self, act: Tag) -> str | None:
         """Why no grant of this path would help."""
         return _why_barred(act, self._unreadable, self._unwritable)
 
-    def held_by(self, act: Tag) -> str | None:
+    def held_by(self, act: Tag) -> str:
         """What keeps a folder that may be written from being moved or removed, in words."""
         exceptions = [path for grant in self._spec.policy.granted for path in self._exceptions(grant)]
         for paths, why in ((exceptions, "the user has taken out of the grant"), (self._unwritable, "Lulu protects")):
             if held := [path for path in paths if inside(path, [act.name])]:
                 return f"{held[0]}, which {why}"
-        return None
+        return "something that its grant leaves out"
+
+    def _without_grants(self, runtime: list[str]) -> list[PathRule]:
+        """What a worker can read unasked. A format works out its runtime, and a plugin may have misled it."""
+        spec = self._spec
+        supplied = [path for path in runtime if any(beneath(path, folder) for folder in self._supplies)]
+        if os.path.dirname(spec.root) == self._plugins or (spec.project and inside(spec.root, [self._project_copies])):
+            supplied.append(spec.root)
+        home = folders.user_home()
+        narrow = [path for path in runtime if not inside(home, [path])]
+        installed = [*system_paths.system(), *system_paths.python_runtime(), *narrow, spec.root]
+        return [
+            *map(PathRule, (*system_paths.MACHINE_FACTS, *supplied)),
+            *_without(map(PathRule, installed), self._unreadable),
+        ]
 
     def _companions(self, path: str) -> list[str]:
-        """A database cannot be changed without the journal that it keeps beside itself."""
+        """A database cannot be changed without its journal, nor git's configuration without its lock."""
+        if os.path.basename(path) in GIT_CONFIGS and git_folder_of(path):
+            return [f"{path}.lock"]
         if not path.endswith(DATABASE_SUFFIXES) or os.path.isdir(path):
             return []
         refused = {tag.name for tag in self._spec.policy.refused}
@@ -125,31 +150,22 @@ def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str]) 
     return None
 
 
-def ways_to(paths: Iterable[str | Path]) -> Iterator[str]:
-    """Each real path, and every link on the way to it: to replace a link is to replace what it leads to."""
-    pending = [Path(path) for path in paths]
-    seen = set()
-    while pending:
-        path = pending.pop()
-        yield os.path.realpath(path)
-        for step in (path, *path.parents):
-            if os.path.islink(step) and (link := Path(os.path.realpath(step.parent), step.name)) not in seen:
-                seen.add(link)
-                yield str(link)
-                pending.append(link.parent / os.readlink(link))
-
-
-def _rules(roots: Iterable[str], excluded: Sequence[str]) -> list[PathRule]:
-    """A rule for each root that is not itself excluded, with the exclusions that lie beneath it."""
-    reachable = [root for root in roots if not inside(root, excluded)]
-    return [PathRule(root, [path for path in excluded if inside(path, [root])]) for root in reachable]
+def _without(rules: Iterable[PathRule], excluded: Sequence[str]) -> list[PathRule]:
+    """Each rule whose root is not itself excluded, with the exclusions that lie beneath it."""
+    return [
+        rule._replace(excluded=[*rule.excluded, *(path for path in excluded if inside(path, [rule.root]))])
+        for rule in rules
+        if not inside(rule.root, excluded)
+    ]
 
 
 def _make(path: str) -> None:
-    """Only what exists can be allowed. A name with an extension is taken to mean a file."""
+    """A name with an extension is taken to mean a file. An empty sensitive file could do harm, so none is made."""
     target = Path(path)
-    if not os.path.lexists(target) and os.path.realpath(target) == path:
-        with contextlib.suppress(OSError):  # The plugin meets the same error when it writes there.
-            folder = target.parent if target.suffix else target
-            folder.mkdir(parents=True, exist_ok=True)
-            target.touch()
+    if os.path.lexists(target) or os.path.realpath(target) != path or git_folder_of(path):
+        return
+    with contextlib.suppress(OSError):  # The plugin meets the same error when it writes there.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not re.search(f"{names.CREDENTIAL_PATTERN}|{names.AUTORUN_PATTERN}", f"/{target.name}"):
+            make = target.touch if target.suffix else target.mkdir
+            make()

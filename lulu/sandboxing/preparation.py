@@ -9,8 +9,9 @@ from pathlib import Path
 
 from lulu.egress.gateway import AuditSink
 from lulu.permissions import tags
+from lulu.permissions.folders import git_settings
 from lulu.permissions.tags import Tag
-from lulu.sandboxing.environment import Environment
+from lulu.sandboxing.environment import Environment, git_setting
 from lulu.sandboxing.network import Network
 from lulu.sandboxing.paths import ProtectedPaths
 from lulu.sandboxing.spec import Program, SandboxSpec
@@ -18,6 +19,7 @@ from lulu.sandboxing.system_paths import RESOLVER_SETTINGS
 from lulu.storage.home import Home
 from lulu_sandbox import folders
 from lulu_sandbox.protocol import BrokerRules, Orders, SocketRules
+from lulu_sandbox.sensitive import names
 
 # A Unix socket's path can have 107 bytes, and Chromium adds about 50 to TMPDIR.
 LONGEST_TMPDIR = 48
@@ -50,8 +52,9 @@ class Preparation:
         runtime = [*program.readable, *self.network.readable]
         if spec.policy.shell and sys.prefix != sys.base_prefix:
             runtime.append(os.path.dirname(sys.executable))
+        own = filter(None, [spec.data_dir, spec.cache_dir, *program.writable, self.scratch])
         self.protected = ProtectedPaths(home, spec)
-        self.paths = self.protected.allowed_paths(runtime, [spec.data_dir, self.scratch, self._lasting])
+        self.paths = self.protected.allowed_paths(runtime, [*dict.fromkeys(own)])
         self.sockets = SocketRules(unix=self.paths.sockets, own=self.paths.own, listen=spec.policy.listens)
         self._granted_programs = self._programs_now()
 
@@ -67,18 +70,18 @@ class Preparation:
 
     def orders(self, project: Path, git_identity: str) -> Orders:
         spec, program, paths = self._spec, self._program, self.paths
-        git_settings = self._save(git_identity)
+        git_config = self._save_git_config(git_identity)
         # Some resolvers give up without the first. libgit2 fails on the second, whatever the variables say.
-        offered = {RESOLVER_SETTINGS: OWN_RESOLVER_SETTINGS, os.path.expanduser("~/.gitconfig"): git_settings}
+        offered = {RESOLVER_SETTINGS: OWN_RESOLVER_SETTINGS, os.path.expanduser("~/.gitconfig"): git_config}
         substitutes = {path: own for path, own in offered.items() if not paths.allows(_reading(path))}
         if spec.policy.unconfined:
             baseline, links, rules = {**os.environ, "TMPDIR": self._temporary}, {}, None
         else:
-            environment = Environment(spec.policy, paths, self._temporary, self._lasting, git_settings)
+            environment = Environment(spec.policy, paths, self._temporary, self._lasting, git_config)
             baseline, links = environment.variables, environment.links
             if spec.policy.shell or program.stdio:
                 baseline |= environment.for_java()
-            rules = spec.backend.kernel_rules(paths, spec.policy)
+            rules = spec.backend.kernel_rules(paths, spec.policy, spec.policy.shell or program.stdio)
         if spec.program_folders:
             baseline["PATH"] = os.pathsep.join([baseline.get("PATH", os.defpath), *spec.program_folders])
         # Lulu's own workers are sent the granted variables later, so that none can run code before the gate.
@@ -91,6 +94,8 @@ class Preparation:
                 read=paths.read,
                 write=paths.write,
                 own=paths.own,
+                whole=paths.whole,
+                git_settings=git_settings(),
                 shared_memory=self._shared_memory,
                 substitutes=substitutes,
                 temporary=self._temporary,
@@ -103,14 +108,17 @@ class Preparation:
             stdio=program.stdio,
         )
 
-    def _save(self, git_identity: str) -> str:
+    def _save_git_config(self, identity: str) -> str:
+        """`git add` would stop at a credential file that it cannot read, so git is told to pass over those."""
         if not self._spec.policy.shell:
             return os.devnull
-        path = Path(self.scratch, ".gitconfig")
-        path.write_text(
-            f"# Lulu gives this in place of ~/.gitconfig, which is not granted.\n{git_identity}", encoding="utf-8"
-        )
-        return str(path)
+        config, ignored = Path(self.scratch, ".gitconfig"), Path(self.scratch, ".gitignore")
+        granted = [os.path.basename(tag.name) for tag in self._spec.policy.granted if tag.is_file]
+        patterns = [*names.CREDENTIAL_FILES, *(f"!{name}" for name in (*names.PUBLIC_FILES, *granted))]
+        ignored.write_bytes(os.fsencode("\n".join([] if "" in granted else patterns)))
+        comment = "# Lulu gives this in place of ~/.gitconfig, which is not granted.\n"
+        config.write_bytes(os.fsencode(comment + identity + git_setting("core.excludesFile", str(ignored))))
+        return str(config)
 
     def _programs_now(self) -> list[int | None]:
         if not (self._spec.policy.shell and self._spec.backend.confines_programs):

@@ -149,7 +149,11 @@ class Process:
         spec = self.spec
         may_fork = spec.policy.shell or not spec.backend.confines_programs
         tree_limits = Limits(
-            memory_mb=spec.settings.memory_mb, processes=spec.settings.processes, interval=0.1 if may_fork else 1.0
+            memory_mb=spec.settings.memory_mb,
+            processes=spec.settings.processes,
+            disk_mb=spec.settings.disk_mb,
+            folders=self.prepared.paths.own,
+            interval=limits.KEEPER_SECONDS / 10 if may_fork else limits.KEEPER_SECONDS,
         )
         with contextlib.ExitStack() as theirs:
             self.channel, their_channel = self._socket_pair(theirs)

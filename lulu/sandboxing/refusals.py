@@ -5,6 +5,7 @@ import re
 
 from lulu.calls.audit import Refusal
 from lulu.calls.results import Outcome, Status
+from lulu.permissions import tags
 from lulu.permissions.grants import as_typed
 from lulu.permissions.policy import Policy
 from lulu.sandboxing.advice import Advisor, exact_tag
@@ -32,7 +33,8 @@ def explain(outcome: Outcome, process: Process) -> None:
     advisor = Advisor(project, policy, process.prepared.protected.home)
     audit.passed_over = unneeded_hosts(outcome)
     audit.missing = [tag for tag in audit.missing if tag not in audit.passed_over]
-    causes, suspects = Judge(project, policy).weigh(outcome)
+    judge = Judge(project, policy)
+    causes, suspects = judge.weigh(outcome)
     grantable = [each for each in suspects[-WEIGHED:] if each.is_path and not _why_barred(each, process)]
     aside = list(filter(None, map(advisor.tag_for, grantable)))
     if outcome.explains_itself:
@@ -47,6 +49,7 @@ def explain(outcome: Outcome, process: Process) -> None:
     audit.barred = list(dict.fromkeys(audit.barred))[:MENTIONED]
     audit.missing = advisor.fold(audit.missing)
     _respect_refusals(outcome, policy, project)
+    _mention_left_out(outcome, policy, project, judge)
     mentioned = [str(as_typed(tag, project)) for tag in advisor.fold(aside)[:MENTIONED]]
     mentioned += {f"starting {each.target or 'a program'}" for each in suspects if each.act == "run"}
     mentioned += {"using UDP" for each in suspects if each.act == "udp"}
@@ -65,6 +68,23 @@ def _respect_refusals(outcome: Outcome, policy: Policy, project: str) -> None:
         audit.missing = others
 
 
+def _mention_left_out(outcome: Outcome, policy: Policy, project: str, judge: Judge) -> None:
+    """A credential file is offered only if the call was about it, or if nothing else explains a failure."""
+    audit = outcome.audit
+    credentials = [tag for tag in audit.missing if tag.kind == tags.READ and policy.leaves_out(tag)]
+    in_passing = [tag for tag in credentials if not judge.mentions(audit.input, tag.name)]
+    if outcome.status == Status.OK or in_passing != audit.missing:
+        audit.missing = [tag for tag in audit.missing if tag not in in_passing]
+    placeholders = [exact_tag(each) for each in audit.refusals if each.act == "placeholder"]
+    for tag in [tag for tag in dict.fromkeys([*placeholders, *in_passing]) if tag not in audit.missing][:MENTIONED]:
+        typed = as_typed(tag, project)
+        what = "read as empty" if tag in placeholders else "was not read"
+        remark = f"{typed.name} {what}: without the tag {typed}, a folder's grant leaves it out."
+        audit.remarks.append(remark)
+        if outcome.declared:
+            outcome.declared["notices"] = [*outcome.declared.get("notices", ()), remark]
+
+
 def _with_real_path(refusal: Refusal) -> Refusal:
     """A gate's report can be forged, with a harmless name that is a link to much more."""
     if not refusal.is_path or inside(refusal.target, NOT_FILES):
@@ -79,6 +99,8 @@ def _why_barred(refusal: Refusal, process: Process) -> str | None:
         return NO_UDP
     if refusal.act == "listen_elsewhere":
         return f"It tried to listen on {refusal.target}. A plugin can listen only on loopback."
+    if refusal.act == "link":
+        return f"{refusal.target} is refused, since as a link it would get around the rules for its folder."
     tag = exact_tag(refusal)
     if not tag.is_path:
         return None
@@ -91,6 +113,8 @@ def _why_barred(refusal: Refusal, process: Process) -> str | None:
     if refusal.act == "program":
         process.mark_outdated()
         return f"{tag.name} is granted, but is newer than the plugin's sandbox, so it cannot run yet. Call again."
-    if refusal.act == "entry" and (held := process.prepared.protected.held_by(tag)):
-        return f"{tag.name} holds {held}, so it cannot be moved, removed or replaced."
+    if refusal.act == "entry":
+        return (
+            f"{tag.name} holds {process.prepared.protected.held_by(tag)}, so it cannot be moved, removed or replaced."
+        )
     return f"{tag.name} is not an ordinary file, and no grant reaches it."

@@ -45,7 +45,7 @@ class PluginSession(ABC):
 
     async def call(self, tool: str, context: CallContext, timeout: float) -> Outcome:
         number = next(self._numbers)
-        context.audit.input = context.encoded_input
+        context.tool, context.audit.input = tool, context.encoded_input
         send = functools.partial(self._send_call, number, tool, context, timeout)
         self._contexts[number] = context
         try:

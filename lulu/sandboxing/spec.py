@@ -30,6 +30,8 @@ class SandboxSpec:
     network: NetworkSettings = NetworkSettings()  # noqa: RUF009
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # The worker gets stand-ins for these.
+    # An Authorization header for each address of a registry. The egress adds it, so the process never has it.
+    logins: Mapping[str, str] = field(default_factory=dict, repr=False)
     stored: frozenset[str] = frozenset()  # Which of those variables and secrets come from the secret store.
     code_elsewhere: tuple[str, ...] = ()  # Plugins' code, and projects' `.lulu`, that lie within its grants to write.
     cache_dir: str | None = None  # Where its programs' caches last from one run to the next.
@@ -54,6 +56,7 @@ class Program:
 
     command: tuple[str, ...] = ()  # With no command it stays Python, and runs Lulu's worker.
     readable: tuple[str, ...] = ()  # The runtime that it needs, beyond the system's.
+    writable: tuple[str, ...] = ()  # Further folders of its own.
     preload: tuple[str, ...] = ()  # What the template should import first.
     stdio: bool = False  # Whether its channel is its stdin and stdout.
     environment: Mapping[str, str] = field(default_factory=dict)

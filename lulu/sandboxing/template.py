@@ -7,13 +7,14 @@ import socket
 import subprocess
 import sys
 
+from lulu.common import boundary
 from lulu.sandboxing.system_paths import import_path
 from lulu_sandbox.protocol import REQUEST_BYTES, ForkRequest
 
 CLOSE_SECONDS = 2
 BOOTSTRAP = "import sys; sys.path += sys.argv[3:]; from lulu_sandbox.template import main; main(*sys.argv[1:3])"
 
-_ahead: list[tuple[subprocess.Popen[bytes], socket.socket]] = []
+_ahead: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}  # By the environment that it has.
 
 
 class Template:
@@ -23,7 +24,7 @@ class Template:
     def fork(self, request: ForkRequest, descriptors: list[int]) -> None:
         if self._running and self._running[0].poll() is not None:
             self.close()
-        self._running = self._running or (_ahead.pop() if _ahead else _start())
+        self._running = self._running or _ahead.pop(str(_environment()), None) or _start()
         self.wake()
         socket.send_fds(self._running[1], [json.dumps(request).encode().ljust(REQUEST_BYTES)], descriptors)
 
@@ -47,7 +48,12 @@ class Template:
 
 def start_ahead() -> None:
     """Start one that the next host takes. If none does, it ends with this process."""
-    _ahead.append(_start("python"))
+    _ahead[str(_environment())] = _start("python")
+
+
+def _environment() -> dict[str, str]:
+    """Some builds of Python find their own libraries only through this variable."""
+    return boundary.environment({name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ})
 
 
 def _start(preload: str = "") -> tuple[subprocess.Popen[bytes], socket.socket]:
@@ -57,7 +63,7 @@ def _start(preload: str = "") -> tuple[subprocess.Popen[bytes], socket.socket]:
         # of a plugin's takes effect before a worker is confined.
         process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", BOOTSTRAP, str(theirs.fileno()), preload, *import_path()],
-            env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+            env=_environment(),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -16,12 +16,23 @@ from lulu.sandboxing.process import Process
 from lulu.sandboxing.session import LOAD, PluginSession
 from lulu_sandbox import account_sockets
 from lulu_sandbox.paths import PathRule
-from lulu_sandbox.protocol import BY_LIBRARY, BY_PLUGIN, Answered, Asked, GateRules, Plan, TunnelRules, WorkerMessage
+from lulu_sandbox.protocol import (
+    BY_LIBRARY,
+    BY_PLUGIN,
+    Answered,
+    Asked,
+    Cancel,
+    GateRules,
+    Plan,
+    TunnelRules,
+    WorkerMessage,
+)
 
 # So many messages in so short a time, with no answer among them, are a flood. A gate reports each refusal once, and a
 # worker thins out its progress, so no honest one comes near.
 FLOOD_MESSAGES = 100_000
 FLOOD_SECONDS = 60
+RUNS_ON = "Lulu cannot stop this call by itself, so it may run on until its plugin's other calls have ended."
 
 
 class Worker(PluginSession, asyncio.Protocol):
@@ -34,6 +45,7 @@ class Worker(PluginSession, asyncio.Protocol):
         self._reader = messages.Reader(process.spec.settings.message_mb)
         self._messages_since_answer = 0
         self._counted_since = 0.0
+        self._cancellable: Sequence[object] = ()
         self._questions: set[asyncio.Task[None]] = set()
 
     @property
@@ -98,7 +110,12 @@ class Worker(PluginSession, asyncio.Protocol):
         self._process.stop()
 
     def _abandon(self, number: int) -> None:
-        self._retired = True  # One call's code cannot be stopped alone, so the worker ends after its other calls.
+        """The worker ends after its other calls, in case this one's code runs on."""
+        self._retired = True
+        if number != LOAD and len(self._waiting) > 1:
+            self._send(json.dumps(Cancel(cancel=number)))
+            if self._contexts[number].tool not in self._cancellable:
+                self.recorder.audits[number].remarks.append(RUNS_ON)
 
     def _complete_audit(self, outcome: Outcome) -> None:
         audit = outcome.audit
@@ -131,6 +148,7 @@ class Worker(PluginSession, asyncio.Protocol):
             self._questions.add(task := asyncio.create_task(self._answer(message)))
             task.add_done_callback(self._questions.discard)
         elif message["type"] == "loaded":
+            self._cancellable = given if isinstance(given := message.get("cancellable"), list) else ()
             self._settle(LOAD, Outcome(Status.OK, "", declared=message))
         elif message["type"] == "failed":
             self._settle(LOAD, messages.outcome_of(message))

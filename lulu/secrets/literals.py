@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from lulu.secrets.redaction import KEYWORD_PASSWORD, is_credential
+from lulu.secrets.redaction import KEYWORD_PASSWORD, MARK, is_credential
 
 # Given a name for a credential and its value, this returns the text to put in its place.
 Replace = Callable[[str, str], str]
@@ -18,6 +18,9 @@ WITH_DEFAULT = re.compile(r"\$\{(\w+):-([^{}]+)\}")
 URL = re.compile(r"[a-z][a-z0-9+.:-]{0,30}://", re.IGNORECASE)
 OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 SHELL_CODE = re.compile(r"-[a-z]*c")  # The option before a whole command, as in `sh -c`.
+IN_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
+SHELL_EXPANSION = re.compile(rf"'[^']*'|(?P<expansion>\${IN_PARENTHESES}|`[^`]*`|\$\w+)")
+HIDDEN = f"${{{MARK}}}"  # It has the form of a reference, so that no later pattern looks into it.
 ASSIGNMENT = re.compile(r"(-{0,2}[A-Za-z_][\w.-]*(?:=|:(?!//) ?))(.+)", re.DOTALL)
 AUTH_SCHEME = re.compile(r"((?:Bearer|Basic|Token|Bot|ApiKey) +)(.+)", re.IGNORECASE | re.DOTALL)
 # These names say something about a credential, as --token-file and AUTH_TYPE do, and do not hold one.
@@ -52,7 +55,7 @@ def in_arguments(words: Sequence[str], replace: Replace) -> list[str]:
     for before, word in zip(["", *words], words, strict=False):
         assignment = ASSIGNMENT.fullmatch(word)
         if SHELL_CODE.fullmatch(before) and " " in word:
-            changed.append(in_value("", word, replace))
+            changed.append(_in_shell_code(word, replace))
         elif OPTION.fullmatch(before) and _names_credential(before, word) and not word.startswith("-"):
             changed.append(in_value(before, word, replace))
         elif assignment and not URL.match(word) and _names_credential(assignment[1], assignment[2]):
@@ -74,6 +77,28 @@ def in_value(name: str, text: str, replace: Replace) -> str:
     if _names_credential(name, text) and not (has_address or REFERENCE.search(text)):
         return replace(_key(name), text)
     return _in_text(_key(name), text, replace)
+
+
+def hidden_in_arguments(words: Sequence[str]) -> list[str]:
+    return [word.replace(HIDDEN, MARK) for word in in_arguments(words, lambda key, value: HIDDEN)]
+
+
+def hidden_in_value(name: str, text: str) -> str:
+    return in_value(name, text, lambda key, value: HIDDEN).replace(HIDDEN, MARK)
+
+
+def _in_shell_code(code: str, replace: Replace) -> str:
+    """What the shell works out, as in `TOKEN=$(pass show gh)`, is no credential. It passes as a reference meanwhile."""
+    expansions: list[str] = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        if not found["expansion"]:
+            return found[0]
+        expansions.append(found[0])
+        return f"${{\0{len(expansions) - 1}}}"
+
+    changed = in_value("", SHELL_EXPANSION.sub(set_aside, code.replace("\0", "")), replace)
+    return re.sub(r"\$\{\0(\d+)\}", lambda found: expansions[int(found[1])], changed)
 
 
 def _in_text(name: str, text: str, replace: Replace) -> str:

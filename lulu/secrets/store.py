@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 
 from lulu.errors import LuluError, suggestion
 from lulu.permissions.tags import VARIABLE
@@ -42,6 +43,13 @@ class Secrets:
             if secrets.pop(name, None) is None:
                 raise LuluError(f"No secret is named {name}.{suggestion(name, secrets)}")
 
+    def discard(self, names: Iterable[str]) -> None:
+        """Remove those of them that are stored."""
+        if stored := self.stored().keys() & names:
+            with self._store.edit() as secrets:
+                for name in stored:
+                    secrets.pop(name, None)
+
 
 def name_for(plugin: str, key: str) -> str:
     """The name for a secret that belongs to one plugin, such as WORK_GITHUB__TOKEN.
@@ -59,11 +67,6 @@ def name_for(plugin: str, key: str) -> str:
 
 def is_named_for(plugin: str, secret: str) -> bool:
     return any(name_for(plugin, key) == secret for key in secret.split("__"))
-
-
-def has_mark(secret: str) -> bool:
-    """Whether it ends as `name_for` ends the names of a project's plugin's secrets."""
-    return bool(re.fullmatch(r"\w+__\w+__[0-9A-F]{6}", secret))
 
 
 def check_name(name: str) -> None:

@@ -1,5 +1,6 @@
 """Reading the small files that people write, with errors that name the file, the place and the cure."""
 
+import contextlib
 import difflib
 import io
 import json
@@ -47,10 +48,11 @@ def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES) -> bytes:
 
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
-    try:
-        return decode(read_bytes(path, limit))
-    except UnicodeDecodeError:
-        raise LuluError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    data = read_bytes(path, limit)
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in data[:2]:  # UTF-16 without its mark would pass for UTF-8.
+            return decode(data)
+    raise LuluError(f"{path} is not UTF-8 text. Save it as UTF-8.")
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
@@ -117,7 +119,9 @@ def check_shape(value: Any, schema: Mapping[str, Any], source: object) -> None:
     form = None if error.validator == "required" else error.schema.get("description", by_type)
     if form:
         raise LuluError(f"{source}: {place or 'the whole file'} must be {form}.")
-    raise LuluError(f"{source}: {place}{': ' if place else ''}{error.message[:200]}.")
+    # The value is not repeated, since a mistyped entry may have a token in any place.
+    message = error.message.replace(repr(error.instance), "it", 1)
+    raise LuluError(f"{source}: {place}{': ' if place else ''}{message[:200]}.")
 
 
 def check_spelling(fields: object, known: Iterable[str], source: object) -> None:

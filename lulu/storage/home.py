@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from lulu.errors import LuluError, describe
+from lulu_sandbox import folders
 
 StrPath = str | os.PathLike[str]
 
@@ -67,3 +68,12 @@ class Home:
     def program_caches(self, data_dir: str) -> str:
         """Where the programs and libraries that a plugin uses keep their caches and settings."""
         return os.path.join(self._real_cache, "programs", os.path.basename(data_dir))
+
+    def fetched(self, data_dir: str) -> Path:
+        """Where npx and uvx fetch a plugin's servers. Those keep data beside their packages, so it is no cache."""
+        return Path(f"{data_dir}.fetched")
+
+    def remove_data(self, data_dir: str) -> None:
+        """With the other folders that are named after it."""
+        for folder in (data_dir, self.fetched(data_dir), self.code_copies(data_dir), self.program_caches(data_dir)):
+            folders.remove(folder)

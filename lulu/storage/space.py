@@ -1,23 +1,26 @@
-"""A full disk. A plugin can fill it through its data folder, and the user must still be able to stop that plugin."""
+"""A full disk. A plugin can fill it, and the user must still be able to stop that plugin.
+
+So some space is set aside for a change that takes access away. No plugin gets it, since keepers stop their workers
+while the disk is full.
+"""
 
 import os
-import shutil
-from pathlib import Path
+import time
 
 from lulu import limits
 from lulu.common.diagnostics import logger
 from lulu.storage.home import Home
+from lulu_sandbox import disk
 
-RESERVE_BYTES = 256 * limits.KIB
-NEARLY_FULL_BYTES = limits.MIB
+RESERVE_BYTES = 512 * limits.KIB  # The disk still counts as full with this much free.
 
 
 def is_full(home: Home) -> bool:
-    return shutil.disk_usage(home.path).free < NEARLY_FULL_BYTES
+    return disk.is_full(home.path)
 
 
 def keep_reserve(home: Home) -> None:
-    """Set some space aside, in a file that `use_reserve` deletes. Call this before any plugin runs."""
+    """Call this before any plugin runs."""
     try:
         if not home.reserve.exists() and not is_full(home):
             home.reserve.write_bytes(os.urandom(RESERVE_BYTES))  # A file system could store zeros in no space.
@@ -27,21 +30,6 @@ def keep_reserve(home: Home) -> None:
 
 def use_reserve(home: Home) -> None:
     """Call this before a change that takes access away."""
-    if is_full(home):
+    if is_full(home) and home.reserve.exists():
+        time.sleep(2 * limits.KEEPER_SECONDS)
         home.reserve.unlink(missing_ok=True)
-
-
-def size_of(folder: str | Path) -> int:
-    """The bytes in a folder's files. A plugin may be changing them, so one that has gone counts for nothing."""
-    total, pending = 0, [os.fspath(folder)]
-    while pending:
-        try:
-            with os.scandir(pending.pop()) as entries:
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
-                    else:
-                        total += entry.stat(follow_symlinks=False).st_size
-        except OSError:
-            continue
-    return total

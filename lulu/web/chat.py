@@ -58,7 +58,8 @@ class Chat:
         self._pulse = pulse
         self._steps: dict[str, ShownCall] = {}
         self._turn: asyncio.Task[None] | None = None
-        messages = host.conversations.open(id).messages
+        transcript = host.conversations.open(id)
+        messages, self.other_project = transcript.messages, transcript.other_project
         for event in replay.events(messages):
             self._show(event)
         self._close_steps()

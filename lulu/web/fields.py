@@ -117,7 +117,10 @@ def read(input_schema: Schema, form: Mapping[str, str]) -> dict[str, Any]:
     more = parse_json(form.get("more", "").strip() or "{}", "More input")
     if not isinstance(more, dict):
         raise LuluError('More input must be a JSON object, such as {"text": "hi"}.')
-    return _object(fields(input_schema), form) | more
+    listed = fields(input_schema)
+    if twice := [field.key for field in listed if field.key in more and field.is_filled(form)]:
+        raise LuluError(f"{twice[0]} is filled in, and is also in More input. Keep one of the two.")
+    return _object(listed, form) | more
 
 
 def outline(schema: Schema, depth: int = 0) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from lulu import limits
 from lulu.adding.clients import CLIENTS
 from lulu.agent.commands import EVERYDAY
+from lulu.calls.context import OTHER_PROJECT
 from lulu.calls.log_filter import STATUSES, LogFilter, moment
 from lulu.errors import LuluError
 from lulu.install import comparison
@@ -108,7 +109,7 @@ def removed(site: Site, query: Query) -> Values:
 async def trust(site: Site, query: Query) -> Values:
     trusted = any(each.scope == "project" and each.status != PluginStatus.UNTRUSTED for each in site.host.plugins)
     texts = site.host.trust.instruction_texts()
-    return {"review": await site.host.trust.review(), "trusted": trusted, "texts": texts}
+    return {"review": await site.host.trust.review(attended=True), "trusted": trusted, "texts": texts}
 
 
 def permissions(site: Site, query: Query) -> Values:
@@ -186,6 +187,7 @@ def chat(site: Site, query: Query) -> Values:
         "chat": chats.get(query.get("id", "")),
         "model": host.models.choose(chats.model)[0],
         "no_model": host.models.lacking(chats.model),
+        "about_other_project": OTHER_PROJECT,
         "download": weights.DOWNLOAD,
         "access": host.access(),
     }

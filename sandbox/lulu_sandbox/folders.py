@@ -1,8 +1,12 @@
-"""Removing a folder whose content a plugin chose."""
+"""Measuring and removing a folder whose content a plugin chose. The keeper does this too, so it starts no program."""
 
 import contextlib
 import os
-import shutil
+import stat
+from collections.abc import Iterator
+
+DEEPEST = 100  # Each level holds a descriptor.
+MOST_ROUNDS = 10_000
 
 
 def short_name(scratch: str) -> str:
@@ -18,14 +22,65 @@ def remove_scratch(scratch: str) -> None:
 
 
 def remove(path: str | os.PathLike[str]) -> None:
-    """Never raises. The system's tools take over where the tree is too deep for Python, or has locked folders."""
-    try:
-        shutil.rmtree(path)
-    except FileNotFoundError:
-        pass
-    except (OSError, RecursionError):
-        import subprocess
+    """Never raises, and follows no link. Folders may be locked, or deeper than any path can name."""
+    with contextlib.suppress(OSError), _opened(os.fspath(path), None, relock=False) as top:
+        for _ in range(MOST_ROUNDS):
+            if not _empty(top, top, depth=0):
+                break
+        os.rmdir(path)
 
-        for command in (["/bin/chmod", "-R", "u+rwX"], ["/bin/rm", "-rf"]):
+
+def size(path: str | os.PathLike[str]) -> int:
+    """The bytes in a folder's files."""
+    return sum(each.st_size for each in contents(os.fspath(path)) if each and not stat.S_ISDIR(each.st_mode))
+
+
+def contents(name: str, parent: int | None = None, depth: int = 0) -> Iterator[os.stat_result | None]:
+    """None stands for a folder that lies too deep. A plugin may be changing them, so what has gone is passed over."""
+    with contextlib.suppress(OSError), _opened(name, parent, relock=True) as folder, os.scandir(folder) as entries:
+        for entry in entries:
             with contextlib.suppress(OSError):
-                subprocess.run([*command, os.path.abspath(path)], capture_output=True, check=False)
+                yield entry.stat(follow_symlinks=False)
+                if entry.is_dir(follow_symlinks=False):
+                    yield from contents(entry.name, folder, depth + 1) if depth < DEEPEST else [None]
+
+
+def _empty(folder: int, top: int, depth: int) -> bool:
+    """What lies too deep is moved to the top. Returns whether that has left work for another round."""
+    has_moved = False
+    for name in os.listdir(folder):
+        with contextlib.suppress(OSError):
+            if not stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+                os.unlink(name, dir_fd=folder)
+                continue
+            with _opened(name, folder, relock=False) as inner:
+                if depth >= DEEPEST:
+                    os.rename(name, os.urandom(8).hex(), src_dir_fd=folder, dst_dir_fd=top)
+                    has_moved = True
+                    continue
+                has_moved |= _empty(inner, top, depth + 1)
+            os.rmdir(name, dir_fd=folder)
+    return has_moved
+
+
+@contextlib.contextmanager
+def _opened(name: str, parent: int | None, relock: bool) -> Iterator[int]:
+    """A folder that its owner has locked is unlocked: for a look if `relock`, and otherwise for good."""
+    mode, needed = os.lstat(name, dir_fd=parent).st_mode, 0o500 if relock else 0o700
+    is_locked = stat.S_ISDIR(mode) and mode & needed != needed
+    if is_locked:
+        _unlock(name, parent)
+    folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield folder
+    finally:
+        if is_locked and relock:
+            os.fchmod(folder, stat.S_IMODE(mode))
+        os.close(folder)
+
+
+def _unlock(name: str, parent: int | None) -> None:
+    try:
+        os.chmod(name, 0o700, dir_fd=parent, follow_symlinks=False)
+    except (NotImplementedError, ValueError):  # It has just become a link.
+        raise NotADirectoryError(name) from None

@@ -18,7 +18,7 @@ from lulu_sandbox.paths import PathRule, PathSet, inside
 from lulu_sandbox.protocol import BY_IMPORT, BY_LIBRARY, BY_PLUGIN
 
 # Audit event: (act, index of the path, index of the directory descriptor that the path is relative to).
-# "write" changes a file, "entry" makes or removes a name, and "folder" makes an empty folder.
+# "write" changes a file, "entry" makes or removes a name, and "folder" makes or removes an empty folder.
 FILE_EVENTS: dict[str, list[tuple[str, int, int | None]]] = {
     "os.listdir": [("read", 0, None)],
     "os.scandir": [("read", 0, None)],
@@ -28,7 +28,7 @@ FILE_EVENTS: dict[str, list[tuple[str, int, int | None]]] = {
     "os.utime": [("write", 0, 3)],
     "os.mkdir": [("folder", 0, 2)],
     "os.remove": [("entry", 0, 1)],
-    "os.rmdir": [("entry", 0, 1)],
+    "os.rmdir": [("folder", 0, 1)],
     "os.symlink": [("entry", 1, 2)],
     "os.link": [("write", 0, 2), ("entry", 1, 3)],
     "os.rename": [("entry", 0, 2), ("entry", 1, 3)],
@@ -99,7 +99,7 @@ class Gate:
         if act in ("entry", "folder"):
             folder, name = os.path.split(path.rstrip("/"))
             entry, writable = os.path.normpath(os.path.join(_real_path(folder or "."), name)), self._allowed["write"]
-            if not (entry in writable if act == "folder" else writable.holds_all_of(entry)):
+            if not (writable.holds_folder(entry) if act == "folder" else writable.holds_all_of(entry)):
                 self._refuse_file(act, entry)
             return
         path = _real_path(path)

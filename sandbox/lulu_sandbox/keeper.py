@@ -13,7 +13,7 @@ import signal
 import socket
 import sys
 
-from lulu_sandbox import folders, libc, processes
+from lulu_sandbox import disk, folders, libc, processes
 from lulu_sandbox.broker import waiting
 from lulu_sandbox.broker.shared_memory import SharedMemory
 from lulu_sandbox.protocol import Ended, ForkRequest, Limits
@@ -75,7 +75,15 @@ def keep(worker: int, lifeline: socket.socket, signals: Subreaper, request: Fork
 def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Limits, shared: SharedMemory) -> str:
     """Wait for a reason to end the worker, and return it."""
     sources: list[socket.socket | Subreaper] = [lifeline, signals]
+    disk_use = disk.DiskUse(limits["folders"], limits["disk_mb"])
     while True:
+        if disk.is_full(limits["folders"][-1]):  # It would take the room that the user needs in order to stop it.
+            return "was stopped, because the disk is full"
+        if disk_use.is_past_limit():
+            places = ", ".join(limits["folders"][:-1])
+            return (
+                f"passed its limit of {limits['disk_mb']} MiB of disk (the setting `disk_mb`), in {places} and TMPDIR"
+            )
         for pid, status in processes.changed_children():
             if pid == worker:
                 code = os.waitstatus_to_exitcode(status)

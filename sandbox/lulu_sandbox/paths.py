@@ -1,54 +1,118 @@
 """Rules about paths, which the host writes and the gate and the broker apply. All paths are absolute and real."""
 
+import os
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 IGNORES_CASE = sys.platform == "darwin"
 
+# Given a rule's root and a path beneath it, this gives further paths that the rule leaves out.
+FindExcluded = Callable[[str, str], Iterable[str]]
+
 
 class PathRule(NamedTuple):
-    """Allows the root and all beneath it, except what is in or beneath an excluded path."""
+    """Allows the root and all beneath it, except what is in or beneath an excluded path, or is guarded."""
 
     root: str
     excluded: Sequence[str] = ()
+    guarded: str = ""  # A regular expression from `sensitive`, which is searched in the part of a path below the root.
 
 
 class PathSet:
     """The paths that some rules allow.
 
-    An excluded path is matched in any case, since on some file systems `.ENV` opens `.env`.
+    What is left out is matched in any case, since on some file systems `.ENV` opens `.env`.
     """
 
-    def __init__(self, rules: Iterable[PathRule]) -> None:
-        prefixes = [(_prefix(root), tuple(_prefix(path).casefold() for path in excluded)) for root, excluded in rules]
-        self._whole = tuple(root for root, excluded in prefixes if not excluded)
-        self._with_holes = [(root, excluded) for root, excluded in prefixes if excluded]
+    def __init__(self, rules: Iterable[PathRule], find_excluded: FindExcluded | None = None) -> None:
+        """`find_excluded` adds to the rules that guard something."""
+        rules = [PathRule(*rule) for rule in rules]  # JSON has made lists of them.
+        self._whole = tuple(_prefix(rule.root) for rule in rules if not (rule.excluded or rule.guarded))
+        self._partial = [_PartialRule(rule, find_excluded) for rule in rules if rule.excluded or rule.guarded]
 
     def __contains__(self, path: str) -> bool:
-        path = _prefix(path)
-        if path.startswith(self._whole):
-            return True
-        return any(path.startswith(root) and not path.casefold().startswith(holes) for root, holes in self._with_holes)
+        return self._allows(path, with_contents=False)
 
     def holds_all_of(self, path: str) -> bool:
         """To move or remove a folder is to do so to all that it holds."""
-        path = _prefix(path)
-        folded = path.casefold()
-        return path.startswith(self._whole) or any(
-            path.startswith(root) and not any(folded.startswith(hole) or hole.startswith(folded) for hole in holes)
-            for root, holes in self._with_holes
-        )
+        return self._allows(path, with_contents=True)
+
+    def holds_folder(self, path: str) -> bool:
+        """Some names, such as `.env`, are guarded only where they are a file's."""
+        return f"{path}/" in self
+
+    def _allows(self, path: str, with_contents: bool) -> bool:
+        prefix = _prefix(path)
+        if prefix.startswith(self._whole):
+            return True
+        return any(prefix.startswith(rule.prefix) and rule.allows(path, with_contents) for rule in self._partial)
+
+
+class _PartialRule:
+    def __init__(self, rule: PathRule, find_excluded: FindExcluded | None) -> None:
+        self.prefix = _prefix(rule.root)
+        self._root = rule.root.rstrip("/")
+        self._holes = tuple(map(_folded, rule.excluded))
+        self._guarded = re.compile(rule.guarded, re.IGNORECASE) if rule.guarded else None
+        self._find_excluded = find_excluded if rule.guarded else None
+
+    def allows(self, path: str, with_contents: bool) -> bool:
+        if self._guards(path):
+            return False
+        holes = self._holes
+        if self._find_excluded:
+            holes += tuple(map(_folded, self._find_excluded(self._root, path)))
+        folded = _folded(path)
+        return not (folded.startswith(holes) or (with_contents and any(hole.startswith(folded) for hole in holes)))
+
+    def _guards(self, path: str) -> bool:
+        below = path[len(self._root) :]
+        if not (self._guarded and self._guarded.search(below)):
+            return False
+        return bool(self._guarded.search(f"{below}/")) or not os.path.isdir(path)
 
 
 def inside(path: str, roots: Iterable[str]) -> bool:
     return _prefix(path).startswith(tuple(map(_prefix, roots)))
 
 
+def beneath(path: str, root: str) -> bool:
+    """Whether it is inside the root, and is not the root itself."""
+    return inside(path, [root]) and not inside(root, [path])
+
+
 def holds_any(root: str, paths: Iterable[str]) -> bool:
     return any(inside(path, [root]) for path in paths)
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The folders above a path, the nearest first, without the root of the file system."""
+    while path := path.rstrip("/").rpartition("/")[0]:
+        yield path
+
+
+def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
+    """Each real path, and every link on the way to it: to replace a link is to replace what it leads to."""
+    pending = [os.fspath(path) for path in paths]
+    seen = set()
+    while pending:
+        path = pending.pop()
+        yield os.path.realpath(path)
+        for step in filter(os.path.islink, (path, *ancestors(path))):
+            folder, name = os.path.split(step)
+            link = os.path.join(os.path.realpath(folder), name)
+            if link not in seen:
+                seen.add(link)
+                yield link
+                pending.append(os.path.join(os.path.dirname(link), os.readlink(link)))
 
 
 def _prefix(path: str) -> str:
     prefix = path.rstrip("/") + "/"
     return prefix.casefold() if IGNORES_CASE else prefix
+
+
+def _folded(path: str) -> str:
+    return path.rstrip("/").casefold() + "/"

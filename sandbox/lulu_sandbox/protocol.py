@@ -1,7 +1,7 @@
 """The messages between the host and the processes that it starts. Each is one JSON object.
 
     host → template   ForkRequest
-    host → worker     Orders; then, unless it becomes an MCP server, a Plan, Calls and Answereds
+    host → worker     Orders; then, unless it becomes an MCP server, a Plan, Calls, Cancels and Answereds
     worker → host     on the lifeline, before any plugin code runs: Confined or NotConfined
     worker → keeper   before any plugin code runs: Handover
     keeper → host     on the lifeline: any number of BrokerMessages, then Ended
@@ -16,11 +16,12 @@ from typing import Any, Literal, NotRequired, TypedDict
 from lulu_sandbox.paths import PathRule
 
 # The host pads each ForkRequest to this size, so that one read takes exactly one.
-REQUEST_BYTES = 4096
+REQUEST_BYTES = 16_384
 
 # The acts that can be refused. "entry" makes or removes a name, "folder" makes an empty folder, and "program" runs a
-# file that may not be read. "run" starts any program without `shell`.
-PATH_ACTS = ("read", "write", "entry", "folder", "program", "socket")
+# file that may not be read. "link" makes or uses a link that would get around a rule, and "placeholder" reads a `.env`
+# that is left out. "run" starts any program without `shell`.
+PATH_ACTS = ("read", "write", "entry", "folder", "program", "socket", "link", "placeholder")
 ACTS = (*PATH_ACTS, "run", "listen", "listen_elsewhere", "udp")
 # Who tried an act, as far as a gate can tell. A broker gives the name of the program.
 BY_PLUGIN, BY_IMPORT, BY_LIBRARY = "(plugin)", "(import)", "(library)"
@@ -29,6 +30,8 @@ BY_PLUGIN, BY_IMPORT, BY_LIBRARY = "(plugin)", "(import)", "(library)"
 class Limits(TypedDict):
     memory_mb: int
     processes: int
+    disk_mb: int
+    folders: list[str]  # Its own, which count towards that. Its temporary folder is the last.
     interval: float  # Seconds between two counts.
 
 
@@ -42,9 +45,10 @@ class KernelRules(TypedDict):
     read: list[str]
     write: list[str]
     # The broker cannot start a program for a worker, and Landlock runs only a file that it would let be read. So these
-    # folders get that right whole, though the user has hidden files in them that are no programs. The broker then
-    # opens every file that this worker reads, and lets no such call through to Landlock.
+    # folders get that right whole, though they hold hidden files that are no programs. The broker then opens every
+    # file that this worker reads, and lets no such call through to Landlock.
     run: list[str]
+    browse: list[str]  # Folders that can be listed, at any depth.
     shell: bool
     abi: int
 
@@ -58,7 +62,9 @@ class SocketRules(TypedDict):
 class BrokerRules(TypedDict):
     read: list[PathRule]
     write: list[PathRule]
-    own: list[str]  # The plugin's own folders.
+    own: list[str]  # The plugin's own folders, its data folder first.
+    whole: list[str]  # The granted folders out of which the user has taken nothing.
+    git_settings: list[str]  # The user's and the system's configuration files.
     shared_memory: str  # The folder that stands for /dev/shm.
     substitutes: dict[str, str]  # For some files that it may not read, what it reads in their place.
     temporary: str  # Its TMPDIR.
@@ -160,12 +166,17 @@ class Call(TypedDict):
     config: dict[str, Any]
 
 
+class Cancel(TypedDict):
+    cancel: int  # The id of a call.
+
+
 class Loaded(TypedDict):
     type: Literal["loaded"]
     tools: list[dict[str, Any]]
     permissions: Any
     keys: NotRequired[list[str]]  # The module's lists, among which the host looks for a misspelt `permissions`.
     notices: NotRequired[list[str]]
+    cancellable: NotRequired[list[str]]  # The tools whose calls can be stopped one by one.
 
 
 class Failure(TypedDict, total=False):

@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any
 
 from lulu_sandbox import api, child_python, forms, gate, loader, results, tunnel
@@ -44,9 +45,9 @@ def main(channel: Channel) -> None:
         described = [_describe(tool) for tool in tools]
         permissions = vars(module).get("permissions")
         lists = [name for name, value in vars(module).items() if isinstance(value, list)]
-        _send(
-            channel, Loaded(type="loaded", tools=described, permissions=permissions, keys=lists, notices=plugin.notices)
-        )
+        loaded = Loaded(type="loaded", tools=described, permissions=permissions, keys=lists, notices=plugin.notices)
+        loaded["cancellable"] = [str(tool.get("name")) for tool in tools if _is_cancellable(tool)]
+        _send(channel, loaded)
     except BaseException as error:
         _send(
             channel,
@@ -72,7 +73,7 @@ class Dispatcher:
         self._plan = plan
         self._loop = loop
         self._line = CallerLine(channel, self._loop)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[int, asyncio.Task[None] | Future[Any]] = {}  # By the id of each call.
         self._sync_calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self._sync_thread_busy = threading.Lock()
 
@@ -94,12 +95,15 @@ class Dispatcher:
         for message in messages:
             if "answered" in message:
                 self._line.take(message)
+            elif "cancel" in message:
+                if task := self._tasks.pop(message["cancel"], None):
+                    task.cancel()
             else:
                 self._start(message)
 
     def _start(self, call: Call) -> None:
         if call["tool"] in self._async:
-            self._tasks.add(self._loop.create_task(self._run_async(call)))
+            self._tasks[call["id"]] = self._loop.create_task(self._run_async(call))
         elif self._sync_thread_busy.acquire(blocking=False):
             self._sync_calls.put(call)
         else:
@@ -118,7 +122,8 @@ class Dispatcher:
         try:
             value = self._begin(call)
             if isinstance(value, Coroutine):
-                value = asyncio.run_coroutine_threadsafe(value, self._loop).result()
+                running = self._tasks[call["id"]] = asyncio.run_coroutine_threadsafe(value, self._loop)
+                value = running.result()
             return _success(call, value)
         except BaseException as error:
             return self._failure(call, error)
@@ -127,11 +132,13 @@ class Dispatcher:
         try:
             reply = _success(call, await self._begin(call))
         except BaseException as error:
+            if call["id"] not in self._tasks:  # It was cancelled, so nobody waits for it.
+                return
             reply = self._failure(call, error)
         self._reply(reply)
-        self._tasks.discard(asyncio.current_task())
 
     def _reply(self, reply: CallReply) -> None:
+        self._tasks.pop(reply["id"], None)
         self._line.finish(reply["id"])
         _send(self._channel, reply)
 
@@ -151,6 +158,12 @@ class Dispatcher:
             traceback.print_exception(error)  # For the log.
             content = explain(error, [self._plan["root"], *self._plan["sources"]])
         return CallReply(type="error", id=call["id"], content=content, images=[], **evidence(error))
+
+
+def _is_cancellable(tool: forms.Declaration) -> bool:
+    """Behind one of the adapters, a framework may run the tool's own function on a thread, which nothing can stop."""
+    execute = tool.get("execute")
+    return inspect.iscoroutinefunction(execute) and not execute.__module__.startswith(forms.__name__)
 
 
 def _describe(tool: forms.Declaration) -> dict[str, Any]:

@@ -26,8 +26,8 @@ base_url_option = click.option("--base-url", metavar="URL", help="The address of
 yes_option = click.option("--yes", "-y", is_flag=True, help="Approve the model's calls. It never grants a permission.")
 careful_option = click.option(
     "--careful/--no-careful",
-    default=None,
-    help="Ask before a call could send out what the model has read. Default: on where you approve calls.",
+    default=True,
+    help="Ask before a call could send out what the model has read. It is on by default.",
 )
 CHAT_OPTIONS = [
     model_option,

@@ -42,6 +42,9 @@ async def show(host: "Host", name: str, wait: bool, as_json: bool) -> None:
         output.say_json({**plugin.to_json(), "readme": readme, "data_bytes": data_bytes})
         return
     reports.facts(host, plugin, data_bytes)
+    if plugin.unaccepted:
+        output.say("\nNew or changed since you granted it:")
+        output.say_json(plugin.unaccepted)
     if readme:
         reports.readme(readme)
     reports.troubles(plugin)

@@ -18,13 +18,16 @@ if TYPE_CHECKING:
 @click.option("--show", is_flag=True, help="Only show the review.")
 @with_host()
 async def trust(host: "Host", follow: bool, show: bool, as_json: bool) -> bool:
-    """Trust this project's plugins and AGENTS.md as they are now. Plugins are installed, and get what they request."""
+    """Trust this project's plugins and AGENTS.md as they are now. A terminal shows the review, and asks."""
+    from lulu.calls.questions import Choice
     from lulu.cli.terminal import trust as view
 
     if follow and show:
         raise click.UsageError("Give --follow or --show, not both.")
-    review, followed = await host.trust.review(), host.trust.follows
-    if not as_json:
+    attended = output.interactive()
+    review, followed = await host.trust.review(attended), host.trust.follows
+    asks = attended and not show and bool(review.plugins or review.instructions)
+    if not (as_json or asks):
         view.draw(review, stderr=False)
     if not (review.plugins or review.instructions):
         has = "Nothing has changed since you trusted" if host.trust.has_plugins else "There are no plugins in"
@@ -34,6 +37,9 @@ async def trust(host: "Host", follow: bool, show: bool, as_json: bool) -> bool:
             output.say_json(asdict(review))
         _notices(host)
         return True
+    if asks and (await prompter().ask(review)).choice != Choice.YES:
+        output.note("Nothing was trusted.")
+        return False
     if host.sandbox == "none":
         await host.offer_guard(prompter())
     report = await host.trust.accept(review, follow)

@@ -62,9 +62,7 @@ async def mcp(host: "Host", port: int | None, server: str | None, only: tuple[st
 @base_url_option
 @careful_option
 @with_host()
-async def web(
-    host: "Host", port: int, model: str | None, base_url: str | None, careful: bool | None, as_json: bool
-) -> None:
+async def web(host: "Host", port: int, model: str | None, base_url: str | None, careful: bool, as_json: bool) -> None:
     """Manage plugins and permissions, watch calls and chat, in your browser."""
     from lulu.common import loopback
     from lulu.web.app import serve
@@ -76,7 +74,7 @@ async def web(
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         output.report(as_json, {"url": url}, url, indent=None)
         output.note("Open this link in your browser. Whoever has it can grant permissions. Ctrl-C stops the server.")
-        await serve(Site(host, model, base_url, careful is not False), listener, token)
+        await serve(Site(host, model, base_url, careful), listener, token)
 
 
 async def _start_serving(host: "Host") -> None:

@@ -32,6 +32,12 @@ class AddCommand(click.Command):
         except click.NoSuchOption as error:
             cure = "If it is the server's own, put -- before the server's command."
             raise click.UsageError(f"{error.format_message()} {cure}", ctx) from None
+        except click.BadParameter as error:
+            if error.param is None or error.param.name != "transport":
+                raise
+            # Many servers take their token after -t, so the value is not repeated.
+            cure = "If -t is the server's own option, put -- before the server's command."
+            raise click.UsageError(f"The transport is one of {', '.join(TRANSPORTS)}. {cure}", ctx) from None
         if not ctx.resilient_parsing and after_dashes == [ctx.params["name"], *ctx.params["words"]]:
             raise click.UsageError("Give the server a name, before the --.", ctx)
         return left
@@ -63,6 +69,8 @@ async def add(
     if not as_json:
         say(f"Added {name}, in {added.path}")
     _tell_secrets(added)
+    for remark in added.notes:
+        warn(remark)
     told = await _ask_and_start(host, name)
     plugin = host.plugin(name)
     if as_json:

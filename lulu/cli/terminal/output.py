@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from lulu.common import boundary
 from lulu.common.display import safe
 from lulu.common.progress import Advance
 
@@ -83,11 +85,11 @@ class LogHandler(logging.Handler):
 
 def open_in_browser(url: str) -> None:
     """Only on a desktop, or where the user has named a browser: one for the terminal would take it over."""
-    import webbrowser
-
     desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
     if "BROWSER" in os.environ or (desktop and interactive()):
-        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        command = [sys.executable, "-I", "-c", "import sys, webbrowser; webbrowser.open(sys.argv[1])", url]
+        options = {"cwd": "/", "env": boundary.environment(os.environ), "stdin": subprocess.DEVNULL}
+        threading.Thread(target=subprocess.run, args=[command], kwargs=options, daemon=True).start()
 
 
 def styled(text: object, style: str = "") -> "Text":

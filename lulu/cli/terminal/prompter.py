@@ -37,7 +37,6 @@ KEYS = {
     Choice.FLOW: "f",
     Choice.LASTING_FLOW: "d",
     Choice.WITH_VALUES: "e",
-    Choice.CAREFULLY: "x",
     Choice.HERE: "p",
     Choice.AGAIN: "r",
     Choice.ONCE: "o",

@@ -1,6 +1,5 @@
 """Tables and summaries for people, shared by the commands and the chat."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -107,21 +106,20 @@ def granted(host: "Host", name: str, given: list[str]) -> None:
         say("\n  ".join([f"{name} may now:", *_meanings(host, useful, plugin)]))
     elif not given:
         say(f"{name} requests nothing{' that can be granted without being named' if plugin.requested else ''}.")
+    if any(each.exceptions for each in permissions):
+        note(f"These stay refused until you grant them by name: {', '.join(plugin.refused)}")
+    for each in access.of(name):
+        if each.requested and each.why_named and each.state == "waiting":
+            note(f"{each.tag} must be named. {each.why_named}.")
     after_granting(host, name, given)
     if given and (warning := access.leak_warning()):
         warn(warning)
 
 
 def after_granting(host: "Host", name: str, given: list[str]) -> None:
-    plugin, access = host.plugin(name), host.access()
-    permissions = [access.permission(name, tag) for tag in given]
+    plugin = host.plugin(name)
     if given and plugin.read_only:
         note(f"It says that these only read, so they will run unasked: {', '.join(plugin.read_only)}")
-    if precautions := max((each.precautions for each in permissions), key=lambda each: len(each.refused), default=None):
-        commands = [shlex.join(["lulu", "revoke", name, *precautions.refused])]
-        if precautions.granted:
-            commands.append(descriptions.grant_command(name, precautions.granted))
-        note(f"To {precautions}: {' && '.join(commands)}")
     troubles(plugin)
 
 
@@ -158,7 +156,8 @@ def log(entries: list[dict[str, Any]]) -> None:
 def log_in_full(entries: list[dict[str, Any]]) -> None:
     for entry in entries:
         log([entry])
-        parts = {"Result": entry["content"], "Printed": entry["output"], "Refused": "\n".join(entry["refusals"])}
+        parts = {"Project": entry["project"]}
+        parts |= {"Result": entry["content"], "Printed": entry["output"], "Refused": "\n".join(entry["refusals"])}
         for label, text in parts.items():
             if text:
                 say("\n  ".join([f"{label}:", *text.splitlines()]))

@@ -38,7 +38,7 @@ class ChatOptions:
     conversation: str | None = None
     only: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
-    careful: bool | None = None  # By default it is on where a person approves the calls.
+    careful: bool = True
     strict: bool = False
     as_json: bool = False
 
@@ -53,8 +53,6 @@ class ChatSession:
         self._selection = host.select(options.only)
         self.view = _view(options)
         self.attended = ask and output.interactive()
-        person_approves = self.attended and not options.yes
-        self._careful = person_approves if options.careful is None else options.careful
         self.prompter = Prompter()
         if self.attended:
             from lulu.cli.terminal.prompter import TerminalPrompter
@@ -80,7 +78,7 @@ class ChatSession:
             channel="cli",
             prompter=ApprovingPrompter(self.prompter) if options.yes else self.prompter,
             only=options.only,
-            careful=self._careful,
+            careful=options.careful,
             allow=options.allow,
         )
 
@@ -149,13 +147,8 @@ class ChatSession:
     def _follow_up(self, result: ToolResult) -> None:
         if result.status != Status.DECLINED or self.attended:
             return
-        cures = []
-        if not self.options.yes:
-            cures.append(f"Pass --allow {shlex.quote(result.tool)}, or --yes to approve all of the model's calls.")
-        if self._careful:
-            cures.append("Careful mode takes a rule that pins an argument, or --allow 'PLUGIN -> PLUGIN'.")
-        if cures:
-            output.note(" ".join(["There is no terminal to ask for approval in.", *cures]))
+        cure = f"Pass --allow {shlex.quote(result.tool)}, or --yes to approve all of the model's calls."
+        output.note(f"There is no terminal to ask for approval in. {result.content if self.options.yes else cure}")
 
 
 def _view(options: ChatOptions) -> View:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,14 +12,14 @@ from lulu import limits
 from lulu.calls.trust_review import ReviewedTag
 from lulu.errors import LuluError
 from lulu.mcp import launchers
-from lulu.permissions import descriptions, risks, tags
+from lulu.permissions import descriptions, folders, tags
 from lulu.permissions.grants import Grants
 from lulu.permissions.tags import Tag
+from lulu.plugins import named_tags
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.project.revision import CODE, Revision
-from lulu.plugins.snapshot import Plugin
+from lulu.plugins.snapshot import Plugin, Snapshot
 from lulu.plugins.tree import CODE_SUFFIXES
-from lulu.secrets.store import has_mark, is_named_for
 from lulu_sandbox.paths import inside
 
 QUOTED = r"""(?:"[^"\n]{1,500}"|'[^'\n]{1,500}'|`[^`\n]{1,500}`)"""
@@ -27,7 +27,9 @@ QUOTED = r"""(?:"[^"\n]{1,500}"|'[^'\n]{1,500}'|`[^`\n]{1,500}`)"""
 SPELT_LIST = re.compile(rf"""\bpermissions["']?\s*+[=:]\s*+[\[(]((?:{QUOTED}|[^"'`\])]){{0,2000}}+)""")
 
 
-async def waiting(catalogue: Catalogue, grants: Grants, plugin: Plugin, revision: Revision) -> list[ReviewedTag]:
+async def waiting(
+    catalogue: Catalogue, grants: Grants, plugin: Plugin, revision: Revision, attended: bool
+) -> list[ReviewedTag]:
     """What it requests and what the project suggests for it, unless the user has answered that already."""
     await asyncio.gather(*(part.inspect() for part in (plugin.source.parts if plugin.source else ())))
     requested = catalogue.listing.requested(plugin)
@@ -42,8 +44,8 @@ async def waiting(catalogue: Catalogue, grants: Grants, plugin: Plugin, revision
     return [
         ReviewedTag(
             str(tag),
-            descriptions.meaning(tag, real[tag], plugin.spec.backend.confines_programs),
-            _why_withheld(tag, real[tag], plugin, catalogue.snapshot.own),
+            descriptions.meaning(grants.locate(tag), plugin.spec.backend.confines_programs),
+            _why_withheld(tag, plugin, catalogue.snapshot, grants, attended),
             if_requested=tag not in (*suggested, *requested),
         )
         for tag in real
@@ -57,7 +59,7 @@ async def to_suggest(catalogue: Catalogue, plugin: Plugin) -> list[Tag]:
     await catalogue.inspect(plugin)
     servers = [part for part in plugin.runnable_parts if part.server]
     wanted = [await part.packages() for part in servers]
-    registries = [await launchers.usual_registry(each.kind) for each in wanted if each]
+    registries = [tag for each in wanted if each for tag in await launchers.usual_registries(each.kind)]
     programs = [tag for part in servers for tag in part.permissions if tag.is_path and os.path.isabs(tag.name)]
     requested = catalogue.listing.requested(plugin)
     return [tag for tag in requested if tag not in (*registries, *programs) and not is_own_option(tag, plugin)]
@@ -68,26 +70,26 @@ def is_own_option(tag: Tag, plugin: Plugin) -> bool:
     return tag.kind == tags.ENV and any(tag.name == state.secret for state in plugin.placeholders.options.values())
 
 
-def _why_withheld(tag: Tag, real: Tag, plugin: Plugin, own_plugins: Iterable[str]) -> str | None:
-    is_another_plugins = has_mark(tag.name) or any(is_named_for(name, tag.name) for name in own_plugins)
-    if risks.must_be_named(tag, real, plugin.spec.backend.confines_programs):
-        cause = "It must be named"
-    elif tag.in_project and not inside(real.name, [plugin.spec.project or ""]):
+def _why_withheld(tag: Tag, plugin: Plugin, snapshot: Snapshot, grants: Grants, attended: bool) -> str | None:
+    """`attended` says whether a person reads the review and answers it."""
+    _, written, real = grants.locate(tag)
+    leaves_project = tag.is_path and not (tag.name and inside(real.name, [grants.folder]))
+    if reason := named_tags.why_named(tag, plugin, snapshot, grants):
+        cause = reason
+    elif tag.in_project and leaves_project:
         cause = f"It leads out of the project, to {real.name}"
-    elif tag.kind == tags.WRITE and _reaches_start_up_files(real, plugin.spec.project or ""):
+    elif tag.kind == tags.WRITE and any(_holds_autorun_files(each, grants.folder) for each in (written, real)):
         cause = "It could change files that your other programs run"
-    elif tag.is_variable and is_another_plugins and not is_own_option(tag, plugin):
-        cause = "That secret belongs to another plugin"
+    elif leaves_project and not attended:
+        cause = "It is outside the project, and nobody is here to agree"
     else:
         return None
     return f"{cause}, so trusting does not grant it. To grant it: {descriptions.grant_command(plugin.name, [str(tag)])}"
 
 
-def _reaches_start_up_files(real: Tag, project: str) -> bool:
-    """Those are the hidden files and folders of the user's home directory, such as .bashrc and .config."""
-    home = os.path.realpath(os.path.expanduser("~"))
-    is_hidden = real.name.startswith(os.path.join(home, ".")) and not inside(real.name, [project])
-    return is_hidden or inside(home, [real.name or "/"])
+def _holds_autorun_files(tag: Tag, project: str) -> bool:
+    around = project if inside(tag.name or "/", [project]) else "/"
+    return inside(folders.user_home(), [tag.name or "/"]) or not folders.gives(tag.at(around), tag)
 
 
 def _spelt(plugin: Plugin) -> Iterator[Tag]:
@@ -106,7 +108,7 @@ def _is_code(file: Path) -> bool:
 async def _registries(revision: Revision) -> list[Tag]:
     """A server that is pinned is fetched from the user's own registry, which plugins.toml cannot know."""
     found = []
-    for kind in sorted({pins.kind for part, pins in revision.pins.items() if part != CODE}):
+    for pins in (pins for part, pins in revision.pins.items() if part != CODE):
         with contextlib.suppress(LuluError):  # The server then fails to start, and says why.
-            found.append(await launchers.usual_registry(kind))
+            found += await launchers.usual_registries(pins.kind, pins.requires)
     return found

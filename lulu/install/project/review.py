@@ -23,7 +23,7 @@ from lulu.plugins.snapshot import Plugin
 DIFF_LINES = 200  # For one plugin.
 
 
-async def of_project(locker: Locker, grants: Grants, start: Path) -> TrustReview:
+async def of_project(locker: Locker, grants: Grants, start: Path, attended: bool) -> TrustReview:
     """Only what differs from the last time, and the requests that are still unanswered."""
     catalogue = locker.catalogue
     running = [plugin.name for plugin in catalogue.scan().plugins if plugin.member and not plugin.untrusted]
@@ -34,7 +34,7 @@ async def of_project(locker: Locker, grants: Grants, start: Path) -> TrustReview
     trusted, reviews = trusted_in(snapshot.project.record), []
     for plugin in snapshot.plugins:
         if plugin.member:
-            review = await _of_plugin(locker, grants, plugin, plugin.member, trusted.pop(plugin.name, None))
+            review = await _of_plugin(locker, grants, plugin, plugin.member, trusted.pop(plugin.name, None), attended)
             if review.change != Novelty.UNCHANGED or plugin.untrusted or not all(tag.withheld for tag in review.tags):
                 reviews.append(review)
     for name, record in trusted.items():
@@ -52,7 +52,7 @@ async def of_project(locker: Locker, grants: Grants, start: Path) -> TrustReview
 
 
 async def _of_plugin(
-    locker: Locker, grants: Grants, plugin: Plugin, member: Member, trusted: Mapping[str, Any] | None
+    locker: Locker, grants: Grants, plugin: Plugin, member: Member, trusted: Mapping[str, Any] | None, attended: bool
 ) -> PluginReview:
     revision = member.revision
     change = Novelty.UNCHANGED if revision.is_in(trusted) else Novelty.CHANGED if trusted else Novelty.NEW
@@ -69,7 +69,7 @@ async def _of_plugin(
         unpinned, problem = [text async for text in _unpinned(plugin, revision)], await _mismatch(plugin, member)
     except LuluError as error:
         return replace(review, problem=plugin.with_known_paths(str(error)))
-    review = replace(review, tags=await requests.waiting(locker.catalogue, grants, plugin, revision))
+    review = replace(review, tags=await requests.waiting(locker.catalogue, grants, plugin, revision, attended))
     last_time = [f"It did not load last time. {member.failure}"] if member.failure and not problem else []
     if change == Novelty.UNCHANGED:
         return replace(review, warnings=last_time, problem=problem)

@@ -50,8 +50,9 @@ class ProjectTrust:
     def has_plugins(self) -> bool:
         return bool(self._catalogue.scan().project.members)
 
-    async def review(self) -> TrustReview:
-        return await review.of_project(self._locker, self._grants, self._start)
+    async def review(self, attended: bool = False) -> TrustReview:
+        """Unless a person will answer it, it grants no file or socket outside the project."""
+        return await review.of_project(self._locker, self._grants, self._start, attended)
 
     def instruction_texts(self) -> dict[str, str]:
         """They are keyed by digest, so that a file edited since a review is not shown as the one under review."""
@@ -96,7 +97,7 @@ class ProjectTrust:
         asked = hashlib.sha256(ascii(unseen).encode()).hexdigest()
         if not unseen or asked == project.record.get("asked"):
             return None
-        shown = await self.review()
+        shown = await self.review(attended=True)
         if all(each.problem or each.change == Novelty.REMOVED for each in shown.plugins):
             return None
         async with prompter.turn:

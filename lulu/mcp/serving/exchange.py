@@ -53,6 +53,7 @@ class ClientExchange(Prompter):
     ) -> None:
         super().__init__()
         self._before_sending = before_sending
+        self.peer = peer
         self.turn = peer.turn
         self.subscriber = subscriber
         self.caller = Caller("mcp", prompter=self, listener=self._hear, relay=self)

@@ -7,6 +7,7 @@ from mcp import MCPError, types
 
 from lulu.errors import LuluError
 from lulu.mcp.serving.exchange import ClientExchange
+from lulu.mcp.serving.resources import ServedResources
 from lulu.mcp.serving.scope import ServedScope
 from lulu.plugins import server_methods as methods
 from lulu.plugins.prompts import Prompt
@@ -35,11 +36,16 @@ async def find(scope: ServedScope, name: str) -> Prompt:
     return prompt
 
 
-async def get(scope: ServedScope, params: types.GetPromptRequestParams, exchange: ClientExchange) -> dict[str, Any]:
+async def get(
+    scope: ServedScope, resources: ServedResources, params: types.GetPromptRequestParams, exchange: ClientExchange
+) -> dict[str, Any]:
     prompt, given = await find(scope, params.name), params.arguments or {}
     if isinstance(prompt, ServerPrompt):
         request = {"name": prompt.declared["name"], "arguments": given}
-        return await scope.request(prompt.server, methods.GET_PROMPT, request, exchange)
+        result = await scope.request(prompt.server, methods.GET_PROMPT, request, exchange)
+        for message in result["messages"]:
+            message["content"] = await resources.from_server(prompt.server, message["content"], exchange.peer)
+        return result
     words = [given.get(name, "") for name in prompt.argument_names]
     while words and not words[-1]:
         words.pop()

@@ -67,6 +67,15 @@ class ServedResources:
         result = await self._scope.request(server, methods.READ_RESOURCE, {"uri": own}, exchange)
         return {"contents": [{**each, "uri": uri.removesuffix(own) + each["uri"]} for each in result["contents"]]}
 
+    async def from_server(self, server: str, block: dict[str, Any], peer: ClientPeer) -> dict[str, Any]:
+        """A block of a result or a prompt, with an address that leads back to the server that gave it."""
+        if block["type"] == "resource":
+            uri = await self._address(server, block["resource"]["uri"], peer)
+            return {**block, "resource": {**block["resource"], "uri": uri}}
+        if block["type"] == "resource_link":
+            return {**block, "uri": await self._address(server, block["uri"], peer)}
+        return block
+
     async def subscribe(self, uri: str, peer: ClientPeer) -> None:
         subscription = self._subscriptions.setdefault((peer, uri), Subscription(peer, uri))
         subscription.active = True
@@ -92,6 +101,15 @@ class ServedResources:
         if owner := self._exact_owner(uri) or self._likely_owner(uri):
             return owner, uri
         raise MCPError(types.INVALID_PARAMS, f"No server has the resource {uri:.200}.")
+
+    async def _address(self, server: str, uri: str, peer: ClientPeer) -> str:
+        if server not in [each.name for each in self._scope.answering(methods.READ_RESOURCE)]:
+            return uri
+        try:
+            leads_back = await self.locate(uri, peer) == (server, uri)
+        except MCPError:  # No list has it. A client may fetch a web address by itself.
+            leads_back = uri.startswith(("https://", "http://"))
+        return uri if leads_back else f"{_scheme(server)}+{uri}"
 
     async def _send(self, method: str, subscription: Subscription) -> None:
         server, own = await self.locate(subscription.uri, subscription.peer)

@@ -38,6 +38,10 @@ class ServedScope:
             self._own_names = self.host.tools, {wire_name(tool.name): tool.name for tool in reversed(self.host.tools)}
         return self._own_names[1].get(listed_as, listed_as)
 
+    def server_of(self, tool: str) -> str:
+        given = (server.name for server in self.host.servers for each in server.tools.values() if tool in each.names)
+        return next(given, "")
+
     def answering(self, method: str) -> list[ServerInfo]:
         whole = (server for server in self.servers if self.selection.has_all_of(server.plugin, server.name))
         return [server for server in whole if method in server.facts.methods]

@@ -15,6 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from lulu.mcp.serving import tools
 from lulu.mcp.serving.early_answers import META, server_info
 from lulu.mcp.serving.exchange import ClientExchange, ClientPeer, Context
+from lulu.mcp.serving.resources import ServedResources
 from lulu.mcp.serving.scope import ServedScope
 
 LONGEST_REQUEST = 65_536
@@ -36,8 +37,9 @@ class Accepted(NamedTuple):
 
 
 class Shortcut:
-    def __init__(self, scope: ServedScope) -> None:
+    def __init__(self, scope: ServedScope, resources: ServedResources) -> None:
         self._scope = scope
+        self._resources = resources
         self._accepted: Accepted | None = None
         self._running: Running | None = None
         self._handed_over: dict[object, Running] = {}
@@ -75,7 +77,7 @@ class Shortcut:
     async def _call(self, request: dict[str, Any], exchange: ClientExchange, revision: str) -> dict[str, Any]:
         try:
             result = await tools.call(
-                self._scope, request["params"]["name"], request["params"].get("arguments"), exchange
+                self._scope, self._resources, request["params"]["name"], request["params"].get("arguments"), exchange
             )
             if self._running and self._running.exchange is exchange and _is_plain(result):
                 if revision in MODERN_PROTOCOL_VERSIONS:

@@ -10,6 +10,7 @@ from lulu import limits
 from lulu.calls.results import Result, Status
 from lulu.common.display import cap
 from lulu.mcp.serving.exchange import ClientExchange
+from lulu.mcp.serving.resources import ServedResources
 from lulu.mcp.serving.scope import ServedScope
 from lulu.models.protocol import in_base64
 from lulu.plugins.declarations import SEPARATOR
@@ -19,7 +20,11 @@ CHECKED_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 async def call(
-    scope: ServedScope, listed_as: str, input: dict[str, Any] | None, exchange: ClientExchange
+    scope: ServedScope,
+    resources: ServedResources,
+    listed_as: str,
+    input: dict[str, Any] | None,
+    exchange: ClientExchange,
 ) -> dict[str, Any]:
     scope.host.scan()
     if scope.sole_server is None:
@@ -40,6 +45,8 @@ async def call(
         whole = exchange.reply["result"]
         given = {key: whole[key] for key in ("structuredContent", "_meta") if key in whole}
         blocks = [_checked(block) for block in whole["content"]]
+        if any(block["type"].startswith("resource") for block in blocks):
+            blocks = [await resources.from_server(scope.server_of(name), block, exchange.peer) for block in blocks]
     else:
         given, blocks = {}, _blocks(result)
     if result.hint:

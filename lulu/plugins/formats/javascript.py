@@ -2,14 +2,14 @@
 
 import os
 import re
-import shutil
+import sys
 import urllib.parse
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import lulu_sandbox
 from lulu.calls.results import Outcome, Status
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.errors import LuluError, Temporary, describe
 from lulu.permissions.tags import Tag
 from lulu.plugins.formats import manifest
@@ -20,6 +20,7 @@ from lulu.plugins.source import Launch, Part, Source
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import Program
+from lulu.storage import documents
 from lulu_sandbox.api import hookimpl
 
 SCRIPTS = Path(lulu_sandbox.__file__).resolve().parent / "node"
@@ -48,7 +49,7 @@ class JavaScriptCode(Part):
     own_packages: tuple[local.LocalPackage, ...]
 
     def unavailable_reason(self) -> str | None:
-        return None if shutil.which("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
+        return None if boundary.on_path("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
 
     @property
     def permissions(self) -> tuple[Tag, ...]:
@@ -66,8 +67,9 @@ class JavaScriptCode(Part):
         return npm.wanted(self.dependencies, own) if self.dependencies or own else None
 
     async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:
-        program = await node_program(shutil.which("node") or "node", self.entry.suffix in TYPESCRIPT)
+        program = await node_program(boundary.require_program("node", INSTALL), self.entry.suffix in TYPESCRIPT)
         local.check_readable(self.own_packages, launch)
+        _check_encoding([self.entry, *(file for folder in launch.tree.folders for file in _scripts_in(Path(folder)))])
         folder = None
         if wanted := await self.packages():
             folder = await environments.provide(wanted, launch.pins, launch.runtime.home, launch.progress)
@@ -78,6 +80,17 @@ class JavaScriptCode(Part):
         if outcome.status == Status.CRASHED and (found := SYNTAX_ERROR.search(printed)):
             outcome.status, outcome.content = Status.ERROR, f"{urllib.parse.unquote(found[1])}: {found[2]}"
         return worker, outcome
+
+
+def _scripts_in(folder: Path) -> list[Path]:
+    files = [] if folder.name == "node_modules" else folder.iterdir()
+    return [file for file in files if file.suffix in (".js", ".mjs", ".cjs", *TYPESCRIPT) and file.is_file()]
+
+
+def _check_encoding(scripts: list[Path]) -> None:
+    """Node would replace each byte that is not UTF-8, and say nothing."""
+    for script in scripts:
+        documents.read_text(script, sys.maxsize)
 
 
 async def node_program(command: str, typescript: bool = False) -> Program:

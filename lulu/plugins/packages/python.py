@@ -107,22 +107,33 @@ def uv() -> str:
     return find_uv_bin()
 
 
+def uv_settings_files() -> list[Path]:
+    if given := os.environ.get("UV_CONFIG_FILE"):
+        return [Path(given)]
+    return [_settings_folder() / "uv/uv.toml", Path("/etc/uv/uv.toml")]
+
+
+def _settings_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
+
+
 def uv_environment() -> dict[str, str]:
-    """uv reads its own settings. Where it has none, it follows pip's index, which it would otherwise pass over."""
-    settings = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
-    own = {"UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_CONFIG_FILE"} & os.environ.keys()
-    if own or (settings / "uv/uv.toml").exists() or os.path.exists("/etc/uv/uv.toml"):
+    """uv reads its own settings. Where it has none, it follows pip's indexes, which it would otherwise pass over."""
+    if {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & os.environ.keys() or any(map(Path.exists, uv_settings_files())):
         return dict(os.environ)
     pip = configparser.ConfigParser(interpolation=None, strict=False)
     on_macos = "/Library/Application Support/pip/pip.conf"
-    own_files = ["~/.pip/pip.conf", f"~{on_macos}", str(settings / "pip/pip.conf")]
+    own_files = ["~/.pip/pip.conf", f"~{on_macos}", str(_settings_folder() / "pip/pip.conf")]
     files = ["/etc/pip.conf", on_macos, *map(os.path.expanduser, own_files)]
     try:
         pip.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
     except configparser.Error as error:
         raise LuluError(f"Cannot tell which package index to use. Mend pip's settings: {error}") from None
-    index = os.environ.get("PIP_INDEX_URL") or pip.get("global", "index-url", fallback=None)
-    return {**os.environ, "UV_DEFAULT_INDEX": index} if index else dict(os.environ)
+    indexes = {
+        name: os.environ.get(f"PIP_{key.replace('-', '_').upper()}") or pip.get("global", key, fallback="")
+        for name, key in (("UV_DEFAULT_INDEX", "index-url"), ("UV_EXTRA_INDEX_URL", "extra-index-url"))
+    }
+    return {**{name: " ".join(urls.split()) for name, urls in indexes.items() if urls}, **os.environ}
 
 
 def _requirement(text: str, place: Path) -> "Requirement":

@@ -10,6 +10,7 @@ from lulu.errors import LuluError
 from lulu.storage import documents
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
+FOR_AGENTS = (*NAMES, "GEMINI.md", "copilot-instructions.md")  # A link may lead to these, also in a hidden folder.
 
 
 @dataclass(frozen=True)
@@ -52,5 +53,7 @@ def _check_link(path: Path, root: Path) -> None:
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(root):
         raise LuluError(f"{path} is a link that leads out of the project, so it is not read. Put a copy in its place.")
-    if real.suffix != ".md" and any(part.startswith(".") for part in real.relative_to(root).parts):
-        raise LuluError(f"{path} is a link to a hidden file, so it is not read. Put a copy in its place.")
+    is_hidden = any(part.startswith(".") for part in real.relative_to(root).parts)
+    if path.is_symlink() and real.name not in FOR_AGENTS and (is_hidden or real.suffix != ".md"):
+        what = "a hidden file" if is_hidden else "a file that is not Markdown"
+        raise LuluError(f"{path} is a link to {what}, so it is not read. Put a copy in its place.")

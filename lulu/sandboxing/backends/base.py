@@ -20,5 +20,5 @@ class Backend(ABC):
         return None
 
     @abstractmethod
-    def kernel_rules(self, paths: AllowedPaths, policy: Policy) -> KernelRules | None:
+    def kernel_rules(self, paths: AllowedPaths, policy: Policy, runs_programs: bool) -> KernelRules | None:
         """What a new worker applies to itself before it runs the plugin, if anything."""

@@ -17,5 +17,5 @@ class Guard(Backend):
     uses_proxy = True
     ungated = ("/dev/fd",)  # On macOS, /dev/stdout leads there.
 
-    def kernel_rules(self, paths: AllowedPaths, policy: Policy) -> None:
+    def kernel_rules(self, paths: AllowedPaths, policy: Policy, runs_programs: bool) -> None:
         return None

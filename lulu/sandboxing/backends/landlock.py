@@ -1,8 +1,8 @@
 """Confinement by the Linux kernel: Landlock for files, and seccomp for the rest.
 
-Landlock can only allow, and only what exists. To allow a folder except for something inside it, `subtract` allows the
-siblings along the way to that thing. That is the floor. The broker adds the rest of what the policy allows: the
-folders on that way, and whatever appears or is replaced later.
+Landlock can only allow, and only whole files and folders that exist. What it allows is the *floor*, and the broker adds
+the rest of what the policy allows. To allow a folder except for something inside it, `subtract` allows the siblings
+along the way to that thing. A sensitive file can appear anywhere in a granted folder, so that gets no floor at all.
 """
 
 import contextlib
@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from lulu.errors import LuluError
+from lulu.permissions import tags
 from lulu.permissions.policy import Policy
+from lulu.permissions.tags import Tag
 from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.paths import AllowedPaths
 from lulu.sandboxing.system_paths import NOT_FILES, RESOLVER_SETTINGS
@@ -40,21 +42,27 @@ class Landlock(Backend):
             return None
         cure = "sudo sysctl kernel.yama.ptrace_scope=1" if scope == 2 else "set it to 1 in /etc/sysctl.d, and restart"
         return (
-            f"kernel.yama.ptrace_scope is {scope}, so Lulu cannot read what a plugin asks of the kernel. Connections, "
-            f"changes of mode and exceptions inside a grant do not work. To allow that: {cure}"
+            f"kernel.yama.ptrace_scope is {scope}, so Lulu cannot read what a plugin asks of the kernel. Connections "
+            "and changes of mode do not work, and in a granted folder only the files that exist can be used. "
+            f"To allow that: {cure}"
         )
 
-    def kernel_rules(self, paths: AllowedPaths, policy: Policy) -> KernelRules:
-        run = _for_new_programs(paths) if policy.shell and kernel.tracing_scope() < 2 else []
+    def kernel_rules(self, paths: AllowedPaths, policy: Policy, runs_programs: bool) -> KernelRules:
         # Only the broker may move things to where sockets are granted.
         sockets = [rule.root for rule in paths.sockets]
         write = [
-            PathRule(root, [*excluded, *sockets]) if root not in paths.own else PathRule(root)
-            for root, excluded in paths.write
+            rule if rule.root in paths.own else rule._replace(excluded=[*rule[1], *sockets]) for rule in paths.write
         ]
-        return KernelRules(
-            read=_floor(paths.read), write=_floor(write), run=_floor(run), shell=policy.shell, abi=self._abi
+        rules = KernelRules(
+            read=_floor(paths.read), write=_floor(write), run=[], browse=[], shell=policy.shell, abi=self._abi
         )
+        if kernel.tracing_scope() >= 2:  # The broker can add nothing, so each ordinary file gets a rule of its own.
+            rules["read"] += _ordinary_files(paths, paths.read, tags.READ)
+            rules["write"] += _ordinary_files(paths, paths.write, tags.WRITE)
+            rules["browse"] = _floor(rule._replace(guarded="") for rule in paths.read if rule.guarded)
+        elif runs_programs:
+            rules["run"] = _floor(_for_programs(paths))
+        return rules
 
 
 def subtract(root: str, excluded: Sequence[str]) -> Iterator[str]:
@@ -71,14 +79,21 @@ def subtract(root: str, excluded: Sequence[str]) -> Iterator[str]:
 
 
 def _floor(rules: Iterable[PathRule]) -> list[str]:
-    return [path for rule in rules for path in subtract(*rule)]
+    return [path for rule in rules if not rule.guarded for path in subtract(rule.root, rule.excluded)]
 
 
-def _for_new_programs(paths: AllowedPaths) -> Iterator[PathRule]:
-    """The folders in which a worker can make a program beside something that the user has hidden from it."""
+def _ordinary_files(paths: AllowedPaths, rules: Iterable[PathRule], kind: str) -> Iterator[str]:
+    for folder, _, names in itertools.chain.from_iterable(os.walk(rule.root) for rule in rules if rule.guarded):
+        files = (os.path.join(folder, name) for name in names)
+        yield from (file for file in files if paths.allows(Tag(kind, file)))
+
+
+def _for_programs(paths: AllowedPaths) -> Iterator[PathRule]:
+    """The folders in which a program can lie beside something that is hidden from the worker."""
     writable = [rule.root for rule in paths.write]
-    for root, excluded in paths.read:
-        if inside(root, writable) and (harmless := [p for p in excluded if p in paths.hidden and _cannot_run(p)]):
+    for root, excluded, guarded in paths.read:
+        harmless = [path for path in excluded if path in paths.hidden and _cannot_run(path)]
+        if guarded or (harmless and inside(root, writable)):
             yield PathRule(root, [path for path in excluded if path not in harmless])
 
 

@@ -46,7 +46,8 @@ async def add_server(site: Site, form: Form) -> Done:
         headers=entries.parse_headers(_lines(form, "headers")),
     )
     moved = f" Moved to the secret store: {', '.join(added.secrets)}." if added.secrets else ""
-    return Done(f"Added {added.name}.{moved}", address("plugin", name=added.name))
+    said = " ".join([f"Added {added.name}.{moved}", *added.notes])
+    return Done(said, address("plugin", name=added.name), stays=bool(added.notes))
 
 
 async def find_servers(site: Site, form: Form) -> None:
@@ -101,7 +102,7 @@ async def remove(site: Site, form: Form) -> Done:
 
 async def trust(site: Site, form: Form) -> Done:
     """The form names the review that was on the page, so that a late click trusts nothing that came after it."""
-    review = await site.host.trust.review()
+    review = await site.host.trust.review(attended=True)
     if review.digest != needed(form, "review"):
         raise LuluError("The project's plugins have changed since this review. Read it again.")
     report = await site.host.trust.accept(review)

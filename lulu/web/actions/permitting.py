@@ -11,13 +11,6 @@ async def grant(site: Site, form: Form) -> None:
     await site.host.accept(plugin_in(form), granted, form.get("typed", ""), here="here" in form)
 
 
-async def grant_carefully(site: Site, form: Form) -> None:
-    plugin, tag = plugin_in(form), needed(form, "tag")
-    precautions = site.host.access().permission(plugin, tag).precautions
-    await site.host.answer(plugin, refused=precautions.refused)
-    await site.host.accept(plugin, [tag, *precautions.granted])
-
-
 async def revoke(site: Site, form: Form) -> None:
     await site.host.answer(plugin_in(form), refused=[needed(form, "tag")])
 
@@ -28,8 +21,9 @@ async def narrow(site: Site, form: Form) -> None:
     await site.host.accept(plugin, narrower, form.get("typed", ""), in_place_of=tag)
 
 
-async def add_rule(site: Site, form: Form) -> None:
-    await site.host.approvals.add(needed(form, "rule"), here="here" in form)
+async def add_rule(site: Site, form: Form) -> Done:
+    added = await site.host.approvals.add(needed(form, "rule"), here="here" in form)
+    return Done(f"The rule holds {added[0].scope}.", stays=added[0].overrides_careful)
 
 
 async def remove_rule(site: Site, form: Form) -> None:
@@ -52,4 +46,4 @@ async def remove_secret(site: Site, form: Form) -> Done:
     return Done(f"Removed {name}.")
 
 
-ACTIONS = [grant, grant_carefully, revoke, narrow, add_rule, remove_rule, secret, remove_secret]
+ACTIONS = [grant, revoke, narrow, add_rule, remove_rule, secret, remove_secret]

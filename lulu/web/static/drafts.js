@@ -17,7 +17,11 @@ export function saveDraft(form) {
 export function restoreDrafts(page) {
   for (const form of page.querySelectorAll("form[data-draft]")) {
     const values = JSON.parse(sessionStorage.getItem(key(form))) ?? {};
-    for (const field of fields(form).filter((each) => each.name in values)) field[property(field)] = values[field.name];
+    for (const field of fields(form).filter((each) => each.name in values)) {
+      field[property(field)] = values[field.name];
+      // What would be sent must be in view.
+      if (values[field.name]) field.closest("form details")?.toggleAttribute("open", true);
+    }
   }
 }
 

@@ -3,17 +3,21 @@
 import errno
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from lulu_sandbox.broker import lookup, tree
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
-from lulu_sandbox.paths import PathSet, holds_any, inside
+from lulu_sandbox.paths import PathRule, PathSet, inside
 from lulu_sandbox.protocol import Handover
+from lulu_sandbox.sensitive.on_disk import SensitivePaths
+from lulu_sandbox.sensitive.repositories import marks_a_bare_repository
 
 DELETED = " (deleted)"  # The kernel adds this to the path of a file that has been removed.
 SHARED_MEMORY = "/dev/shm"
+LINKED_WITHIN = "user.lulu.linked_within"  # The attribute that names the granted folder in which a hard link was made.
 # The list of process ids, and the limits that cgroups set. Not which processes a cgroup holds.
 FACTS = re.compile(r"/proc|/sys/fs/cgroup(/.+)?/((cpu|cpuacct|cpuset|memory|pids)\.[\w.]+|cgroup\.controllers)")
 # The kernel makes the inodes here afresh, so a rule on one can lapse.
@@ -37,16 +41,20 @@ class Floor:
 class FileAccess:
     def __init__(self, handover: Handover, reports: Reports) -> None:
         rules, floor = handover["rules"], handover["floor"]
-        self.writable = PathSet(rules["write"])
+        sensitive = SensitivePaths(rules["git_settings"])
+        self.writable = PathSet(rules["write"], sensitive.unwritable)
         self.write_floor = Floor(floor["write"])
         self.read_floor = Floor({**floor["read"], **floor["write"]})
         self.run_floor = Floor({**floor["read"], **floor["write"], **floor["run"]})
         # With a `run` rule, Landlock would let a file be read that the policy hides. See `KernelRules`.
         self.floor_hides_all = not floor["run"]
         self.private_memory = rules["shared_memory"]
-        self._readable = PathSet([*rules["read"], *rules["write"]])
+        self._readable = PathSet(rules["read"], sensitive.hidden)
+        self._readable_but_for_guards = PathSet(PathRule(*rule[:2]) for rule in rules["read"])
+        self._writable_but_for_guards = PathSet(PathRule(*rule[:2]) for rule in rules["write"])
+        self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
+        self._whole = rules["whole"]
         self._fixed = {*rules["own"], os.devnull}
-        self._socket_roots = [root for root, _ in rules["sockets"]["unix"]]
         self._reports = reports
 
     def may_read(self, path: str) -> bool:
@@ -58,17 +66,36 @@ class FileAccess:
         return _both_names_in(path, self.writable)
 
     def may_make_folder(self, path: str) -> bool:
-        return path in self.writable and path not in self._fixed
+        """Or remove an empty one."""
+        return self.writable.holds_folder(path) and path not in self._fixed
 
     def may_replace(self, path: str) -> bool:
-        """Whether this entry can be made, removed or moved."""
+        """Whether this entry can be made, or be replaced by another."""
         return self.writable.holds_all_of(path) and path not in self._fixed
 
-    def require_no_new_sockets(self, source: str, target: str) -> None:
-        """A folder that holds another program's socket must not be moved to where sockets are granted."""
-        roots = self._socket_roots
-        if (inside(target, roots) or holds_any(target, roots)) and not inside(source, roots):
-            raise OSError(errno.EXDEV, "it could bring sockets with it")  # Programs then copy it.
+    def may_remove(self, path: str) -> bool:
+        """Or move away."""
+        return self.may_replace(path) and not (self.is_guarded(path) and marks_a_bare_repository(path))
+
+    def is_guarded(self, path: str) -> bool:
+        """Whether sensitive files are left out of what may be written here."""
+        return path not in self._unguarded
+
+    def is_in_folder(self, path: str) -> bool:
+        """Whether it could be read if it were no sensitive file."""
+        return path in self._readable_but_for_guards
+
+    def is_granted(self, path: str) -> bool:
+        """Whether it could be replaced if it were no sensitive file."""
+        return self._writable_but_for_guards.holds_all_of(path)
+
+    def may_use_all_names_of(self, file: lookup.Pinned) -> bool:
+        """A plugin may have given the file a second name, and have lost its grant of the first since."""
+        assert sys.platform == "linux"
+        try:
+            return inside(os.fsdecode(os.getxattr(file.link, LINKED_WITHIN)), self._whole)
+        except OSError:
+            return True
 
     def redirect(self, path: str) -> str:
         """Each worker has a /dev/shm of its own."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
 from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.git import Git
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_NOFOLLOW
 from lulu_sandbox.broker.notifications import Notification
 
@@ -15,8 +16,9 @@ TWO_TIMESPECS = 32
 
 
 class Attributes:
-    def __init__(self, access: FileAccess) -> None:
+    def __init__(self, access: FileAccess, git: Git) -> None:
         self._access = access
+        self._git = git
 
     def change_mode(self, call: Notification) -> None:
         if call.name == "chmod":
@@ -44,7 +46,7 @@ class Attributes:
             call.confirm()
             if found.path == os.devnull:
                 raise PermissionError(errno.EPERM, "it belongs to the system")
-            if not self._access.may_write(found.path):
+            if not (self._access.may_write(found.path) or (call.name == "chmod" and self._git.holds_lock(found.path))):
                 self._access.refuse(call, "write", found.path)
             yield found.link
         call.answer()

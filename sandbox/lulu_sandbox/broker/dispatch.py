@@ -12,9 +12,12 @@ from lulu_sandbox.broker import notifications, tree, watching
 from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.attributes import Attributes
 from lulu_sandbox.broker.entries import Entries
+from lulu_sandbox.broker.git import Git
+from lulu_sandbox.broker.moves import Moves
 from lulu_sandbox.broker.network import SocketCalls
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.opening import Opener
+from lulu_sandbox.broker.placeholder import Placeholder
 from lulu_sandbox.broker.programs import Programs
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.shared_memory import SharedMemory
@@ -42,20 +45,29 @@ class Broker:
             return
         # Under root too, the broker can do to a file only what the worker could have done.
         kernel.drop_capabilities(keep=kernel.CAP_SYS_PTRACE)
-        handlers = self._handlers(json.loads(data))
-        for call in notifications.receive(listeners[0]):
-            call.run(handlers[call.name])
-
-    def _handlers(self, handover: Handover) -> dict[str, Handler]:
-        rules = handover["rules"]
+        handover: Handover = json.loads(data)
         access = FileAccess(handover, self._reports)
-        attributes = Attributes(access)
+        git = Git(access, self._reports, handover["rules"]["temporary"])
+        handlers = self._handlers(handover, access, git)
+
+        def handle(call: Notification) -> None:
+            if git.drafts:
+                git.finish_drafts(call)
+            handlers[call.name](call)
+
+        for call in notifications.receive(listeners[0]):
+            call.run(handle)
+
+    def _handlers(self, handover: Handover, access: FileAccess, git: Git) -> dict[str, Handler]:
+        rules = handover["rules"]
+        attributes = Attributes(access, git)
+        opener = Opener(access, git, Placeholder(access, self._reports), self.memory, rules["substitutes"])
         network = SocketCalls(rules, access, self._reports)
-        entries = Entries(access, handover["abi"], network.unix.is_own)
+        entries = Entries(access, Moves(access, rules), git, handover["abi"], network.unix.is_own)
         programs = Programs(access, self._reports, handover["shell"], rules["execs"])
         segments, semaphores = self.memory.segments, self.memory.semaphores
         return {
-            **dict.fromkeys(["open", "openat", "creat"], Opener(access, self.memory, rules["substitutes"]).open),
+            **dict.fromkeys(["open", "openat", "creat"], opener.open),
             **dict.fromkeys(entries.calls, entries.change),
             **dict.fromkeys(["chmod", "fchmod", "fchmodat"], attributes.change_mode),
             "utimensat": attributes.change_times,

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
 from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.git import Git
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_FOLLOW, Pinned, PinnedEntry
+from lulu_sandbox.broker.moves import Moves
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.kernel import landlock, syscalls
 
@@ -34,8 +36,12 @@ class LeftToKernel(Exception):
 
 
 class Entries:
-    def __init__(self, access: FileAccess, abi: int, is_own_socket: Callable[[os.stat_result], bool]) -> None:
+    def __init__(
+        self, access: FileAccess, moves: Moves, git: Git, abi: int, is_own_socket: Callable[[os.stat_result], bool]
+    ) -> None:
         self._access = access
+        self._moves = moves
+        self._git = git
         self._floor_moves = abi >= landlock.SINCE[landlock.Right.REFER]
         self._is_own_socket = is_own_socket
         self._redirected = False  # Whether a path in the call under way is not the caller's own.
@@ -65,7 +71,7 @@ class Entries:
             _require_absent(entry)
             if self._redirected:  # `stat` is not redirected, so a program could not find the folder again.
                 raise PermissionError(errno.EPERM, "/dev/shm holds only files")
-            if not self._access.may_make_folder(entry.path):
+            if not (self._access.may_make_folder(entry.path) or self._git.may_make_folder(call, entry)):
                 self._access.refuse(call, "folder", entry.path)
             self._take_over(call, entry)
             os.mkdir(entry.name, call.arguments[2] & 0o1777, dir_fd=entry.descriptor)
@@ -79,25 +85,43 @@ class Entries:
             os.mknod(entry.name, stat.S_IFMT(mode) | mode & 0o777, dir_fd=entry.descriptor)
 
     def _make_link(self, call: Notification) -> None:
-        with self._new_entry(call, 1) as entry:
+        with self._entry(call, 1) as entry:
+            _require_absent(entry)
+            target = call.path(0)
+            if not (self._access.may_replace(entry.path) or self._git.may_make_link(call, entry, target)):
+                self._access.refuse(call, "entry", entry.path)
+            if not self._moves.may_point(entry.path, target):
+                self._access.refuse(call, "link", entry.path)
             self._take_over(call, entry)
-            os.symlink(call.path(0), entry.name, dir_fd=entry.descriptor)
+            os.symlink(target, entry.name, dir_fd=entry.descriptor)
 
     def _remove(self, call: Notification) -> None:
+        flags = call.integer(2)
+        may_remove = self._access.may_make_folder if flags & AT_REMOVEDIR else self._access.may_remove
         with self._entry(call, 0) as entry:
             entry.stat()  # What is not there is no refusal.
-            self._require_replaceable(call, entry)
+            if not (may_remove(entry.path) or self._git.may_remove(call, entry)):
+                self._access.refuse(call, "entry", entry.path)
             self._take_over(call, entry)
-            libc.call("unlinkat", entry.descriptor, os.fsencode(entry.name), call.integer(2))
+            libc.call("unlinkat", entry.descriptor, os.fsencode(entry.name), flags)
 
     def _make_hard_link(self, call: Notification) -> None:
-        flags = call.integer(4)
-        with self._file(call, bool(flags & AT_SYMLINK_FOLLOW)) as source, self._new_entry(call, 2) as entry:
-            if not self._access.may_write(source.path):
-                if not self._access.may_read(source.path):
-                    self._access.refuse(call, "read", source.path)
+        """This is never left to the kernel, which would allow links that `Moves` does not."""
+        follow = bool(call.integer(4) & AT_SYMLINK_FOLLOW)
+        with (
+            self._moves.one_at_a_time(),
+            lookup.find(call, call.integer(0), self._path(call, 1), follow) as source,
+            lookup.find_entry(call, call.integer(2), self._path(call, 3)) as entry,
+        ):
+            _require_absent(entry)
+            self._require_replaceable(call, entry)
+            if not self._access.may_read(source.path):
+                self._access.refuse(call, "read", source.path)
+            is_socket = self._require_movable(source)
+            if not (self._access.may_write(source.path) and (is_socket or stat.S_ISREG(source.stat().st_mode))):
                 raise OSError(errno.EXDEV, "the new name could change it")  # Programs then copy the file.
-            self._take_over_move(call, source, os.path.dirname(source.path), entry)
+            self._moves.check_hard_link(source, entry.path)
+            call.confirm()
             libc.call(
                 "linkat", AT_FDCWD, source.link.encode(), entry.descriptor, os.fsencode(entry.name), AT_SYMLINK_FOLLOW
             )
@@ -106,29 +130,34 @@ class Entries:
         flags = call.integer(4)
         if flags not in (0, NO_REPLACE, EXCHANGE):
             raise OSError(errno.EINVAL, "not a plain rename")
-        with self._entry(call, 0) as source, self._entry(call, 2) as target:
-            source.stat()
-            self._require_replaceable(call, source)
-            self._require_replaceable(call, target)
-            self._access.require_no_new_sockets(source.path, target.path)
+        with self._moves.one_at_a_time(), self._entry(call, 0) as source, self._entry(call, 2) as target:
+            if self._git.holds_lock(source.path) and source.path == f"{target.path}.lock":
+                self._git.commit_lock(call, source)
+                return
+            is_socket = self._check_move(call, source, target)
             if flags == EXCHANGE:
-                self._access.require_no_new_sockets(target.path, source.path)
-                self._require_movable(target)
-            self._take_over_move(call, source, source.folder, target)
+                is_socket |= self._check_move(call, target, source)
+            in_floor = source.folder in self._access.write_floor
+            if in_floor and (self._floor_moves or source.folder == target.folder) and not is_socket:
+                self._take_over(call, target)
+            call.confirm()
             names = source.descriptor, os.fsencode(source.name), target.descriptor, os.fsencode(target.name)
             libc.call("syscall", syscalls.numbers(syscalls.MACHINE)["renameat2"], *names, flags)
+
+    def _check_move(self, call: Notification, source: PinnedEntry, target: PinnedEntry) -> bool:
+        """Returns whether it is a socket."""
+        source.stat()
+        if not self._access.may_remove(source.path):
+            self._access.refuse(call, "entry", source.path)
+        self._require_replaceable(call, target)
+        self._moves.check_rename(source, target.path)
+        return self._require_movable(source)
 
     def _take_over(self, call: Notification, entry: PinnedEntry) -> None:
         """Returns if the broker must make the call, and raises LeftToKernel if it need not."""
         if entry.folder in self._access.write_floor and not self._redirected:
             raise LeftToKernel
         call.adopt_umask()
-        call.confirm()
-
-    def _take_over_move(self, call: Notification, source: Pinned, folder: str, target: PinnedEntry) -> None:
-        is_socket = self._require_movable(source)
-        if folder in self._access.write_floor and (self._floor_moves or folder == target.folder) and not is_socket:
-            self._take_over(call, target)
         call.confirm()
 
     def _require_movable(self, source: Pinned) -> bool:
@@ -153,10 +182,6 @@ class Entries:
         """The argument at this position is a folder, and the next is a path."""
         with self._kernel_explains():
             return lookup.find_entry(call, call.integer(at), self._path(call, at + 1))
-
-    def _file(self, call: Notification, follow: bool) -> Pinned:
-        with self._kernel_explains():
-            return lookup.find(call, call.integer(0), self._path(call, 1), follow)
 
     def _path(self, call: Notification, at: int) -> str:
         given = call.path(at)

@@ -72,6 +72,10 @@ class Notification:
         """The id of the process that the calling thread belongs to."""
         return int(self._field("status", "Tgid"))
 
+    def program(self) -> str:
+        """The name of the caller's program. Any plugin can choose it, so it must never decide what is safe."""
+        return os.path.basename(os.readlink(f"/proc/{self.thread}/exe"))
+
     def adopt_umask(self) -> None:
         os.umask(int(self._field("status", "Umask"), 8))
 

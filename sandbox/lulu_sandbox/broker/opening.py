@@ -10,8 +10,10 @@ from typing import NamedTuple, NoReturn
 from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup, waiting
 from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.git import Git
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned
 from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.placeholder import Placeholder
 from lulu_sandbox.broker.shared_memory import SharedMemory
 from lulu_sandbox.broker.terminals import Terminals
 
@@ -29,8 +31,12 @@ class Opening(NamedTuple):
 
 
 class Opener:
-    def __init__(self, access: FileAccess, memory: SharedMemory, substitutes: dict[str, str]) -> None:
+    def __init__(
+        self, access: FileAccess, git: Git, placeholder: Placeholder, memory: SharedMemory, substitutes: dict[str, str]
+    ) -> None:
         self._access = access
+        self._git = git
+        self._placeholder = placeholder
         self._memory = memory
         self._substitutes = substitutes
         self._terminals = Terminals()
@@ -92,13 +98,20 @@ class Opener:
         writing = bool(request.flags & (os.O_ACCMODE | os.O_TRUNC))
         is_own_setting = path.endswith(OWN_SETTINGS) and lookup.IN_PROCESS.match(path)
         allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path)
+        status = found.stat()
+        if status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and not access.may_use_all_names_of(found):
+            access.refuse(call, "link", path)
         floor = access.write_floor if writing else access.read_floor
         if allowed and self._may_let_through(request) and path in floor:
             return call.let_through()
-        status = found.stat()
+        self._placeholder.note_open(call, path)
         _require_fit(status.st_mode, request.flags)
         if stat.S_ISCHR(status.st_mode) and self._terminals.serves(path):
             return self._terminals.open(call, path, request.flags)
+        if not (allowed or writing) and stat.S_ISREG(status.st_mode):
+            allowed = self._git.may_read(call, found)
+            if not allowed and self._placeholder.stands_for(call, path):
+                return self._give(call, request, self._placeholder.open(call, path), path)
         if not ((allowed or found.nameless) and _is_what_it_seems(found, status)):
             self._refuse(call, found, writing)
         if stat.S_ISFIFO(status.st_mode):  # Opening one waits for its other end.
@@ -132,7 +145,10 @@ class Opener:
             if follow and (target := lookup.link_target(entry.descriptor, entry.name)):
                 return request._replace(path=os.path.join(entry.folder, target))
             if not self._access.may_replace(entry.path):
-                self._access.refuse(call, "entry", entry.path)
+                if (draft := self._git.create(call, entry, request.mode)) is None:
+                    self._access.refuse(call, "entry", entry.path)
+                self._give(call, request, draft, entry.path)
+                return None
             if self._may_let_through(request) and entry.folder in self._access.write_floor:
                 call.let_through()
                 return None

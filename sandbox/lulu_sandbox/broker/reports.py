@@ -1,7 +1,6 @@
 """What the broker tells the host, over the keeper's lifeline."""
 
 import json
-import os
 import socket
 import threading
 
@@ -16,8 +15,7 @@ class Reports:
 
     def refused(self, call: Notification, act: str, target: str = "") -> None:
         """This precedes the answer to the call, so the host has it before the result that it explains."""
-        program = os.path.basename(os.readlink(f"/proc/{call.thread}/exe"))
-        self.send(KernelRefused(refused=act, target=target, by=program))
+        self.send(KernelRefused(refused=act, target=target, by=call.program()))
 
     def send(self, message: BrokerMessage, attached: socket.socket | None = None) -> None:
         line = json.dumps(message).encode() + b"\n"

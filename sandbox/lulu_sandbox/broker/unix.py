@@ -69,8 +69,8 @@ class UnixSockets:
             keeps_name = self._access.writable.holds_all_of(entry.folder) and not path.startswith(("/proc/", "/dev/"))
             with self._take(call) as theirs:
                 call.adopt_umask()
-                os.chdir(f"/proc/{call.thread}/cwd" if keeps_name else entry.link)
-                _bind_beneath(entry, theirs, path if keeps_name else entry.name)
+                with contextlib.chdir(f"/proc/{call.thread}/cwd" if keeps_name else entry.link):
+                    _bind_beneath(entry, theirs, path if keeps_name else entry.name)
                 self._sockets.keep_until_listening(theirs)
             self._remember(entry)
         call.answer()

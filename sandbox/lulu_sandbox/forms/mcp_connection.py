@@ -53,8 +53,13 @@ class InProcessClient:
         if call is not None:
             params = {**params, "_meta": {"progressToken": call}}
         self._send(id=number, method=method, params=params)
-        await asyncio.wait([reply, self._serving], return_when=asyncio.FIRST_COMPLETED)
-        del self._calls[str(number)]
+        try:
+            await asyncio.wait([reply, self._serving], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self._send(method="notifications/cancelled", params={"requestId": number})
+            raise
+        finally:
+            del self._calls[str(number)]
         if not reply.done():
             self._serving.result()  # Raises whatever ended it.
             raise api.ToolError("Its MCP server has ended.")

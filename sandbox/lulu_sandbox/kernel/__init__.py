@@ -56,11 +56,11 @@ def prepare() -> None:
         syscalls.names(syscalls.MACHINE)
 
 
-def confine(read: list[str], write: list[str], run: list[str], shell: bool, abi: int) -> tuple[int, dict[str, Inodes]]:
+def confine(shell: bool, abi: int, **paths: list[str]) -> tuple[int, dict[str, Inodes]]:
     """Confine this process for good. Returns the descriptor on which the broker must answer, and what got a rule."""
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
     drop_capabilities()
-    floor = landlock.restrict({"read": [*read, f"/proc/{os.getpid()}"], "write": write, "run": run}, abi)
+    floor = landlock.restrict({**paths, "read": [*paths["read"], f"/proc/{os.getpid()}"]}, abi)
     pid = 0 if abi >= landlock.SCOPES_SINCE else os.getpid()  # Only an older kernel's filter names the worker.
     return seccomp.install(_filter(shell, abi, pid)), floor
 

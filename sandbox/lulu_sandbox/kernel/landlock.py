@@ -42,7 +42,7 @@ SCOPES_SINCE, SCOPE_SOCKETS_AND_SIGNALS = 6, 0b11
 # Whether programs may start at all is seccomp's business.
 READ = Right.READ_FILE | Right.READ_DIR | Right.EXECUTE
 WRITE = ~(Right.MAKE_CHAR | Right.MAKE_BLOCK | Right.MAKE_SOCK | Right.IOCTL_DEV)
-RIGHTS = {"read": READ, "write": WRITE, "run": Right.READ_FILE | Right.EXECUTE}
+RIGHTS = {"read": READ, "write": WRITE, "run": Right.READ_FILE | Right.EXECUTE, "browse": Right.READ_DIR}
 FOR_FILES = Right.READ_FILE | Right.EXECUTE | Right.WRITE_FILE | Right.TRUNCATE
 
 

@@ -70,7 +70,7 @@ SELF = """
     sched_get_priority_min sched_getattr sched_rr_get_interval ioprio_get
     read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close close_range
     dup dup2 dup3 pipe pipe2 eventfd eventfd2 sendfile splice tee copy_file_range
-    fsync fdatasync sync_file_range ftruncate fallocate fadvise64 readahead flock getdents getdents64
+    fsync fdatasync sync_file_range ftruncate fadvise64 readahead flock getdents getdents64
     poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait epoll_pwait2
     accept accept4 recvmmsg shutdown getsockopt
 """
@@ -95,6 +95,7 @@ NETLINK_ROUTE = 0
 MSG_FASTOPEN = 0x20000000  # Sending with it would connect.
 CLONE_THREAD, CLONE_NAMESPACES = 0x10000, 0x7E020000
 O_PATH = 0o10000000
+PUNCH_HOLE = 2
 # TCGETS, TCGETS2, TIOCGPGRP, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 HARMLESS_IOCTLS = (0x5401, 0x802C542A, 0x540F, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 # A terminal's modes, size and process group. The only terminals that a worker can open are its own. Not TIOCSTI.
@@ -165,6 +166,8 @@ ALWAYS: Rules = {
     **each("chmod fchmod fchmodat utimensat", Case(BROKER)),
     **each("chown fchown lchown fchownat", Case(PRETEND)),
     **each(ATTRIBUTES, Case(fail(errno.ENOTSUP))),  # EPERM would break shutil.copy2.
+    # It could take the whole disk between two of the keeper's looks. The C library then writes the blocks instead.
+    "fallocate": [when(Argument(1, (PUNCH_HOLE,), PUNCH_HOLE)), Case(fail(errno.EOPNOTSUPP))],
     # Calls that do many things, or that can name another process.
     "ioctl": [when(Argument(1, HARMLESS_IOCTLS + TERMINAL_IOCTLS + INTERFACE_IOCTLS)), Case(fail(errno.ENOTTY))],
     "fcntl": [when(Argument(1, HARMLESS_FCNTLS))],

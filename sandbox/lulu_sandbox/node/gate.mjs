@@ -40,9 +40,17 @@ const { O_WRONLY, O_RDWR, O_CREAT, O_TRUNC } = fs.constants;
 
 const prefix = (file) => (process.platform === "darwin" ? file.toLowerCase() : file).replace(/\/?$/, "/");
 const inside = (target, root) => prefix(target).startsWith(prefix(root));
-// A rule is [root, excluded paths], as in paths.py.
-export const allows = ([root, excluded], file) => inside(file, root) && !excluded.some((each) => inside(file, each));
+// A rule is [root, excluded paths, pattern of guarded names], as in paths.py.
+export const allows = ([root, excluded, guarded], file) =>
+  inside(file, root) && !excluded.some((each) => inside(file, each)) && !guards(guarded, root, file);
 const allowsWhole = (rule, file) => allows(rule, file) && !rule[1].some((each) => inside(each, file));
+
+// Some names, such as `.env`, are guarded only where they are a file's. A folder's path ends in a slash.
+function guards(pattern, root, file) {
+  const [guarded, below] = [pattern && new RegExp(pattern, "i"), file.slice(prefix(root).length - 1)];
+  if (!guarded || !guarded.test(below)) return false;
+  return guarded.test(`${below}/`) || !fs.statSync(file, { throwIfNoEntry: false })?.isDirectory();
+}
 
 let pluginRoot;
 
@@ -109,8 +117,8 @@ function checkFile(allowed, act, target, flags) {
   if (act === "folder" && fs.existsSync(file)) return;
   if (act === "entry" || act === "folder") {
     const entry = path.join(realPath(path.dirname(file)), path.basename(file));
-    const test = act === "folder" ? allows : allowsWhole;
-    if (!allowed.write.some((rule) => test(rule, entry))) refuse(act, entry, `write '${entry}'`);
+    const test = (rule) => (act === "folder" ? allows(rule, `${entry}/`) : allowsWhole(rule, entry));
+    if (!allowed.write.some(test)) refuse(act, entry, `write '${entry}'`);
     return;
   }
   file = realPath(file);

@@ -18,10 +18,12 @@ const SELF_EXPLAINING = [
 
 let plan;
 let tools;
+const running = new Map(); // An AbortController for each call, by its id.
 
 receive((message) => {
   if (!plan) load((plan = message));
   else if ("answered" in message) takeAnswer(message);
+  else if ("cancel" in message) running.get(message.cancel)?.abort();
   else currentCall.run(message.id, answer, message);
 });
 
@@ -58,7 +60,9 @@ function describe(tool) {
 
 async function answer(call) {
   const line = new CallerLine(call.id);
-  const reply = await run(call, line);
+  running.set(call.id, new AbortController());
+  const reply = await run(call, line, running.get(call.id).signal);
+  running.delete(call.id);
   line.flush();
   // What a call printed must be in the pipe before its answer, to be logged with it.
   for (const stream of [process.stdout, process.stderr]) {
@@ -67,11 +71,11 @@ async function answer(call) {
   send({ ...reply, id: call.id });
 }
 
-async function run({ tool: name, input, config }, { reportProgress, askUser }) {
+async function run({ tool: name, input, config }, { reportProgress, askUser }, signal) {
   try {
     const tool = tools.find((each) => each.name === name);
     if (!tool) return { type: "error", content: `The plugin no longer gives ${name}.` };
-    const value = await tool.execute(input, { ...plan.config, ...config, image, reportProgress, askUser });
+    const value = await tool.execute(input, { ...plan.config, ...config, image, reportProgress, askUser, signal });
     return { type: "ok", ...convert(value) };
   } catch (error) {
     console.error(error); // For the log.

@@ -1,0 +1,87 @@
+"""The trust boundary's one rule: nothing that a plugin or a clone could have written is run or loaded unconfined.
+
+A place is untrusted if it is in the project, or in a folder that any plugin may write. A relative path is untrusted
+too, since it depends on the current folder. Every program that the host starts is found with `find_program`, and gets
+an `environment` whose search paths lead to no such place. docs/security.md lists where the rule applies.
+"""
+
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+
+from lulu.errors import LuluError
+from lulu_sandbox.paths import PathRule, PathSet, inside, ways_to
+
+# The variables that list the places in which programs, libraries and modules are looked for.
+SEARCH_PATHS = (
+    *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES"),
+    *("PYTHONPATH", "NODE_PATH", "PERL5LIB", "GIT_EXEC_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"),
+)
+
+# Search paths belong to the whole process, so what one host distrusts holds for all.
+_untrusted: weakref.WeakKeyDictionary[object, Callable[[], Iterable[PathRule]]] = weakref.WeakKeyDictionary()
+
+
+def distrust(owner: object, places: Callable[[], Iterable[PathRule]]) -> None:
+    """This lasts as long as the owner does."""
+    _untrusted[owner] = places
+
+
+def project_places(project: str) -> list[PathRule]:
+    """Lulu is often started in the user's home, or in `/`. Those are no clone."""
+    return [] if inside(os.path.realpath(os.path.expanduser("~")), [project]) else [PathRule(project)]
+
+
+def trusted(paths: Iterable[str]) -> list[str]:
+    """Those of the files and folders that are trusted, with every link on the way to them."""
+    places = [rule for source in list(_untrusted.values()) for rule in source()] if _untrusted else _current_folder()
+    untrusted = PathSet(places)
+    return [path for path in paths if os.path.isabs(path) and not any(way in untrusted for way in ways_to([path]))]
+
+
+def find_program(name: str) -> str | None:
+    """The first program of that name on the PATH that is trusted."""
+    return next(iter(trusted(on_path(name))), None)
+
+
+def require_program(name: str, cure: str = "Install it, so that it is on the PATH.") -> str:
+    if found := find_program(name):
+        return found
+    if passed_over := on_path(name):
+        why = "is in the project, or where a plugin can write, so Lulu does not run it"
+        raise LuluError(f"{passed_over[0]} {why}. Install {name} in another folder on the PATH.")
+    raise LuluError(f"Cannot run {name}, which was not found. {cure}")
+
+
+def on_path(name: str) -> list[str]:
+    """Every program of that name on the PATH, trusted or not."""
+    candidates = (os.path.join(folder or ".", name) for folder in os.get_exec_path())
+    return [path for path in candidates if os.path.isfile(path) and os.access(path, os.X_OK)]
+
+
+def environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """The same variables, without the untrusted entries of their search paths."""
+    cleaned = dict(variables)
+    for name in variables.keys() & SEARCH_PATHS:
+        entries = cleaned.pop(name).split(os.pathsep)
+        # The loader looks for a bare name among the libraries, and never in the current folder.
+        libraries = [each for each in entries if name in ("LD_PRELOAD", "LD_AUDIT") and each and "/" not in each]
+        if kept := [*libraries, *trusted(entries)]:
+            cleaned[name] = os.pathsep.join(kept)
+    return cleaned
+
+
+def restrict_imports() -> None:
+    """For Lulu's own command. `python -m` and PYTHONPATH put folders ahead of all that is installed."""
+    if not os.stat(os.curdir).st_nlink:  # The current folder has been removed, which the host reports.
+        return
+    given = {os.getcwd(), *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))}
+    has_lulu = {os.path.dirname(os.path.dirname(sys.modules[name].__file__ or "")) for name in ("lulu", "lulu_sandbox")}
+    distrusted = given - has_lulu - {*trusted(given)}
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) not in distrusted]
+
+
+def _current_folder() -> list[PathRule]:
+    """Until a host is made, this is taken to be the project."""
+    return project_places(os.getcwd()) if os.stat(os.curdir).st_nlink else []

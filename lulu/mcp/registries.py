@@ -1,0 +1,164 @@
+"""The registries that the user's own npm and uv would ask, and the user's logins there.
+
+A launcher is told only the addresses. The egress adds each login to the requests of the fetch, so no package sees it.
+"""
+
+import base64
+import contextlib
+import netrc
+import os
+import re
+import urllib.parse
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lulu.common import programs
+from lulu.errors import LuluError
+from lulu.permissions.policy import tag_for_url
+from lulu.permissions.tags import Tag
+from lulu.plugins.packages.python import uv, uv_environment, uv_settings_files
+from lulu.storage import documents
+from lulu.storage.stamps import stamp
+
+NPM_SETTING = re.compile(r"^[ \t]*([^\s=;#]+)[ \t]*=[ \t]*(.*?)(?:[ \t]+[;#].*)?[ \t]*$", re.MULTILINE)
+NPM_VARIABLE = re.compile(r"\$\{(\w+)\??\}")
+SCOPE = re.compile(r"@[\w.-]+")
+UV_DEFAULT_INDEX = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
+UV_OTHER_INDEXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL")
+
+
+@dataclass(frozen=True)
+class Registries:
+    default: str
+    scopes: Mapping[str, str] = field(default_factory=dict)  # npm's, for packages such as @acme/server.
+    extra: tuple[str, ...] = ()  # uv's, which it asks in this order, before the default.
+    logins: Mapping[str, str] = field(default_factory=dict, repr=False)  # An Authorization header for each address.
+
+    def tags(self, packages: Iterable[str] | None = None) -> list[Tag]:
+        """For all of them, or for those that these packages and their usual dependencies come from."""
+        wanted = self.scopes if packages is None else [package.partition("/")[0] for package in packages]
+        urls = [self.default, *self.extra, *(self.scopes[scope] for scope in wanted if scope in self.scopes)]
+        return list(dict.fromkeys(tag_for_url(urllib.parse.urlsplit(url)) for url in urls))
+
+
+async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Registries:
+    """A server's own options and variables come before the user's."""
+    answer = await _ask("npm", "config", "get", "globalconfig", "userconfig")
+    settings: dict[str, str] = {}
+    for line in answer.splitlines():
+        settings |= npm_settings(Path(line.partition("=")[2]))
+    for name, value in (*os.environ.items(), *variables.items()):
+        if name.lower().startswith("npm_config_") and value:
+            key = name[len("npm_config_") :]
+            settings[key if key.startswith("//") else key.lower()] = value
+    settings |= options
+    default = settings.get("registry") or await _ask("npm", "config", "get", "registry", "--userconfig", os.devnull)
+    scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
+    scopes = {scope: url for scope, url in scopes.items() if SCOPE.fullmatch(scope)}
+    logins = dict(login for url in (default, *scopes.values()) for login in _npm_logins(url, settings))
+    return Registries(_without_login(default), {key: _without_login(url) for key, url in scopes.items()}, (), logins)
+
+
+def npm_settings(file: Path) -> dict[str, str]:
+    text = documents.read_text(file) if file.is_file() else ""
+    filled = NPM_VARIABLE.sub(lambda found: os.environ.get(found[1], ""), text)
+    return {key.strip("\"'"): value.strip("\"'") for key, value in NPM_SETTING.findall(filled)}
+
+
+async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[str]) -> Registries:
+    """`default` and `extra` are from the server's command line, which comes before its variables and the user's."""
+    own = {name: variables[name] for name in (*UV_DEFAULT_INDEX, *UV_OTHER_INDEXES) if variables.get(name)}
+    environment = uv_environment() | own
+    if chosen := [*default, *(own[name] for name in UV_DEFAULT_INDEX if name in own)]:
+        environment |= dict.fromkeys(UV_DEFAULT_INDEX, chosen[0])
+    if extra:
+        environment["UV_INDEX"] = " ".join(extra)
+    command = (uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
+    said = await _ask(*command, environment=environment, version=tuple(map(stamp, uv_settings_files())))
+    urls = [url for url in re.findall(r"^--(?:extra-)?index-url (\S+)", said, re.MULTILINE) if url.startswith("http")]
+    if not urls:
+        raise LuluError("its package index must be an http or https URL.")
+    logins = {_without_login(url): login for url in urls if (login := _uv_login(url, {**environment, **variables}))}
+    return Registries(_without_login(urls[0]), {}, tuple(map(_without_login, urls[1:])), logins)
+
+
+def _npm_logins(url: str, settings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """npm keeps a login under an address without its scheme, such as `//npm.example.com/team/:_authToken`."""
+    parts = urllib.parse.urlsplit(_without_login(url))
+    if login := _login_in(url):
+        yield parts.geturl(), login
+    for place in {key.rpartition(":")[0] for key in settings if key.startswith(f"//{parts.netloc}")}:
+        token, basic, user, password = (
+            settings.get(f"{place}:{key}") for key in ("_authToken", "_auth", "username", "_password")
+        )
+        if urllib.parse.urlsplit(place).netloc != parts.netloc:
+            continue
+        if token or basic:
+            yield f"{parts.scheme}:{place}", f"Bearer {token}" if token else f"Basic {basic}"
+        elif user and password:
+            with contextlib.suppress(ValueError):  # npm could not use it either.
+                yield f"{parts.scheme}:{place}", _basic(user, base64.b64decode(password).decode())
+
+
+def _uv_login(url: str, environment: Mapping[str, str]) -> str | None:
+    """From the places in which uv looks, but for a keyring."""
+    return _login_in(url) or next(_by_index_name(url, environment), None) or _in_netrc(url) or _in_uvs_store(url)
+
+
+def _by_index_name(url: str, environment: Mapping[str, str]) -> Iterator[str]:
+    named = [
+        word.partition("=")[::2]
+        for name in ("UV_INDEX", "UV_DEFAULT_INDEX")
+        for word in environment.get(name, "").split()
+    ]
+    for file in filter(Path.is_file, uv_settings_files()):
+        named += [(each.get("name", ""), each["url"]) for each in documents.read_toml(file).get("index", ())]
+    for name, address in named:
+        prefix = f"UV_INDEX_{re.sub(r'[^A-Za-z0-9]', '_', name).upper()}_"
+        user, password = (environment.get(prefix + key, "") for key in ("USERNAME", "PASSWORD"))
+        if address.rstrip("/") == url.rstrip("/") and (user or password):
+            yield _basic(user, password)
+
+
+def _in_netrc(url: str) -> str | None:
+    """Its `default` entry is left out, since a bundle can name any index."""
+    with contextlib.suppress(OSError, netrc.NetrcParseError):
+        hosts = netrc.netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc")).hosts
+        if entry := hosts.get(urllib.parse.urlsplit(url).hostname or ""):
+            return _basic(entry[0], entry[2] or "")
+    return None
+
+
+def _in_uvs_store(url: str) -> str | None:
+    """That of `uv auth login`."""
+    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    file = Path(os.environ.get("UV_CREDENTIALS_DIR") or f"{data}/uv/credentials", "credentials.toml")
+    stored = documents.read_toml(file).get("credential", ()) if file.is_file() else ()
+    fitting = [each for each in stored if f"{url.rstrip('/')}/".startswith(f"{each['service'].rstrip('/')}/")]
+    if not fitting:
+        return None
+    entry = max(fitting, key=lambda each: len(each["service"]))
+    return f"Bearer {entry['token']}" if "token" in entry else _basic(entry.get("username", ""), entry["password"])
+
+
+def _login_in(url: str) -> str | None:
+    parts = urllib.parse.urlsplit(url)
+    user, password = (urllib.parse.unquote(each or "") for each in (parts.username, parts.password))
+    return _basic(user, password) if user or password else None
+
+
+def _basic(user: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
+
+
+def _without_login(url: str) -> str:
+    parts = urllib.parse.urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+async def _ask(*command: str, environment: Mapping[str, str] | None = None, version: object = None) -> str:
+    try:
+        return await programs.ask(*command, environment=environment or dict(os.environ), version=version)
+    except LuluError as error:
+        raise LuluError(f"cannot tell which registry to use: {error}") from None

@@ -1,0 +1,86 @@
+"""What a grant of a folder leaves out. `lulu_sandbox.sensitive` knows the names that count anywhere, and this module
+adds the places in the user's home.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+
+from lulu.permissions.tags import WRITE, Tag
+from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, ways_to
+from lulu_sandbox.sensitive import names
+from lulu_sandbox.sensitive.on_disk import SensitivePaths
+
+CREDENTIALS_IN_HOME = (
+    *names.CREDENTIAL_FOLDERS,
+    *(".aws", ".azure", ".kube", ".docker", ".oci", ".terraform.d", ".terraformrc", ".password-store", ".pki"),
+    *(".netrc", ".git-credentials", ".npmrc", ".yarnrc.yml", ".gem/credentials", ".m2/settings.xml"),
+    *(".cargo/credentials", ".cargo/credentials.toml", ".gradle/gradle.properties", ".cache/huggingface/token"),
+    *(f".config/{name}" for name in ("gh", "hub", "glab-cli", "gcloud", "op", "rclone", "sops", "github-copilot")),
+    *(".config/git/credentials", ".local/share/keyrings", ".local/share/kwalletd", "Library/Keychains"),
+    *(".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    *(".local/share/opencode/auth.json", ".mcp-auth", ".lulu"),
+    *(".mozilla", ".thunderbird", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware"),
+    *(".config/microsoft-edge", ".bash_history", ".zsh_history", ".psql_history", ".mysql_history"),
+)
+# A grant of the whole home leaves every hidden entry in it read-only. These count for narrower grants too, and for the
+# folder of dotfiles that they may be links to.
+AUTORUN_IN_HOME = (
+    *names.SHELL_START_UP,
+    *(".gitconfig", ".vimrc", ".vim", ".emacs", ".emacs.d", ".tmux.conf", ".xprofile", ".xinitrc", ".claude", ".codex"),
+    *("bin", ".local/bin", ".local/share/applications", ".local/share/systemd", ".local/share/direnv"),
+    *(f".config/{name}" for name in ("autostart", "systemd", "environment.d", "fish", "zsh", "tmux", "direnv", "mise")),
+    *(f".config/{name}" for name in ("git", "nvim", "Code", "Cursor", "zed", "Claude", "opencode", "uv", "pip")),
+    "Library/LaunchAgents",
+)
+
+
+def user_home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def git_settings() -> list[str]:
+    """The configuration files that git reads in every repository."""
+    xdg = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    own = [os.path.expanduser("~/.gitconfig"), os.path.join(xdg, "git/config")]
+    return ["/etc/gitconfig", *own, *filter(os.path.isabs, [os.environ.get("GIT_CONFIG_GLOBAL", "")])]
+
+
+def rule_for(kind: str, root: str) -> PathRule:
+    """For a real path. An empty one is the bare tag's, which leaves nothing out."""
+    if not root or os.path.isfile(root):
+        return PathRule(root or "/")
+    home = user_home()
+    # Whoever names `~/.ssh` means the keys in it.
+    is_named = inside(root, _in_home(CREDENTIALS_IN_HOME, home)) or os.path.basename(root) in names.CREDENTIAL_FOLDERS
+    patterns = [] if is_named else [names.CREDENTIAL_PATTERN]
+    places = list(CREDENTIALS_IN_HOME)
+    if kind == WRITE:
+        patterns.append(names.AUTORUN_PATTERN)
+        places += AUTORUN_IN_HOME
+        if inside(home, [root]):
+            patterns.append("^" + _literal(home.removeprefix(root.rstrip("/"))) + r"/\.")
+    return PathRule(root, [path for path in _in_home(places, home) if beneath(path, root)], "|".join(patterns))
+
+
+def gives(grant: Tag, act: Tag) -> bool:
+    """Whether the grant covers the act, and does not leave it out. Paths should be real."""
+    if not grant.covers(act):
+        return False
+    if not (grant.is_file and grant.name) or grant.name == act.name:
+        return True
+    sensitive = SensitivePaths(git_settings())
+    find_excluded = sensitive.unwritable if act.kind == WRITE else sensitive.hidden
+    return act.name in PathSet([rule_for(act.kind, grant.name)], find_excluded)
+
+
+def _in_home(places: Iterable[str], home: str) -> list[str]:
+    """With what they lead to, since many people keep these in a folder of dotfiles."""
+    paths = [os.path.join(home, place) for place in places]
+    linked = [path for path in paths if any(map(os.path.islink, (path, os.path.dirname(path))))]
+    return list(dict.fromkeys([*paths, *ways_to(linked)]))
+
+
+def _literal(text: str) -> str:
+    """As re.escape, in a form that JavaScript takes too."""
+    return re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", text)

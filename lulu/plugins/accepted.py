@@ -1,0 +1,62 @@
+"""What the model gets of a server's tools: only what the user has accepted. No I/O.
+
+A description is text that the model follows, and a server can change it while no file of its plugin changes. So
+grants.json holds a digest of each accepted tool, and of the server's instructions. If only the words have changed
+since, the model gets the accepted ones. A new tool, or one with other fields, is held back.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+from lulu.calls.tool import ToolSpec
+from lulu.plugins.declarations import Declared
+
+INSTRUCTIONS = ""  # Their key among the digests, which is no tool's name.
+WORDS = ("description", "title")
+Digests = Mapping[str, str]
+
+
+def digests(declared: Declared) -> dict[str, str]:
+    found = {INSTRUCTIONS: _digest(declared.server.instructions)} if declared.server.instructions else {}
+    for tool in declared.tools:
+        found[tool.name] = _digest([tool.description, tool.input_schema]) + _digest(tool.details)
+    return found
+
+
+def changed(declared: Declared, accepted: Digests) -> list[str]:
+    """A digest that the second release stored has only the first half."""
+    current = digests(declared)
+    return [name for name in current if name not in accepted or not current[name].startswith(accepted[name])]
+
+
+def part_of(declared: Declared, accepted: Digests, earlier: Declared) -> Declared:
+    """`earlier` may hold the accepted words. It comes from a cache, so it is checked too."""
+    unaccepted, outdated = set(changed(declared, accepted)), set(changed(earlier, accepted))
+    originals = {tool.name: tool for tool in earlier.tools if tool.name not in outdated}
+    tools = []
+    for tool in declared.tools:
+        if tool.name not in unaccepted:
+            tools.append(tool)
+        elif tool.name in originals and _fields(originals[tool.name]) == _fields(tool):
+            tools.append(replace(originals[tool.name], timeout=tool.timeout))
+    instructions = declared.server.instructions
+    if INSTRUCTIONS in unaccepted:
+        instructions = "" if INSTRUCTIONS in outdated else earlier.server.instructions
+    return replace(declared, tools=tuple(tools), server=replace(declared.server, instructions=instructions))
+
+
+def _fields(tool: ToolSpec) -> object:
+    return _without_words([tool.input_schema, tool.details.get("outputSchema")])
+
+
+def _without_words(schema: object) -> object:
+    if isinstance(schema, dict):
+        kept = {key: each for key, each in schema.items() if not (key in WORDS and isinstance(each, str))}
+        return {key: _without_words(each) for key, each in kept.items()}
+    return [*map(_without_words, schema)] if isinstance(schema, list) else schema
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

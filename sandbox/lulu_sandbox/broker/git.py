@@ -1,0 +1,218 @@
+"""What git may do with sensitive files, since everyday commands need it and a plugin gains nothing by it.
+
+- It reads a credential file whose content is in the repository already. Otherwise it would count the file as changed.
+- It rewrites its configuration without changing it, as `git branch -d` does.
+- It adds and removes worktrees, whose autorun files are copies of those in the main work tree.
+
+Any program can call itself git. So where git writes such a file, it gets a nameless *draft*, and the broker writes the
+real file only if the draft holds exactly what was expected.
+"""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.lookup import Pinned, PinnedEntry
+from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.reports import Reports
+from lulu_sandbox.paths import ancestors
+from lulu_sandbox.sensitive import repositories
+from lulu_sandbox.sensitive.repositories import WorkTree
+
+WORKTREE_FOLDER = re.compile(r"(?P<common>/.+)/worktrees/[^/]+")
+CONFIG_LOCKS = ("config.lock", "config.worktree.lock")
+MOST_DRAFTS = 16
+
+
+class Draft(NamedTuple):
+    thread: int
+    content: int  # A descriptor.
+    entry: PinnedEntry
+    mode: int
+    is_expected: Callable[[bytes], bool]
+
+
+class Git:
+    def __init__(self, access: FileAccess, reports: Reports, temporary: str) -> None:
+        self.drafts: dict[str, Draft] = {}  # By the path of the real file.
+        self._access = access
+        self._reports = reports
+        self._temporary = temporary
+        self._locks: dict[str, int] = {}  # The draft of each configuration that git is rewriting, by its lock's path.
+        self._added: set[str] = set()  # The tops of the worktrees that this worker has made.
+        self._removed: dict[str, WorkTree] = {}  # Those whose `.git` it has removed, by their tops.
+        self._changed: set[tuple[int, int]] = set()  # The inode and time of each credential file that git lacks.
+
+    def may_read(self, call: Notification, found: Pinned) -> bool:
+        tree = WorkTree.around(found.path) if call.program() == "git" else None
+        return tree is not None and self._is_in_repository(found, found.link, tree)
+
+    def create(self, call: Notification, entry: PinnedEntry, mode: int) -> int | None:
+        """The descriptor to give for a new file, if git may make it."""
+        if not self._is_git_at_work(call, entry) or len(self.drafts) + len(self._locks) >= MOST_DRAFTS:
+            return None
+        call.adopt_umask()
+        if entry.name in CONFIG_LOCKS and repositories.git_folder_of(entry.path):
+            os.close(_create(entry, mode))
+            self._forget_lock(entry.path)
+            self._locks[entry.path] = self._new_draft()
+            return os.dup(self._locks[entry.path])
+        original = self._original_of_new(entry)
+        if original and not self._access.may_read(os.path.realpath(original)):
+            # To compare it would let a plugin test guesses, and a new credential file holds no secret of the user's.
+            return _create(entry, mode) if os.path.isfile(original) and self._is_credential(entry) else None
+        if (is_expected := self._expectation(entry, original)) is None or entry.path in self.drafts:
+            return None
+        kept = PinnedEntry(os.dup(entry.descriptor), entry.name)
+        self.drafts[entry.path] = Draft(call.thread, self._new_draft(), kept, mode, is_expected)
+        return os.dup(self.drafts[entry.path].content)
+
+    def finish_drafts(self, call: Notification) -> None:
+        """git writes one file at a time, so a draft is complete once its thread asks for anything else, or is gone."""
+        for path, draft in list(self.drafts.items()):
+            if draft.thread == call.thread or not os.path.exists(f"/proc/{draft.thread}/cwd"):
+                del self.drafts[path]
+                with draft.entry, open(draft.content, "rb"):
+                    if not self._publish(draft):
+                        self._reports.refused(call, "entry", path)
+
+    def holds_lock(self, path: str) -> bool:
+        return path in self._locks
+
+    def commit_lock(self, call: Notification, lock: PinnedEntry) -> None:
+        """git moves the lock into the configuration's place. If nothing has changed, removing the lock does as well."""
+        config = lock.path.removesuffix(".lock")
+        if _content(self._locks[lock.path]) != repositories.read(config):
+            self._access.refuse(call, "write", config)
+        self._forget_lock(lock.path)
+        os.unlink(lock.name, dir_fd=lock.descriptor)
+
+    def may_make_folder(self, call: Notification, entry: PinnedEntry) -> bool:
+        original = self._original_of_new(entry) if self._is_git_at_work(call, entry) else None
+        return original is not None and os.path.isdir(original)
+
+    def may_make_link(self, call: Notification, entry: PinnedEntry, target: str) -> bool:
+        original = self._original_of_new(entry) if self._is_git_at_work(call, entry) else None
+        return original is not None and _link_target(original) == target
+
+    def may_remove(self, call: Notification, entry: PinnedEntry) -> bool:
+        if self._forget_lock(entry.path):
+            return True
+        if not self._is_git_at_work(call, entry):
+            return False
+        if entry.name == "commondir":
+            return _is_worktree_folder(entry.folder)
+        tree = next((self._removed[top] for top in ancestors(entry.path) if top in self._removed), None)
+        tree = tree or WorkTree.around(entry.path)
+        if tree is None or not (tree.is_linked and self._access.is_granted(tree.git_folder)):
+            return False
+        if entry.path == f"{tree.top}/.git":
+            self._removed[tree.top] = tree
+            return True
+        return self._is_replaceable(entry, tree)
+
+    def _is_git_at_work(self, call: Notification, entry: PinnedEntry) -> bool:
+        return call.program() == "git" and self._access.is_granted(entry.path)
+
+    def _is_credential(self, entry: PinnedEntry) -> bool:
+        """And no autorun file, whatever else it is."""
+        return self._access.may_replace(os.path.join(entry.folder, "any")) and not self._access.may_read(entry.path)
+
+    def _expectation(self, entry: PinnedEntry, original: str | None) -> Callable[[bytes], bool] | None:
+        if entry.name == "commondir" and _is_worktree_folder(entry.folder):
+            return lambda content: content == b"../..\n"
+        if entry.name == ".git":
+            top = entry.folder
+            return None if os.listdir(entry.link) else lambda content: self._starts_worktree(top, content)
+        if original and os.path.isfile(original):
+            return lambda content: content == repositories.read(original)
+        return None
+
+    def _starts_worktree(self, top: str, content: bytes) -> bool:
+        pointer = os.fsdecode(content).removeprefix("gitdir: ").removesuffix("\n")
+        folder = os.path.normpath(os.path.join(top, pointer))
+        is_plain = content.decode(errors="replace") in (f"gitdir: {each}\n" for each in _spellings(folder, top))
+        if is_valid := is_plain and _is_worktree_folder(folder) and self._access.is_granted(folder):
+            self._added.add(top)
+        return is_valid
+
+    def _publish(self, draft: Draft) -> bool:
+        content = _content(draft.content)
+        with contextlib.suppress(OSError, ValueError):
+            if draft.is_expected(content):
+                with open(_create(draft.entry, draft.mode), "wb") as file:
+                    file.write(content)
+                return True
+        return False
+
+    def _original_of_new(self, entry: PinnedEntry) -> str | None:
+        top = next((top for top in ancestors(entry.path) if top in self._added), None)
+        return self._original(entry, WorkTree.at(top)) if top else None
+
+    def _original(self, entry: PinnedEntry, tree: WorkTree) -> str | None:
+        """The same path in the main work tree. Git's own files are never checked out, so they have none."""
+        if not tree.is_linked or any(repositories.guarded_entries(entry.path)):
+            return None
+        return os.path.join(os.path.dirname(tree.common_folder), os.path.relpath(entry.path, tree.top))
+
+    def _is_replaceable(self, entry: PinnedEntry, tree: WorkTree) -> bool:
+        """Whether nothing is lost with this file of a worktree."""
+        own = os.path.join(entry.link, entry.name)
+        if (original := self._original(entry, tree)) is None:
+            return False
+        if os.path.islink(own):
+            return _link_target(own) == _link_target(original)
+        if os.path.isdir(own):  # Only an empty one can be removed.
+            return True
+        if self._access.may_read(entry.path) and self._access.may_read(os.path.realpath(original)):
+            return os.path.isfile(original) and repositories.read(own) == repositories.read(original)
+        return self._is_in_repository(entry, own, tree)
+
+    def _is_in_repository(self, file: Pinned, readable_at: str, tree: WorkTree) -> bool:
+        """A plugin can write the index, and so test a guess at the content. It gets one guess."""
+        status, objects = file.stat(), f"{tree.common_folder}/objects"
+        version = status.st_ino, status.st_ctime_ns
+        if version in self._changed or not (self._access.is_in_folder(file.path) and self._access.may_read(objects)):
+            return False
+        content = repositories.read(readable_at)
+        if len(content) == status.st_size and tree.has_indexed(file.path, content):
+            return True
+        self._changed.add(version)
+        return False
+
+    def _new_draft(self) -> int:
+        assert sys.platform == "linux"
+        return os.open(self._temporary, os.O_TMPFILE | os.O_RDWR | os.O_EXCL, 0o600)
+
+    def _forget_lock(self, path: str) -> bool:
+        if is_held := path in self._locks:
+            os.close(self._locks.pop(path))
+        return is_held
+
+
+def _is_worktree_folder(path: str) -> bool:
+    """Whether it is where git keeps the state of a worktree, with no link on the way."""
+    found = WORKTREE_FOLDER.fullmatch(path)
+    if found is None or os.path.realpath(path) != path:
+        return False
+    return repositories.git_folder_of(path) == found["common"]
+
+
+def _spellings(folder: str, top: str) -> tuple[str, str]:
+    return folder, os.path.relpath(folder, top)
+
+
+def _create(entry: PinnedEntry, mode: int) -> int:
+    return os.open(entry.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.descriptor)
+
+
+def _content(descriptor: int) -> bytes:
+    return repositories.read(f"/proc/self/fd/{descriptor}")
+
+
+def _link_target(path: str) -> str | None:
+    return os.readlink(path) if os.path.islink(path) else None

@@ -1,0 +1,100 @@
+"""Renames and links, by which a file could come to lie under other rules than those that it was judged by.
+
+A move that cannot be allowed fails with EXDEV, as it does between two disks. Programs then copy instead, and each file
+of the copy is judged by itself.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+from lulu_sandbox.broker.access import LINKED_WITHIN, FileAccess
+from lulu_sandbox.broker.lookup import Pinned
+from lulu_sandbox.paths import beneath, holds_any, inside
+from lulu_sandbox.protocol import BrokerRules
+from lulu_sandbox.sensitive import names, repositories
+
+SYMLINK_PROBE = "testing"  # `git init` makes a link to this name, to learn whether the file system has links.
+
+
+class Moves:
+    def __init__(self, access: FileAccess, rules: BrokerRules) -> None:
+        self._access = access
+        self._own = rules["own"]
+        self._whole = rules["whole"]
+        self._roots = [rule[0] for rule in (*rules["read"], *rules["write"])]
+        self._socket_roots = [rule[0] for rule in rules["sockets"]["unix"]]
+        self._own_names = {os.path.basename(path).casefold() for path in (*self._own, rules["temporary"])}
+
+    def check_rename(self, source: Pinned, target: str) -> None:
+        status = source.stat()
+        if stat.S_ISREG(status.st_mode):
+            if status.st_nlink > 1 and self._is_own(source.path) != self._is_own(target):
+                _copy_instead("its other name would stay behind")
+        elif stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            self._check_folder(source.path, target)
+        if inside(target, self._socket_roots) and not inside(source.path, self._socket_roots):
+            _copy_instead("it could be a socket")
+
+    def check_hard_link(self, source: Pinned, target: str) -> None:
+        """A second name would give the file's later content, also after the grant for the first has been revoked."""
+        if not source.stat().st_nlink or (self._is_own(source.path) and self._is_own(target)):
+            return
+        shared = [root for root in self._whole if inside(source.path, [root]) and inside(target, [root])]
+        if not shared or self._is_own(source.path) or self._is_own(target):
+            _copy_instead("the two names are under different grants")
+        assert sys.platform == "linux"
+        try:
+            os.setxattr(source.link, LINKED_WITHIN, os.fsencode(min(shared, key=len)))
+        except OSError:
+            _copy_instead("the link cannot be recorded")
+
+    def may_point(self, link: str, target: str) -> bool:
+        """Whether a symbolic link may be made. One that leads to where nothing is guarded would redirect the user."""
+        if not self._access.is_guarded(link):
+            return True
+        if repositories.git_folder_of(link):
+            return target == SYMLINK_PROBE
+        # However a link is moved or chained later, one link on the way has to spell the name of such a place.
+        barred = {*self._own_names, ".git"}
+        if set(link.casefold().split("/")).isdisjoint(names.PACKAGE_FOLDERS):
+            barred.update(names.PACKAGE_FOLDERS)
+        return barred.isdisjoint(target.casefold().split("/"))
+
+    @contextlib.contextmanager
+    def one_at_a_time(self) -> Iterator[None]:
+        """A plugin's workers share its data folder, and one must not link a file while another moves it out."""
+        descriptor = os.open(os.path.dirname(self._own[0]), os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _check_folder(self, source: str, target: str) -> None:
+        """What a folder holds is not looked at, so it may only move to where the same rules hold."""
+        ends = source, target
+        if any(inside(end, self._socket_roots) or holds_any(end, self._socket_roots) for end in ends):
+            _copy_instead("it could bring sockets with it")
+        if self._guards_at(source) != self._guards_at(target):
+            _copy_instead("other names are guarded there")
+        if self._access.is_guarded(source) and any(map(repositories.git_folder_of, ends)):
+            _copy_instead("git's files are guarded by their place")
+        if any(beneath(root, end) for root in self._roots for end in ends):
+            _copy_instead("something in it has a grant of its own")
+
+    def _guards_at(self, folder: str) -> tuple[bool, ...]:
+        samples = (f"{folder}/{name}" for name in (".env", ".envrc", ".git/config"))
+        return self._is_own(folder), self._access.may_read(f"{folder}/.env"), *map(self._access.may_write, samples)
+
+    def _is_own(self, path: str) -> bool:
+        return inside(path, self._own)
+
+
+def _copy_instead(reason: str) -> NoReturn:
+    raise OSError(errno.EXDEV, reason)

@@ -1,0 +1,95 @@
+"""The credential files and autorun files whose names do not give them away.
+
+They are git's own files, the hooks and scripts that its configuration names, and whatever a link with a sensitive name
+leads to. Each question looks only at the folders above one path, so the size of a project does not matter.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from lulu_sandbox.paths import ancestors, beneath, ways_to
+from lulu_sandbox.sensitive import names, repositories
+
+CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
+REMEMBERED = 1000
+
+Stamp = tuple[int, int, int] | None
+# Given a folder, this gives the paths that it has found, and the files and folders that it has read for that.
+Search = Callable[[str], tuple[list[str], list[str]]]
+
+
+class SensitivePaths:
+    """`hidden` and `unwritable` each serve a PathSet as its `find_excluded`."""
+
+    def __init__(self, git_settings: Sequence[str]) -> None:
+        """`git_settings` are the user's and the system's own configuration files."""
+        self._git_settings = git_settings
+        self._linked_credentials = _Cached(_linked_credentials)
+        self._autorun = _Cached(self._search_for_autorun)
+
+    def hidden(self, root: str, path: str) -> list[str]:
+        return [each for top in _tops(root, path) for each in self._linked_credentials.get(top) if beneath(each, root)]
+
+    def unwritable(self, root: str, path: str) -> list[str]:
+        found = [each for top in _tops(root, path) for each in self._autorun.get(top)]
+        found += repositories.guarded_entries(path)
+        return [*self.hidden(root, path), *(each for each in found if beneath(each, root))]
+
+    def _search_for_autorun(self, top: str) -> tuple[list[str], list[str]]:
+        by_name = [entry.path for entry in _entries(top) if AUTORUN.search(f"/{entry.name}/")]
+        configured, settings = repositories.configured_paths(top, self._git_settings)
+        # A hook is often a link to a script in the work tree.
+        folders = [path for path in (*by_name, *configured) if os.path.isdir(path)]
+        links = [entry.path for folder in folders for entry in _entries(folder) if entry.is_symlink()]
+        return [*ways_to([*filter(os.path.islink, by_name), *configured, *links])], [top, *settings, *folders]
+
+
+def _linked_credentials(top: str) -> tuple[list[str], list[str]]:
+    links = [entry.path for entry in _entries(top) if entry.is_symlink() and CREDENTIAL.search(f"/{entry.name}")]
+    # A link named `.env` can also lead to a virtual environment, or to the example.
+    secret = [link for link in links if _is_credential(link)]
+    return [*ways_to(secret)], [top]
+
+
+def _is_credential(link: str) -> bool:
+    if os.path.isdir(link):
+        return os.path.basename(link) in names.CREDENTIAL_FOLDERS
+    return not re.fullmatch(names.PUBLIC_PATTERN, os.path.basename(os.path.realpath(link)))
+
+
+def _tops(root: str, path: str) -> set[str]:
+    """The granted folder, and the top of each repository that holds the path."""
+    return {root, *(folder for folder in ancestors(path) if os.access(f"{folder}/.git", os.F_OK))}
+
+
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        yield from entries
+
+
+class _Cached:
+    """A search is made again only when something that it has read has changed."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._known: dict[str, tuple[list[str], dict[str, Stamp]]] = {}
+
+    def get(self, top: str) -> list[str]:
+        found, stamps = self._known.get(top, ([], {}))
+        if stamps and all(_stamp(path) == stamp for path, stamp in stamps.items()):
+            return found
+        if len(self._known) >= REMEMBERED:
+            self._known.clear()
+        found, sources = self._search(top)
+        self._known[top] = found, {path: _stamp(path) for path in sources}
+        return found
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size

@@ -1,0 +1,131 @@
+"""Where git keeps what it runs, read from the disk without running git. See gitrepository-layout(5).
+
+A *git folder* is one named `.git`, or any folder with a file `HEAD`, since git takes that for a bare repository. A
+plugin can write no configuration or hook in a git folder, and can make no other folder into one.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import stat
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lulu_sandbox.paths import ancestors
+
+RUNS = r"(?:config|config\.worktree)(?:\.lock)?|commondir|hooks"
+# Within a git folder, also for its submodules and worktrees. A branch may have any name.
+GUARDED = re.compile(rf"(?!/refs/|/logs/)(?:/[^/]+)*?/(?:{RUNS})(?=/|\Z)", re.IGNORECASE)
+WORTH_A_LOOK = re.compile(rf"/(?:{RUNS}|head|\.git)(?:/|\Z)", re.IGNORECASE)
+
+PATH_KEYS = "hookspath|path"
+COMMAND_KEYS = "fsmonitor|clean|smudge|process|textconv|command|driver|external|sshcommand|pager|editor|helper|program"
+SETTING = re.compile(rf"^\s*(?:\[.*?\]\s*)?({PATH_KEYS}|{COMMAND_KEYS})\s*=(.*)", re.IGNORECASE | re.MULTILINE)
+MOST_SETTINGS_FILES = 20
+LONGEST_FILE = 64 << 20
+
+
+class WorkTree(NamedTuple):
+    top: str
+    git_folder: str  # Its own, with its index.
+    common_folder: str  # The repository's. For a worktree that was added later, that is another.
+
+    @classmethod
+    def at(cls, top: str) -> "WorkTree":
+        git_folder = os.path.join(top, ".git")
+        if pointer := _line(git_folder).removeprefix("gitdir: "):
+            git_folder = os.path.join(top, pointer)
+        common_folder = os.path.join(git_folder, _line(os.path.join(git_folder, "commondir")))
+        return cls(top, os.path.realpath(git_folder), os.path.realpath(common_folder))
+
+    @classmethod
+    def around(cls, path: str) -> "WorkTree | None":
+        return next((cls.at(top) for top in ancestors(path) if os.path.lexists(f"{top}/.git")), None)
+
+    @property
+    def is_linked(self) -> bool:
+        return self.git_folder != self.common_folder
+
+    def has_indexed(self, path: str, content: bytes) -> bool:
+        """Whether the index has exactly this content for the file. Its version 4 shortens names, so that never does."""
+        name = os.fsencode(os.path.relpath(path, self.top))
+        before, found, _ = read(f"{self.git_folder}/index").partition(len(name).to_bytes(2) + name + b"\0")
+        blob = b"blob %d\0%b" % (len(content), content)
+        return bool(found) and before.endswith((hashlib.sha1(blob).digest(), hashlib.sha256(blob).digest()))
+
+
+def git_folder_of(path: str) -> str | None:
+    """The outermost git folder above a path."""
+    return next(filter(_is_git_folder, reversed([*ancestors(path)])), None)
+
+
+def guarded_entries(path: str) -> Iterator[str]:
+    """Those of git's own files that the path is, lies in, or would bring with it."""
+    if not WORTH_A_LOOK.search(path):
+        return
+    name = os.path.basename(path)
+    if name.casefold() == ".git":
+        yield f"{path}/config"
+    if git_folder := git_folder_of(path):
+        if guarded := GUARDED.match(path, len(git_folder)):
+            yield path[: guarded.end()]
+    elif name == "HEAD" or (name.casefold() == "head" and not os.path.isdir(path)):
+        yield path
+
+
+def marks_a_bare_repository(path: str) -> bool:
+    """Without this file, the configuration beside it would no longer be guarded."""
+    folder, name = os.path.split(path)
+    return name.casefold() == "head" and git_folder_of(path) == folder and os.path.basename(folder) != ".git"
+
+
+def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The hooks, scripts and settings that git uses in this work tree, and the settings that say so."""
+    tree = WorkTree.at(top)
+    settings = [*own_settings, f"{tree.common_folder}/config", f"{tree.git_folder}/config.worktree"]
+    found = [f"{tree.common_folder}/hooks"]
+    for file in settings:
+        for key, value in SETTING.findall(os.fsdecode(read(file))):
+            words = _words(value)
+            if key.lower() == "hookspath":
+                found.append(_anchored(" ".join(words), top))
+            elif key.lower() != "path":
+                arguments = [each for word in words for each in word.lstrip("!").split()]
+                found += [path for each in arguments if os.path.isfile(path := _anchored(each, top))]
+            elif len(settings) < MOST_SETTINGS_FILES:
+                settings.append(_anchored(" ".join(words), os.path.dirname(file)))
+    return [*found, *settings], settings
+
+
+def read(path: str) -> bytes:
+    """A file's bytes, or none. A plugin may have put a pipe or something endless there."""
+    with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_size <= LONGEST_FILE:
+            return file.read(status.st_size)
+    return b""
+
+
+def _is_git_folder(folder: str) -> bool:
+    head = f"{folder}/HEAD"
+    has_head = os.path.lexists(head) and not stat.S_ISDIR(os.lstat(head).st_mode)
+    return has_head or os.path.basename(folder).casefold() == ".git"
+
+
+def _line(path: str) -> str:
+    return os.fsdecode(read(path)).strip() if os.path.isfile(path) else ""
+
+
+def _words(value: str) -> list[str]:
+    lexer = shlex.shlex(value, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.quotes = True, "#;", '"'
+    try:
+        return list(lexer)
+    except ValueError:
+        return value.split()
+
+
+def _anchored(path: str, folder: str) -> str:
+    return os.path.join(folder, os.path.expanduser(path.replace("\0", "")))
