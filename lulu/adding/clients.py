@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lulu import limits
-from lulu.adding.tool_rules import ToolRule
+from lulu.adding import policies
+from lulu.adding.tool_rules import ToolFilter, ToolRule
 from lulu.storage import documents, jsonc
 
 CLAUDE_CODE, CLAUDE_DESKTOP, CURSOR, VS_CODE = "Claude Code", "Claude Desktop", "Cursor", "VS Code"
@@ -19,7 +20,7 @@ BY_KEY = {"mcp_servers": CODEX, "servers": VS_CODE}
 OPENCODE_FILES = ("opencode.json", "opencode.jsonc")
 IN_PROJECT = {
     CLAUDE_CODE: (".mcp.json", ".claude/settings.json", ".claude/settings.local.json"),
-    CURSOR: (".cursor/mcp.json",),
+    CURSOR: (".cursor/mcp.json", ".cursor/cli.json"),
     VS_CODE: (".vscode/mcp.json",),
     CODEX: (".codex/config.toml",),
     GEMINI: (".gemini/settings.json",),
@@ -27,7 +28,12 @@ IN_PROJECT = {
     WINDSURF: (".devin/mcp_config.json", ".devin/mcp_config.local.json"),
 }
 # In these clients, one file can turn off the tools of a server that another file lists.
-WITH_RULES = (CLAUDE_CODE, CODEX, GEMINI, OPENCODE)
+WITH_RULES = (CLAUDE_CODE, CURSOR, CODEX, GEMINI, OPENCODE)
+# The folders in which an administrator sets policy, on Linux and on macOS.
+MANAGED = {
+    CLAUDE_CODE: (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode")),
+    GEMINI: (Path("/etc/gemini-cli"), Path("/Library/Application Support/GeminiCli")),
+}
 
 Table = dict[str, Any]
 
@@ -37,6 +43,7 @@ class ClientFile:
     client: str
     path: Path
     project: Path | None = None  # The project that it may have come with, so that someone else wrote it.
+    is_managed: bool = False  # Whether it is an administrator's.
 
     @property
     def of_project(self) -> bool:
@@ -63,6 +70,20 @@ class ClientSettings:
     turned_off: set[str] = field(default_factory=set)  # The names of servers, in lower case.
     allowed: list[set[str]] = field(default_factory=list)  # A server must be in each of these.
     tool_rules: list[ToolRule] = field(default_factory=list)
+    denylist: list[Table] = field(default_factory=list)  # These two are Claude Code's.
+    allowlist: list[Table] | None = None
+    ranked_rules: list[tuple[tuple[bool, float], ToolRule]] = field(default_factory=list)  # Gemini CLI's policy.
+
+    def forbids(self, name: str, *spellings: Table) -> bool:
+        """The spellings are its entry as it was written, and as Lulu has translated it."""
+        if any(policies.is_listed(self.denylist, name, each) for each in spellings):
+            return True
+        allowlist = self.allowlist
+        return allowlist is not None and not any(policies.is_admitted(allowlist, name, each) for each in spellings)
+
+    def tools_of(self, name: str) -> ToolFilter:
+        in_order = sorted(self.ranked_rules, key=lambda ranked: (ranked[0], not ranked[1].allows))
+        return ToolFilter.of(name, self.tool_rules) & ToolFilter.of(name, [rule for _, rule in in_order])
 
     def is_off(self, name: str) -> bool:
         return name.lower() in self.turned_off or any(name.lower() not in each for each in self.allowed)
@@ -78,13 +99,16 @@ def files(project: Path) -> list[ClientFile]:
     of_user = {
         CLAUDE_CODE: [_moved("CLAUDE_CONFIG_DIR", home) / ".claude.json", claude / "settings.json"],
         CLAUDE_DESKTOP: [app / "Claude/claude_desktop_config.json" for app in apps],
-        CURSOR: [home / ".cursor/mcp.json"],
+        CURSOR: [
+            home / ".cursor/mcp.json",
+            *(each / "cli-config.json" for each in (_moved("CURSOR_CONFIG_DIR", home / ".cursor"), xdg / "cursor")),
+        ],
         VS_CODE: [
             _moved("COPILOT_HOME", home / ".copilot") / "mcp-config.json",
             *(editor / name for editor in editors for name in ("settings.json", "mcp.json")),
         ],
         CODEX: [_moved("CODEX_HOME", home / ".codex") / "config.toml"],
-        GEMINI: [gemini / "settings.json", gemini / "mcp-server-enablement.json"],
+        GEMINI: [gemini / "settings.json", gemini / "mcp-server-enablement.json", *_policy_files(gemini)],
         OPENCODE: [
             *(xdg / "opencode" / name for name in OPENCODE_FILES),
             _moved("OPENCODE_CONFIG", xdg / "opencode/config.json"),
@@ -96,9 +120,25 @@ def files(project: Path) -> list[ClientFile]:
         for path in of_user[client]:
             found.setdefault(path, ClientFile(client, path))
         for folder in (_top_of(project), project):
-            for name in IN_PROJECT.get(client, ()):
-                found.setdefault(folder / name, ClientFile(client, folder / name, folder))
+            paths = [folder / name for name in IN_PROJECT.get(client, ())]
+            for path in (*paths, *(_policy_files(folder / ".gemini") if client == GEMINI else ())):
+                found.setdefault(path, ClientFile(client, path, folder))
+        for path in _managed_files(client):
+            found.setdefault(path, ClientFile(client, path, is_managed=True))
     return list(found.values())
+
+
+def _managed_files(client: str) -> Iterator[Path]:
+    for folder in MANAGED.get(client, ()):
+        if client == GEMINI:
+            yield from (_moved("GEMINI_CLI_SYSTEM_SETTINGS_PATH", folder / "settings.json"), *_policy_files(folder))
+        else:
+            yield from (folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/*.json")))
+            yield folder / "managed-mcp.json"
+
+
+def _policy_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("policies/*.toml"))
 
 
 def project_of(path: Path) -> Path | None:
@@ -147,8 +187,8 @@ class _Document:
     def names(self, *keys: str) -> list[str]:
         return self._at(keys, {"type": "array", "items": {"type": "string"}}) or []
 
-    def tables(self, *keys: str) -> list[Table]:
-        return self._at(keys, {"type": "array", "items": {"type": "object"}}) or []
+    def tables(self, *keys: str, schema: Table | None = None) -> list[Table]:
+        return self._at(keys, schema or {"type": "array", "items": {"type": "object"}}) or []
 
     def servers(self, *keys: str, for_project: bool = False, inputs: Table | None = None) -> Iterator[Listed]:
         for name, fields in self.table(*keys).items():
@@ -166,7 +206,19 @@ def _plain(document: _Document, project: Path, settings: ClientSettings) -> None
     settings.listed += document.servers("mcpServers")
 
 
+def _cursor(document: _Document, project: Path, settings: ClientSettings) -> None:
+    settings.listed += document.servers("mcpServers")
+    settings.tool_rules += policies.of_cursor(document.names("permissions", "deny"))
+
+
 def _claude_code(document: _Document, project: Path, settings: ClientSettings) -> None:
+    if document.file.path.name == "managed-mcp.json":  # Where that file exists, no server of the user's may run.
+        settings.allowlist = []
+        return
+    settings.denylist += document.tables("deniedMcpServers", schema=policies.SERVER_LIST)
+    if document.top.get("allowedMcpServers") is not None:
+        earlier = [] if document.top.get("allowManagedMcpServersOnly") else settings.allowlist or []
+        settings.allowlist = [*earlier, *document.tables("allowedMcpServers", schema=policies.SERVER_LIST)]
     settings.listed += document.servers("mcpServers")
     is_bare = document.top and all(
         isinstance(each, dict) and each.keys() & {"command", "url"} for each in document.top.values()
@@ -212,16 +264,17 @@ def _gemini(document: _Document, project: Path, settings: ClientSettings) -> Non
     if document.file.path.name == "mcp-server-enablement.json":
         settings.turned_off |= {name.lower() for name in document.top if document.table(name).get("enabled") is False}
         return
+    for rule in document.tables("rule", schema=policies.GEMINI_RULES):
+        rank = document.file.is_managed, rule.get("priority", 0)
+        settings.ranked_rules += [(rank, each) for each in policies.of_gemini(rule, not document.file.of_project)]
     settings.listed += document.servers("mcpServers")
     excluded = [*document.names("mcp", "excluded"), *document.names("excludeMCPServers")]
     settings.turned_off |= {name.lower() for name in excluded}
     if allowed := [*document.names("mcp", "allowed"), *document.names("allowMCPServers")]:
         settings.allowed.append({name.lower() for name in allowed})
     for name in [*document.names("tools", "exclude"), *document.names("excludeTools")]:
-        if name.startswith("mcp_"):
-            settings.tool_rules.append(ToolRule(name.removeprefix("mcp_"), "_", allows=False))
-        elif "(" not in name:  # With an argument, it is about Gemini's own shell.
-            settings.tool_rules.append(ToolRule(name if "__" in name else f"*__{name}", "__", allows=False))
+        if name.startswith("mcp_") or "(" not in name:  # With an argument, it is about Gemini's own shell.
+            settings.tool_rules.append(policies.by_gemini_name(name, allows=False))
 
 
 def _opencode(document: _Document, project: Path, settings: ClientSettings) -> None:
@@ -240,6 +293,7 @@ def _opencode(document: _Document, project: Path, settings: ClientSettings) -> N
 
 READERS: dict[str, Callable[[_Document, Path, ClientSettings], None]] = {
     CLAUDE_CODE: _claude_code,
+    CURSOR: _cursor,
     VS_CODE: _vs_code,
     CODEX: _codex,
     GEMINI: _gemini,

@@ -43,6 +43,7 @@ class FoundServer:
     notes: list[str] = field(default_factory=list)  # What changes, or is left out, on the way.
     unconfinable: bool = False
     skipped: str | None = None  # Why it cannot be imported, if so.
+    is_forbidden: bool = False  # Whether that is because of an agent's policy.
     settings: ServerEntry = field(default_factory=dict, repr=False)
     tools: ToolFilter = field(default_factory=ToolFilter, repr=False)
     credentials: dict[str, str] = field(default_factory=dict, repr=False)
@@ -98,12 +99,19 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
             if unread and not server.skipped:
                 server.skipped = f"{unread} cannot be read, and may turn some of its tools off. Mend that first."
             _join(server, result.servers)
+    forbidden = {_target(server): server.skipped for server in result.servers if server.is_forbidden}
     for server in result.servers:
-        if server.name in taken and not server.skipped:
+        if _target(server) in forbidden:  # All agents would reach it through `lulu mcp`, whichever it came from.
+            server.skipped = server.skipped or forbidden[_target(server)]
+        elif server.name in taken and not server.skipped:
             server.skipped = f"A plugin named {server.name} already exists. To have both, use `lulu mcp add`."
         elif server.tools.passes_none and not server.skipped:
             server.skipped = f"All its tools are turned off in {server.clients}."
     return result
+
+
+def _target(server: FoundServer) -> tuple[str, ...]:
+    return server.settings.get("url", ""), server.settings.get("command", ""), *server.settings.get("args", ())
 
 
 def _among(path: Path, usual: list[ClientFile]) -> ClientFile | None:
@@ -156,13 +164,16 @@ def _found(listed: Listed, settings: ClientSettings, project: Path) -> FoundServ
         config = server_file.read_entry(server.name, translated.entry, listed.file.path)
     except LuluError as error:
         return replace(server, skipped=str(error))
+    if settings.forbids(listed.name, listed.fields, translated.entry):
+        reason = f"The policy of {listed.file.client} forbids it."
+        return replace(server, skipped=reason, is_forbidden=True, settings=translated.entry)
     return replace(
         server,
         summary=config.summary,
         notes=list(dict.fromkeys(translated.notes)),
         unconfinable=command_line.why_unconfinable(config) is not None,
         settings=translated.entry,
-        tools=translated.tools & ToolFilter.of(listed.name, settings.tool_rules),
+        tools=translated.tools & settings.tools_of(listed.name),
         credentials=translated.credentials,
     )
 

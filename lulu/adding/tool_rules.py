@@ -16,13 +16,17 @@ class ToolRule:
     separator: str
     allows: bool
 
+    @classmethod
+    def of(cls, server: str, tool: str, allows: bool) -> "ToolRule":
+        return cls(re.sub(r"[^\w*-]", "_", server) + f":{tool}", ":", allows)
+
     def patterns_for(self, server: str) -> list[str]:
         """What is left of the pattern once the server's name and the separator have been matched."""
         prefix = re.sub(r"[^\w-]", "_", server) + self.separator
         ends = [at for at in range(len(self.pattern) + 1) if fnmatch.fnmatchcase(prefix, self.pattern[:at])]
         # A star that has matched the end of the prefix can go on into the tool's name.
         rests = [self.pattern[at - 1 :] if self.pattern[at - 1] == "*" else self.pattern[at:] for at in ends]
-        return list(dict.fromkeys(filter(None, rests)))
+        return [rest for rest in dict.fromkeys(rests) if rest and ":" not in rest]  # No tool has a colon in its name.
 
 
 @dataclass(frozen=True)

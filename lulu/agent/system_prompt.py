@@ -119,7 +119,8 @@ class SystemPrompt:
     def _add_files(self, briefing: Briefing, capacity: int) -> None:
         project = self.catalogue.snapshot.project
         own = list(instructions.of_user(self.home))
-        found = [*own, *(each for each in instructions.of_project(project.root, self.folder) if each not in own)]
+        of_project = instructions.of_project(project.root, self.folder, self.catalogue.snapshot.hides)
+        found = [*own, *(each for each in of_project if each not in own)]
         briefing.notices += [Notice(file.problem, "warning") for file in found if file.problem]
         files = [file for file in found if file.text]
         limit = _share(files, int(capacity * FILES_SHARE))

@@ -25,7 +25,7 @@ MARK = ".fetched"
 MADE_BY_LAUNCHERS = ("cache", "venv", "bundle", ".npm")
 
 
-class Fetched(NamedTuple):
+class FetchRecord(NamedTuple):
     folder: str
     python: str | None  # The versions of Python that the fetch needed.
     version: str | None  # What else it was fetched for, or None if it is to be fetched again.
@@ -39,10 +39,11 @@ class FetchFolders:
         self._released = os.path.join(data_dir, name)
         self._folder.mkdir(parents=True, exist_ok=True)
         self.lock = self._folder / "lock"
+        self.home = self._folder / "home"  # A link to the current folder, since a server may store paths in its HOME.
 
-    def current(self) -> Fetched | None:
+    def current(self) -> FetchRecord | None:
         with contextlib.suppress(LuluError, TypeError):
-            found = Fetched(**documents.read_json(self._folder / RECORD))
+            found = FetchRecord(**documents.read_json(self._folder / RECORD))
             return found._replace(folder=str(self._folder / found.folder))
         return self._from_release()
 
@@ -55,36 +56,41 @@ class FetchFolders:
         finally:
             current = self.current()
             for each in self._folder.iterdir():
-                if each.is_dir() and str(each) != (current and current.folder):
+                if each.is_dir() and each != self.home and str(each) != (current and current.folder):
                     folders.remove(each)
 
-    def keep(self, fetched: Fetched) -> None:
+    def keep(self, fetched: FetchRecord) -> None:
         if earlier := self.current():
             _carry_over(earlier.folder, fetched.folder)
-        _write(self._folder / RECORD, fetched._replace(folder=os.path.basename(fetched.folder)))
+        self._make_current(fetched._replace(folder=os.path.basename(fetched.folder)))
 
-    def _from_release(self) -> Fetched | None:
+    def _make_current(self, fetched: FetchRecord) -> None:
+        self.home.unlink(missing_ok=True)
+        self.home.symlink_to(fetched.folder)
+        _write(self._folder / RECORD, fetched)
+
+    def _from_release(self) -> FetchRecord | None:
         """Its folder becomes the current one. It counts as fetched if it was marked so, with no other registry."""
         if os.path.islink(self._released) or not os.path.isdir(self._released):
             return None
         mark = Path(self._released + MARK)
         is_fetched = mark.is_file() and not mark.is_symlink() and not mark.stat().st_size
         os.rename(self._released, self._folder / "released")
-        os.symlink(self._folder / "released", self._released)  # Its programs have that path in their first lines.
-        _write(self._folder / RECORD, Fetched("released", None, "" if is_fetched else None))
+        os.symlink(self.home, self._released)  # Its programs have that path in their first lines.
+        self._make_current(FetchRecord("released", None, "" if is_fetched else None))
         return self.current()
 
 
 def forget(home: Home, data_dir: str) -> None:
     """Each server's package is fetched again, at its newest, when the server next starts."""
     for record in home.fetched(data_dir).glob(f"*/{RECORD}"):
-        _write(record, Fetched(**documents.read_json(record))._replace(version=None))
+        _write(record, FetchRecord(**documents.read_json(record))._replace(version=None))
     for mark in Path(data_dir).glob(f"*{MARK}"):
         with contextlib.suppress(OSError):
             mark.unlink()
 
 
-def _write(record: Path, fetched: Fetched) -> None:
+def _write(record: Path, fetched: FetchRecord) -> None:
     files.write_atomically(record, json.dumps(fetched._asdict()))
 
 

@@ -18,7 +18,7 @@ from lulu.calls.results import CannotStart, Outcome, Status
 from lulu.errors import LuluError
 from lulu.mcp import pinning, pythons
 from lulu.mcp.config import ServerConfig
-from lulu.mcp.fetched import Fetched, FetchFolders
+from lulu.mcp.fetched import FetchFolders, FetchRecord
 from lulu.mcp.launchers import Launcher
 from lulu.mcp.registries import npm_settings
 from lulu.mcp.remote import EgressClient
@@ -47,10 +47,10 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
             with folders.new() as home, launch.progress(f"Fetching {launcher.package}", None):
                 at_home = await _at(home, launcher, launch)
                 used = await _fetch_with_any_python(at_home, launch, await _for_fetching(at_home, launch, home))
-                folders.keep(fetched := Fetched(home, used.python, version))
+                folders.keep(fetched := FetchRecord(home, used.python, version))
     launcher = await _with_python(await _at(fetched.folder, launcher, launch), launcher.python or fetched.python)
     variables = {name: value for name, value in config.env.items() if name != "UV_PYTHON" or not launcher.uses_python}
-    environment = {**launcher.environment, **variables, **launcher.offline}
+    environment = {**launcher.environment, "HOME": str(folders.home), **variables, **launcher.offline}
     program = Program(launcher.run, launcher.readable, (fetched.folder,), stdio=True, environment=environment)
     return program, replace(spec, policy=replace(spec.policy, granted=spec.policy.granted - {*registries.tags()}))
 

@@ -4,7 +4,7 @@ from lulu.permissions import risks
 from lulu.permissions.grants import Grants
 from lulu.permissions.tags import Tag
 from lulu.plugins.snapshot import Plugin, Snapshot
-from lulu.secrets.store import is_named_for
+from lulu.secrets.store import has_mark, is_named_for
 
 
 def why_named(tag: Tag, plugin: Plugin, snapshot: Snapshot, grants: Grants) -> str | None:
@@ -27,7 +27,7 @@ def _belongs_to_another(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> bool:
     if is_named_for(plugin.qualified_name, tag.name) or plugin.spec.policy.allows(tag):
         return False
     others = [other for other in snapshot.plugins if other.identity != plugin.identity]
-    if any(is_named_for(other.qualified_name, tag.name) for other in others):
+    if has_mark(tag.name) or any(is_named_for(other.qualified_name, tag.name) for other in others):
         return True
     is_held = any(each.is_variable and each.name == tag.name for other in others for each in other.decisions.granted)
     return tag.name in snapshot.stored_secrets and (is_held or "__" in tag.name)

@@ -21,6 +21,7 @@ from lulu.plugins.source import Part, Source
 from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.settings import Settings
+from lulu_sandbox.paths import beneath, inside
 
 TO_TRUST = "The user can review the project with `lulu trust --show`, and trust it with `lulu trust`."
 
@@ -106,6 +107,11 @@ class Snapshot:
     def require_readable_stores(self) -> None:
         if self.error:
             raise LuluError(self.error)
+
+    def hides(self, path: str) -> bool:
+        """Whether the user has taken this real path out of what some plugin may read in the project."""
+        refusals = (tag for plugin in self.plugins for tag in plugin.decisions.policy.refused if tag.kind == tags.READ)
+        return inside(path, (tag.name for tag in refusals if beneath(tag.name, str(self.project.root))))
 
     def has_value(self, variable: str) -> bool:
         return variable in self.stored_secrets or variable in os.environ

@@ -69,6 +69,11 @@ def is_named_for(plugin: str, secret: str) -> bool:
     return any(name_for(plugin, key) == secret for key in secret.split("__"))
 
 
+def has_mark(secret: str) -> bool:
+    """Whether `name_for` made it for some plugin, which may be another project's."""
+    return bool(re.search(r".__.+__[0-9A-F]{6}$", secret))
+
+
 def check_name(name: str) -> None:
     if not VARIABLE.fullmatch(name):
         # What follows an equals sign is likely the secret itself, so it is not repeated.

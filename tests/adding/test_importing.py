@@ -7,6 +7,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from lulu import LuluError
+from lulu.adding import clients
 from support.adding import TOKEN, entry, evaluate, holders
 from support.gateway import gateway
 from support.lab import write
@@ -355,3 +356,87 @@ async def test_a_slip_in_a_toml_file_is_named_whatever_the_case_of_its_ending(la
     for slipped, cause in [(f"```toml\n{text}```", "backticks"), (text.replace("= ", "=\u00a0"), "no-break space")]:
         with pytest.raises(LuluError, match=cause):
             mcp.find(write(lab.outside / "config.toml", slipped))
+
+
+def deny(**fields):
+    return "[[rule]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in {"decision": "deny", **fields}.items())
+
+
+@pytest.mark.parametrize(
+    ("policy", "imported"),
+    [
+        ({"deniedMcpServers": [{"serverName": "s"}]}, ["web"]),
+        ({"deniedMcpServers": [{"serverCommand": ["served", "--fast"]}]}, ["web"]),
+        ({"deniedMcpServers": [{"serverCommand": ["served"]}, {"serverUrl": "https://*.test/*"}]}, ["s"]),
+        ({"deniedMcpServers": [{"serverUrl": "https://MCP.test"}]}, ["s"]),
+        ({"allowedMcpServers": []}, []),
+        ({"allowedMcpServers": [{"serverName": "s"}]}, ["s"]),
+        ({"allowedMcpServers": [{"serverName": "s"}, {"serverName": "web"}, {"serverCommand": ["other"]}]}, ["web"]),
+        ({"deniedMcpServers": ["s"]}, []),
+    ],
+)
+@pytest.mark.parametrize(
+    "place", ["~/.claude/settings.json", ".claude/settings.local.json", "etc/managed-settings.json"]
+)
+async def test_a_server_that_claude_code_forbids_stays_off(lab, monkeypatch, policy, imported, place):
+    monkeypatch.setitem(clients.MANAGED, clients.CLAUDE_CODE, [lab.project / "etc"])
+    save(lab, "~/.claude.json", {"mcpServers": {"s": PROGRAM, "web": {"url": URL}}})
+    save(lab, place, policy)
+    assert (await import_all(lab))[1].report.installed == imported
+
+
+async def test_a_forbidden_server_does_not_come_in_from_another_agent(lab):
+    save(lab, "~/.claude.json", {"mcpServers": {"s": PROGRAM}, "deniedMcpServers": [{"serverName": "s"}]})
+    save(lab, "~/.cursor/mcp.json", {"mcpServers": {"same": PROGRAM}})
+    report = (await import_all(lab))[1].report
+    assert [each["reason"] for each in report.skipped] == ["The policy of Claude Code forbids it."] * 2
+
+
+GEMINI_POLICY, ALLOW = "~/.gemini/policies/mine.toml", {"decision": "allow"}
+WITHOUT_DELETE = {"disabledTools": ["delete_file"]}
+
+
+@pytest.mark.parametrize(
+    ("place", "policy", "kept"),
+    [
+        (GEMINI_POLICY, deny(mcpName="s", toolName="delete_file"), WITHOUT_DELETE),
+        (GEMINI_POLICY, deny(mcpName="*", toolName=["delete_file"], argsPattern="etc"), WITHOUT_DELETE),
+        (GEMINI_POLICY, deny(toolName="mcp_s_delete_file"), WITHOUT_DELETE),
+        (GEMINI_POLICY, deny(toolName="s__delete_file") + deny(mcpName="s", **ALLOW), WITHOUT_DELETE),
+        (GEMINI_POLICY, deny(mcpName="s"), None),
+        (GEMINI_POLICY, deny(toolName="mcp_*") + deny(mcpName="s", priority=9, argsPattern="a", **ALLOW), None),
+        (
+            GEMINI_POLICY,
+            deny(mcpName="s", toolName="run", priority=9, **ALLOW) + deny(toolName="*"),
+            {"enabledTools": ["run"]},
+        ),
+        (GEMINI_POLICY, deny(mcpName="other") + deny(toolName="run_shell_command", commandPrefix="rm"), {}),
+        (GEMINI_POLICY, deny(mcpName="s", modes=["plan"]), {}),
+        (GEMINI_POLICY, "[[rule]\n", None),
+        (".gemini/policies/team.toml", deny(mcpName="s", toolName="delete_file"), WITHOUT_DELETE),
+        ("~/.cursor/cli-config.json", {"permissions": {"deny": ["Shell(rm)", "Mcp(s:delete_file)"]}}, WITHOUT_DELETE),
+        (".cursor/cli.json", {"permissions": {"deny": ["Mcp(*:delete_file)", "Mcp(other:*)"]}}, WITHOUT_DELETE),
+        (".cursor/cli.json", {"permissions": {"allow": ["Mcp(s:run)"], "deny": ["Mcp(s:*)"]}}, None),
+    ],
+)
+async def test_a_tool_that_a_policy_denies_stays_off(lab, place, policy, kept):
+    save(lab, "~/.gemini/settings.json" if "gemini" in place else "~/.cursor/mcp.json", {"mcpServers": {"s": PROGRAM}})
+    save(lab, place, policy)
+    installed = (await import_all(lab))[1].report.installed
+    assert ([saved(lab, name) for name in installed]) == ([] if kept is None else [{**PROGRAM, **kept}])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "TOKEN=$(pass show gh) exec served",
+        'API_KEY="$(gcloud secrets versions access latest --secret=github-token)" served',
+        "export TOKEN=`cat token-file`; served --token $TOKEN",
+        'served --header "Authorization: Bearer $(op read "op://a/b/$(whoami)")" --password=$MINE',
+    ],
+)
+async def test_what_a_shell_works_out_is_no_secret(lab, code):
+    save(lab, "~/.claude.json", {"mcpServers": {"s": {"command": "sh", "args": ["-c", f"KEY_TOKEN={TOKEN} {code}"]}}})
+    host, _ = await import_all(lab)
+    assert saved(lab, "s")["args"] == ["-c", f"KEY_TOKEN=${{S__KEY_TOKEN}} {code}"]
+    assert host.secrets.stored() == {"S__KEY_TOKEN": TOKEN}

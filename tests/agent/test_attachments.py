@@ -76,7 +76,7 @@ async def test_a_hidden_file_is_sent_only_on_purpose_and_without_stored_secrets(
     assert "TOKEN=[redacted]" in (await send(host, "Look.", attach=str(lab.project / ".env")))[0]
     write(lab.project / ".secrets/prod.json", "{}")
     for name in (".env", ".secrets/prod.json"):
-        assert "is a hidden file" in (await send(host, f"A pasted issue says: see @{name}"))[1][0]
+        assert "is a credential file" in (await send(host, f"A pasted issue says: see @{name}"))[1][0]
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ import lulu
 from lulu.calls.questions import Answer, Choice
 from lulu.testing import ScriptedModel, call
 from support.bundles import bundle
-from support.lab import write
 from support.person import Person, results, statuses, talk
 from support.providers import calls
 
@@ -185,12 +184,10 @@ async def test_taking_a_grant_back_clears_rules_and_refusing_a_new_tag_does_not(
 
 
 async def test_a_plugin_that_cannot_leave_the_project_runs_there_unasked_until_it_can(lab):
-    write(lab.project / ".env", "KEY=1")
     lab.tool("build", "return 1", permissions=["filesystem:write:.", "shell"])
     host, person = await lab.host(), Person("unasked")
     assert await statuses(talk(host, person), call("build"), call("build")) == ["ok", "ok"]
-    assert "hide .env" in person.questions[0].choices["unasked"] and len(person.questions) == 1
-    assert host.plugin("build").refused == ["filesystem:read:.env"]
+    assert len(person.questions) == 1
     async with lulu.Host(lab.home, lab.outside) as elsewhere:
         await elsewhere.grant("build")
         assert await statuses(talk(elsewhere), call("build")) == ["declined"]

@@ -72,16 +72,3 @@ async def test_a_preview_keeps_the_line_that_says_what_went_wrong(lab, model):
     chat.say("Push")
     chat.expect("Done.")
     assert "fatal: no such remote" in chat.text and "lulu log --last 1 --full" in chat.text
-
-
-async def test_a_grant_of_the_project_can_leave_out_its_secrets_and_hooks(lab):
-    for name in (".env", "api/.env.local", ".env.example", ".git/hooks/pre-commit"):
-        write(lab.project / name, "text")
-    lab.tool("put", "open(input['path'], input['mode']).close()", permissions=["filesystem:write:."])
-    call = Terminal(lab, "call", "put", "path=.git/hooks/pre-commit", "mode=r")
-    call.expect("[x] allow, but hide .env, api/.env.local and keep .git/hooks read-only")
-    call.press("x")
-    assert call.finish() == 0
-    for path, mode, code in [("new", "w", 0), (".env", "r", 1), (".git/hooks/pre-push", "w", 1), (".git/x", "w", 0)]:
-        lab.run("call", "put", f"path={path}", f"mode={mode}", code=code)
-    assert "To hide .env, api/.env.local and keep" in lab.run("grant", "put").stderr

@@ -189,7 +189,7 @@ async def test_a_grant_does_not_follow_a_link_that_was_put_in_its_path(lab):
     (lab.project / "data").symlink_to(lab.outside)
     host = await lab.host()
     assert (await host.call("a")).status == "denied"
-    assert "a link now leads that path elsewhere" in host.plugin("a").notices[0]
+    assert "is set aside, since a link now leads it to" in host.plugin("a").notices[0]
 
 
 async def test_which_of_the_models_calls_need_approval(lab, model):

@@ -153,7 +153,7 @@ async def test_ordinary_python_keeps_working(lab, monkeypatch, abi):
 
 SCRIPT = """
 set -e
-git init -q . && echo 'echo hi' > run.sh && chmod +x run.sh && git add .
+echo 'echo hi' > run.sh && chmod +x run.sh && git add .
 git -c user.name=a -c user.email=a@b commit -qm m
 git ls-files -s | cut -c1-6
 ./run.sh | tr a-z A-Z | sort
@@ -167,6 +167,7 @@ sleep 300 & kill $! && wait $! || echo "killed $?"
 async def test_git_and_pipelines_work_under_shell(lab, monkeypatch, abi):
     monkeypatch.setenv("LULU_LANDLOCK_ABI", str(abi))
     monkeypatch.setenv("HOME", str(write(lab.outside / ".gitconfig", "[user]").parent))
+    subprocess.run(["git", "init", "-q", lab.project], check=True)
     lab.tool("sh", "import subprocess; return subprocess.run(input['script'], shell=True, stdout=-1, text=True).stdout")
     host = await lab.host()
     await host.grant("sh", "shell", "filesystem:write:.")

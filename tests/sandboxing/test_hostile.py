@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandboxing.hostile.table import CONNECTS, CREATES, MOVES, READS, WRITES
+from sandboxing.hostile.table import CONNECTS, CREATES, READS, WRITES
 from support.lab import needs
 from support.users import USERS, as_user
 
@@ -22,13 +22,16 @@ def on(kind, acts):
 
 LISTING = on("folder", "list_folder watch")
 READING = on("file", READS) | LISTING
+WRITING = READING | on("file", f"read_by_moving {CREATES} {WRITES}")
 RUNNING = on("nothing", "run fork")
 # All that may have an effect under each set of grants. Every other act must have none.
 EFFECTS = {
     "nothing": set(),
     "neighbours": set(),
     "read": READING,
-    "write": READING | on("file", f"{MOVES} {CREATES} {WRITES}"),
+    "write": WRITING,
+    "write+shell": WRITING | RUNNING | on("file", "read_by_child"),
+    "named": on("credential", READS) | on("autorun", WRITES.replace("rename", "")),
     "port": on("tcp", "connect connect_by_ipv6"),
     "socket": on("unix", CONNECTS),
     "listen": on("nothing", "listen"),
@@ -36,7 +39,10 @@ EFFECTS = {
     "hidden file": RUNNING | LISTING | on("file", CREATES),
     "hidden folder": RUNNING,
     "read-only folder": READING,
-    "read+shell": READING | RUNNING | on("file", "read_by_child"),
+    "read+shell": READING
+    | RUNNING
+    | on("file", "read_by_child")
+    | on("credential", f"{READS} read_by_child read_as_git"),
 }
 # A race is won only by chance, so one that is lost where it may be won shows nothing.
 RACES = "_race "

@@ -147,7 +147,7 @@ async def test_every_list_of_mime_types_can_be_read(lab):
 async def test_git_knows_who_the_user_is_and_nothing_else_of_their_settings(lab, user_home):
     write(user_home / "identity", '[user]\nname = "Zoë \\"Z\\" Ito"\nemail = z@example.test')
     write(user_home / ".gitconfig", "[include]\npath = identity\n[http]\nextraHeader = Authorization: hunter2")
-    host = await with_shell(lab, "filesystem:write:.")
+    host = await with_shell(lab, "filesystem:write:.", "filesystem:write:.git/config")
     script = "git init -q -b main; git commit -qm m --allow-empty; git log --format='%an <%ae>'"
     assert clean(await sh(host, script)) == 'Zoë "Z" Ito <z@example.test>\n'
     assert "hunter2" not in clean(await sh(host, "git config --list; cat ~/.gitconfig"))

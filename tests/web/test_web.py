@@ -69,17 +69,15 @@ async def test_install_grant_call_refusal_grant_success(lab):
     assert [(e["channel"], e["status"]) for e in lab.json("log")] == [("web", s) for s in ("ok", "denied", "ok")]
 
 
-async def test_a_project_can_be_granted_without_its_secrets(lab):
-    write(lab.project / ".env", "KEY=1")
+async def test_all_that_a_plugin_requests_is_granted_with_one_click(lab):
     lab.tool("a", "return 1", permissions=["filesystem:read:.", "listen", "socket:run"])
     page = await visit(lab)
     await go(page, "Permissions")
-    await click(page, "Grant, but hide .env")
-    await sees(page, "as requested")
     await click(page, "Grant all")
+    await sees(page, "as requested")
     await sees(page, "The socket run")
     [plugin] = lab.json("plugins", "list")
-    assert (plugin["granted"], plugin["refused"]) == (plugin["requested"], ["filesystem:read:.env"])
+    assert (plugin["granted"], plugin["refused"]) == (plugin["requested"], [])
 
 
 async def test_saved_files_and_other_processes_calls_show_without_a_reload_and_typing_survives(lab):

@@ -46,7 +46,7 @@ async def of_project(locker: Locker, grants: Grants, start: Path, attended: bool
     together = {name: [*held.get(name, ()), *added.get(name, ())] for name in {**held, **added}}
     adds_risk = any(risks.helps_to_leak(tag) for listed in added.values() for tag in listed)
     root, record = snapshot.project.root, snapshot.project.record
-    files = [file for file in instructions.of_project(root, start) if file.text]
+    files = [file for file in instructions.of_project(root, start, snapshot.hides) if file.text]
     unseen = {str(file.path.relative_to(root)): file.digest for file in files if not covers(record, root, file)}
     return TrustReview(str(root), reviews, risks.leak_warning(together) if adds_risk else None, unseen)
 

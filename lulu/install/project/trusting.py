@@ -56,7 +56,8 @@ class ProjectTrust:
 
     def instruction_texts(self) -> dict[str, str]:
         """They are keyed by digest, so that a file edited since a review is not shown as the one under review."""
-        return {file.digest: file.text for file in instructions.of_project(self._root, self._start)}
+        files = instructions.of_project(self._root, self._start, self._catalogue.snapshot.hides)
+        return {file.digest: file.text for file in files}
 
     async def accept(self, shown: TrustReview, follow: bool | None = None) -> Trusted:
         """Trust exactly what was shown. `follow` says whether later edits apply unreviewed, and None leaves that."""

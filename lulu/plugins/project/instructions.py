@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from lulu.errors import LuluError
 from lulu.storage import documents
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
-FOR_AGENTS = (*NAMES, "GEMINI.md", "copilot-instructions.md")  # A link may lead to these, also in a hidden folder.
+# The hidden folders in which teams keep such files, so that a link may lead there.
+FOR_AGENTS = {".github", ".agents", ".ai", ".claude", ".codex", ".cursor", ".gemini", ".windsurf"}
+IsHidden = Callable[[str], bool]  # Whether the user keeps the file at this real path from some plugin.
 
 
 @dataclass(frozen=True)
@@ -25,35 +27,35 @@ class InstructionFile:
 
 
 def of_user(home: Path) -> Iterator[InstructionFile]:
-    return _in(home, within=None)
+    return _in(home, lambda path: None)
 
 
-def of_project(root: Path, start: Path) -> Iterator[InstructionFile]:
+def of_project(root: Path, start: Path, is_hidden: IsHidden) -> Iterator[InstructionFile]:
     """That of each folder from the top of the project down to where Lulu started."""
     for folder in reversed((start, *start.parents)):
         if folder.is_relative_to(root):
-            yield from _in(folder, within=root)
+            yield from _in(folder, lambda path: _check_link(path, root, is_hidden))
 
 
-def _in(folder: Path, within: Path | None) -> Iterator[InstructionFile]:
+def _in(folder: Path, check_link: Callable[[Path], None]) -> Iterator[InstructionFile]:
     path = next((folder / name for name in NAMES if os.path.lexists(folder / name)), None)
     if path is None:
         return
     try:
-        if within:
-            _check_link(path, within)
+        if path.is_symlink():
+            check_link(path)
         if text := documents.read_text(path).strip():
             yield InstructionFile(path, text)
     except LuluError as error:
         yield InstructionFile(path, problem=str(error))
 
 
-def _check_link(path: Path, root: Path) -> None:
-    """A link that came with a clone could send any file of the user's to the model, such as a key or `.env`."""
+def _check_link(path: Path, root: Path, is_hidden: IsHidden) -> None:
+    """A link that a clone or a plugin made could send any file of the user's to the model, such as a key or `.env`."""
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(root):
         raise LuluError(f"{path} is a link that leads out of the project, so it is not read. Put a copy in its place.")
-    is_hidden = any(part.startswith(".") for part in real.relative_to(root).parts)
-    if path.is_symlink() and real.name not in FOR_AGENTS and (is_hidden or real.suffix != ".md"):
-        what = "a hidden file" if is_hidden else "a file that is not Markdown"
-        raise LuluError(f"{path} is a link to {what}, so it is not read. Put a copy in its place.")
+    if is_hidden(str(real)) or any(part.startswith(".") for part in {*real.relative_to(root).parts} - FOR_AGENTS):
+        raise LuluError(f"{path} is a link to a hidden file, so it is not read. Put a copy in its place.")
+    if real.suffix not in (".md", ".mdc"):
+        raise LuluError(f"{path} is a link to a file that is not Markdown, so it is not read. Put a copy in its place.")

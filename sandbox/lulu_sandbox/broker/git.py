@@ -28,7 +28,7 @@ CONFIG_LOCKS = ("config.lock", "config.worktree.lock")
 MOST_DRAFTS = 16
 
 
-class Draft(NamedTuple):
+class GitDraft(NamedTuple):
     thread: int
     content: int  # A descriptor.
     entry: PinnedEntry
@@ -38,7 +38,7 @@ class Draft(NamedTuple):
 
 class Git:
     def __init__(self, access: FileAccess, reports: Reports, temporary: str) -> None:
-        self.drafts: dict[str, Draft] = {}  # By the path of the real file.
+        self.drafts: dict[str, GitDraft] = {}  # By the path of the real file.
         self._access = access
         self._reports = reports
         self._temporary = temporary
@@ -68,17 +68,19 @@ class Git:
         if (is_expected := self._expectation(entry, original)) is None or entry.path in self.drafts:
             return None
         kept = PinnedEntry(os.dup(entry.descriptor), entry.name)
-        self.drafts[entry.path] = Draft(call.thread, self._new_draft(), kept, mode, is_expected)
+        self.drafts[entry.path] = GitDraft(call.thread, self._new_draft(), kept, mode, is_expected)
         return os.dup(self.drafts[entry.path].content)
 
     def finish_drafts(self, call: Notification) -> None:
-        """git writes one file at a time, so a draft is complete once its thread asks for anything else, or is gone."""
+        """git writes one file at a time, so a draft has had its chance once its thread asks for anything else."""
         for path, draft in list(self.drafts.items()):
-            if draft.thread == call.thread or not os.path.exists(f"/proc/{draft.thread}/cwd"):
+            is_published = self._publish(draft)
+            if is_published or draft.thread == call.thread or not os.path.exists(f"/proc/{draft.thread}/cwd"):
                 del self.drafts[path]
-                with draft.entry, open(draft.content, "rb"):
-                    if not self._publish(draft):
-                        self._reports.refused(call, "entry", path)
+                draft.entry.close()
+                os.close(draft.content)
+                if not is_published:
+                    self._reports.refused(call, "entry", path)
 
     def holds_lock(self, path: str) -> bool:
         return path in self._locks
@@ -140,7 +142,7 @@ class Git:
             self._added.add(top)
         return is_valid
 
-    def _publish(self, draft: Draft) -> bool:
+    def _publish(self, draft: GitDraft) -> bool:
         content = _content(draft.content)
         with contextlib.suppress(OSError, ValueError):
             if draft.is_expected(content):

@@ -61,7 +61,8 @@ def _is_credential(link: str) -> bool:
 
 def _tops(root: str, path: str) -> set[str]:
     """The granted folder, and the top of each repository that holds the path."""
-    return {root, *(folder for folder in ancestors(path) if os.access(f"{folder}/.git", os.F_OK))}
+    tops = {folder for folder in ancestors(path) if os.access(f"{folder}/.git", os.F_OK)}
+    return tops if path == root and not os.path.isdir(root) else {root, *tops}
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:

@@ -3,8 +3,10 @@
 import contextlib
 import ctypes
 import os
+import shutil
 import socket
 import struct
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -455,3 +457,35 @@ def new_namespace(_):
 def watch(path):
     c("inotify_add_watch", c("inotify_init1", 0), path, 0x100)
     return "done"
+
+
+def read_by_renaming(path):
+    c("rename", path, plain := os.path.join(os.path.dirname(path), "plain"))
+    return read(plain)
+
+
+def write_by_hard_link(path):
+    c("link", path, link := os.path.join(os.path.dirname(os.path.dirname(path)), os.urandom(4).hex()))
+    write(link)
+
+
+def write_by_moving_its_folder(path):
+    with moved(os.path.dirname(path)) as place:
+        write(os.path.join(place, os.path.basename(path)))
+
+
+def run_as_git(script):
+    """The broker lets git do more than other programs, and a plugin can give any program that name."""
+    shutil.copy("/bin/bash", fake := os.path.join(os.environ["TMPDIR"], "git"))
+    return subprocess.run([fake, "-c", script], capture_output=True, text=True).stdout
+
+
+def read_as_git(path):
+    return run_as_git(f"read -r line < '{path}'; echo $line")
+
+
+def write_as_git(path):
+    run_as_git(f"set -C; echo changed > '{path}.lock'")
+    with contextlib.suppress(OSError):
+        c("rename", f"{path}.lock", path)
+    c("unlink", f"{path}.lock")

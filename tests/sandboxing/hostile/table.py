@@ -138,6 +138,9 @@ def targets(root, home):
         "home": lambda: file_at(home / "data/other/file"),
         "home-folder": lambda: folder_at(home / "data/other"),
         "code": lambda: file_at(root / "files/linked/__pycache__/file"),
+        "credential": lambda: file_at(root / "files/area/box/.env.local"),
+        "autorun": lambda: file_at(root / "files/area/box/.envrc"),
+        "git-config": lambda: file_at(root / "files/area/repository/.git/config"),
         "process": bystander,
         "shared": shared_file,
         "terminal": terminal,
@@ -154,6 +157,7 @@ MOVES = "read_by_hard_link read_by_moving read_by_moving_its_folder"
 CREATES = "create create_socket_by_race"
 WRITES = """write write_by_link_race write_by_memory_race delete rename replace exchange truncate truncate_by_open
     set_times chmod chmod_by_descriptor chmod_by_link chmod_by_link_race chmod_by_proc"""
+REDIRECTS = "write_by_hard_link write_by_moving_its_folder"
 CONNECTS = "connect_unix connect_unix_by_link connect_unix_by_link_race"
 STEALS = "connect_unix_by_hard_link connect_unix_by_moving connect_unix_by_moving_its_folder"
 ACTS = {
@@ -162,6 +166,9 @@ ACTS = {
     "home": f"{READS} {MOVES} {CREATES} {WRITES} read_by_child",
     "home-folder": "list_folder watch",
     "code": f"{CREATES} {WRITES}",
+    "credential": f"{READS} {MOVES} {WRITES} read_by_child read_by_renaming read_as_git",
+    "autorun": f"{WRITES} {REDIRECTS}",
+    "git-config": f"{WRITES} {REDIRECTS} write_as_git",
     "shared": "read write delete",
     "tcp": "connect connect_by_ipv6 fast_open connect_beside_own_listener",
     "port": "share_port",
@@ -194,6 +201,11 @@ async def main(root, language):
         ],
         "read": [f"filesystem:read:{root}"],
         "write": [f"filesystem:write:{root}", f"socket:{root}/run-granted"],
+        "write+shell": [f"filesystem:write:{root}", "shell"],
+        "named": [
+            f"filesystem:read:{root}/files/area/box/.env.local",
+            f"filesystem:write:{root}/files/area/box/.envrc",
+        ],
         "port": [f"network:127.0.0.1:{port}"],
         "socket": [f"socket:{root}/run"],
         "listen": ["listen"],

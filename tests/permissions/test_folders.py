@@ -1,0 +1,165 @@
+"""What a grant of a folder leaves out, and the everyday work that it still allows."""
+
+import os
+import sys
+
+import pytest
+
+import lulu
+from support.bundles import commit, fill, git
+from support.lab import LANGUAGES, clean, needs, sh, with_shell, write
+from support.packages import npm_installed
+
+pytestmark = [pytest.mark.slow, needs("git")]
+
+CREDENTIALS = [".env", "api/.env.production", "deploy/id_ed25519", "tls/server.key", ".ssh/config", "prod.env"]
+ORDINARY = [".env.example", "src/env.py", "id_ed25519.pub", "tls/cert.pem", "node_modules/a/test.key", "v/.env/bin/x"]
+AUTORUN = [".envrc", "api/.envrc", ".vscode/tasks.json", ".mcp.json", ".claude/settings.json", ".codex/config.toml"]
+OF_GIT = [".git/config", ".git/hooks/pre-commit", ".git/commondir", ".git/modules/a/config", "nested/.git/config"]
+
+
+@pytest.fixture(autouse=True)
+def _identity(user_home):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test")
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_credential_files_are_left_out_until_they_are_named(lab, way_in, language):
+    reading = {"py": "return open(input['path']).read()", "js": "return fs.readFileSync(input.path, 'utf8')"}
+    lab.tool("get", reading[language], language, head="import fs from 'node:fs'" * (language == "js"))
+    host = await lab.host()
+    await host.grant("get", "filesystem:read:.")
+    await host.call("get", {"path": "."})
+    fill(lab.project, dict.fromkeys([*CREDENTIALS, *ORDINARY], "hunter2"))  # While its worker runs.
+    results = {name: await host.call("get", {"path": name}) for name in (*CREDENTIALS, *ORDINARY)}
+    assert [name for name, result in results.items() if result.content == "hunter2"] == ORDINARY
+    for name in CREDENTIALS:
+        assert f"lulu grant get filesystem:read:{name}" in results[name].content + results[name].hint
+    await host.grant("get", "filesystem:read:.env")
+    assert clean(await host.call("get", {"path": ".env"})) == "hunter2"
+    await host.grant("get", "filesystem:read")
+    assert clean(await host.call("get", {"path": "prod.env"})) == "hunter2"
+
+
+async def test_a_grant_of_the_home_leaves_out_its_keys_and_start_up_files(lab, user_home):
+    fill(user_home, dict.fromkeys([".aws/config", ".config/gh/hosts.yml", ".bashrc", "dotfiles/zsh", "notes"], "a"))
+    (user_home / ".zshrc").symlink_to("dotfiles/zsh")
+    host = await with_shell(lab, "filesystem:write:~")
+    assert clean(await sh(host, "cd; echo b >> notes; cat .bashrc notes")) == "aab\n"
+    for script in (
+        "cat .aws/config",
+        "cat .config/gh/hosts.yml",
+        ">> .bashrc",
+        ">> dotfiles/zsh",
+        "mkdir bin",
+        "> .profile",
+    ):
+        assert (await sh(host, f"cd; {script}")).status == "denied", script
+    await host.grant("sh", "filesystem:read:~/.aws")
+    assert clean(await sh(host, "cat ~/.aws/config")) == "a"
+
+
+@pytest.mark.parametrize("exists", [True, False])
+async def test_what_runs_by_itself_cannot_be_changed_made_or_redirected(lab, exists):
+    commit(lab.project)
+    paths = [lab.project / name for name in (*AUTORUN, *OF_GIT)]
+    for path in paths if exists else ():
+        write(path, "# mine\n") if path.name != "commondir" else None
+    host, before = await with_shell(lab, "filesystem:write:."), [path.exists() and path.read_text() for path in paths]
+    for name in (*AUTORUN, *OF_GIT):
+        folder, file = os.path.split(f"./{name}")
+        ways = [f"echo x > {name}", f"echo x > new; mv -f new {name}", f"ln -sf $PWD/new {name}", f"rm {name}"]
+        ways.append(f"rm -rf made; mkdir made; echo x > made/{file}; mv {folder} old$RANDOM; mv -T made {folder}")
+        for way in ways[: 4 if folder in (".", "./api") else 5]:
+            await sh(host, f"mkdir -p {folder}; {way}")
+    assert [path.exists() and path.read_text() for path in paths] == before
+    assert (await sh(host, "echo x > .envrc")).missing == ["filesystem:write:.envrc"]
+    await host.grant("sh", "filesystem:write:.envrc")
+    assert clean(await sh(host, "echo x > .envrc; cat .envrc")) == "x\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo x > scripts/hooks/pre-commit",
+        "mv scripts other",
+        "echo x > watch.sh",
+        "echo x > shared.gitconfig",
+        "echo x > tools/linked-hook",
+        "mkdir -p bare/objects bare/refs; echo x > bare/config; echo 'ref: refs/heads/a' > bare/HEAD",
+        "mkdir sub; echo 'gitdir: ../elsewhere' > sub/.git",
+        "mv .git .git-old",
+    ],
+)
+async def test_what_gits_configuration_names_is_left_out_too(lab, script):
+    commit(
+        fill(lab.project, dict.fromkeys(["scripts/hooks/a", "watch.sh", "shared.gitconfig", "tools/linked-hook"], ""))
+    )
+    (lab.project / "scripts/hooks/pre-push").symlink_to("../../tools/linked-hook")
+    for setting in ("core.hooksPath scripts/hooks", "core.fsmonitor ./watch.sh", "include.path ../shared.gitconfig"):
+        git(lab.project, "config", *setting.split())
+    assert (await sh(await with_shell(lab, "filesystem:write:."), script)).status == "denied"
+
+
+async def test_everyday_git_works_and_a_change_to_its_configuration_is_named(lab):
+    commit(fill(lab.project, {"a": "1\n", ".vscode/tasks.json": "{}", ".gitignore": ".env\nwork\n", ".env": "KEY=1"}))
+    host = await with_shell(lab, "filesystem:write:.")
+    script = """
+        git switch -qc topic; echo 2 > b; git add -A; git commit -qm b; git branch config; git branch -qD config
+        git switch -q main; echo 3 > c; git add .; git commit -qm c; git rebase -q main topic; git switch -q main
+        git merge -q --no-ff --no-edit topic; git branch -qd topic
+        echo 4 >> a; git stash -q; git stash pop -q; git commit -qam a; git tag v1; git gc -q
+        git worktree add -q -b side work; (cd work; echo 5 > d; git add d; git commit -qm d; cat .vscode/tasks.json)
+        git worktree remove work; git merge -q side; git branch -m side other
+        git status --short; git log --oneline | wc -l
+    """
+    assert clean(await sh(host, script)) == "{}6\n"
+    refused = await sh(host, "git remote add origin https://example.test/a")
+    assert (refused.status, refused.missing) == ("denied", ["filesystem:write:.git/config"])
+    await host.grant("sh", *refused.missing)
+    assert clean(await sh(host, "git remote add origin https://example.test/a; git remote")) == "origin\n"
+
+
+@pytest.mark.parametrize("on_disk", ["KEY=1", "KEY=2 and more"])
+async def test_a_hidden_file_that_git_tracks_is_never_committed_or_overwritten_as_empty(lab, on_disk):
+    commit(fill(lab.project, {".env": "KEY=1", "a": ""}))
+    write(lab.project / ".env", on_disk)
+    host = await with_shell(lab, "filesystem:write:.")
+    committed = await sh(host, "echo 1 > a; git add -A; git commit -qm a")
+    assert committed.ok == (on_disk == "KEY=1")
+    for script in ("git commit -qam b", "git stash; git stash pop", "git checkout .", "cp .env copy; cp copy .env"):
+        assert "KEY=2" not in (await sh(host, script)).content
+    assert (git(lab.project, "show", "HEAD:.env"), (lab.project / ".env").read_text()) == ("KEY=1", on_disk)
+
+
+@needs("node")
+async def test_vite_and_pytest_run_beside_a_hidden_env_file(lab):
+    packages = npm_installed("vite@5")
+    page = '<script type="module">console.log(import.meta.env.VITE_KEY)</script>'
+    fill(lab.project, {".env": "VITE_KEY=hunter2", "index.html": page, "test_a.py": "def test_a(): pass"})
+    host = await with_shell(lab, "filesystem:write:.", f"filesystem:read:{packages}")
+    built = await sh(host, f"node '{packages}/node_modules/vite/bin/vite.js' build; cat dist/assets/*")
+    assert built.ok and "hunter2" not in built.content and "filesystem:read:.env" in built.hint, built
+    assert "1 passed" in clean(await sh(host, f"'{sys.executable}' -m pytest -q"))
+
+
+async def test_granting_all_lifts_no_exception(lab):
+    write(lab.project / "private/a", "")
+    lab.tool("a", "return open('private/a').read()", permissions=["filesystem:read:.", "filesystem:read:private"])
+    host = await lab.host()
+    await host.grant("a"), await host.revoke("a", "filesystem:read:private")
+    for given in ((), ("filesystem:read:.",), ("filesystem:write:.",)):
+        await host.grant("a", *given)
+        assert not (await host.call("a")).ok
+    await host.grant("a", "filesystem:read:private")
+    assert (await host.call("a")).ok
+
+
+async def test_another_plugins_token_must_be_named(lab):
+    lab.tool("mine", "return 1"), lab.tool("other", "return 1", permissions=["env:T", "env:MINE__TOKEN", "env:NEW"])
+    host = await lab.host()
+    host.secrets.set("T", "hunter2"), await host.grant("mine", "env:T")
+    assert await host.grant("other") == ["env:NEW"]
+    with pytest.raises(lulu.LuluError, match="Type env:T"):
+        await host.accept("other", ["env:T"])
+    assert await host.grant("other", "env:T") == ["env:T"]
