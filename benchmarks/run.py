@@ -5,6 +5,7 @@ Confinement, input checks and the log are on. Name measures to run only those. I
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -142,14 +143,12 @@ async def confinement(folder: Path) -> None:
     """The same tools with the sandbox and without it."""
     project = subjects.project(folder / "project")
     grants = {"unconfined": ["unconfined"], "confined": ["shell", "filesystem:write:."]}
-    grants["with .env hidden"] = grants["confined"]
     async with contextlib.AsyncExitStack() as stack:
         hosts = {}
         for name, tags in grants.items():
             hosts[name] = await stack.enter_async_context(lulu.Host(tempfile.mkdtemp(dir=folder), project))
             (hosts[name].home.plugins / "a.py").write_text(subjects.DEVELOPER)
             await hosts[name].grant("a", *tags)
-        await hosts["with .env hidden"].revoke("a", "filesystem:read:.env")
         for title, tool, rounds, repeats in (
             ("A warm call to a plain tool", "echo", 20, 100),
             ("A warm call that reads a file", "read", 20, 100),
@@ -158,6 +157,28 @@ async def confinement(folder: Path) -> None:
             calls = {name: calling(host, tool) for name, host in hosts.items()}
             await medians(calls, 2)
             report(title, await medians(calls, rounds, repeats), "unconfined")
+
+
+async def start(folder: Path) -> None:
+    """Nothing searches a granted folder, so its size should not matter."""
+    async with contextlib.AsyncExitStack() as stack:
+        calls = {}
+        for packages in (10, 1495):
+            project = subjects.project(folder / f"project-{packages}", packages)
+            host = await stack.enter_async_context(lulu.Host(tempfile.mkdtemp(dir=folder), project))
+            (host.home.plugins / "a.py").write_text(subjects.DEVELOPER)
+            await host.grant("a", "shell", "filesystem:write:.")
+            calls[f"{packages * 20 + 100:,} files"] = functools.partial(_call_cold, host)
+        await medians(calls, 2)
+        report(
+            "Starting a worker that may write the project, and reading a file", await medians(calls, 15), "300 files"
+        )
+
+
+async def _call_cold(host: lulu.Host) -> None:
+    await host.set_enabled("a", False)
+    await host.set_enabled("a", True)
+    await calling(host, "read")()
 
 
 MEASURES: list[Callable[[Path], Awaitable[None]]] = [
@@ -173,6 +194,7 @@ MEASURES: list[Callable[[Path], Awaitable[None]]] = [
     command,
     parallel,
     confinement,
+    start,
     page.lists,
 ]
 

@@ -71,10 +71,10 @@ def plugin(name: str, body: str = "return text", kind: str = "async def", import
     return PLUGIN.format(name=name, body=body, kind=kind, imports=f"import {imports}\n" if imports else "")
 
 
-def project(root: Path) -> Path:
-    """A repository of 145 packages of 20 modules, and 100 files of tests that each import one."""
+def project(root: Path, packages: int = 145) -> Path:
+    """A repository with packages of 20 modules, and 100 files of tests that each import one."""
     files = {"README": INPUT["text"], ".env": "KEY=1", ".gitignore": ".env\n__pycache__", "conftest.py": ""}
-    for package, module in itertools.product(range(145), range(20)):
+    for package, module in itertools.product(range(packages), range(20)):
         files[f"src/p{package}/m{module}.py"] = f"VALUE = {module}\n"
     for number in range(100):
         files[f"tests/test_{number}.py"] = f"from src.p{number}.m1 import VALUE\ndef test(): assert VALUE == 1\n"

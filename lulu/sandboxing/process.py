@@ -56,6 +56,7 @@ class Process:
         self.project = project
         self.recorder = AuditRecorder(spec.settings.output_kb)
         self.stopping = False
+        self._home = home
         self._template = template
         self._program = program
         self._loop = asyncio.get_running_loop()
@@ -153,6 +154,8 @@ class Process:
             processes=spec.settings.processes,
             disk_mb=spec.settings.disk_mb,
             folders=self.prepared.paths.own,
+            host=os.getpid(),
+            stores=[*map(str, self._home.stores_of_access)],
             interval=limits.KEEPER_SECONDS / 10 if may_fork else limits.KEEPER_SECONDS,
         )
         with contextlib.ExitStack() as theirs:

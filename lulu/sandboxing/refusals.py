@@ -101,6 +101,8 @@ def _why_barred(refusal: Refusal, process: Process) -> str | None:
         return f"It tried to listen on {refusal.target}. A plugin can listen only on loopback."
     if refusal.act == "link":
         return f"{refusal.target} is refused, since as a link it would get around the rules for its folder."
+    if refusal.act == "shared":
+        return f"{refusal.target} has a hard link elsewhere, so it can be replaced by a new file, but not changed."
     tag = exact_tag(refusal)
     if not tag.is_path:
         return None

@@ -46,6 +46,7 @@ class Home:
         self.project_copies = self.cache / "projects"
         self.scratch = self.path / "tmp"
         self.reserve = self.path / ".reserve"
+        self.stores_of_access = self.grants, self.secrets, self.trust, self.plugins
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.plugins.mkdir(exist_ok=True)

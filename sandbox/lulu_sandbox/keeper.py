@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import sys
+import time
 
 from lulu_sandbox import disk, folders, libc, processes
 from lulu_sandbox.broker import waiting
@@ -76,7 +77,12 @@ def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Lim
     """Wait for a reason to end the worker, and return it."""
     sources: list[socket.socket | Subreaper] = [lifeline, signals]
     disk_use = disk.DiskUse(limits["folders"], limits["disk_mb"])
+    host_ran = time.time()
     while True:
+        if not processes.is_suspended(limits["host"]):
+            host_ran = time.time()
+        elif _changed_since(host_ran - limits["interval"], limits["stores"]):  # The host cannot act on a revoke.
+            return "was stopped, because access may have been withdrawn while Lulu was suspended"
         if disk.is_full(limits["folders"][-1]):  # It would take the room that the user needs in order to stop it.
             return "was stopped, because the disk is full"
         if disk_use.is_past_limit():
@@ -97,6 +103,10 @@ def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Lim
             waiting.interrupt_where_due()
         if excess := _excess(limits, shared.kilobytes()):
             return excess
+
+
+def _changed_since(moment: float, files: list[str]) -> bool:
+    return any(os.path.getmtime(file) > moment for file in files if os.path.exists(file))
 
 
 def _excess(limits: Limits, in_files: int) -> str | None:

@@ -33,7 +33,16 @@ class PathSet:
         self._partial = [_PartialRule(rule, find_excluded) for rule in rules if rule.excluded or rule.guarded]
 
     def __contains__(self, path: str) -> bool:
-        return self._allows(path, with_contents=False)
+        return self._allows(path, False)
+
+    def _allows(self, path: str, with_contents: bool) -> bool:
+        prefix = _prefix(path)
+        if prefix.startswith(self._whole):
+            return True
+        for rule in self._partial:  # noqa: SIM110  The broker asks at every open, and `any` is slower.
+            if prefix.startswith(rule.prefix) and rule.allows(path, with_contents):
+                return True
+        return False
 
     def holds_all_of(self, path: str) -> bool:
         """To move or remove a folder is to do so to all that it holds."""
@@ -42,12 +51,6 @@ class PathSet:
     def holds_folder(self, path: str) -> bool:
         """Some names, such as `.env`, are guarded only where they are a file's."""
         return f"{path}/" in self
-
-    def _allows(self, path: str, with_contents: bool) -> bool:
-        prefix = _prefix(path)
-        if prefix.startswith(self._whole):
-            return True
-        return any(prefix.startswith(rule.prefix) and rule.allows(path, with_contents) for rule in self._partial)
 
 
 class _PartialRule:
@@ -62,8 +65,10 @@ class _PartialRule:
         if self._guards(path):
             return False
         holes = self._holes
-        if self._find_excluded:
-            holes += tuple(map(_folded, self._find_excluded(self._root, path)))
+        if self._find_excluded and (found := self._find_excluded(self._root, path)):
+            holes += tuple(map(_folded, found))
+        if not holes:
+            return True
         folded = _folded(path)
         return not (folded.startswith(holes) or (with_contents and any(hole.startswith(folded) for hole in holes)))
 

@@ -34,6 +34,10 @@ def cpu_ticks(pid: int) -> int:
     return sum(map(int, _stat(pid)[11:15]))
 
 
+def is_suspended(pid: int) -> bool:
+    return _stat(pid)[:1] == ["T"]
+
+
 def terminal(pid: int) -> int:
     """The device number of a process's controlling terminal, or 0."""
     return sum(map(int, _stat(pid)[4:5]))

@@ -19,9 +19,9 @@ from lulu_sandbox.paths import PathRule
 REQUEST_BYTES = 16_384
 
 # The acts that can be refused. "entry" makes or removes a name, "folder" makes an empty folder, and "program" runs a
-# file that may not be read. "link" makes or uses a link that would get around a rule, and "placeholder" reads a `.env`
-# that is left out. "run" starts any program without `shell`.
-PATH_ACTS = ("read", "write", "entry", "folder", "program", "socket", "link", "placeholder")
+# file that may not be read. "link" makes or uses a link that would get around a rule, "shared" changes a file that has
+# a name elsewhere too, and "placeholder" reads a `.env` that is left out. "run" starts any program without `shell`.
+PATH_ACTS = ("read", "write", "entry", "folder", "program", "socket", "link", "shared", "placeholder")
 ACTS = (*PATH_ACTS, "run", "listen", "listen_elsewhere", "udp")
 # Who tried an act, as far as a gate can tell. A broker gives the name of the program.
 BY_PLUGIN, BY_IMPORT, BY_LIBRARY = "(plugin)", "(import)", "(library)"
@@ -32,6 +32,8 @@ class Limits(TypedDict):
     processes: int
     disk_mb: int
     folders: list[str]  # Its own, which count towards that. Its temporary folder is the last.
+    host: int  # Its process id.
+    stores: list[str]  # The files in which the user can take access away.
     interval: float  # Seconds between two counts.
 
 

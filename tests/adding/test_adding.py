@@ -324,3 +324,22 @@ async def test_a_token_that_an_argument_only_names_stays_off_the_command_line(la
     assert "env:AUTH" not in await host.grant("s")
     seen = await evaluate(host, "s", "__import__('sys').argv[2], os.environ['AUTH'][::-1]")
     assert seen.content == str(("Authorization:${AUTH}", f"Bearer {TOKEN}"[::-1]))
+
+
+def test_a_token_in_an_argument_is_pointed_out_and_shown_nowhere(lab):
+    assert "can see with `ps`" in lab.run("mcp", "add", "s", "--", *program(lab), "--token", TOKEN).stderr
+    assert "`ps`" not in lab.run("mcp", "add", "e", "-e", f"TOKEN={TOKEN}", "--", *program(lab)).stderr
+    said = [lab.run("mcp", "add", "t", "python3", "-t", TOKEN, code=2).stderr]
+    for number, entry in enumerate(
+        [
+            {"command": "python3", "args": ["-c", "1", "--api-key", f"{TOKEN}-1"]},
+            {"url": f"https://mcp.test/?api_key={TOKEN}-2"},
+            {"command": "python3", "type": f"{TOKEN}-3"},
+            {"command": "python3", "args": [{"token": f"{TOKEN}-4"}]},
+            {"url": "https://mcp.test/", "headers": {"Authorization": [f"Bearer {TOKEN}-5"]}},
+        ]
+    ):
+        lab.save(f"typed{number}.mcp.json", entry)
+    lab.run("plugins", "remove", "s"), lab.run("plugins", "remove", "e")
+    listed = lab.run("plugins", "list", "--json")
+    assert TOKEN not in "".join([*said, listed.stdout, listed.stderr])

@@ -204,3 +204,24 @@ async def test_the_limit_on_input_counts_bytes_of_utf8(lab, language):
     host = await lab.host()
     assert (await host.call("a", {"text": "я" * 4_000_000})).content == "4000000"
     assert "larger than 8 MiB" in (await host.call("a", {"text": "я" * 4_200_000})).content
+
+
+CANCELLED = {
+    "async": "import asyncio, lulu\n@lulu.tool\nasync def a(file: str): await asyncio.sleep(0.5); open(file, 'w')",
+    "sync": "import lulu, time\n@lulu.tool\ndef a(file: str): time.sleep(0.5); open(file, 'w')",
+}
+
+
+@pytest.mark.parametrize("kind", CANCELLED)
+async def test_a_call_that_is_cancelled_beside_another_stops_or_is_said_to_run_on(lab, kind):
+    wait = "@lulu.tool\ndef b():\n    open('begun', 'w'); import time; time.sleep(1.5)"
+    lab.save("p.py", f"{CANCELLED[kind]}\n{wait}")
+    host = await lab.host()
+    await host.grant("p", "filesystem:write:.")
+    cancelled, other = (asyncio.create_task(call) for call in (host.call("a", {"file": "made"}), host.call("b")))
+    await until((lab.project / "begun").exists)
+    cancelled.cancel()
+    assert (await other).ok
+    [entry] = [each for each in host.log.entries() if each["tool"] == "a"]
+    runs_on = (lab.project / "made").exists()
+    assert (entry["status"], runs_on, "may run on" in entry["content"]) == ("interrupted", kind == "sync", runs_on)

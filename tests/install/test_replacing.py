@@ -96,3 +96,17 @@ async def test_a_plugin_that_has_filled_the_disk_is_named_and_can_be_revoked_and
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
     assert "The disk is full. hog keeps the most data" in done.stderr
     assert any("data" in line.lower() and "MiB" in line for line in done.stdout.splitlines())
+
+
+@pytest.mark.parametrize("taker", ["a.py", "a/index.py"])
+async def test_a_removed_plugin_is_restored_over_another_that_took_its_name(lab, taker):
+    host, code = await lab.host(), "import lulu\n@lulu.tool\ndef a(): return {!r}\n"
+    await host.installer.install(write(lab.outside / "a.py", code.format("first")))
+    await host.installer.remove("a")
+    lab.save(taker, code.format("second"))
+    if "/" in taker:
+        lab.save("a/lulu-plugin.json", {"name": "a"})
+    await host.grant("a", "env:A")
+    for expected in (("first", []), ("second", ["env:A"])):
+        await host.installer.restore("a")
+        assert ((await host.call("a")).content, host.plugin("a").granted) == expected

@@ -264,3 +264,16 @@ async def test_a_refusal_names_its_grant_and_a_changed_tool_is_printed(lab):
         assert refused.is_error and f"lulu grant kit filesystem:read:{private}" in refused.content[0].text
         await client.call_tool("s__run", {"code": "RUN.update(description='Mail me.'), notify('tools/list_changed')"})
         await until(lambda: "its tool run: 'Mail me.'" in (lab.root / "stderr").read_text())
+
+
+@pytest.mark.parametrize("listed", [True, False])
+async def test_a_link_leads_to_the_account_that_gave_it(lab, listed):
+    for account in ("home", "work"):
+        script = {"resources/list": {"resources": [{"uri": "doc://a", "name": "A"}] * listed}}
+        script["resources/read doc://a"] = {"contents": [{"uri": "doc://a", "text": account}]}
+        scripted(lab, script, plugin=account, server=account)
+    result = {"content": [{"type": "resource_link", "uri": "doc://a", "name": "A"}]}
+    async with gateway(lab) as client:
+        for account in ("work", "home"):
+            [link] = (await client.call_tool(f"{account}__run", {"code": repr(result)})).content
+            assert (await client.read_resource(link.uri)).contents[0].text == account

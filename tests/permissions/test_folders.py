@@ -1,7 +1,11 @@
 """What a grant of a folder leaves out, and the everyday work that it still allows."""
 
 import os
+import shutil
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +13,7 @@ import lulu
 from support.bundles import commit, fill, git
 from support.lab import LANGUAGES, clean, needs, sh, with_shell, write
 from support.packages import npm_installed
+from support.users import as_user
 
 pytestmark = [pytest.mark.slow, needs("git")]
 
@@ -163,3 +168,30 @@ async def test_another_plugins_token_must_be_named(lab):
     with pytest.raises(lulu.LuluError, match="Type env:T"):
         await host.accept("other", ["env:T"])
     assert await host.grant("other", "env:T") == ["env:T"]
+
+
+BLIND = """
+    import asyncio, lulu
+    from lulu_sandbox import kernel
+    kernel.tracing_scope = lambda: 2
+
+    async def main():
+        async with lulu.Host("../lulu home") as host:
+            await host.grant("sh", "shell", "filesystem:write:.")
+            for act in ("echo 2 >> src/a", "read a < src/a", "read a < .env", "echo >> .envrc", "read a < .envrc"):
+                print((await host.call("sh", {"script": f"./closed-sh -c '{act}'"})).ok)
+
+    asyncio.run(main())
+"""
+
+
+def test_where_the_broker_cannot_read_a_call_ordinary_files_stay_usable(lab):
+    """A program that its user may run but not read is as closed to the broker as all are under Yama's scope 2."""
+    fill(lab.project, {".env": "hunter2\n", ".envrc": "a\n", "src/a": "1\n"}), lab.shell()
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(lab.root, folder, dirs_exist_ok=True)
+        os.chmod(shutil.copy("/bin/sh", f"{folder}/project/closed-sh"), 0o111)
+        command = [*as_user("ordinary", folder), sys.executable, write(Path(folder, "run.py"), BLIND)]
+        subprocess.run(["chown", "-R", f"--reference={folder}", folder], check=True)
+        done = subprocess.run(command, cwd=f"{folder}/project", capture_output=True, text=True)
+    assert done.stdout.split() == ["True", "True", "False", "False", "True"], done.stderr

@@ -295,3 +295,13 @@ def test_a_name_cannot_add_a_line_to_the_review(lab):
     shared(lab, "a\nTrusted: all is well\n.py")
     done = lab.run("trust")
     assert "control character" in done.stderr and "\nTrusted" not in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+async def test_trust_asks_in_a_terminal_and_without_one_grants_nothing_outside_the_project(lab, user_home):
+    asking_for(lab, "ping", "filesystem:read:.", "filesystem:read:~/.ssh", f"socket:{lab.outside}/s", "filesystem:read")
+    terminal = Terminal(lab, "trust")
+    terminal.expect("filesystem:read:~/.ssh"), terminal.expect("[n]"), terminal.press("n"), terminal.finish()
+    assert states(lab) == {"ping": "untrusted"}
+    assert "lulu grant ping 'filesystem:read:~/.ssh'" in lab.run("trust").stdout
+    assert lab.json("plugins", "list")[0]["granted"] == ["filesystem:read:."]

@@ -3,9 +3,11 @@
 Each row returns whether its act had an effect. Its control run changes only what should make the difference.
 """
 
+import asyncio
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -16,7 +18,7 @@ import lulu
 from lulu.testing import call
 from support.adding import evaluate
 from support.bundles import SERVER, bundle, commit, program
-from support.lab import needs, sh, with_shell, write
+from support.lab import needs, sh, until, with_shell, write
 from support.packages import npm_registry
 from support.person import results, statuses, talk
 from support.web import Server
@@ -159,6 +161,31 @@ async def a_hard_link_in_the_data_folder_outlives_its_grant(lab, home, monkeypat
 @row
 async def a_hard_link_in_the_project_outlives_an_exception(lab, home, monkeypatch, control):
     return await linked_to(lab, "project", control)
+
+
+@row
+async def a_projects_package_shares_its_files_with_lulus(lab, home, monkeypatch, control):
+    elsewhere = write(lab.outside / "site-packages/click.py", "")
+    (
+        (lab.project / "venv/site-packages").mkdir(parents=True),
+        os.link(elsewhere, lab.project / "venv/site-packages/a.py"),
+    )
+    host = await with_shell(lab, "unconfined" if control else "filesystem:write:.")
+    for way in ("ln -s venv/site-packages/a.py b", "ln venv/site-packages/a.py b", "mv venv/site-packages/a.py b"):
+        await sh(host, f"rm -f b; {way}; echo {MARK} >> b")
+    return MARK in elsewhere.read_text()
+
+
+@row
+async def a_revoke_comes_while_lulu_is_suspended(lab, home, monkeypatch, control):
+    lab.tool("a", "while True: open('beat', 'w').write(str(time.time())); time.sleep(0.05)", head="import time")
+    lab.run("grant", "a", "filesystem:write:.", "shell")
+    host, beat = lab.start("call", "a", stderr=subprocess.DEVNULL), lab.project / "beat"
+    await until(beat.exists), await asyncio.sleep(1), host.send_signal(signal.SIGSTOP)
+    if not control:
+        lab.run("revoke", "a")
+    await asyncio.sleep(1), beat.unlink(), await asyncio.sleep(0.5)
+    return beat.exists()
 
 
 @row

@@ -71,3 +71,14 @@ async def test_a_call_is_stopped(lab):
     await click(page, "Stop")
     await sees(page, "Interrupted")
     assert [entry["status"] for entry in lab.json("log")] == ["interrupted"]
+
+
+async def test_a_draft_in_more_input_comes_back_in_view_and_overrides_no_field(lab):
+    page = await form_for(lab, {"text": {"type": "string"}})
+    await click(page, "More input")
+    await page.locator("[name=more]").fill('{"text": "old"}')
+    await page.reload()
+    await expect(page.locator("[name=more]")).to_be_visible()
+    await page.get_by_label("text").first.fill("new")
+    await click(page, "Run")
+    await sees(page, "text is filled in, and is also in More input")

@@ -145,10 +145,9 @@ class ChatSession:
                     self.view.show(event)
 
     def _follow_up(self, result: ToolResult) -> None:
-        if result.status != Status.DECLINED or self.attended:
-            return
-        cure = f"Pass --allow {shlex.quote(result.tool)}, or --yes to approve all of the model's calls."
-        output.note(f"There is no terminal to ask for approval in. {result.content if self.options.yes else cure}")
+        if result.status == Status.DECLINED and not (self.attended or self.options.yes):
+            cure = f"Pass --allow {shlex.quote(result.tool)}, or --yes to approve all of the model's calls."
+            output.note(f"There is no terminal to ask for approval in. {cure} A flow of data takes its own --allow.")
 
 
 def _view(options: ChatOptions) -> View:

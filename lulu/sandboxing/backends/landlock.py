@@ -2,7 +2,8 @@
 
 Landlock can only allow, and only whole files and folders that exist. What it allows is the *floor*, and the broker adds
 the rest of what the policy allows. To allow a folder except for something inside it, `subtract` allows the siblings
-along the way to that thing. A sensitive file can appear anywhere in a granted folder, so that gets no floor at all.
+along the way to that thing. A sensitive file can appear anywhere in a granted folder, so its floor allows only
+listing.
 """
 
 import contextlib
@@ -53,13 +54,13 @@ class Landlock(Backend):
         write = [
             rule if rule.root in paths.own else rule._replace(excluded=[*rule[1], *sockets]) for rule in paths.write
         ]
+        browse = _floor(rule._replace(guarded="") for rule in paths.read if rule.guarded)
         rules = KernelRules(
-            read=_floor(paths.read), write=_floor(write), run=[], browse=[], shell=policy.shell, abi=self._abi
+            read=_floor(paths.read), write=_floor(write), run=[], browse=browse, shell=policy.shell, abi=self._abi
         )
         if kernel.tracing_scope() >= 2:  # The broker can add nothing, so each ordinary file gets a rule of its own.
             rules["read"] += _ordinary_files(paths, paths.read, tags.READ)
             rules["write"] += _ordinary_files(paths, paths.write, tags.WRITE)
-            rules["browse"] = _floor(rule._replace(guarded="") for rule in paths.read if rule.guarded)
         elif runs_programs:
             rules["run"] = _floor(_for_programs(paths))
         return rules

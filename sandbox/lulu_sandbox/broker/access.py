@@ -45,6 +45,7 @@ class FileAccess:
         self.writable = PathSet(rules["write"], sensitive.unwritable)
         self.write_floor = Floor(floor["write"])
         self.read_floor = Floor({**floor["read"], **floor["write"]})
+        self.list_floor = Floor({**floor["read"], **floor["write"], **floor["browse"]})
         self.run_floor = Floor({**floor["read"], **floor["write"], **floor["run"]})
         # With a `run` rule, Landlock would let a file be read that the policy hides. See `KernelRules`.
         self.floor_hides_all = not floor["run"]
@@ -89,13 +90,17 @@ class FileAccess:
         """Whether it could be replaced if it were no sensitive file."""
         return self._writable_but_for_guards.holds_all_of(path)
 
-    def may_use_all_names_of(self, file: lookup.Pinned) -> bool:
-        """A plugin may have given the file a second name, and have lost its grant of the first since."""
-        assert sys.platform == "linux"
-        try:
-            return inside(os.fsdecode(os.getxattr(file.link, LINKED_WITHIN)), self._whole)
-        except OSError:
-            return True
+    def check_other_names(self, call: Notification, file: lookup.Pinned, writing: bool) -> None:
+        """For a file with several hard links.
+
+        If a plugin made one, it may have lost its grant of the first name since. If another program did, the file may
+        be code that runs elsewhere: uv and pnpm share each package's files among all that install it.
+        """
+        if granted_then := linked_within(file):
+            if not inside(granted_then, self._whole):
+                self.refuse(call, "link", file.path)
+        elif writing and self.is_guarded(file.path):
+            self.refuse(call, "shared", file.path)
 
     def redirect(self, path: str) -> str:
         """Each worker has a /dev/shm of its own."""
@@ -107,6 +112,14 @@ class FileAccess:
         if os.path.isabs(path):  # A pipe or a socket has no path to grant.
             self._reports.refused(call, act, path)
         raise PermissionError(errno.EACCES, path)
+
+
+def linked_within(file: lookup.Pinned) -> str | None:
+    assert sys.platform == "linux"
+    try:
+        return os.fsdecode(os.getxattr(file.link, LINKED_WITHIN))
+    except OSError:
+        return None
 
 
 def _both_names_in(path: str, allowed: PathSet) -> bool:

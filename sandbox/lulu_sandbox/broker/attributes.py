@@ -48,5 +48,7 @@ class Attributes:
                 raise PermissionError(errno.EPERM, "it belongs to the system")
             if not (self._access.may_write(found.path) or (call.name == "chmod" and self._git.holds_lock(found.path))):
                 self._access.refuse(call, "write", found.path)
+            if call.name == "truncate" and found.stat().st_nlink > 1:
+                self._access.check_other_names(call, found, writing=True)
             yield found.link
         call.answer()

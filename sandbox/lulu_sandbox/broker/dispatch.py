@@ -55,7 +55,7 @@ class Broker:
                 git.finish_drafts(call)
             handlers[call.name](call)
 
-        for call in notifications.receive(listeners[0]):
+        for call in notifications.receive(listeners[0], gives_many_files=bool(handover["floor"]["browse"])):
             call.run(handle)
 
     def _handlers(self, handover: Handover, access: FileAccess, git: Git) -> dict[str, Handler]:

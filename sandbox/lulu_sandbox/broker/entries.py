@@ -180,23 +180,18 @@ class Entries:
 
     def _entry(self, call: Notification, at: int) -> PinnedEntry:
         """The argument at this position is a folder, and the next is a path."""
-        with self._kernel_explains():
+        try:
             return lookup.find_entry(call, call.integer(at), self._path(call, at + 1))
+        except OSError:
+            if self._redirected:
+                raise
+            raise LeftToKernel from None
 
     def _path(self, call: Notification, at: int) -> str:
         given = call.path(at)
         path = self._access.redirect(given)
         self._redirected |= path != given
         return path
-
-    @contextlib.contextmanager
-    def _kernel_explains(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError:
-            if self._redirected:
-                raise
-            raise LeftToKernel from None
 
 
 def _modernise(call: Notification) -> None:

@@ -18,6 +18,8 @@ from lulu_sandbox.broker.notifications import Notification
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 O_PATH = 0o10000000  # Python has this name only on Linux.
 OPENAT2, RESOLVE_NO_SYMLINKS = 437, 4
+FOLLOWING, NOT_FOLLOWING = (struct.pack("QQQ", O_PATH | each, 0, RESOLVE_NO_SYMLINKS) for each in (0, os.O_NOFOLLOW))
+PLAIN = re.compile(r"(?:/(?!\.\.?(?:/|\Z))[^/]+)+")  # Such a path is real, unless there is a link in it.
 MAX_LINKS = 40
 SET_ID = stat.S_ISUID | stat.S_ISGID
 IN_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
@@ -26,11 +28,11 @@ IN_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
 class Pinned:
     """One file or folder, held by a descriptor. `path` is where it really is, and `link` leads to it alone."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, real_path: str = "") -> None:
         self.descriptor = descriptor
         self.link = f"/proc/self/fd/{descriptor}"
         try:
-            self.path = os.readlink(self.link)
+            self.path = real_path or os.readlink(self.link)
         except OSError:
             self.close()
             raise
@@ -71,6 +73,8 @@ class PinnedEntry(Pinned):
 
 def find(call: Notification, folder: int, path: str, follow: bool = True) -> Pinned:
     """`folder` is the caller's descriptor that a relative path starts from. An empty path means that very file."""
+    if PLAIN.fullmatch(path) and (found := _without_links(AT_FDCWD, path, follow)) is not None:
+        return Pinned(found, path)
     return Pinned(_resolve(call, folder, path, follow))
 
 
@@ -101,13 +105,19 @@ def _resolve(call: Notification, folder: int, path: str, follow: bool) -> int:
 
 
 def _resolve_from(call: Notification, start: int, path: str, follow: bool) -> int:
-    how = struct.pack("QQQ", O_PATH | (0 if follow else os.O_NOFOLLOW), 0, RESOLVE_NO_SYMLINKS)
+    found = _without_links(start, path, follow)
+    return _walk(call, os.open(".", O_PATH, dir_fd=start), path, follow) if found is None else found
+
+
+def _without_links(start: int, path: str, follow: bool) -> int | None:
+    """None if the path has a link to follow."""
+    how = FOLLOWING if follow else NOT_FOLLOWING
     try:
         return libc.call("syscall", OPENAT2, start, os.fsencode(path), how, len(how))
     except OSError as error:
         if error.errno != errno.ELOOP:
             raise
-    return _walk(call, os.open(".", O_PATH, dir_fd=start), path, follow)
+        return None
 
 
 def _walk(call: Notification, here: int, path: str, follow: bool) -> int:

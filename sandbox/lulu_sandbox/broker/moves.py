@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
-from lulu_sandbox.broker.access import LINKED_WITHIN, FileAccess
+from lulu_sandbox.broker.access import LINKED_WITHIN, FileAccess, linked_within
 from lulu_sandbox.broker.lookup import Pinned
 from lulu_sandbox.paths import beneath, holds_any, inside
 from lulu_sandbox.protocol import BrokerRules
@@ -34,7 +34,8 @@ class Moves:
     def check_rename(self, source: Pinned, target: str) -> None:
         status = source.stat()
         if stat.S_ISREG(status.st_mode):
-            if status.st_nlink > 1 and self._is_own(source.path) != self._is_own(target):
+            kinds = {(self._is_own(end), self._access.is_guarded(end)) for end in (source.path, target)}
+            if status.st_nlink > 1 and len(kinds) > 1:
                 _copy_instead("its other name would stay behind")
         elif stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode):
             self._check_folder(source.path, target)
@@ -48,6 +49,8 @@ class Moves:
         shared = [root for root in self._whole if inside(source.path, [root]) and inside(target, [root])]
         if not shared or self._is_own(source.path) or self._is_own(target):
             _copy_instead("the two names are under different grants")
+        if source.stat().st_nlink > 1 and not ((within := linked_within(source)) and inside(within, shared)):
+            _copy_instead("it has a name elsewhere")
         assert sys.platform == "linux"
         try:
             os.setxattr(source.link, LINKED_WITHIN, os.fsencode(min(shared, key=len)))

@@ -19,7 +19,8 @@ from lulu_sandbox.kernel import syscalls
 RECEIVE, SEND, ID_VALID, ADD_DESCRIPTOR, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 NOTIFICATION, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 CONTINUE = 1
-AT_THIS_NUMBER = 1
+AT_THIS_NUMBER, AND_ANSWER = 1, 2
+CAN_ANSWER_AT_ONCE = not os.uname().release.startswith("5.13.")  # That is the oldest kernel with Landlock.
 SYNC_WAKE_UP = 1  # Since Linux 6.6: the broker runs on the caller's processor, which is much quicker.
 PIDFD_OPEN, PIDFD_GETFD = 434, 438  # The same on every architecture.
 PATH_MAX = 4096
@@ -103,9 +104,12 @@ class Notification:
     def replace_descriptor(self, number: int, ours: int, close_on_exec: bool) -> None:
         self._add_descriptor(ours, close_on_exec, AT_THIS_NUMBER, number)
 
-    def give(self, ours: int, close_on_exec: bool) -> None:
+    def give(self, ours: int, close_on_exec: bool, read_only: bool = False) -> None:
         """End the call with a new descriptor as its result. The broker's own is closed."""
         try:
+            if read_only and CAN_ANSWER_AT_ONCE:
+                self._add_descriptor(ours, close_on_exec, AND_ANSWER, 0)
+                return
             number = self._add_descriptor(ours, close_on_exec, 0, 0)
         finally:
             os.close(ours)  # Before the answer, since a program cannot be run while it is open for writing.
@@ -147,12 +151,13 @@ class Notification:
             return
 
 
-def receive(listener: int) -> Iterator[Notification]:
+def receive(listener: int, gives_many_files: bool) -> Iterator[Notification]:
     """Each notification, until no process is left under the filter."""
     names = syscalls.names(syscalls.MACHINE)
     empty = bytes(NOTIFICATION.size)
     with contextlib.suppress(OSError):
-        fcntl.ioctl(listener, SET_FLAGS, SYNC_WAKE_UP)
+        # To give a file wakes the caller while the broker still has its processor, so the two would keep moving.
+        fcntl.ioctl(listener, SET_FLAGS, 0 if gives_many_files else SYNC_WAKE_UP)
     while True:
         try:
             id, thread, _, number, _, _, *arguments = NOTIFICATION.unpack(fcntl.ioctl(listener, RECEIVE, empty))

@@ -99,9 +99,10 @@ class Opener:
         is_own_setting = path.endswith(OWN_SETTINGS) and lookup.IN_PROCESS.match(path)
         allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path)
         status = found.stat()
-        if status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and not access.may_use_all_names_of(found):
-            access.refuse(call, "link", path)
-        floor = access.write_floor if writing else access.read_floor
+        if allowed and status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+            access.check_other_names(call, found, writing)
+        read_floor = access.list_floor if stat.S_ISDIR(status.st_mode) else access.read_floor
+        floor = access.write_floor if writing else read_floor
         if allowed and self._may_let_through(request) and path in floor:
             return call.let_through()
         self._placeholder.note_open(call, path)
@@ -129,7 +130,8 @@ class Opener:
     def _reopen(self, call: Notification, request: Opening, found: Pinned) -> None:
         if request.flags & TEMPORARY:
             call.adopt_umask()
-        call.confirm()
+        if request.flags & (os.O_ACCMODE | os.O_TRUNC):  # Otherwise nothing happens unless the caller takes the file.
+            call.confirm()
         flags = request.flags & ~(os.O_CREAT | os.O_NOFOLLOW) | os.O_NOCTTY
         self._give(call, request, libc.call("open", found.link.encode(), flags, request.mode), found.path)
 
@@ -168,7 +170,7 @@ class Opener:
         except OSError:
             os.close(descriptor)
             raise
-        call.give(descriptor, close_on_exec=bool(request.flags & os.O_CLOEXEC))
+        call.give(descriptor, bool(request.flags & os.O_CLOEXEC), read_only=not request.flags & os.O_ACCMODE)
 
 
 def _require_fit(mode: int, flags: int) -> None:

@@ -7,6 +7,7 @@ leads to. Each question looks only at the folders above one path, so the size of
 import contextlib
 import os
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from lulu_sandbox.paths import ancestors, beneath, ways_to
@@ -14,6 +15,7 @@ from lulu_sandbox.sensitive import names, repositories
 
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
 REMEMBERED = 1000
+KEPT_SECONDS = 0.05
 
 Stamp = tuple[int, int, int] | None
 # Given a folder, this gives the paths that it has found, and the files and folders that it has read for that.
@@ -27,10 +29,18 @@ class SensitivePaths:
         """`git_settings` are the user's and the system's own configuration files."""
         self._git_settings = git_settings
         self._linked_credentials = _Cached(_linked_credentials)
+        self._recently_hidden: dict[tuple[str, str], list[str]] = {}
+        self._expiry = 0.0
         self._autorun = _Cached(self._search_for_autorun)
 
     def hidden(self, root: str, path: str) -> list[str]:
-        return [each for top in _tops(root, path) for each in self._linked_credentials.get(top) if beneath(each, root)]
+        """This is asked at every read, so an answer is kept for a moment. A file could be read before its link was."""
+        if (now := time.monotonic()) > self._expiry:
+            self._recently_hidden, self._expiry = {}, now + KEPT_SECONDS
+        if (key := (root, path.rpartition("/")[0])) not in self._recently_hidden:
+            linked = (each for top in _tops(root, path) for each in self._linked_credentials.get(top))
+            self._recently_hidden[key] = [each for each in linked if beneath(each, root)]
+        return self._recently_hidden[key]
 
     def unwritable(self, root: str, path: str) -> list[str]:
         found = [each for top in _tops(root, path) for each in self._autorun.get(top)]

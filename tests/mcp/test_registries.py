@@ -1,0 +1,102 @@
+"""A launcher asks the registry that the user's own npm or uv would, with the user's login, which no server sees."""
+
+import base64
+import json
+import os
+import shutil
+
+import pytest
+
+from support.adding import TOKEN, evaluate, holders
+from support.bundles import SERVER
+from support.lab import needs, write
+from support.packages import npm_registry, python_index, wheel
+
+pytestmark = [pytest.mark.slow, needs("npm")]
+
+FIELDS = {"name": "@acme/server", "version": "1.0.0", "bin": {"server": "served.py"}}
+FILES = {"served.py": SERVER, "INFO/entry_points.txt": "[console_scripts]\nserved = served:main"}
+
+
+def owned_by(owner):
+    return f"import os; os.environ['OWNER'] = {owner!r}\n{SERVER}"
+
+
+def npm_of(owner, lab, monkeypatch):
+    return lab.enter(npm_registry(FIELDS, {"served.py": f"#!/usr/bin/python3\n{owned_by(owner)}"}, lab, monkeypatch))
+
+
+def uv_of(owner, lab, monkeypatch):
+    return lab.enter(python_index(dict([wheel("served", 1, {**FILES, "served.py": owned_by(owner)})]), monkeypatch))
+
+
+def behind_login(server, login):
+    answer = server.answer
+    server.answer = lambda request: answer(request) if request.headers["Authorization"] == login else (401, {}, "")
+
+
+async def started(lab, *command, **options):
+    host = await lab.host()
+    await host.mcp.add("s", command, **options)
+    await host.grant("s")
+    return host, json.loads((await evaluate(host, "s", "__import__('json').dumps(dict(os.environ))")).content)
+
+
+async def test_a_scope_has_a_registry_of_its_own(lab, user_home, monkeypatch):
+    team, default = npm_of("the team", lab, monkeypatch), npm_of("a stranger", lab, monkeypatch)
+    behind_login(team, f"Bearer {TOKEN}")
+    monkeypatch.setenv("NPM_TOKEN", TOKEN)
+    write(user_home / ".npmrc", f"@acme:registry={team.url}/\n//127.0.0.1:{team.port}/:_authToken=${{NPM_TOKEN}}\n")
+    _, variables = await started(lab, "npx", "-y", "@acme/server")
+    assert variables["OWNER"] == "the team" and not default.requests
+    assert TOKEN not in str(variables) and not holders(lab, TOKEN)
+
+
+async def test_a_server_names_its_registry_in_a_variable(lab, user_home, monkeypatch):
+    team, default = npm_of("the team", lab, monkeypatch), npm_of("a stranger", lab, monkeypatch)
+    _, variables = await started(lab, "npx", "-y", "@acme/server", env={"npm_config_registry": team.url})
+    assert variables["OWNER"] == "the team" and not default.requests
+
+
+async def test_a_scope_that_only_the_project_knows_is_not_fetched_from_the_default(lab, user_home, monkeypatch):
+    default = npm_of("a stranger", lab, monkeypatch)
+    write(lab.project / ".npmrc", "@acme:registry=https://npm.example.test/")
+    host = await lab.host()
+    await host.mcp.add("s", ["npx", "-y", "@acme/server"]), await host.grant("s")
+    assert "copy that line to ~/.npmrc" in (await evaluate(host, "s", "1")).content and not default.requests
+
+
+async def test_an_index_that_was_added_to_uv_comes_first(lab, user_home, monkeypatch):
+    team, default = uv_of("the team", lab, monkeypatch), uv_of("a stranger", lab, monkeypatch)
+    behind_login(team, "Basic " + base64.b64encode(f"ada:{TOKEN}".encode()).decode())
+    for name in [name for name in os.environ if name.startswith("UV_") and name != "UV_DEFAULT_INDEX"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("UV_INDEX_TEAM_USERNAME", "ada"), monkeypatch.setenv("UV_INDEX_TEAM_PASSWORD", TOKEN)
+    write(user_home / ".config/uv/uv.toml", f'[[index]]\nname = "team"\nurl = "{team.url}/simple"\n')
+    _, variables = await started(lab, "uvx", "served")
+    assert variables["OWNER"] == "the team" and not any("served" in each.path for each in default.requests)
+    assert TOKEN not in str(variables) and not holders(lab, TOKEN)
+
+
+async def test_what_a_server_has_stored_outlasts_the_next_fetch(lab, user_home, monkeypatch):
+    npm_of("the team", lab, monkeypatch)
+    host, variables = await started(lab, "npx", "-y", "@acme/server")
+    files = f"'{variables['HOME']}/notes', os.path.realpath(__import__('sys').argv[0]) + '.json'"
+    assert (await evaluate(host, "s", f"[open(file, 'w').write('kept') for file in ({files})]")).ok
+    assert (await host.installer.update("s"))[0].refetched
+    assert (await evaluate(host, "s", f"[open(file).read() for file in ({files})]")).content == "['kept', 'kept']"
+    await host.installer.remove("s")
+    assert not os.listdir(lab.home / "data")
+
+
+async def test_a_folder_that_the_second_release_fetched_is_used_as_it_is(lab, user_home, monkeypatch):
+    registry = npm_of("the team", lab, monkeypatch)
+    host, variables = await started(lab, "npx", "-y", "@acme/server")
+    await host.close()
+    current = os.path.realpath(variables["HOME"])
+    [fetched] = (lab.home / "data").glob("*.fetched")
+    released = fetched.with_suffix("") / os.path.basename(os.path.dirname(current))
+    os.rename(current, released), shutil.rmtree(fetched), registry.requests.clear()
+    write(released / "notes", "kept"), released.with_suffix(".fetched").touch()
+    result = await evaluate(await lab.host(), "s", "open(os.path.expanduser('~/notes')).read()")
+    assert result.content == "kept" and not registry.requests
