@@ -79,9 +79,10 @@ def _allow_each(ruleset: int, paths: list[str], rights: int) -> Inodes:
             continue  # What cannot be opened is not allowed.
         try:
             # The host judged a real path. If a link has been put on the way since, it leads somewhere unjudged.
-            if os.readlink(f"/proc/self/fd/{target}") == path:
-                status = os.fstat(target)
-                _allow(ruleset, target, rights if stat.S_ISDIR(status.st_mode) else rights & FOR_FILES)
+            status = os.fstat(target)
+            fitting = rights if stat.S_ISDIR(status.st_mode) else rights & FOR_FILES
+            if fitting and os.readlink(f"/proc/self/fd/{target}") == path:
+                _allow(ruleset, target, fitting)
                 inodes[path] = status.st_dev, status.st_ino
         finally:
             os.close(target)
