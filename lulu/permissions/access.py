@@ -100,7 +100,7 @@ class Permission:
         """What the user should know about its path before granting it."""
         if self.useless or not self.path or os.path.exists(self.path):
             return self.useless
-        made = ", so it is made" if self.tag.kind == tags.WRITE else ""
+        made = ", so the plugin can make it" if self.tag.kind == tags.WRITE else ""
         return f"There is no such file or folder as {self.path}{made}."
 
     @property

@@ -72,7 +72,8 @@ class Advisor:
         )
         for folder in sorted(beneath, key=lambda tag: -len(tag.name)):
             held = [tag for tag in found if tag.kind == folder.kind and gives(folder, tag)]
-            if any(map(self._policy.leaves_out, held)):  # Each of those is asked for by its own name.
+            # A file that is left out is asked for by its own name, or by that of a folder such as `.vscode`.
+            if any(map(self._policy.leaves_out, held)) and not self._policy.leaves_out(folder):
                 continue
             if len(held) >= FOLD_FROM and self._is_narrow(folder.name) and tags.reads_back(folder):
                 found = _without_covered([folder if tag == held[0] else tag for tag in found])

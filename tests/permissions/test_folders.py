@@ -113,9 +113,9 @@ async def test_everyday_git_works_and_a_change_to_its_configuration_is_named(lab
         git switch -qc topic; echo 2 > b; git add -A; git commit -qm b; git branch config; git branch -qD config
         git switch -q main; echo 3 > c; git add .; git commit -qm c; git rebase -q main topic; git switch -q main
         git merge -q --no-ff --no-edit topic; git branch -qd topic
-        echo 4 >> a; git stash -q; git stash pop -q; git commit -qam a; git tag v1; git gc -q
+        echo 4 >> a; git stash -q; git stash pop -q; git commit -qam a; git tag v1
         git worktree add -q -b side work; (cd work; echo 5 > d; git add d; git commit -qm d; cat .vscode/tasks.json)
-        git worktree remove work; git merge -q side; git branch -m side other
+        git worktree remove work; git merge -q side; git branch -m side other; git gc -q
         git status --short; git log --oneline | wc -l
     """
     assert clean(await sh(host, script)) == "{}6\n"
@@ -195,3 +195,10 @@ def test_where_the_broker_cannot_read_a_call_ordinary_files_stay_usable(lab):
         subprocess.run(["chown", "-R", f"--reference={folder}", folder], check=True)
         done = subprocess.run(command, cwd=f"{folder}/project", capture_output=True, text=True)
     assert done.stdout.split() == ["True", "True", "False", "False", "True"], done.stderr
+
+
+@needs("node")
+async def test_threads_that_make_one_tree_side_by_side_are_not_refused(lab):
+    making = "fs.promises.mkdir(`t/${n % 50}/a/b/${n}`, { recursive: true })"
+    host = await with_shell(lab, "filesystem:write:.")
+    assert clean(await sh(host, f"node -e 'for (let n = 0; n < 1000; n++) {making}'")) == ""

@@ -182,8 +182,9 @@ class Entries:
         """The argument at this position is a folder, and the next is a path."""
         try:
             return lookup.find_entry(call, call.integer(at), self._path(call, at + 1))
-        except OSError:
-            if self._redirected:
+        except OSError as error:
+            # Another thread may make the folder meanwhile, and Landlock would then refuse what the policy allows.
+            if self._redirected or error.errno in (errno.ENOENT, errno.ENOTDIR):
                 raise
             raise LeftToKernel from None
 

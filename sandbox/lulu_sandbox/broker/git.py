@@ -72,10 +72,10 @@ class Git:
         return os.dup(self.drafts[entry.path].content)
 
     def finish_drafts(self, call: Notification) -> None:
-        """git writes one file at a time, so a draft has had its chance once its thread asks for anything else."""
+        """This precedes each call, so a file is there by the time that git, or a program after it, looks for it."""
         for path, draft in list(self.drafts.items()):
-            is_published = self._publish(draft)
-            if is_published or draft.thread == call.thread or not os.path.exists(f"/proc/{draft.thread}/cwd"):
+            is_closed = not _is_open_in(draft.thread, draft.content)
+            if (is_published := self._publish(draft)) or is_closed:
                 del self.drafts[path]
                 draft.entry.close()
                 os.close(draft.content)
@@ -202,6 +202,12 @@ def _is_worktree_folder(path: str) -> bool:
     if found is None or os.path.realpath(path) != path:
         return False
     return repositories.git_folder_of(path) == found["common"]
+
+
+def _is_open_in(thread: int, file: int) -> bool:
+    with contextlib.suppress(OSError), os.scandir(f"/proc/{thread}/fd") as descriptors:
+        return any(os.path.samestat(each.stat(), os.fstat(file)) for each in descriptors)
+    return False
 
 
 def _spellings(folder: str, top: str) -> tuple[str, str]:
