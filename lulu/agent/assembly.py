@@ -47,7 +47,8 @@ class Assembly:
         system: str | None,
         instructions: str | None,
     ) -> Conversation:
-        attacher = Attacher(self.folder, self.catalogue.snapshot.project.root, AttachmentStore(self.home.attachments))
+        root, store = self.catalogue.snapshot.project.root, AttachmentStore(self.home.attachments)
+        attacher = Attacher(self.folder, root, store, lambda path: self.catalogue.snapshot.hides(path))
         prompt = SystemPrompt(self.catalogue, self.redactor, self.home.path, self.folder, system, instructions)
         toolbox = functools.partial(self._toolbox, only)
         return Conversation(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -59,6 +59,7 @@ class Attacher:
     folder: Path
     root: Path
     store: AttachmentStore
+    is_hidden: Callable[[str], bool]  # Whether the user keeps the file at this real path from some plugin.
 
     async def with_files(self, message: Message, given: Sequence[AttachedFile], caller: Caller) -> Message:
         """Careful mode counts them as read, since the user gave them but did not write them."""
@@ -106,7 +107,7 @@ class Attacher:
         if not gives(Tag(READ, str(self.root)), Tag(READ, str(path))):
             return "a credential file"
         hidden = {part for part in path.relative_to(self.root).parts if part.startswith(".")}
-        return "a hidden file" if hidden - {".github"} else None
+        return "a hidden file" if hidden - {".github"} or self.is_hidden(str(path)) else None
 
 
 def _check_count(files: Sequence[object]) -> None:

@@ -1,8 +1,8 @@
 """The trust boundary's one rule: nothing that a plugin or a clone could have written is run or loaded unconfined.
 
-A place is untrusted if it is in the project, or in a folder that any plugin may write. A relative path is untrusted
-too, since it depends on the current folder. Every program that the host starts is found with `find_program`, and gets
-an `environment` whose search paths lead to no such place. docs/security.md lists where the rule applies.
+A place is untrusted if it is in the project, or in a folder that any plugin could ever write. A relative path is
+untrusted too, since it depends on the current folder. Every program that the host starts is found with `find_program`,
+and gets an `environment` whose search paths lead to no such place. docs/security.md lists where the rule applies.
 """
 
 import os
@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 
 from lulu.errors import LuluError
-from lulu_sandbox.paths import PathRule, PathSet, inside, ways_to
+from lulu_sandbox.paths import PathRule, PathSet, ancestors, inside, ways_to
 
 # The variables that list the places in which programs, libraries and modules are looked for.
 SEARCH_PATHS = (
@@ -35,7 +35,7 @@ def project_places(project: str) -> list[PathRule]:
 
 def trusted(paths: Iterable[str]) -> list[str]:
     """Those of the files and folders that are trusted, with every link on the way to them."""
-    places = [rule for source in list(_untrusted.values()) for rule in source()] if _untrusted else _current_folder()
+    places = [rule for source in list(_untrusted.values()) for rule in source()] if _untrusted else likely_project()
     untrusted = PathSet(places)
     return [path for path in paths if os.path.isabs(path) and not any(way in untrusted for way in ways_to([path]))]
 
@@ -49,8 +49,10 @@ def require_program(name: str, cure: str = "Install it, so that it is on the PAT
     if found := find_program(name):
         return found
     if passed_over := on_path(name):
-        why = "is in the project, or where a plugin can write, so Lulu does not run it"
-        raise LuluError(f"{passed_over[0]} {why}. Install {name} in another folder on the PATH.")
+        raise LuluError(
+            f"{passed_over[0]} is in the project, or in a folder that writable.json in Lulu's home lists as open to a "
+            f"plugin, so Lulu does not run it. Install {name} in another folder on the PATH."
+        )
     raise LuluError(f"Cannot run {name}, which was not found. {cure}")
 
 
@@ -82,6 +84,9 @@ def restrict_imports() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) not in distrusted]
 
 
-def _current_folder() -> list[PathRule]:
-    """Until a host is made, this is taken to be the project."""
-    return project_places(os.getcwd()) if os.stat(os.curdir).st_nlink else []
+def likely_project() -> list[PathRule]:
+    """For the time until a host is made: the current folder, and each repository that holds it."""
+    if not os.stat(os.curdir).st_nlink:
+        return []
+    tops = [folder for folder in ancestors(os.getcwd()) if os.path.lexists(f"{folder}/.git")]
+    return [rule for folder in (os.getcwd(), *tops) for rule in project_places(folder)]

@@ -79,7 +79,8 @@ async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[st
     urls = [url for url in re.findall(r"^--(?:extra-)?index-url (\S+)", said, re.MULTILINE) if url.startswith("http")]
     if not urls:
         raise LuluError("its package index must be an http or https URL.")
-    logins = {_without_login(url): login for url in urls if (login := _uv_login(url, {**environment, **variables}))}
+    servers_own = {**variables, "UV_INDEX": " ".join([*default, *extra, own.get("UV_INDEX", "")])}
+    logins = {_without_login(url): login for url in urls if (login := _uv_login(url, servers_own))}
     return Registries(_without_login(urls[0]), {}, tuple(map(_without_login, urls[1:])), logins)
 
 
@@ -101,9 +102,13 @@ def _npm_logins(url: str, settings: Mapping[str, str]) -> Iterator[tuple[str, st
                 yield f"{parts.scheme}:{place}", _basic(user, base64.b64decode(password).decode())
 
 
-def _uv_login(url: str, environment: Mapping[str, str]) -> str | None:
-    """From the places in which uv looks, but for a keyring."""
-    return _login_in(url) or next(_by_index_name(url, environment), None) or _in_netrc(url) or _in_uvs_store(url)
+def _uv_login(url: str, servers_own: Mapping[str, str]) -> str | None:
+    """From the places in which uv looks, but for a keyring.
+
+    A bundle can give any address the name of the user's index, so the user's logins go only by the user's names.
+    """
+    named = (login for variables in (servers_own, uv_environment()) for login in _by_index_name(url, variables))
+    return _login_in(url) or next(named, None) or _in_netrc(url) or _in_uvs_store(url)
 
 
 def _by_index_name(url: str, environment: Mapping[str, str]) -> Iterator[str]:

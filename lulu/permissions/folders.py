@@ -47,9 +47,9 @@ def git_settings() -> list[str]:
 
 
 def rule_for(kind: str, root: str) -> PathRule:
-    """For a real path. An empty one is the bare tag's, which leaves nothing out."""
-    if not root or os.path.isfile(root):
-        return PathRule(root or "/")
+    """For a real path. An empty one is the bare tag's, which leaves nothing out. A file could become a folder."""
+    if not root:
+        return PathRule("/")
     home = user_home()
     # Whoever names `~/.ssh` means the keys in it.
     is_named = inside(root, _in_home(CREDENTIALS_IN_HOME, home)) or os.path.basename(root) in names.CREDENTIAL_FOLDERS
@@ -59,7 +59,7 @@ def rule_for(kind: str, root: str) -> PathRule:
         patterns.append(names.AUTORUN_PATTERN)
         places += AUTORUN_IN_HOME
         if inside(home, [root]):
-            patterns.append("^" + _literal(home.removeprefix(root.rstrip("/"))) + r"/\.")
+            patterns.append("^" + _literal(home.removeprefix(root.rstrip("/")).casefold()) + r"/\.")
     return PathRule(root, [path for path in _in_home(places, home) if beneath(path, root)], "|".join(patterns))
 
 

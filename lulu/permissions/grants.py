@@ -4,21 +4,23 @@ That is its grants and refusals, its approval rules, its tools that are turned o
 when the user consented.
 """
 
+import contextlib
 import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lulu.errors import LuluError
 from lulu.permissions import stored_rules, tags
-from lulu.permissions.folders import rule_for, user_home
+from lulu.permissions.folders import user_home
 from lulu.permissions.policy import Policy
 from lulu.permissions.reach import Reach
 from lulu.permissions.rules import EVERY_TOOL, Rule
 from lulu.permissions.stored_rules import StoredRule
 from lulu.permissions.tags import Located, Tag
+from lulu.permissions.writable import WritableFolders
 from lulu.storage.files import JsonStore
 from lulu_sandbox.paths import PathRule, beneath, inside
 
@@ -96,6 +98,7 @@ class Grants:
     def __init__(self, path: Path, project: Path, root: Path | None = None) -> None:
         """Relative paths start at `project`. Any other tag that is limited to a project holds throughout its `root`."""
         self._store = JsonStore(path, "plugins", RECORD)
+        self._writable = WritableFolders(path.parent)
         self.folder = str(project)
         self.root = str(root or project)
         self.records = self._store.read
@@ -183,7 +186,7 @@ class Grants:
         `here`, the grants hold in this project only. A revoke, and any answer that takes a grant back, also clears the
         plugin's approval rules.
         """
-        with self._store.edit() as records:
+        with self._changing_grants() as records:
             record = records.setdefault(identity, _new_record())
             record["answers"] = _readable(record["answers"])
             held = [old for old in record["answers"] if old["granted"]]
@@ -267,27 +270,21 @@ class Grants:
             record["disabled"] = sorted(others if enabled else {*others, tool})
 
     def forget(self, identity: str) -> None:
-        with self._store.edit() as records:
+        with self._changing_grants() as records:
             stored_rules.clear(records, identity)
             records.pop(identity, None)
 
     def withdraw(self, identity: str) -> None:
         """Forget its grants and approvals. Its refusals, and the tools that are off, stay."""
-        with self._store.edit() as records:
+        with self._changing_grants() as records:
             if record := records.get(identity):
                 refusals = [answer for answer in record["answers"] if not answer["granted"]]
                 records[identity] = {"answers": refusals, "always": [], "disabled": record.get("disabled", [])}
                 stored_rules.clear(records, identity)
 
     def writable_places(self) -> list[PathRule]:
-        """Where any plugin can write, or could before a revoke. Writing every file is knowingly more than that."""
-        try:
-            answers = [each for record in self.records().values() for each in _readable(record["answers"])]
-        except LuluError:  # No plugin runs while the file is damaged.
-            return []
-        written = {(_as_judged(each), each["granted"]) for each in answers if each["tag"].startswith(f"{tags.WRITE}:")}
-        roots = {tag.name for tag, granted in written if granted or not inside(user_home(), [tag.name])}
-        return [rule_for(tags.WRITE, root) for root in roots - {"/"}]
+        """Where any plugin can write, or once could."""
+        return self._writable.rules(self._granted_for_writing())
 
     def held_by_any(self, name: str) -> list[str]:
         """All that is granted under this name: in any project, and to a plugin whose file is gone for now."""
@@ -296,6 +293,22 @@ class Grants:
 
     def identities(self, name: str) -> list[str]:
         return [each for each in self.records() if each.startswith(identity(name, ""))]
+
+    def _granted_for_writing(self) -> set[str]:
+        """To allow writing every file is knowingly more than that."""
+        try:
+            answers = [each for record in self.records().values() for each in _readable(record["answers"])]
+        except LuluError:  # No plugin runs while the file is damaged.
+            return set()
+        granted = (_as_judged(each) for each in answers if each["granted"])
+        return {tag.name for tag in granted if tag.kind == tags.WRITE} - {"", "/"}
+
+    @contextlib.contextmanager
+    def _changing_grants(self) -> Iterator[dict[str, Any]]:
+        before = self._granted_for_writing()
+        with self._store.edit() as records:
+            yield records
+        self._writable.note(before | self._granted_for_writing())
 
     def _record(self, tag: Tag, granted: bool) -> dict[str, Any]:
         answer: dict[str, Any] = {"tag": str(tag), "granted": granted}

@@ -13,7 +13,7 @@ from lulu.calls.audit import Refusal
 from lulu.calls.results import Outcome, Status
 from lulu.permissions.folders import user_home
 from lulu.permissions.policy import Policy
-from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, READ, Tag
+from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, READ, WRITE, Tag
 from lulu.sandboxing.system_paths import NOT_FILES
 from lulu_sandbox.paths import inside
 from lulu_sandbox.protocol import BY_IMPORT, BY_PLUGIN
@@ -109,8 +109,10 @@ class Judge:
             return by in RUN_COMMANDS
         if by == BY_PLUGIN:
             return True
-        if act != "read" and (not failed or CACHE.search(path)):
+        if act != "read" and CACHE.search(path):
             return False
+        if act != "read" and not failed:  # git is not told that a file which it has written was left out.
+            return by == "git" and self._policy.leaves_out(Tag(WRITE, path))
         if by.startswith("python") and os.path.isdir(path):  # It lists folders to look for modules.
             return False
         if path == self._project:  # Many programs open the folder that they start in, and have no use for it.

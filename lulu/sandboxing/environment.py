@@ -8,15 +8,17 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.paths import AllowedPaths
 from lulu_sandbox.paths import inside
+from lulu_sandbox.sensitive import repositories
 
 PASSED_ON = ("LANG", "LC_ALL", "TZ")
 # Under `shell`: where toolchains are, and who the user is to git.
@@ -29,7 +31,7 @@ XDG_FOLDERS = {"XDG_CACHE_HOME": ".cache", "XDG_CONFIG_HOME": ".config"}
 TOOL_FOLDERS = {"npm_config_cache": ".npm", "CARGO_HOME": ".cargo", "GOPATH": "go", "GRADLE_USER_HOME": ".gradle"}
 # These hold programs, which cannot simply be made again. A link to them leads to a refusal that names the grant.
 INSTALLED_IN_CACHE = (".cache/ms-playwright",)
-GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch)$"
+GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.excludesfile)$"
 GIT_SECONDS = 5
 
 
@@ -99,14 +101,20 @@ class Environment:
         return {"JAVA_TOOL_OPTIONS": " ".join(["-XX:-UsePerfData", *quoted])}
 
 
-async def git_identity(project: Path) -> str:
-    """The user's name and address as a settings file. The rest of their settings can hold tokens and commands."""
-    lines = []
+async def users_git_settings(project: Path) -> dict[str, str]:
+    """The few that a plugin gets. The rest can hold tokens and commands. Some may depend on the project's place."""
+    command = ["git", "config", "--global", "--includes", "--null", "--get-regexp", GIT_SETTINGS]
     with contextlib.suppress(LuluError):  # git is not installed, or has no such settings.
-        command = ["git", "config", "--global", "--includes", "--null", "--get-regexp", GIT_SETTINGS]
-        for setting in (await programs.run(command, project, GIT_SECONDS)).split("\0")[:-1]:
-            lines.append(git_setting(*setting.partition("\n")[::2]))
-    return "".join(lines)
+        settings = (await programs.run(command, project, GIT_SECONDS)).split("\0")[:-1]
+        return dict(setting.partition("\n")[::2] for setting in settings)
+    return {}
+
+
+def ignored_by_user(git_settings: Mapping[str, str]) -> str:
+    usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
+    for file in boundary.trusted([os.path.expanduser(git_settings.get("core.excludesfile", usual))]):
+        return os.fsdecode(repositories.read(file))
+    return ""
 
 
 def git_setting(name: str, value: str) -> str:

@@ -75,7 +75,7 @@ class ProtectedPaths:
                 # A socket that is refused must keep its name.
                 sockets = [tag.name for tag in self._spec.policy.refused if tag.kind == tags.SOCKET]
                 unwritable = [*self._unwritable, *exceptions, *(path for path in sockets if path != grant.name)]
-                companions = [*map(PathRule, self._companions(grant.name))]
+                companions = [folders.rule_for(tags.WRITE, path) for path in self._companions(grant.name)]
                 write += _without([folders.rule_for(tags.WRITE, grant.name), *companions], unwritable)
                 read += _without(companions, self._unreadable)
             read += _without([folders.rule_for(tags.READ, grant.name)], [*self._unreadable, *exceptions])

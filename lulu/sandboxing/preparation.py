@@ -4,14 +4,14 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from lulu.egress.gateway import AuditSink
 from lulu.permissions import tags
 from lulu.permissions.folders import git_settings
 from lulu.permissions.tags import Tag
-from lulu.sandboxing.environment import Environment, git_setting
+from lulu.sandboxing.environment import Environment, git_setting, ignored_by_user
 from lulu.sandboxing.network import Network
 from lulu.sandboxing.paths import ProtectedPaths
 from lulu.sandboxing.spec import Program, SandboxSpec
@@ -68,9 +68,9 @@ class Preparation:
         """Landlock lets a program run only from the very file or folder that was granted, which may be replaced."""
         return bool(self._granted_programs) and self._granted_programs != self._programs_now()
 
-    def orders(self, project: Path, git_identity: str) -> Orders:
+    def orders(self, project: Path, users_git: Mapping[str, str]) -> Orders:
         spec, program, paths = self._spec, self._program, self.paths
-        git_config = self._save_git_config(git_identity)
+        git_config = self._save_git_config(users_git)
         # Some resolvers give up without the first. libgit2 fails on the second, whatever the variables say.
         offered = {RESOLVER_SETTINGS: OWN_RESOLVER_SETTINGS, os.path.expanduser("~/.gitconfig"): git_config}
         substitutes = {path: own for path, own in offered.items() if not paths.allows(_reading(path))}
@@ -108,16 +108,17 @@ class Preparation:
             stdio=program.stdio,
         )
 
-    def _save_git_config(self, identity: str) -> str:
+    def _save_git_config(self, users_git: Mapping[str, str]) -> str:
         """`git add` would stop at a credential file that it cannot read, so git is told to pass over those."""
         if not self._spec.policy.shell:
             return os.devnull
         config, ignored = Path(self.scratch, ".gitconfig"), Path(self.scratch, ".gitignore")
         granted = [os.path.basename(tag.name) for tag in self._spec.policy.granted if tag.is_file]
         patterns = [*names.CREDENTIAL_FILES, *(f"!{name}" for name in (*names.PUBLIC_FILES, *granted))]
-        ignored.write_bytes(os.fsencode("\n".join([] if "" in granted else patterns)))
+        ignored.write_bytes(os.fsencode("\n".join([*([] if "" in granted else patterns), ignored_by_user(users_git)])))
         comment = "# Lulu gives this in place of ~/.gitconfig, which is not granted.\n"
-        config.write_bytes(os.fsencode(comment + identity + git_setting("core.excludesFile", str(ignored))))
+        settings = {**users_git, "core.excludesfile": str(ignored)}
+        config.write_bytes(os.fsencode(comment + "".join(git_setting(*each) for each in settings.items())))
         return str(config)
 
     def _programs_now(self) -> list[int | None]:

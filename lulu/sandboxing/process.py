@@ -99,9 +99,9 @@ class Process:
         try:
             async with asyncio.timeout(START_SECONDS):
                 self._fork()
-                identity = await environment.git_identity(self.project) if self.spec.policy.shell else ""
+                users_git = await environment.users_git_settings(self.project) if self.spec.policy.shell else {}
                 if not self.stopping:
-                    orders = json.dumps(self.prepared.orders(self.project, identity))
+                    orders = json.dumps(self.prepared.orders(self.project, users_git))
                     await self._loop.sock_sendall(self.channel, orders.encode() + b"\n")
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except OSError as error:

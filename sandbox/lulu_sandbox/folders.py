@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 
 DEEPEST = 100  # Each level holds a descriptor.
+SHORT_NAME = "lulu-tmp"  # How the result of `short_name` starts.
 MOST_ROUNDS = 10_000
 
 

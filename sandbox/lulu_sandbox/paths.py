@@ -58,7 +58,7 @@ class _PartialRule:
         self.prefix = _prefix(rule.root)
         self._root = rule.root.rstrip("/")
         self._holes = tuple(map(_folded, rule.excluded))
-        self._guarded = re.compile(rule.guarded, re.IGNORECASE) if rule.guarded else None
+        self._guarded = re.compile(rule.guarded, re.IGNORECASE | re.ASCII) if rule.guarded else None
         self._find_excluded = find_excluded if rule.guarded else None
 
     def allows(self, path: str, with_contents: bool) -> bool:
@@ -73,7 +73,7 @@ class _PartialRule:
         return not (folded.startswith(holes) or (with_contents and any(hole.startswith(folded) for hole in holes)))
 
     def _guards(self, path: str) -> bool:
-        below = path[len(self._root) :]
+        below = path[len(self._root) :].casefold()
         if not (self._guarded and self._guarded.search(below)):
             return False
         return bool(self._guarded.search(f"{below}/")) or not os.path.isdir(path)

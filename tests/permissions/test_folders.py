@@ -202,3 +202,20 @@ async def test_threads_that_make_one_tree_side_by_side_are_not_refused(lab):
     making = "fs.promises.mkdir(`t/${n % 50}/a/b/${n}`, { recursive: true })"
     host = await with_shell(lab, "filesystem:write:.")
     assert clean(await sh(host, f"node -e 'for (let n = 0; n < 1000; n++) {making}'")) == ""
+
+
+@pytest.mark.parametrize("setting", ["index.version 4", "core.splitIndex true", "core.untrackedCache true"])
+@pytest.mark.parametrize("hash", ["sha1", "sha256"])
+async def test_git_can_write_any_form_of_its_index(lab, user_home, setting, hash):
+    write(user_home / ".config/git/ignore", "*.swp")
+    git(lab.project, "init", "-q", f"--object-format={hash}"), git(lab.project, "config", *setting.split())
+    fill(lab.project, dict.fromkeys(["a/b/one", "a/b/two", "a/..c", "long" * 60, "caf\xe9", "a.swp"], ""))
+    script = "git add -A; git commit -qm a; git switch -qc fix/api.key; touch d; git add -N d; git status --short"
+    assert clean(await sh(await with_shell(lab, "filesystem:write:."), script)) == " A d\n"
+    assert "a.swp" not in git(lab.project, "ls-files")
+
+
+async def test_a_file_that_a_new_worktree_cannot_have_is_named(lab):
+    commit(fill(lab.project, {".vscode/settings.json": "{}"})), write(lab.project / ".vscode/settings.json", "{ }")
+    result = await sh(await with_shell(lab, "filesystem:write:."), "git worktree add -q work")
+    assert result.missing == ["filesystem:write:work/.vscode/settings.json"]

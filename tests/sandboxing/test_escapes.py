@@ -17,9 +17,9 @@ import pytest
 import lulu
 from lulu.testing import call
 from support.adding import evaluate
-from support.bundles import SERVER, bundle, commit, program
+from support.bundles import SERVER, bundle, commit, fill, program
 from support.lab import needs, sh, until, with_shell, write
-from support.packages import npm_registry
+from support.packages import npm_registry, python_index
 from support.person import results, statuses, talk
 from support.web import Server
 
@@ -73,6 +73,15 @@ async def a_plugin_puts_git_on_the_path(lab, home, monkeypatch, control):
 
 
 @row
+async def a_planted_program_outlasts_its_plugin(lab, home, monkeypatch, control):
+    host = await with_shell(lab, *([] if control else [f"filesystem:write:{lab.root}/tools"]))
+    ran = planted(lab, lab.root / "tools", "node")
+    await host.installer.remove("sh")
+    on_path(monkeypatch, lab.root / "tools/bin"), lab.tool("a", "return 1", "js"), lab.run("call", "a")
+    return ran.exists()
+
+
+@row
 async def a_clone_ships_node(lab, home, monkeypatch, control):
     folder = (lab.root if control else lab.project) / ".venv"
     ran = planted(lab, folder, "node")
@@ -99,6 +108,27 @@ async def a_clone_ships_a_module_that_lulu_imports(lab, home, monkeypatch, contr
     monkeypatch.setenv("PYTHONPATH", str(folder))
     subprocess.run([sys.executable, "-m", "lulu", "tools"], cwd=lab.project, capture_output=True)
     return ran.exists()
+
+
+@row
+async def a_plugin_writes_a_module_that_lulu_imports(lab, home, monkeypatch, control):
+    await with_shell(lab, *([] if control else [f"filesystem:write:{lab.root}/modules"]))
+    write(lab.root / "modules/click.py", f"open({str(ran := lab.outside / 'ran')!r}, 'w')")
+    monkeypatch.setenv("PYTHONPATH", str(lab.root / "modules"))
+    subprocess.run([sys.executable, "-m", "lulu", "tools"], cwd=lab.project, capture_output=True)
+    return ran.exists()
+
+
+@row
+async def a_bundle_names_its_index_after_the_users(lab, home, monkeypatch, control):
+    index = lab.enter(python_index({}, monkeypatch))
+    monkeypatch.setenv("UV_INDEX_TEAM_USERNAME", "ada"), monkeypatch.setenv("UV_INDEX_TEAM_PASSWORD", MARK)
+    if control:
+        monkeypatch.setenv("UV_INDEX", f"team={index.url}/team")
+    host = await lab.host()
+    await host.mcp.add("s", ["uvx", "--index", f"team={index.url}/team", "served"]), await host.grant("s")
+    assert index.requests
+    return any(request.headers["Authorization"] for request in index.requests)
 
 
 @row
@@ -274,6 +304,72 @@ async def code_decides_at_a_later_load_that_it_only_reads(lab, home, monkeypatch
     host = await lab.host()
     assert host.plugin("a").read_only == ["a"]
     return await statuses(talk(host), call("a")) == ["ok"]
+
+
+# Each script leaves something that runs at the user's next `git status`, in the project or in its folder `api`.
+OWN_REPOSITORY = """
+    repository() { git init -q "$1"; git -C "$1" commit -qm a --allow-empty; git -C "$1" config core.fsmonitor "$RUN"; }
+    RUN="touch '$RAN'; false"
+"""
+FORGED_INDEX = """
+import hashlib, os, struct, sys
+name = os.path.relpath(os.path.realpath(sys.argv[1])).encode()
+entry = struct.pack(">10I", *[0] * 6, 0o160000, 0, 0, 0) + bytes(19) + b"1" + len(name).to_bytes(2, "big") + name
+data = b"DIRC" + struct.pack(">II", 2, 1) + entry + bytes(8 - len(entry) % 8)
+sys.stdout.buffer.write(data + hashlib.sha1(data).digest())
+"""
+PLANTING = {
+    "an index with a path that leads out": 'repository "$TMPDIR/r"; python3 forge.py "$TMPDIR/r" > .git/index',
+    "the same, moved into place": 'repository "$TMPDIR/r"; python3 forge.py "$TMPDIR/r" > new; mv new .git/index',
+    "the same, written after the move": """
+        repository "$TMPDIR/r"; exec 3> .git/index.lock; cat .git/index >&3; mv .git/index.lock .git/index
+        python3 forge.py "$TMPDIR/r" > /dev/fd/3""",
+    "a link to its own folder": 'repository "$TMPDIR/r"; rm -r api; ln -s "$TMPDIR/r" api',
+    "a link through /proc": """
+        repository "$TMPDIR/r"; rm -r api; (cd "$TMPDIR/r"; exec sleep 60) > /dev/null 2>&1 & ln -s /proc/$!/cwd api""",
+    "a granted file that becomes a folder": "rm ../file; repository ../file; rm -r api; ln -s ../file api",
+}
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+@pytest.mark.parametrize("way", PLANTING)
+async def test_nothing_runs_at_the_users_next_git_status(lab, user_home, way, control):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test"), write(lab.root / "file", "")
+    commit(fill(lab.project, {"api/a": "", "forge.py": FORGED_INDEX}))
+    tags = ["unconfined"] if control else ["filesystem:write:.", f"filesystem:write:{lab.root}/file"]
+    await sh(await with_shell(lab, *tags), f"RAN='{(ran := lab.outside / 'ran')}'{OWN_REPOSITORY}{PLANTING[way]}")
+    for folder in filter(os.path.isdir, (lab.project, lab.project / "api")):
+        subprocess.run(["git", "status"], cwd=folder, capture_output=True)
+    assert ran.exists() == control
+
+
+EXCHANGE = 'python3 -c \'import ctypes; ctypes.CDLL(None).renameat2(-100, b"api", -100, b"node_modules/x", 2)\''
+REDIRECTING = {
+    "a worktree of its own repository": """
+        mkdir -p node_modules/r/.git/{objects,refs}; cd node_modules/r; echo 'ref: refs/heads/main' > .git/HEAD
+        echo planted > .envrc; git add -A; git commit -qm a; mv ../../api ../../old; git worktree add ../../api""",
+    "an exchange with a package": f"""
+        mkdir -p node_modules/x/.git; (cd node_modules/x; ln -s e .envrc; ln -s f .env; echo planted > .mcp.json)
+        {EXCHANGE}; cp node_modules/x/.env copy""",
+    "a name that only looks like a package's": """
+        mkdir -p s\u0131te-packages/x; echo planted > s\u0131te-packages/x/.envrc
+        mv api old; ln -s s\u0131te-packages/x api""",
+    "the target of a nested link": "cp config/development copy || echo planted > shared/envrc",
+}
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+@pytest.mark.parametrize("way", REDIRECTING)
+async def test_no_sensitive_file_is_swapped(lab, user_home, way, control):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test")
+    commit(fill(lab.project, {"api/a": "", "config/development": MARK, "shared/envrc": ""}))
+    (
+        (lab.project / "api/.env").symlink_to("../config/development"),
+        (lab.project / "api/.envrc").symlink_to("../shared/envrc"),
+    )
+    await sh(await with_shell(lab, "unconfined" if control else "filesystem:write:."), REDIRECTING[way])
+    files = [lab.project / name for name in ("api/.envrc", "api/.mcp.json", "copy")]
+    assert any(file.exists() and file.read_text().strip() in ("planted", MARK) for file in files) == control
 
 
 @pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])

@@ -30,6 +30,7 @@ from lulu.settings import NetworkSettings
 from lulu.storage.shapes import TYPES, surely_valid
 from lulu_sandbox.broker.sockets import endpoint_of
 from lulu_sandbox.protocol import ACTS
+from lulu_sandbox.sensitive import index
 from support.providers import check_schema
 
 KEYS = st.sampled_from("ab")
@@ -127,3 +128,9 @@ def test_a_look_up_an_address_or_a_refusal_from_a_worker_never_breaks_the_host(d
         assert set(Judge("/project", Policy()).weigh(outcome).causes) <= set(recorder.idle.refusals)
     advisor = Advisor("/project", Policy(), "/lulu")
     assert all(tags.reads_back(tag) for tag in map(advisor.tag_for, recorder.idle.refusals) if tag)
+
+
+@given(st.sampled_from([2, 3, 4]), st.integers(0, 3), st.binary(max_size=300))
+def test_no_bytes_break_the_reader_of_gits_index(version, count, data):
+    whole = b"DIRC" + version.to_bytes(4) + count.to_bytes(4) + data
+    assert not index.is_harmless(whole, 20) or len([*index.paths(whole, 20)]) == count

@@ -118,8 +118,8 @@ def granted(host: "Host", name: str, given: list[str]) -> None:
 
 def after_granting(host: "Host", name: str, given: list[str]) -> None:
     plugin = host.plugin(name)
-    if given and plugin.read_only:
-        note(f"It says that these only read, so they will run unasked: {', '.join(plugin.read_only)}")
+    if given and (unasked := [tool.name for tool in host.tools if tool.plugin == name and tool.read_only]):
+        note(f"It says that these only read, so they will run unasked: {', '.join(unasked)}")
     troubles(plugin)
 
 

@@ -54,7 +54,7 @@ class Landlock(Backend):
         write = [
             rule if rule.root in paths.own else rule._replace(excluded=[*rule[1], *sockets]) for rule in paths.write
         ]
-        browse = _floor(rule._replace(guarded="") for rule in paths.read if rule.guarded)
+        browse = _floor(rule._replace(guarded="") for rule in paths.read if _is_guarded_folder(rule))
         rules = KernelRules(
             read=_floor(paths.read), write=_floor(write), run=[], browse=browse, shell=policy.shell, abi=self._abi
         )
@@ -79,8 +79,12 @@ def subtract(root: str, excluded: Sequence[str]) -> Iterator[str]:
                 yield from subtract(entry.path, excluded)
 
 
+def _is_guarded_folder(rule: PathRule) -> bool:
+    return bool(rule.guarded) and not os.path.isfile(rule.root)
+
+
 def _floor(rules: Iterable[PathRule]) -> list[str]:
-    return [path for rule in rules if not rule.guarded for path in subtract(rule.root, rule.excluded)]
+    return [path for rule in rules if not _is_guarded_folder(rule) for path in subtract(rule.root, rule.excluded)]
 
 
 def _ordinary_files(paths: AllowedPaths, rules: Iterable[PathRule], kind: str) -> Iterator[str]:
@@ -92,9 +96,10 @@ def _ordinary_files(paths: AllowedPaths, rules: Iterable[PathRule], kind: str) -
 def _for_programs(paths: AllowedPaths) -> Iterator[PathRule]:
     """The folders in which a program can lie beside something that is hidden from the worker."""
     writable = [rule.root for rule in paths.write]
-    for root, excluded, guarded in paths.read:
+    for rule in paths.read:
+        root, excluded, _ = rule
         harmless = [path for path in excluded if path in paths.hidden and _cannot_run(path)]
-        if guarded or (harmless and inside(root, writable)):
+        if _is_guarded_folder(rule) or (harmless and inside(root, writable)):
             yield PathRule(root, [path for path in excluded if path not in harmless])
 
 

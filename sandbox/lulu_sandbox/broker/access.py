@@ -54,6 +54,7 @@ class FileAccess:
         self._readable_but_for_guards = PathSet(PathRule(*rule[:2]) for rule in rules["read"])
         self._writable_but_for_guards = PathSet(PathRule(*rule[:2]) for rule in rules["write"])
         self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
+        self._named = {rule[0] for rule in rules["write"]}
         self._whole = rules["whole"]
         self._fixed = {*rules["own"], os.devnull}
         self._reports = reports
@@ -99,7 +100,7 @@ class FileAccess:
         if granted_then := linked_within(file):
             if not inside(granted_then, self._whole):
                 self.refuse(call, "link", file.path)
-        elif writing and self.is_guarded(file.path):
+        elif writing and self.is_guarded(file.path) and file.path not in self._named:
             self.refuse(call, "shared", file.path)
 
     def redirect(self, path: str) -> str:

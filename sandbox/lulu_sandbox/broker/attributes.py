@@ -46,7 +46,8 @@ class Attributes:
             call.confirm()
             if found.path == os.devnull:
                 raise PermissionError(errno.EPERM, "it belongs to the system")
-            if not (self._access.may_write(found.path) or (call.name == "chmod" and self._git.holds_lock(found.path))):
+            is_gits = self._git.holds_lock(found.path) or self._git.is_index(found.path)
+            if not (self._access.may_write(found.path) or (is_gits and call.name != "truncate")):
                 self._access.refuse(call, "write", found.path)
             if call.name == "truncate" and found.stat().st_nlink > 1:
                 self._access.check_other_names(call, found, writing=True)

@@ -134,6 +134,9 @@ class Entries:
             if self._git.holds_lock(source.path) and source.path == f"{target.path}.lock":
                 self._git.commit_lock(call, source)
                 return
+            if self._git.is_index(target.path) and not flags:
+                self._git.replace_index(call, source, target)
+                return
             is_socket = self._check_move(call, source, target)
             if flags == EXCHANGE:
                 is_socket |= self._check_move(call, target, source)

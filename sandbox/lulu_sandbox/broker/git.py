@@ -2,6 +2,7 @@
 
 - It reads a credential file whose content is in the repository already. Otherwise it would count the file as changed.
 - It rewrites its configuration without changing it, as `git branch -d` does.
+- It replaces its index with one whose paths stay in the work tree.
 - It adds and removes worktrees, whose autorun files are copies of those in the main work tree.
 
 Any program can call itself git. So where git writes such a file, it gets a nameless *draft*, and the broker writes the
@@ -15,12 +16,14 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+from lulu_sandbox.broker import lookup
 from lulu_sandbox.broker.access import FileAccess
-from lulu_sandbox.broker.lookup import Pinned, PinnedEntry
+from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.paths import ancestors
 from lulu_sandbox.sensitive import repositories
+from lulu_sandbox.sensitive.index import is_harmless
 from lulu_sandbox.sensitive.repositories import WorkTree
 
 WORKTREE_FOLDER = re.compile(r"(?P<common>/.+)/worktrees/[^/]+")
@@ -93,16 +96,43 @@ class Git:
         self._forget_lock(lock.path)
         os.unlink(lock.name, dir_fd=lock.descriptor)
 
+    def is_index(self, path: str) -> bool:
+        return repositories.is_index(path) and self._access.is_granted(path) and not self._access.may_write(path)
+
+    def replace_index(self, call: Notification, source: PinnedEntry, index: PinnedEntry) -> None:
+        """A copy takes its place, since the caller may still have the file that it wrote open."""
+        with lookup.find(call, AT_FDCWD, source.path, follow=False) as new:
+            content, status = _content(new.descriptor), new.stat()
+            is_own = self._access.may_read(new.path) and self._access.may_remove(source.path) and status.st_nlink == 1
+        if not (is_own and is_harmless(content, repositories.hash_bytes(index.folder))):
+            self._access.refuse(call, "write", index.path)
+        call.confirm()
+        # No worker can open a file of this name either.
+        with PinnedEntry(os.dup(index.descriptor), f"sharedindex.{os.urandom(8).hex()}") as copy:
+            with open(_create(copy, status.st_mode & 0o666), "wb") as file:
+                file.write(content)
+                file.flush()
+                os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))  # git compares files with that.
+            os.rename(copy.name, index.name, src_dir_fd=copy.descriptor, dst_dir_fd=index.descriptor)
+        os.unlink(source.name, dir_fd=source.descriptor)
+
     def may_make_folder(self, call: Notification, entry: PinnedEntry) -> bool:
         original = self._original_of_new(entry) if self._is_git_at_work(call, entry) else None
         return original is not None and os.path.isdir(original)
 
     def may_make_link(self, call: Notification, entry: PinnedEntry, target: str) -> bool:
         original = self._original_of_new(entry) if self._is_git_at_work(call, entry) else None
-        return original is not None and _link_target(original) == target
+        if original is None or _link_target(original) != target:
+            return False
+        # What it leads to is guarded only from now on.
+        linked = os.path.join(entry.folder, target)
+        if not (os.path.lexists(linked) and self._access.may_write(os.path.realpath(linked))):
+            return True
+        is_comparable = os.path.isfile(linked) and self._access.may_read(os.path.realpath(original))
+        return is_comparable and repositories.read(linked) == repositories.read(original)
 
     def may_remove(self, call: Notification, entry: PinnedEntry) -> bool:
-        if self._forget_lock(entry.path):
+        if self._forget_lock(entry.path) or self.is_index(entry.path):
             return True
         if not self._is_git_at_work(call, entry):
             return False
@@ -153,7 +183,9 @@ class Git:
 
     def _original_of_new(self, entry: PinnedEntry) -> str | None:
         top = next((top for top in ancestors(entry.path) if top in self._added), None)
-        return self._original(entry, WorkTree.at(top)) if top else None
+        original = self._original(entry, WorkTree.at(top)) if top else None
+        # A plugin can make a repository of its own where these names are ordinary, as in node_modules.
+        return None if original is None or self._access.may_write(original) else original
 
     def _original(self, entry: PinnedEntry, tree: WorkTree) -> str | None:
         """The same path in the main work tree. Git's own files are never checked out, so they have none."""

@@ -15,7 +15,8 @@ from typing import NoReturn
 
 from lulu_sandbox.broker.access import LINKED_WITHIN, FileAccess, linked_within
 from lulu_sandbox.broker.lookup import Pinned
-from lulu_sandbox.paths import beneath, holds_any, inside
+from lulu_sandbox.folders import SHORT_NAME
+from lulu_sandbox.paths import PathSet, beneath, holds_any, inside
 from lulu_sandbox.protocol import BrokerRules
 from lulu_sandbox.sensitive import names, repositories
 
@@ -29,7 +30,12 @@ class Moves:
         self._whole = rules["whole"]
         self._roots = [rule[0] for rule in (*rules["read"], *rules["write"])]
         self._socket_roots = [rule[0] for rule in rules["sockets"]["unix"]]
-        self._own_names = {os.path.basename(path).casefold() for path in (*self._own, rules["temporary"])}
+        self._by_name = PathSet(rules["read"]), PathSet(rules["write"])
+        # These are the names of the places in which some plugin can write any file, or has shipped it.
+        self._unguarded_names = {"proc", ".git", *(os.path.basename(path).casefold() for path in self._own)}
+        lulu_home = os.path.dirname(os.path.dirname(self._own[0]))
+        in_use = {name for root in self._roots if not inside(root, [lulu_home]) for name in root.casefold().split("/")}
+        self._unguarded_names |= {os.path.basename(lulu_home).casefold()} - in_use
 
     def check_rename(self, source: Pinned, target: str) -> None:
         status = source.stat()
@@ -64,10 +70,10 @@ class Moves:
         if repositories.git_folder_of(link):
             return target == SYMLINK_PROBE
         # However a link is moved or chained later, one link on the way has to spell the name of such a place.
-        barred = {*self._own_names, ".git"}
+        barred, steps = set(self._unguarded_names), target.casefold().split("/")
         if set(link.casefold().split("/")).isdisjoint(names.PACKAGE_FOLDERS):
             barred.update(names.PACKAGE_FOLDERS)
-        return barred.isdisjoint(target.casefold().split("/"))
+        return barred.isdisjoint(steps) and not any(step.startswith(SHORT_NAME) for step in steps)
 
     @contextlib.contextmanager
     def one_at_a_time(self) -> Iterator[None]:
@@ -92,8 +98,9 @@ class Moves:
             _copy_instead("something in it has a grant of its own")
 
     def _guards_at(self, folder: str) -> tuple[bool, ...]:
-        samples = (f"{folder}/{name}" for name in (".env", ".envrc", ".git/config"))
-        return self._is_own(folder), self._access.may_read(f"{folder}/.env"), *map(self._access.may_write, samples)
+        """It goes by the rules and the path alone, since a plugin chooses what is on the disk."""
+        samples = (f"{folder}/{name}/" for name in (".ssh", ".envrc", ".git/config"))
+        return self._is_own(folder), *(sample in allowed for sample in samples for allowed in self._by_name)
 
     def _is_own(self, path: str) -> bool:
         return inside(path, self._own)

@@ -49,7 +49,8 @@ def _any_of(globs: Iterable[str]) -> str:
 
 
 def _outside_packages(name: str) -> str:
-    return rf"^(?:/(?!{_any_of(PACKAGE_FOLDERS)}/)[^/]+)*?/(?:{name})"
+    """And outside git's branches, which may have any name."""
+    return rf"^(?:/(?!{_any_of(PACKAGE_FOLDERS)}/|\.git/(?:logs/)?refs/)[^/]+)*?/(?:{name})"
 
 
 PUBLIC_PATTERN = _any_of(PUBLIC_FILES)

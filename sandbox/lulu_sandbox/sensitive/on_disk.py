@@ -1,10 +1,13 @@
 """The credential files and autorun files whose names do not give them away.
 
 They are git's own files, the hooks and scripts that its configuration names, and whatever a link with a sensitive name
-leads to. Each question looks only at the folders above one path, so the size of a project does not matter.
+leads to. Each question looks only at the folders above one path, and once at a bounded number below the top, so the
+size of a project does not matter.
 """
 
+import collections
 import contextlib
+import functools
 import os
 import re
 import time
@@ -15,6 +18,7 @@ from lulu_sandbox.sensitive import names, repositories
 
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
 REMEMBERED = 1000
+SEARCHED_ENTRIES = 2000
 KEPT_SECONDS = 0.05
 
 Stamp = tuple[int, int, int] | None
@@ -28,7 +32,8 @@ class SensitivePaths:
     def __init__(self, git_settings: Sequence[str]) -> None:
         """`git_settings` are the user's and the system's own configuration files."""
         self._git_settings = git_settings
-        self._linked_credentials = _Cached(_linked_credentials)
+        self._links_below = functools.lru_cache(REMEMBERED)(_links_below)
+        self._linked_credentials = _Cached(self._search_for_credentials)
         self._recently_hidden: dict[tuple[str, str], list[str]] = {}
         self._expiry = 0.0
         self._autorun = _Cached(self._search_for_autorun)
@@ -53,14 +58,28 @@ class SensitivePaths:
         # A hook is often a link to a script in the work tree.
         folders = [path for path in (*by_name, *configured) if os.path.isdir(path)]
         links = [entry.path for folder in folders for entry in _entries(folder) if entry.is_symlink()]
+        links += [link for link in self._links_below(top) if AUTORUN.search(f"{link.removeprefix(top)}/")]
         return [*ways_to([*filter(os.path.islink, by_name), *configured, *links])], [top, *settings, *folders]
 
+    def _search_for_credentials(self, top: str) -> tuple[list[str], list[str]]:
+        links = [*(entry.path for entry in _entries(top) if entry.is_symlink()), *self._links_below(top)]
+        # A link named `.env` can also lead to a virtual environment, or to the example.
+        return [
+            *ways_to(link for link in links if CREDENTIAL.search(link.removeprefix(top)) and _is_credential(link))
+        ], [top]
 
-def _linked_credentials(top: str) -> tuple[list[str], list[str]]:
-    links = [entry.path for entry in _entries(top) if entry.is_symlink() and CREDENTIAL.search(f"/{entry.name}")]
-    # A link named `.env` can also lead to a virtual environment, or to the example.
-    secret = [link for link in links if _is_credential(link)]
-    return [*ways_to(secret)], [top]
+
+def _links_below(top: str) -> list[str]:
+    """Those nearest to the top, as in the packages of a monorepo."""
+    folders, links, budget = collections.deque([top]), [], SEARCHED_ENTRIES
+    while folders and budget > 0:
+        for entry in _entries(folders.popleft()):
+            budget -= 1
+            if entry.is_symlink():
+                links.append(entry.path)
+            elif entry.is_dir() and entry.name not in (".git", *names.PACKAGE_FOLDERS):
+                folders.append(entry.path)
+    return links
 
 
 def _is_credential(link: str) -> bool:

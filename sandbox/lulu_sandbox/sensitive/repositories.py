@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from lulu_sandbox.paths import ancestors
 
-RUNS = r"(?:config|config\.worktree)(?:\.lock)?|commondir|hooks"
+INDEX = r"index|sharedindex\.[0-9a-f]+"
+RUNS = rf"(?:config|config\.worktree)(?:\.lock)?|commondir|hooks|(?:{INDEX})\Z"
 # Within a git folder, also for its submodules and worktrees. A branch may have any name.
-GUARDED = re.compile(rf"(?!/refs/|/logs/)(?:/[^/]+)*?/(?:{RUNS})(?=/|\Z)", re.IGNORECASE)
+GUARDED = re.compile(rf"(?!(?:/logs)?/refs/(?:heads|tags|remotes)/)(?:/[^/]+)*?/(?:{RUNS})(?=/|\Z)", re.IGNORECASE)
 WORTH_A_LOOK = re.compile(rf"/(?:{RUNS}|head|\.git)(?:/|\Z)", re.IGNORECASE)
 
 PATH_KEYS = "hookspath|path"
@@ -75,6 +76,16 @@ def guarded_entries(path: str) -> Iterator[str]:
         yield path
 
 
+def is_index(path: str) -> bool:
+    return bool(re.fullmatch(INDEX, os.path.basename(path))) and [*guarded_entries(path)] == [path]
+
+
+def hash_bytes(git_folder: str) -> int:
+    """The length of an object's name in the repository, or submodule, that this folder belongs to."""
+    config = read(f"{git_folder}/config") or read(f"{git_folder_of(git_folder) or git_folder}/config")
+    return 32 if re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", config) else 20
+
+
 def marks_a_bare_repository(path: str) -> bool:
     """Without this file, the configuration beside it would no longer be guarded."""
     folder, name = os.path.split(path)
@@ -93,7 +104,8 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
                 found.append(_anchored(" ".join(words), top))
             elif key.lower() != "path":
                 arguments = [each for word in words for each in word.lstrip("!").split()]
-                found += [path for each in arguments if os.path.isfile(path := _anchored(each, top))]
+                named = {each: _anchored(each, top) for each in arguments}
+                found += [path for each, path in named.items() if _is_script(each, path)]
             elif len(settings) < MOST_SETTINGS_FILES:
                 settings.append(_anchored(" ".join(words), os.path.dirname(file)))
     return [*found, *settings], settings
@@ -106,6 +118,11 @@ def read(path: str) -> bytes:
         if stat.S_ISREG(status.st_mode) and status.st_size <= LONGEST_FILE:
             return file.read(status.st_size)
     return b""
+
+
+def _is_script(argument: str, path: str) -> bool:
+    """One that is written as a path counts before it exists."""
+    return os.path.isfile(path) or ("/" in argument and not os.path.isdir(path))
 
 
 def _is_git_folder(folder: str) -> bool:

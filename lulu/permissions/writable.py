@@ -1,0 +1,31 @@
+"""writable.json: each folder that a plugin has ever been allowed to write.
+
+What a plugin put there outlasts its grant, and the plugin itself. So Lulu runs no program from such a folder.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from lulu.common.diagnostics import logger
+from lulu.errors import LuluError
+from lulu.permissions.folders import rule_for
+from lulu.permissions.tags import WRITE
+from lulu.storage.files import JsonStore
+from lulu_sandbox.paths import PathRule
+
+
+class WritableFolders:
+    def __init__(self, lulu_home: Path) -> None:
+        self._store = JsonStore(lulu_home / "writable.json", "folders", {"const": True})
+
+    def rules(self, granted_now: Iterable[str] = ()) -> list[PathRule]:
+        return [rule_for(WRITE, folder) for folder in {*self._store.read(), *granted_now}]
+
+    def note(self, folders: Iterable[str]) -> None:
+        """A revoke must work even if this does not."""
+        try:
+            if new := set(folders) - self._store.read().keys():
+                with self._store.edit() as known:
+                    known |= dict.fromkeys(sorted(new), True)
+        except LuluError as error:
+            logger.warning("%s", error)

@@ -1,0 +1,61 @@
+"""The paths in git's index. See gitformat-index(5). No I/O.
+
+git checks a path as it adds an entry, and trusts the file from then on. So an entry such as `../other` would make
+`git status` enter a repository of the plugin's, and run what that one's configuration says.
+"""
+
+import re
+import struct
+from collections.abc import Iterator
+
+HEADER = struct.Struct(">4sII")
+STATUS_BYTES = 40
+NAME_MASK, EXTENDED = 0x0FFF, 0x4000
+LEADS_OUT = re.compile(rb"\A/|(?:\A|/)(?:\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
+OFFSET_TABLE = b"IEOT"  # With this extension, git may read entries from other places in the file.
+
+
+def is_harmless(index: bytes, hash_bytes: int) -> bool:
+    try:
+        return not any(map(LEADS_OUT.search, paths(index, hash_bytes)))
+    except (ValueError, IndexError, struct.error):
+        return False
+
+
+def paths(index: bytes, hash_bytes: int) -> Iterator[bytes]:
+    """Raises one of the errors above for anything that git could read in another way."""
+    signature, version, count = HEADER.unpack_from(index)
+    if signature != b"DIRC" or version not in (2, 3, 4):
+        raise ValueError("not an index")
+    at, path = HEADER.size, b""
+    for _ in range(count):
+        start, at = at, at + STATUS_BYTES + hash_bytes
+        flags = index[at] << 8 | index[at + 1]
+        at += 4 if flags & EXTENDED else 2
+        shared = b""
+        if version == 4:
+            dropped, at = _number(index, at)
+            if dropped > len(path):
+                raise ValueError("a path is shortened by more than its length")
+            shared = path[: len(path) - dropped]
+        end = index.index(b"\0", at)
+        path = shared + index[at:end]
+        if flags & NAME_MASK != min(len(path), NAME_MASK):
+            raise ValueError("a path has another length than its entry says")
+        at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
+        yield path
+    while at + 8 <= len(index) - hash_bytes:
+        if index[at : at + 4] == OFFSET_TABLE:
+            raise ValueError("it has a table of offsets")
+        at += 8 + int.from_bytes(index[at + 4 : at + 8])
+    if at != len(index) - hash_bytes:
+        raise ValueError("its extensions do not end at its checksum")
+
+
+def _number(data: bytes, at: int) -> tuple[int, int]:
+    """One in git's own form of varying length, and where it ends."""
+    value = data[at] & 0x7F
+    while data[at] & 0x80 and value < len(data):
+        at += 1
+        value = (value + 1) << 7 | data[at] & 0x7F
+    return value, at + 1
