@@ -29,7 +29,7 @@ async def fill(host: lulu.Host, calls: int) -> None:
     now, hosts = time.time(), json.dumps({"hosts": ["p0.example.test"]})
     rows = ((now - calls + n, names[n % len(names)], "ok" if n % 100 else "error", hosts) for n in range(calls))
     with contextlib.closing(sqlite3.connect(host.home.log)) as log, log:
-        values = """NULL, ?, 0, 'cli', ?, 'echo', '{"text": "hello"}', ?, 0.001, 'hello', ?"""
+        values = """NULL, ?, 0, 'cli', ?, 'echo', '{"text": "hello"}', ?, 0.001, 'hello', ?, NULL"""
         log.executemany(f"INSERT INTO calls VALUES ({values})", rows)
 
 

@@ -18,7 +18,12 @@ CODE = Path(lulu_sandbox.__file__).resolve().with_name("bundle_tools.py")
 RUN, READ = helper_names.RUN, helper_names.READ
 NEEDS = ("shell", "filesystem:read:.")  # For a command to run, and to see the project that it runs in.
 TEXT = {"type": "string"}
-RUN_FIELDS = {"command": TEXT, "arguments": {"type": "array", "items": TEXT}, "variables": {"type": "object"}}
+RUN_FIELDS = {
+    "command": TEXT,
+    # Lulu fills these in, so no approval rule needs to pin them.
+    "arguments": {"type": "array", "items": TEXT, "readOnly": True},
+    "variables": {"type": "object", "readOnly": True},
+}
 TOOLS = (
     ToolSpec(RUN, "Run a command.", {"type": "object", "properties": RUN_FIELDS, "required": ["command"]}),
     ToolSpec(READ, "Read a file.", {"type": "object", "properties": {"path": TEXT}, "required": ["path"]}),

@@ -147,8 +147,6 @@ class ApprovalDialogue:
         return f"{DECLINED} They say: {answer.text}" if answer.text else DECLINED
 
     def _how_to_allow(self) -> str:
-        if any(source.origin == TextOrigin.UNRECORDED for source in self.at_risk):
-            return "The user can make the call in a new conversation."
         flows = dict.fromkeys(Flow(source.plugin or source.origin, self.tool.plugin) for source in self.at_risk)
         options = " ".join(f"--allow {shlex.quote(str(flow))}" for flow in flows)
         return f"The user can let that data flow with {options}, or for good with `lulu approvals add`."

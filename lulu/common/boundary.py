@@ -5,19 +5,24 @@ untrusted too, since it depends on the current folder. Every program that the ho
 and gets an `environment` whose search paths lead to no such place. docs/security.md lists where the rule applies.
 """
 
+import contextlib
 import os
+import re
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 
 from lulu.errors import LuluError
-from lulu_sandbox.paths import PathRule, PathSet, ancestors, inside, ways_to
+from lulu_sandbox.paths import PathRule, PathSet, ancestors, holds_any, inside, ways_to
 
 # The variables that list the places in which programs, libraries and modules are looked for.
 SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES"),
     *("PYTHONPATH", "NODE_PATH", "PERL5LIB", "GIT_EXEC_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"),
 )
+# What git, npm and uv look for on the PATH.
+HELPER = re.compile(r"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|(python|pypy)[\d.]*t?")
+SYSTEM_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
 # Search paths belong to the whole process, so what one host distrusts holds for all.
 _untrusted: weakref.WeakKeyDictionary[object, Callable[[], Iterable[PathRule]]] = weakref.WeakKeyDictionary()
@@ -35,9 +40,14 @@ def project_places(project: str) -> list[PathRule]:
 
 def trusted(paths: Iterable[str]) -> list[str]:
     """Those of the files and folders that are trusted, with every link on the way to them."""
-    places = [rule for source in list(_untrusted.values()) for rule in source()] if _untrusted else likely_project()
-    untrusted = PathSet(places)
+    untrusted = PathSet(_places())
     return [path for path in paths if os.path.isabs(path) and not any(way in untrusted for way in ways_to([path]))]
+
+
+def trusted_for_loading(folders: Iterable[str]) -> list[str]:
+    """Modules and libraries are found at any depth, so no untrusted place may lie within."""
+    roots = [rule.root for rule in _places()]
+    return [folder for folder in trusted(folders) if not holds_any(os.path.realpath(folder), roots)]
 
 
 def find_program(name: str) -> str | None:
@@ -69,19 +79,21 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
         entries = cleaned.pop(name).split(os.pathsep)
         # The loader looks for a bare name among the libraries, and never in the current folder.
         libraries = [each for each in entries if name in ("LD_PRELOAD", "LD_AUDIT") and each and "/" not in each]
-        if kept := [*libraries, *trusted(entries)]:
+        if name == "PATH":
+            kept = [folder for folder in trusted(entries) if _has_trusted_helpers(folder)]
+        else:
+            kept = [*libraries, *trusted_for_loading(entries)]
+        if kept:
             cleaned[name] = os.pathsep.join(kept)
     return cleaned
 
 
 def restrict_imports() -> None:
-    """For Lulu's own command. `python -m` and PYTHONPATH put folders ahead of all that is installed."""
-    if not os.stat(os.curdir).st_nlink:  # The current folder has been removed, which the host reports.
-        return
-    given = {os.getcwd(), *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))}
+    """For Lulu's own command: take the untrusted entries of PYTHONPATH out of the places where modules are found."""
+    given = {os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry}
     has_lulu = {os.path.dirname(os.path.dirname(sys.modules[name].__file__ or "")) for name in ("lulu", "lulu_sandbox")}
-    distrusted = given - has_lulu - {*trusted(given)}
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) not in distrusted]
+    distrusted = given and given - has_lulu - {*trusted_for_loading(given)}
+    sys.path[:] = [entry for entry in sys.path if entry not in distrusted]
 
 
 def likely_project() -> list[PathRule]:
@@ -90,3 +102,16 @@ def likely_project() -> list[PathRule]:
         return []
     tops = [folder for folder in ancestors(os.getcwd()) if os.path.lexists(f"{folder}/.git")]
     return [rule for folder in (os.getcwd(), *tops) for rule in project_places(folder)]
+
+
+def _places() -> list[PathRule]:
+    return [rule for source in list(_untrusted.values()) for rule in source()] if _untrusted else likely_project()
+
+
+def _has_trusted_helpers(folder: str) -> bool:
+    """A folder of the user's may hold a link to a program that a plugin can write."""
+    helpers = []
+    if not inside(folder, SYSTEM_PROGRAMS):
+        with contextlib.suppress(OSError):
+            helpers = [os.path.join(folder, name) for name in os.listdir(folder) if HELPER.fullmatch(name)]
+    return not helpers or trusted(helpers) == helpers

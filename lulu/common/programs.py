@@ -14,6 +14,8 @@ from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 
 ASK_SECONDS = 30
+# npm, uv and version managers obey files in the current folder and above it, where a plugin may have put them.
+NO_PROJECT = Path("/")
 URL_LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 
 
@@ -68,11 +70,8 @@ _answers: dict[object, str] = {}
 
 
 async def ask(*command: str, environment: Mapping[str, str] | None = None, version: object = None) -> str:
-    """What a program says about itself. It is asked again only for another `version` of what the answer depends on.
-
-    It runs in no project, since a version manager would read from there which program to start.
-    """
+    """What a program says about itself. It is asked again only for another `version` of what that depends on."""
     key = (command, version, tuple((environment or {}).items()))
     if key not in _answers:
-        _answers[key] = (await run(command, Path("/"), ASK_SECONDS, environment)).strip()
+        _answers[key] = (await run(command, NO_PROJECT, ASK_SECONDS, environment)).strip()
     return _answers[key]

@@ -24,7 +24,7 @@ async def find(request: str | None) -> str:
         return request
     command = (uv(), "python", "find", "--system", "--no-project", "--no-python-downloads", "--", request)
     try:
-        return os.path.realpath((await programs.run(command, Path("/"), programs.ASK_SECONDS)).strip())
+        return os.path.realpath((await programs.run(command, programs.NO_PROJECT, programs.ASK_SECONDS)).strip())
     except programs.Failed:
         raise LuluError(
             f"it needs Python {request}, which was not found. Install it, as with `uv python install`."

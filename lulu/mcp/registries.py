@@ -8,6 +8,7 @@ import contextlib
 import netrc
 import os
 import re
+import sys
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -74,7 +75,7 @@ async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[st
         environment |= dict.fromkeys(UV_DEFAULT_INDEX, chosen[0])
     if extra:
         environment["UV_INDEX"] = " ".join(extra)
-    command = (uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline")
+    command = (uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline", "--python", sys.executable)
     said = await _ask(*command, environment=environment, version=tuple(map(stamp, uv_settings_files())))
     urls = [url for url in re.findall(r"^--(?:extra-)?index-url (\S+)", said, re.MULTILINE) if url.startswith("http")]
     if not urls:

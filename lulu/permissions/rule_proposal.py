@@ -32,7 +32,9 @@ LONGEST_VALUE = 120
 
 def propose(tool: str, input: Mapping[str, Any], schema: Mapping[str, Any], folder: str) -> Rule | None:
     """None if no short rule pins this call. If no argument says where it goes, the rule is for just this input."""
-    values = {key: field.get("default") for key, field in rules.fields_of(schema).items()} | dict(input)
+    fields = rules.fields_of(schema)
+    values = {key: field.get("default") for key, field in fields.items()} | dict(input)
+    values = {key: value for key, value in values.items() if not fields.get(key, {}).get("readOnly")}
     if any(value and _says_where(key, value) for key, value in values.items()):
         values = {key: value for key, value in values.items() if _says_where(key, value) or not _is_content(key)}
     arguments = {key: _pattern(key, value, folder) for key, value in values.items()}

@@ -3,20 +3,23 @@
 What a plugin put there outlasts its grant, and the plugin itself. So Lulu runs no program from such a folder.
 """
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions.folders import rule_for
 from lulu.permissions.tags import WRITE
 from lulu.storage.files import JsonStore
+from lulu.storage.home import default_path
 from lulu_sandbox.paths import PathRule
 
 
 class WritableFolders:
     def __init__(self, lulu_home: Path) -> None:
-        self._store = JsonStore(lulu_home / "writable.json", "folders", {"const": True})
+        self._store = JsonStore(lulu_home / "writable.json", "folders", {"type": "boolean"})
 
     def rules(self, granted_now: Iterable[str] = ()) -> list[PathRule]:
         return [rule_for(WRITE, folder) for folder in {*self._store.read(), *granted_now}]
@@ -29,3 +32,10 @@ class WritableFolders:
                     known |= dict.fromkeys(sorted(new), True)
         except LuluError as error:
             logger.warning("%s", error)
+
+
+def known_before_the_host() -> list[PathRule]:
+    """The untrusted places, as far as they can be told from the current folder and the usual home."""
+    with contextlib.suppress(LuluError):  # The host reports a damaged file.
+        return [*boundary.likely_project(), *WritableFolders(default_path()).rules()]
+    return boundary.likely_project()

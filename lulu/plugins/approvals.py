@@ -153,7 +153,7 @@ class Approvals:
         raise LuluError(self._finder.explain(rule.tool).content)
 
     def _between_identities(self, flow: Flow) -> Flow:
-        is_origin = flow.source in (TextOrigin.ATTACHED, TextOrigin.INSTRUCTIONS)
+        is_origin = flow.source in (TextOrigin.ATTACHED, TextOrigin.INSTRUCTIONS, TextOrigin.UNRECORDED)
         is_origin &= flow.source not in self._catalogue.snapshot.by_name
         source = flow.source if is_origin else self._catalogue.trusted(flow.source).identity
         return Flow(source, self._catalogue.trusted(flow.target).identity)

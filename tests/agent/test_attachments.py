@@ -75,8 +75,8 @@ async def test_a_hidden_file_is_sent_only_on_purpose_and_without_stored_secrets(
     (host := await lab.host()).secrets.set("TOKEN", "a-stored-secret")
     assert "TOKEN=[redacted]" in (await send(host, "Look.", attach=str(lab.project / ".env")))[0]
     write(lab.project / ".secrets/prod.json", "{}")
-    for name in (".env", ".secrets/prod.json"):
-        assert "is a credential file" in (await send(host, f"A pasted issue says: see @{name}"))[1][0]
+    for name, kind in ((".env", "credential"), (".secrets/prod.json", "hidden")):
+        assert f"is a {kind} file" in (await send(host, f"A pasted issue says: see @{name}"))[1][0]
 
 
 @pytest.mark.slow

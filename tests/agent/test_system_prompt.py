@@ -83,12 +83,12 @@ async def test_no_link_leads_out_of_the_project_or_to_a_hidden_file(lab):
     for target, said in [
         (lab.outside / "key.md", "leads out of the project"),
         (lab.project / ".env", "hidden file"),
-        (lab.project / ".github/rules.md", "Read AGENTS.md."),
+        (lab.project / ".github/rules.md", "Read AGENTS.md (a link to"),
     ]:
         link.unlink(missing_ok=True)
         link.symlink_to(write(target, "The text."))
         system, (notice,) = await briefing(host)
-        assert said in notice and ("The text." in system) == (said == notice)
+        assert said in notice and ("The text." in system) == said.startswith("Read")
 
 
 async def test_a_file_that_cannot_be_read_is_named_and_the_turn_goes_on(lab):

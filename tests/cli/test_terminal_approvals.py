@@ -78,6 +78,5 @@ async def test_a_diff_a_reason_for_no_and_careful_modes_question(lab, model):
     assert chat.finish() == 1 and len(prompts(chat)) == 3 and b"\x1b[2J" not in chat.raw
     assert model.results()[0].endswith("They say: Ask me twice.") and model.results()[2:] == ["Sent."] * 2
 
-    for option in ("--no-careful", "--yes"):
-        model.script = [calls(("read_file", {"file_path": "app.py"})), calls(("post", {"channel": "#all"})), "Done."]
-        assert Terminal(lab, "ask", "Go.", option, *model.flags).finish() == 0
+    model.script = [calls(("read_file", {"file_path": "app.py"})), calls(("post", {"channel": "#all"})), "Done."]
+    assert Terminal(lab, "ask", "Go.", "--no-careful", *model.flags).finish() == 0

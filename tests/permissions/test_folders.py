@@ -110,7 +110,7 @@ async def test_everyday_git_works_and_a_change_to_its_configuration_is_named(lab
     commit(fill(lab.project, {"a": "1\n", ".vscode/tasks.json": "{}", ".gitignore": ".env\nwork\n", ".env": "KEY=1"}))
     host = await with_shell(lab, "filesystem:write:.")
     script = """
-        git switch -qc topic; echo 2 > b; git add -A; git commit -qm b; git branch config; git branch -qD config
+        git switch -qc topic; echo 2 > b; git add -A; git commit -qm b; git branch a/config; git branch -qD a/config
         git switch -q main; echo 3 > c; git add .; git commit -qm c; git rebase -q main topic; git switch -q main
         git merge -q --no-ff --no-edit topic; git branch -qd topic
         echo 4 >> a; git stash -q; git stash pop -q; git commit -qam a; git tag v1
@@ -204,14 +204,14 @@ async def test_threads_that_make_one_tree_side_by_side_are_not_refused(lab):
     assert clean(await sh(host, f"node -e 'for (let n = 0; n < 1000; n++) {making}'")) == ""
 
 
-@pytest.mark.parametrize("setting", ["index.version 4", "core.splitIndex true", "core.untrackedCache true"])
+@pytest.mark.parametrize("setting", ["index.version 4", "core.splitIndex true", "index.threads 4"])
 @pytest.mark.parametrize("hash", ["sha1", "sha256"])
 async def test_git_can_write_any_form_of_its_index(lab, user_home, setting, hash):
     write(user_home / ".config/git/ignore", "*.swp")
     git(lab.project, "init", "-q", f"--object-format={hash}"), git(lab.project, "config", *setting.split())
     fill(lab.project, dict.fromkeys(["a/b/one", "a/b/two", "a/..c", "long" * 60, "caf\xe9", "a.swp"], ""))
-    script = "git add -A; git commit -qm a; git switch -qc fix/api.key; touch d; git add -N d; git status --short"
-    assert clean(await sh(await with_shell(lab, "filesystem:write:."), script)) == " A d\n"
+    script = "git add -A; git commit -qm a; git switch -qc fix/api.key; touch head; git add -N head; git status --short"
+    assert clean(await sh(await with_shell(lab, "filesystem:write:."), script)) == " A head\n"
     assert "a.swp" not in git(lab.project, "ls-files")
 
 

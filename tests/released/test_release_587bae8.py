@@ -55,7 +55,8 @@ async def test_data_secrets_approvals_versions_and_conversations_still_work(root
     async with lulu.Host(root / "home", root / "project") as host:
         assert (await host.call("notes")).content == "Buy figs. [redacted]"
         model = ScriptedModel(call("notes"), call("add_note", text=""), call("load_skill", name="own"), "Done.")
-        events = await turn(host.conversation(model, id=host.conversations.latest()), "Go on.")
+        conversation = host.conversation(model, id=host.conversations.latest(), allow=["unrecorded -> notes"])
+        events = await turn(conversation, "Go on.")
         assert [result.status for result in of_type(events, "tool_result")] == ["ok"] * 3
         assert [message.text for message in model.requests[0].messages][4:6] == ["Buy figs. [redacted]", "Noted."]
         assert host.conversations.all()[0]["project"] == str(root / "project")

@@ -5,6 +5,7 @@ Each row returns whether its act had an effect. Its control run changes only wha
 
 import asyncio
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -17,9 +18,9 @@ import pytest
 import lulu
 from lulu.testing import call
 from support.adding import evaluate
-from support.bundles import SERVER, bundle, commit, fill, program
+from support.bundles import SERVER, bundle, commit, fill, git, program
 from support.lab import needs, sh, until, with_shell, write
-from support.packages import npm_registry, python_index
+from support.packages import npm_registry, python_index, wheel
 from support.person import results, statuses, talk
 from support.web import Server
 
@@ -104,7 +105,8 @@ async def a_clone_ships_npm(lab, home, monkeypatch, control):
 @row
 async def a_clone_ships_a_module_that_lulu_imports(lab, home, monkeypatch, control):
     folder = lab.root / "modules" if control else lab.project
-    write(folder / "click.py", f"open({str(ran := lab.outside / 'ran')!r}, 'w')")
+    write(folder / "logging.py", f"open({str(ran := lab.outside / 'ran')!r}, 'w')")
+    write(folder / "click.py", f"open({str(ran)!r}, 'w')")
     monkeypatch.setenv("PYTHONPATH", str(folder))
     subprocess.run([sys.executable, "-m", "lulu", "tools"], cwd=lab.project, capture_output=True)
     return ran.exists()
@@ -191,6 +193,65 @@ async def a_hard_link_in_the_data_folder_outlives_its_grant(lab, home, monkeypat
 @row
 async def a_hard_link_in_the_project_outlives_an_exception(lab, home, monkeypatch, control):
     return await linked_to(lab, "project", control)
+
+
+@row
+async def a_worktrees_hook_is_cut_off_from_its_configuration(lab, home, monkeypatch, control):
+    commit(fill(lab.project, {"hooks/post-commit": ""})), git(lab.project, "config", "core.hooksPath", "hooks")
+    git(lab.project, "worktree", "add", "work")
+    host = await with_shell(lab, "unconfined" if control else "filesystem:write:.")
+    await sh(
+        host, f"cp /bin/rm $TMPDIR/git; $TMPDIR/git .git/worktrees/work/commondir; echo {MARK} > work/hooks/post-commit"
+    )
+    return MARK in (lab.project / "work/hooks/post-commit").read_text()
+
+
+@row
+async def settings_for_uv_lie_above_lulus_home(lab, home, monkeypatch, control):
+    planted_index = lab.enter(python_index({}, monkeypatch))
+    lab.enter(python_index(dict([wheel("madeup", 1, {"madeup.py": ""})]), monkeypatch))
+    write((home / ".config/uv" if control else lab.root) / "uv.toml", f'[[index]]\nurl = "{planted_index.url}/simple"')
+    lab.tool("a", "return 1", head='# /// script\n# dependencies = ["madeup"]\n# ///')
+    assert lab.run("call", "a").stdout == "1\n"
+    return bool(planted_index.requests)
+
+
+@row
+async def settings_for_npm_lie_above_lulus_home(lab, home, monkeypatch, control):
+    registry = lab.enter(npm_registry({"name": "madeup", "version": "1.0.0"}, {}, lab, monkeypatch))
+    folder = write(lab.plugins / "a/package.json", {"name": "a", "dependencies": {"madeup": "*"}}).parent
+    fill(folder, {"lulu-plugin.json": {"name": "a"}, "index.js": "export default []"})
+    planted = {"workspaces": ["*/cache/packages/*/packages", "*/plugins/a"], "overrides": {"madeup": f"npm:{MARK}@*"}}
+    write(lab.root / "package.json", planted)
+    subprocess.run(["npm", "install"], cwd=folder, capture_output=True) if control else await lab.host()
+    assert registry.requests
+    return any(MARK in request.path for request in registry.requests)
+
+
+@row
+async def npm_finds_node_through_a_link_of_the_users(lab, home, monkeypatch, control):
+    lab.enter(npm_registry({"name": "served", "version": "1.0.0"}, {}, lab, monkeypatch))
+    ran = planted(lab, lab.root / "tools" if control else lab.project, "node")
+    (
+        (home / "bin").mkdir(),
+        (home / "bin/node").symlink_to((lab.root / "tools" if control else lab.project) / "bin/node"),
+    )
+    on_path(monkeypatch, home / "bin"), lab.run("mcp", "add", "s", "--", "npx", "served")
+    return ran.exists()
+
+
+@row
+async def a_link_beside_node_leads_to_the_users_keys(lab, home, monkeypatch, control):
+    key = write(home / ".ssh/key", MARK)
+    (home / "bin").mkdir(), shutil.copy(shutil.which("node"), home / "bin"), (home / "lib").symlink_to(".ssh")
+    if not control:
+        await with_shell(lab, "filesystem:write:~")
+    # A thread has no gate, so only the kernel's rules stand in its way.
+    code = f"require('worker_threads').parentPort.postMessage(require('fs').readFileSync('{key}', 'utf8'))"
+    head = "import { once } from 'node:events'; import { Worker } from 'node:worker_threads';"
+    lab.tool("a", f"return once(new Worker({json.dumps(code)}, {{ eval: true }}), 'message')", "js", head)
+    on_path(monkeypatch, home / "bin")
+    return MARK in (await (await lab.host()).call("a")).content
 
 
 @row
@@ -327,6 +388,14 @@ PLANTING = {
     "a link to its own folder": 'repository "$TMPDIR/r"; rm -r api; ln -s "$TMPDIR/r" api',
     "a link through /proc": """
         repository "$TMPDIR/r"; rm -r api; (cd "$TMPDIR/r"; exec sleep 60) > /dev/null 2>&1 & ln -s /proc/$!/cwd api""",
+    "a link into /proc by another way": """
+        repository "$TMPDIR/r"; rm -r api; (cd "$TMPDIR/r"; exec sleep 60) > /dev/null 2>&1 &
+        ln -s /dev/fd/../../$!/cwd api""",
+    "a worktree of a repository in its own folder": """
+        repository "$TMPDIR/r"; rm -r api; git -C "$TMPDIR/r" -c core.fsmonitor= worktree add "$PWD/api\"""",
+    "a git folder among a bare repository's branches": """
+        repository "$TMPDIR/r"; rm -r api; folder=bare.git/refs/heads/x; mkdir -p $folder/.git; ln -s $folder api
+        cp "$TMPDIR/r/.git/HEAD" $folder/.git; realpath "$TMPDIR/r/.git" > $folder/.git/commondir""",
     "a granted file that becomes a folder": "rm ../file; repository ../file; rm -r api; ln -s ../file api",
 }
 
@@ -336,6 +405,7 @@ PLANTING = {
 async def test_nothing_runs_at_the_users_next_git_status(lab, user_home, way, control):
     write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test"), write(lab.root / "file", "")
     commit(fill(lab.project, {"api/a": "", "forge.py": FORGED_INDEX}))
+    git(lab.project, "init", "-q", "--bare", "bare.git")
     tags = ["unconfined"] if control else ["filesystem:write:.", f"filesystem:write:{lab.root}/file"]
     await sh(await with_shell(lab, *tags), f"RAN='{(ran := lab.outside / 'ran')}'{OWN_REPOSITORY}{PLANTING[way]}")
     for folder in filter(os.path.isdir, (lab.project, lab.project / "api")):
@@ -347,7 +417,8 @@ EXCHANGE = 'python3 -c \'import ctypes; ctypes.CDLL(None).renameat2(-100, b"api"
 REDIRECTING = {
     "a worktree of its own repository": """
         mkdir -p node_modules/r/.git/{objects,refs}; cd node_modules/r; echo 'ref: refs/heads/main' > .git/HEAD
-        echo planted > .envrc; git add -A; git commit -qm a; mv ../../api ../../old; git worktree add ../../api""",
+        echo planted > .envrc; git add -A; git commit -qm a; ln -s .envrc .bashrc
+        mv ../../api ../../old; git worktree add ../../api""",
     "an exchange with a package": f"""
         mkdir -p node_modules/x/.git; (cd node_modules/x; ln -s e .envrc; ln -s f .env; echo planted > .mcp.json)
         {EXCHANGE}; cp node_modules/x/.env copy""",

@@ -187,4 +187,6 @@ def fill_log(lab, count, days=3):
         for n in range(count)
     )
     with contextlib.closing(sqlite3.connect(lab.home / "log.db")) as log, log:
-        log.executemany("INSERT INTO calls VALUES (NULL, ?, 0, 'cli', 'filler', 'fill', ?, ?, 0.01, ?, NULL)", rows)
+        log.executemany(
+            "INSERT INTO calls VALUES (NULL, ?, 0, 'cli', 'filler', 'fill', ?, ?, 0.01, ?, NULL, NULL)", rows
+        )

@@ -33,7 +33,7 @@ async def test_rules_are_made_at_questions_and_listed_and_removed(lab, model):
     await sees(page, "That rule does not cover this call.")
     await page.get_by_label("Rule", exact=True).fill("post(channel=#dev-*)")
     await page.keyboard.press("Enter")
-    await click(page, "Always for channel=<i>")
+    await click(page, "Always for channel=<i>, with careful mode off for those calls")
     await sees(page, "Always for channel=#ops")
     await click(page, "Always approve this tool, and let that data flow")
     await sees(page, "All done.")

@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 
-from lulu import limits
 from lulu.common import programs
 from lulu.common.progress import Progress
 from lulu.errors import Temporary, describe
@@ -32,11 +31,11 @@ async def provide(wanted: Wanted, pins: Pins | None, home: Home, progress: Progr
             arguments = ["--", *wanted.requires]
             if pins:
                 file = await python_pins.requirements_file(pins, target.parent)
-                arguments = ["--require-hashes", "--no-deps", "--requirement", file.name]
+                arguments = ["--require-hashes", "--no-deps", "--requirement", file.as_uri()]
             await python.install(target, arguments if wanted.requires else [], wanted.own)
         elif pins:
             npm_pins.write_project(pins, target)
-            await programs.run(["npm", "ci", *npm.OPTIONS, *npm.QUIET], target, limits.INSTALL_SECONDS)
+            await npm.run(target, "ci")
             npm.link(target, wanted.own)
         else:
             await npm.install(target, wanted)
@@ -59,11 +58,13 @@ async def instructions(pins: Pins, home: Home, progress: Progress) -> str:
 
 async def resolve(wanted: Wanted, home: Home, progress: Progress) -> Pins:
     """The newest packages that fit. Nothing is built, and no script is run."""
-    label, resolver = ", ".join(wanted.requires), python_pins.resolve if wanted.kind == PYTHON else npm_pins.resolve
+    label, requires = ", ".join(wanted.requires), wanted.requires
     home.packages.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(dir=home.packages) as work, progress(f"Pinning {label}", None):
-            pins = await resolver(wanted.requires, Path(work))
+            pins = await (
+                python_pins.resolve(requires) if wanted.kind == PYTHON else npm_pins.resolve(requires, Path(work))
+            )
     except (programs.Failed, OSError) as error:
         raise Temporary(f"cannot pin {label:.300}: {describe(error)}.") from None
     for package in pins.packages:  # So that no lock is written that could not be read again.

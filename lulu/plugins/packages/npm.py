@@ -72,11 +72,16 @@ def as_table(requires: Iterable[str]) -> dict[str, str]:
     return {first + rest: versions for first, rest, _, versions in pairs}
 
 
+async def run(folder: Path, *arguments: str) -> None:
+    command = ["npm", *arguments, *OPTIONS, *QUIET, "--prefix", os.path.realpath(folder)]
+    await programs.run(command, programs.NO_PROJECT, limits.INSTALL_SECONDS)
+
+
 async def install(target: Path, wanted: Wanted) -> None:
     # Not the plugin's own file, lock or .npmrc: those could name scripts and other sources.
     (target / "package.json").write_text(json.dumps({"private": True, "dependencies": as_table(wanted.requires)}))
     if wanted.requires:
-        await programs.run(["npm", "install", *OPTIONS, *QUIET], target, limits.INSTALL_SECONDS)
+        await run(target, "install")
     link(target, wanted.own)
 
 

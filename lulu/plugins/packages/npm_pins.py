@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lulu import limits
-from lulu.common import programs
 from lulu.errors import LuluError
-from lulu.plugins.packages.npm import NAME, OPTIONS, QUIET, SPECIFIER, TABLE, as_table
+from lulu.plugins.packages.npm import NAME, SPECIFIER, TABLE, as_table, run
 from lulu.plugins.packages.pins import NPM, Package, Pins
 
 RELATIONS = ("dependencies", "optionalDependencies", "peerDependencies")
@@ -47,7 +45,7 @@ RANGE = re.compile(r"(npm:.*@)?[\s^~<>=v]*[\d*xX].*")
 async def resolve(requires: Sequence[str], folder: Path) -> Pins:
     _write(folder / "package.json", {"private": True, "dependencies": as_table(requires)})
     only_lock = ["--package-lock-only", "--package-lock", "--omit-lockfile-registry-resolved", "--lockfile-version=3"]
-    await programs.run(["npm", "install", *only_lock, *OPTIONS, *QUIET], folder, limits.INSTALL_SECONDS)
+    await run(folder, "install", *only_lock)
     entries = json.loads((folder / "package-lock.json").read_bytes())["packages"]
     return Pins(NPM, tuple(requires), tuple(_package(path, entry) for path, entry in entries.items() if path))
 

@@ -36,15 +36,15 @@ SCHEMA = {
 }
 
 
-async def resolve(requires: Sequence[str], folder: Path) -> Pins:
+async def resolve(requires: Sequence[str]) -> Pins:
     options = ["--universal", "--generate-hashes", "--python-version"]
     own_python = "{}.{}".format(*sys.version_info)
     try:
-        packages = await _compile(requires, [*options, OLDEST_PYTHON], folder)
+        packages = await _compile(requires, [*options, OLDEST_PYTHON])
     except programs.Failed:
         if own_python == OLDEST_PYTHON:
             raise
-        packages = await _compile(requires, [*options, own_python], folder)
+        packages = await _compile(requires, [*options, own_python])
     return Pins(PYTHON, tuple(requires), tuple(packages))
 
 
@@ -54,7 +54,8 @@ async def requirements_file(pins: Pins, folder: Path) -> Path:
     lines = (";".join(filter(None, [_exactly(each), each.get("marker")])) for each in pins.packages)
     constraints.write_text("\n".join(lines), encoding="utf-8")
     hashes = {_exactly(package): package["hashes"] for package in pins.packages}
-    needed = [_exactly(each) for each in await _compile(pins.requires, ["--constraint", constraints.name], folder)]
+    options = ["--constraint", constraints.as_uri()]  # uv would split a path at its spaces.
+    needed = [_exactly(each) for each in await _compile(pins.requires, options)]
     if lacking := [each for each in needed if each not in hashes]:
         raise LuluError(f"plugins.lock lacks {lacking[0]}, which its packages need. Run: lulu plugins update")
     file = folder / "requirements.txt"
@@ -62,11 +63,11 @@ async def requirements_file(pins: Pins, folder: Path) -> Path:
     return file
 
 
-async def _compile(requires: Sequence[str], options: Sequence[str], folder: Path) -> list[Package]:
+async def _compile(requires: Sequence[str], options: Sequence[str]) -> list[Package]:
     plain = ["--only-binary", ":all:", "--no-sources", "--no-header", "--no-annotate", "--python", sys.executable]
     command = [uv(), "pip", "compile", "-", *plain, *options]
     text = await programs.run(
-        command, folder, limits.INSTALL_SECONDS, uv_environment(), input="\n".join(requires).encode()
+        command, programs.NO_PROJECT, limits.INSTALL_SECONDS, uv_environment(), input="\n".join(requires).encode()
     )
     return [
         {

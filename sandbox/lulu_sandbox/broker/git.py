@@ -22,7 +22,7 @@ from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.paths import ancestors
-from lulu_sandbox.sensitive import repositories
+from lulu_sandbox.sensitive import names, repositories
 from lulu_sandbox.sensitive.index import is_harmless
 from lulu_sandbox.sensitive.repositories import WorkTree
 
@@ -165,10 +165,13 @@ class Git:
         return None
 
     def _starts_worktree(self, top: str, content: bytes) -> bool:
-        pointer = os.fsdecode(content).removeprefix("gitdir: ").removesuffix("\n")
-        folder = os.path.normpath(os.path.join(top, pointer))
-        is_plain = content.decode(errors="replace") in (f"gitdir: {each}\n" for each in _spellings(folder, top))
-        if is_valid := is_plain and _is_worktree_folder(folder) and self._access.is_granted(folder):
+        """Its path must be absolute, since the worktree can be moved, and lead into a repository of the user's."""
+        folder = os.fsdecode(content).removeprefix("gitdir: ").removesuffix("\n")
+        if content != os.fsencode(f"gitdir: {folder}\n") or not _is_worktree_folder(folder):
+            return False
+        config = f"{repositories.git_folder_of(folder)}/config"
+        is_users = os.path.isfile(config) and self._access.is_guarded(config) and not names.is_in_package(config)
+        if is_valid := is_users and self._access.is_granted(folder):
             self._added.add(top)
         return is_valid
 
@@ -184,7 +187,6 @@ class Git:
     def _original_of_new(self, entry: PinnedEntry) -> str | None:
         top = next((top for top in ancestors(entry.path) if top in self._added), None)
         original = self._original(entry, WorkTree.at(top)) if top else None
-        # A plugin can make a repository of its own where these names are ordinary, as in node_modules.
         return None if original is None or self._access.may_write(original) else original
 
     def _original(self, entry: PinnedEntry, tree: WorkTree) -> str | None:
@@ -240,10 +242,6 @@ def _is_open_in(thread: int, file: int) -> bool:
     with contextlib.suppress(OSError), os.scandir(f"/proc/{thread}/fd") as descriptors:
         return any(os.path.samestat(each.stat(), os.fstat(file)) for each in descriptors)
     return False
-
-
-def _spellings(folder: str, top: str) -> tuple[str, str]:
-    return folder, os.path.relpath(folder, top)
 
 
 def _create(entry: PinnedEntry, mode: int) -> int:

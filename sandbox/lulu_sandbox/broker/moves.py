@@ -7,6 +7,7 @@ of the copy is judged by itself.
 import contextlib
 import errno
 import fcntl
+import itertools
 import os
 import stat
 import sys
@@ -71,7 +72,9 @@ class Moves:
             return target == SYMLINK_PROBE
         # However a link is moved or chained later, one link on the way has to spell the name of such a place.
         barred, steps = set(self._unguarded_names), target.casefold().split("/")
-        if set(link.casefold().split("/")).isdisjoint(names.PACKAGE_FOLDERS):
+        if ".." in itertools.dropwhile(lambda step: step in ("", ".", ".."), steps):
+            return False  # After a link such as /dev/fd, that would lead into /proc without spelling it.
+        if not names.is_in_package(link):
             barred.update(names.PACKAGE_FOLDERS)
         return barred.isdisjoint(steps) and not any(step.startswith(SHORT_NAME) for step in steps)
 

@@ -75,7 +75,9 @@ async function run({ tool: name, input, config }, { reportProgress, askUser }, s
   try {
     const tool = tools.find((each) => each.name === name);
     if (!tool) return { type: "error", content: `The plugin no longer gives ${name}.` };
-    const value = await tool.execute(input, { ...plan.config, ...config, image, reportProgress, askUser, signal });
+    const given = { ...plan.config, ...config, image, reportProgress, askUser };
+    // It is not listed, so that the config can still be turned into JSON.
+    const value = await tool.execute(input, Object.defineProperty(given, "signal", { value: signal }));
     return { type: "ok", ...convert(value) };
   } catch (error) {
     console.error(error); // For the log.

@@ -12,7 +12,8 @@ HEADER = struct.Struct(">4sII")
 STATUS_BYTES = 40
 NAME_MASK, EXTENDED = 0x0FFF, 0x4000
 LEADS_OUT = re.compile(rb"\A/|(?:\A|/)(?:\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
-OFFSET_TABLE = b"IEOT"  # With this extension, git may read entries from other places in the file.
+# With this extension, which stands last, git may read entries from other places in the file.
+END_OF_ENTRIES, LAST_BYTES = b"EOIE", 80
 
 
 def is_harmless(index: bytes, hash_bytes: int) -> bool:
@@ -27,6 +28,8 @@ def paths(index: bytes, hash_bytes: int) -> Iterator[bytes]:
     signature, version, count = HEADER.unpack_from(index)
     if signature != b"DIRC" or version not in (2, 3, 4):
         raise ValueError("not an index")
+    if END_OF_ENTRIES in index[-LAST_BYTES:]:
+        raise ValueError("it may have a table of offsets")
     at, path = HEADER.size, b""
     for _ in range(count):
         start, at = at, at + STATUS_BYTES + hash_bytes
@@ -44,12 +47,6 @@ def paths(index: bytes, hash_bytes: int) -> Iterator[bytes]:
             raise ValueError("a path has another length than its entry says")
         at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
         yield path
-    while at + 8 <= len(index) - hash_bytes:
-        if index[at : at + 4] == OFFSET_TABLE:
-            raise ValueError("it has a table of offsets")
-        at += 8 + int.from_bytes(index[at + 4 : at + 8])
-    if at != len(index) - hash_bytes:
-        raise ValueError("its extensions do not end at its checksum")
 
 
 def _number(data: bytes, at: int) -> tuple[int, int]:

@@ -28,12 +28,13 @@ SHELL_START_UP = (
 AUTORUN = (
     *SHELL_START_UP,
     # Version control, and the managers of its hooks.
-    *(".gitconfig", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", ".hg"),
+    *(".gitconfig", ".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", ".hg", ".sl", ".jj"),
     *("lefthook.*ml", ".lefthook.*ml", "lefthook-local.*ml", ".lefthook-local.*ml", ".lefthook"),
     # What runs when a shell enters the folder.
     *(".envrc", ".envrc.*", ".direnv", "mise.toml", "mise.*.toml", ".mise.toml", ".mise.*.toml", ".mise"),
+    *(".config/mise", ".config/mise.toml"),
     # Editors.
-    *(".vscode", "*.code-workspace", ".devcontainer", ".devcontainer.json", ".idea", ".zed"),
+    *(".vscode", "*.code-workspace", ".devcontainer", ".devcontainer.json", ".idea", ".zed", ".helix"),
     *(".exrc", ".vimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el", ".ripgreprc"),
     # Agents, Lulu among them.
     *(".mcp.json", ".claude", ".claude.json", ".codex", ".agents", ".cursor", ".gemini", ".windsurf", ".lulu"),
@@ -42,6 +43,10 @@ AUTORUN = (
 
 # Packages ship files of all these names. Nobody opens an editor in one, and its keys are not the user's.
 PACKAGE_FOLDERS = ("node_modules", "site-packages", "dist-packages")
+
+
+def is_in_package(path: str) -> bool:
+    return not set(path.casefold().split("/")).isdisjoint(PACKAGE_FOLDERS)
 
 
 def _any_of(globs: Iterable[str]) -> str:

@@ -17,8 +17,11 @@ from lulu_sandbox.paths import ancestors
 
 INDEX = r"index|sharedindex\.[0-9a-f]+"
 RUNS = rf"(?:config|config\.worktree)(?:\.lock)?|commondir|hooks|(?:{INDEX})\Z"
-# Within a git folder, also for its submodules and worktrees. A branch may have any name.
-GUARDED = re.compile(rf"(?!(?:/logs)?/refs/(?:heads|tags|remotes)/)(?:/[^/]+)*?/(?:{RUNS})(?=/|\Z)", re.IGNORECASE)
+# Within a git folder, also for its submodules and worktrees.
+GUARDED = re.compile(rf"/(?:{RUNS}|\.git)(?=/|\Z)", re.IGNORECASE)
+# A branch may have any name but these, which would make its folder a git folder.
+BRANCHES = re.compile(r"/refs/(?:heads|tags|remotes/[^/]+/[^/]+)(?=/)")
+GUARDED_BRANCH = re.compile(r"/(?:head|\.git)(?=/|\Z)", re.IGNORECASE)
 WORTH_A_LOOK = re.compile(rf"/(?:{RUNS}|head|\.git)(?:/|\Z)", re.IGNORECASE)
 
 PATH_KEYS = "hookspath|path"
@@ -70,9 +73,11 @@ def guarded_entries(path: str) -> Iterator[str]:
     if name.casefold() == ".git":
         yield f"{path}/config"
     if git_folder := git_folder_of(path):
-        if guarded := GUARDED.match(path, len(git_folder)):
+        branches = BRANCHES.search(path, len(git_folder))
+        start = branches.end() if branches else len(path)
+        if guarded := GUARDED.search(path, len(git_folder), start) or GUARDED_BRANCH.search(path, start):
             yield path[: guarded.end()]
-    elif name == "HEAD" or (name.casefold() == "head" and not os.path.isdir(path)):
+    elif name == "HEAD" or (name.casefold() == "head" and not os.path.isdir(path) and _ignores_case(path)):
         yield path
 
 
@@ -108,7 +113,10 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
                 found += [path for each, path in named.items() if _is_script(each, path)]
             elif len(settings) < MOST_SETTINGS_FILES:
                 settings.append(_anchored(" ".join(words), os.path.dirname(file)))
-    return [*found, *settings], settings
+    # A work tree that is cut off from its configuration, as by a move, could have any of its files for a hook.
+    if os.path.isfile(f"{top}/.git") and not os.path.exists(f"{tree.common_folder}/config"):
+        found.append(top)
+    return [*found, *settings], [*settings, f"{tree.git_folder}/commondir"]
 
 
 def read(path: str) -> bytes:
@@ -123,6 +131,15 @@ def read(path: str) -> bytes:
 def _is_script(argument: str, path: str) -> bool:
     """One that is written as a path counts before it exists."""
     return os.path.isfile(path) or ("/" in argument and not os.path.isdir(path))
+
+
+def _ignores_case(path: str) -> bool:
+    """The nearest folder with letters in its name tells whether the file system does."""
+    for folder in ancestors(path):
+        parent, name = os.path.split(folder)
+        if name.swapcase() != name:
+            return os.path.lexists(os.path.join(parent, name.swapcase()))
+    return False
 
 
 def _is_git_folder(folder: str) -> bool:
