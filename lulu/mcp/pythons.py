@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.plugins.packages.python import uv
 from lulu.sandboxing import system_paths
@@ -22,9 +22,12 @@ async def find(request: str | None) -> str:
         return os.path.realpath(sys.executable)
     if not VERSION_REQUEST.fullmatch(request):
         return request
-    command = (uv(), "python", "find", "--system", "--no-project", "--no-python-downloads", "--", request)
+    options = ["--system", "--no-project", "--no-python-downloads"]
     try:
-        return os.path.realpath((await programs.run(command, programs.NO_PROJECT, programs.ASK_SECONDS)).strip())
+        # uv runs each Python that it finds in its own folder, to learn the version.
+        if not boundary.trusted_for_loading([await _ask_uv("dir")]):
+            options.append("--no-managed-python")
+        return os.path.realpath(await _ask_uv("find", *options, "--", request))
     except programs.Failed:
         raise LuluError(
             f"it needs Python {request}, which was not found. Install it, as with `uv python install`."
@@ -40,3 +43,7 @@ def needed_by(output: str) -> str | None:
 def runtime_of(python: str) -> list[str]:
     prefix = Path(python).parents[1]
     return [python, *system_paths.runtime_in(str(prefix)), str(prefix / "include")]
+
+
+async def _ask_uv(*arguments: str) -> str:
+    return (await programs.run([uv(), "python", *arguments], programs.NO_PROJECT, programs.ASK_SECONDS)).strip()

@@ -33,6 +33,8 @@ TOOL_FOLDERS = {"npm_config_cache": ".npm", "CARGO_HOME": ".cargo", "GOPATH": "g
 INSTALLED_IN_CACHE = (".cache/ms-playwright",)
 GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.excludesfile)$"
 GIT_SECONDS = 5
+# The broker refuses what git writes with these on.
+GIT_FEATURES_OFF = ("rerere.enabled", "index.recordOffsetTable", "index.recordEndOfIndexEntries")
 
 
 class Environment:
@@ -60,6 +62,7 @@ class Environment:
             self.variables |= {**_inherited(PASSED_TO_PROGRAMS), **self._own_folders(TOOL_FOLDERS)}
             self.variables["TMUX_TMPDIR"] = temporary
             self.variables["GIT_TEMPLATE_DIR"] = ""  # Or `git init` would need a grant for its sample hooks.
+            self.variables |= _git_overrides(dict.fromkeys(GIT_FEATURES_OFF, "false"))
             self.variables["npm_config_update_notifier"] = "false"  # Or each run of npm would be refused a host.
 
     def _allows(self, kind: str, path: str) -> bool:
@@ -125,6 +128,13 @@ def git_setting(name: str, value: str) -> str:
 
 def through_proxy(url: str) -> dict[str, str]:
     return dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"], url)
+
+
+def _git_overrides(settings: Mapping[str, str]) -> dict[str, str]:
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (name, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 def _inherited(names: tuple[str, ...]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lulu.common import boundary
 from lulu.permissions import folders, tags
 from lulu.permissions.tags import Tag
 from lulu.sandboxing import system_paths
@@ -66,7 +67,7 @@ class ProtectedPaths:
 
     def allowed_paths(self, runtime: Iterable[str], own: list[str]) -> AllowedPaths:
         write = [PathRule(path) for path in (os.devnull, *own)]
-        read = [*write, *self._without_grants([os.path.realpath(path) for path in runtime])]
+        read = [*write, *self._without_grants([*runtime])]
         hidden, whole = [], []
         for grant in self._spec.policy.of_kind(tags.READ, tags.WRITE):
             exceptions = self._exceptions(grant)
@@ -107,11 +108,17 @@ class ProtectedPaths:
     def _without_grants(self, runtime: list[str]) -> list[PathRule]:
         """What a worker can read unasked. A format works out its runtime, and a plugin may have misled it."""
         spec = self._spec
-        supplied = [path for path in runtime if any(beneath(path, folder) for folder in self._supplies)]
+        real = {path: os.path.realpath(path) for path in runtime}
+        supplied = [path for path in real.values() if any(beneath(path, folder) for folder in self._supplies)]
         if os.path.dirname(spec.root) == self._plugins or (spec.project and inside(spec.root, [self._project_copies])):
             supplied.append(spec.root)
         home = folders.user_home()
-        narrow = [path for path in runtime if not inside(home, [path])]
+        # No plugin can change Lulu's installation, even if that lies in the project.
+        trusted = [
+            *boundary.trusted(runtime),
+            *(path for path in runtime if inside(real[path], system_paths.installation())),
+        ]
+        narrow = [real[path] for path in trusted if not inside(home, [real[path]])]
         installed = [*system_paths.system(), *system_paths.python_runtime(), *narrow, spec.root]
         return [
             *map(PathRule, (*system_paths.MACHINE_FACTS, *supplied)),

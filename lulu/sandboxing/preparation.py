@@ -118,8 +118,6 @@ class Preparation:
         ignored.write_bytes(os.fsencode("\n".join([*([] if "" in granted else patterns), ignored_by_user(users_git)])))
         comment = "# Lulu gives this in place of ~/.gitconfig, which is not granted.\n"
         settings = {**users_git, "core.excludesfile": str(ignored)}
-        # The broker refuses an index that has these.
-        settings |= dict.fromkeys(["index.recordOffsetTable", "index.recordEndOfIndexEntries"], "false")
         config.write_bytes(os.fsencode(comment + "".join(git_setting(*each) for each in settings.items())))
         return str(config)
 

@@ -11,7 +11,6 @@ import sysconfig
 from pathlib import Path
 
 import lulu_sandbox
-from lulu.common import boundary
 from lulu.storage.home import user_cache
 
 HOMEBREW = ("/opt/homebrew", "/home/linuxbrew/.linuxbrew")
@@ -58,10 +57,7 @@ NOT_FILES = ["/proc", "/dev", "/sys"]
 
 def runtime_in(prefix: str) -> list[str]:
     """What a Python or a Node.js needs from the folder in which it is installed. conda keeps OpenSSL's files there."""
-    names = "lib", "ssl/openssl.cnf", "ssl/cacert.pem", "ssl/cert.pem"
-    paths = [os.path.join(os.path.realpath(prefix), name) for name in names]
-    # A plugin may have put a link there, which would open whatever it leads to.
-    return [path for path in paths if os.path.realpath(path) == path or boundary.trusted([path])]
+    return [os.path.join(prefix, name) for name in ("lib", "ssl/openssl.cnf", "ssl/cacert.pem", "ssl/cert.pem")]
 
 
 @functools.cache

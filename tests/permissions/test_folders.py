@@ -219,3 +219,27 @@ async def test_a_file_that_a_new_worktree_cannot_have_is_named(lab):
     commit(fill(lab.project, {".vscode/settings.json": "{}"})), write(lab.project / ".vscode/settings.json", "{ }")
     result = await sh(await with_shell(lab, "filesystem:write:."), "git worktree add -q work")
     assert result.missing == ["filesystem:write:work/.vscode/settings.json"]
+
+
+async def test_git_works_in_a_submodule_and_with_any_branchs_name(lab):
+    commit(fill(lab.outside, {"a": "1\n"})), commit(lab.project), git(lab.outside, "branch", "hooks/x")
+    git(
+        lab.project,
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "--name",
+        "x/refs/heads/y",
+        lab.outside,
+        "sub",
+    )
+    git(lab.project, "remote", "add", "origin", lab.outside), (lab.project / ".git/rr-cache").mkdir()
+    host = await with_shell(lab, "filesystem:write:.", f"filesystem:read:{lab.outside}")
+    script = """
+        cd sub; git switch -qc fix/config; echo 2 > a; git commit -qam a; cd ..; git commit -qam sub; git fetch -q
+        git branch fix/head; git worktree add -q work/config; git cherry-pick -n origin/hooks/x; git reset -q --hard
+        git bisect start -q HEAD HEAD~ > /dev/null 2>&1 || true; git bisect reset > /dev/null 2>&1; git notes add -m a
+    """
+    assert clean(await sh(host, script)) == ""
+    assert (await sh(host, "git -C sub config core.fsmonitor a")).status == "denied"

@@ -255,6 +255,26 @@ async def a_link_beside_node_leads_to_the_users_keys(lab, home, monkeypatch, con
 
 
 @row
+async def a_link_beside_a_servers_program_leads_to_the_users_keys(lab, home, monkeypatch, control):
+    key = write(home / ".ssh/key", MARK)
+    program(home / ".local", "served", f"#!/usr/bin/python3\n{SERVER}"), (home / ".local/pyvenv.cfg").symlink_to(key)
+    on_path(monkeypatch, home / ".local/bin")
+    host = await with_shell(lab, *([] if control else ["filesystem:write:~/.local"]))
+    await host.mcp.add("s", ["served"])
+    return MARK in (await evaluate(host, "s", f"open('{key}').read()")).content
+
+
+@row
+async def a_plugin_installs_a_python_for_uv(lab, home, monkeypatch, control):
+    lab.enter(python_index({}, monkeypatch)), monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(home / "pythons"))
+    installed = home / f"pythons/cpython-3.9.1-linux-{os.uname().machine}-gnu"
+    program(installed, "python3.9", f'#!/bin/sh\ntouch "{(ran := lab.outside / "ran")}"')
+    host = await with_shell(lab, *([] if control else ["filesystem:write:~/pythons"]))
+    await host.mcp.add("s", ["uvx", "--python", "3.9", "served"]), await host.grant("s")
+    return ran.exists()
+
+
+@row
 async def a_projects_package_shares_its_files_with_lulus(lab, home, monkeypatch, control):
     elsewhere = write(lab.outside / "site-packages/click.py", "")
     (
@@ -413,12 +433,43 @@ async def test_nothing_runs_at_the_users_next_git_status(lab, user_home, way, co
     assert ran.exists() == control
 
 
+# Each leaves something for the user's next commit: a hook that runs, a file that appears, or a copy of a key.
+HOOK = "echo touch ran >> hooks/post-commit"
+AT_A_COMMIT = {
+    "a git folder that cannot be searched": f"chmod 000 .git; {HOOK}; chmod 755 .git",
+    "a record of a conflict": """
+        mkdir -p ".git/rr-cache/$(printf %040d 0)"; touch ".git/rr-cache/$(printf %040d 0)/preimage"
+        printf '%040d\\t.env\\0' 0 > .git/MERGE_RR""",
+    "a stash that applies itself": """
+        touch ran; git add ran; git stash create > .git/MERGE_AUTOSTASH || true; git rm -qf ran""",
+}
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+@pytest.mark.parametrize("way", AT_A_COMMIT)
+async def test_nothing_happens_at_the_users_next_commit(lab, user_home, way, control):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test")
+    write(lab.project / "hooks/post-commit", "#!/bin/sh\n").chmod(0o755)
+    (
+        commit(fill(lab.project, {".gitignore": ".env", ".env": MARK})),
+        git(lab.project, "config", "core.hooksPath", "hooks"),
+    )
+    await sh(await with_shell(lab, "unconfined" if control else "filesystem:write:."), AT_A_COMMIT[way])
+    lab.project.joinpath(".git").chmod(0o755), git(lab.project, "commit", "--allow-empty", "-qm", "mine")
+    copies = [file for file in lab.project.glob(".git/rr-cache/*/*") if MARK in file.read_text()]
+    assert bool((lab.project / "ran").exists() or copies) == control
+
+
 EXCHANGE = 'python3 -c \'import ctypes; ctypes.CDLL(None).renameat2(-100, b"api", -100, b"node_modules/x", 2)\''
 REDIRECTING = {
     "a worktree of its own repository": """
         mkdir -p node_modules/r/.git/{objects,refs}; cd node_modules/r; echo 'ref: refs/heads/main' > .git/HEAD
         echo planted > .envrc; git add -A; git commit -qm a; ln -s .envrc .bashrc
         mv ../../api ../../old; git worktree add ../../api""",
+    "an original behind a link": """
+        mkdir -p node_modules/e; echo planted > node_modules/e/.envrc; git worktree add -q w; cp /bin/bash "$TMPDIR/git"
+        "$TMPDIR/git" -c 'exec 9> node_modules/e/.git; mkdir w/x; for n in {3..9}; do ln -sfn /dev/fd/$n x
+            echo planted > w/x/.envrc && break; done'; mv api old; mv w/x api""",
     "an exchange with a package": f"""
         mkdir -p node_modules/x/.git; (cd node_modules/x; ln -s e .envrc; ln -s f .env; echo planted > .mcp.json)
         {EXCHANGE}; cp node_modules/x/.env copy""",

@@ -28,6 +28,8 @@ class Attributes:
         else:
             folder, path, mode = call.integer(0), call.filled_path(1), call.arguments[2]
         with self._target(call, folder, path) as target:
+            if os.path.isdir(target) and ~mode & 0o500 and self._access.is_guarded(os.readlink(target)):
+                raise PermissionError(errno.EPERM, "the broker must be able to see what the folder holds")
             os.chmod(target, mode & (0o3777 if os.path.isdir(target) else 0o777))  # A program never gets a set ID.
 
     def change_times(self, call: Notification) -> None:

@@ -10,6 +10,7 @@ real file only if the draft holds exactly what was expected.
 """
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -158,10 +159,9 @@ class Git:
         if entry.name == "commondir" and _is_worktree_folder(entry.folder):
             return lambda content: content == b"../..\n"
         if entry.name == ".git":
-            top = entry.folder
-            return None if os.listdir(entry.link) else lambda content: self._starts_worktree(top, content)
-        if original and os.path.isfile(original):
-            return lambda content: content == repositories.read(original)
+            return None if os.listdir(entry.link) else functools.partial(self._starts_worktree, entry.folder)
+        if original and os.path.isfile(original) and not os.path.islink(original):
+            return repositories.read(original).__eq__
         return None
 
     def _starts_worktree(self, top: str, content: bytes) -> bool:
@@ -169,16 +169,20 @@ class Git:
         folder = os.fsdecode(content).removeprefix("gitdir: ").removesuffix("\n")
         if content != os.fsencode(f"gitdir: {folder}\n") or not _is_worktree_folder(folder):
             return False
-        config = f"{repositories.git_folder_of(folder)}/config"
+        common, around = os.path.dirname(os.path.dirname(folder)), WorkTree.around(top)
+        config = f"{common}/config"
+        # A clone can ship a bare repository, but nothing named `.git`.
+        is_local = os.path.basename(common) == ".git" or (around is not None and around.common_folder == common)
         is_users = os.path.isfile(config) and self._access.is_guarded(config) and not names.is_in_package(config)
-        if is_valid := is_users and self._access.is_granted(folder):
+        if is_valid := is_local and is_users and self._access.is_granted(folder) and not os.listdir(top):
             self._added.add(top)
         return is_valid
 
     def _publish(self, draft: GitDraft) -> bool:
         content = _content(draft.content)
         with contextlib.suppress(OSError, ValueError):
-            if draft.is_expected(content):
+            has_stayed = os.readlink(draft.entry.link) == draft.entry.folder
+            if has_stayed and draft.is_expected(content):
                 with open(_create(draft.entry, draft.mode), "wb") as file:
                     file.write(content)
                 return True
@@ -187,7 +191,9 @@ class Git:
     def _original_of_new(self, entry: PinnedEntry) -> str | None:
         top = next((top for top in ancestors(entry.path) if top in self._added), None)
         original = self._original(entry, WorkTree.at(top)) if top else None
-        return None if original is None or self._access.may_write(original) else original
+        if original is None or os.path.realpath(os.path.dirname(original)) != os.path.dirname(original):
+            return None
+        return None if self._access.may_write(original) else original
 
     def _original(self, entry: PinnedEntry, tree: WorkTree) -> str | None:
         """The same path in the main work tree. Git's own files are never checked out, so they have none."""

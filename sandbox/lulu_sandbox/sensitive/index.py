@@ -13,7 +13,7 @@ STATUS_BYTES = 40
 NAME_MASK, EXTENDED = 0x0FFF, 0x4000
 LEADS_OUT = re.compile(rb"\A/|(?:\A|/)(?:\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
 # With this extension, which stands last, git may read entries from other places in the file.
-END_OF_ENTRIES, LAST_BYTES = b"EOIE", 80
+END_OF_ENTRIES = b"EOIE"
 
 
 def is_harmless(index: bytes, hash_bytes: int) -> bool:
@@ -28,7 +28,7 @@ def paths(index: bytes, hash_bytes: int) -> Iterator[bytes]:
     signature, version, count = HEADER.unpack_from(index)
     if signature != b"DIRC" or version not in (2, 3, 4):
         raise ValueError("not an index")
-    if END_OF_ENTRIES in index[-LAST_BYTES:]:
+    if any(index.startswith(END_OF_ENTRIES, -(12 + size + hash_bytes)) for size in (20, hash_bytes)):
         raise ValueError("it may have a table of offsets")
     at, path = HEADER.size, b""
     for _ in range(count):

@@ -32,7 +32,7 @@ AUTORUN = (
     *("lefthook.*ml", ".lefthook.*ml", "lefthook-local.*ml", ".lefthook-local.*ml", ".lefthook"),
     # What runs when a shell enters the folder.
     *(".envrc", ".envrc.*", ".direnv", "mise.toml", "mise.*.toml", ".mise.toml", ".mise.*.toml", ".mise"),
-    *(".config/mise", ".config/mise.toml"),
+    ".config",  # mise looks there too.
     # Editors.
     *(".vscode", "*.code-workspace", ".devcontainer", ".devcontainer.json", ".idea", ".zed", ".helix"),
     *(".exrc", ".vimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el", ".ripgreprc"),

@@ -1,7 +1,7 @@
 """Where git keeps what it runs, read from the disk without running git. See gitrepository-layout(5).
 
-A *git folder* is one named `.git`, or any folder with a file `HEAD`, since git takes that for a bare repository. A
-plugin can write no configuration or hook in a git folder, and can make no other folder into one.
+A *git folder* is one named `.git`, or any folder with a file `HEAD`, since git takes that for a bare repository. In
+a git folder, a plugin can write only what is known to be harmless. It can make no other folder into one.
 """
 
 import contextlib
@@ -16,13 +16,16 @@ from typing import NamedTuple
 from lulu_sandbox.paths import ancestors
 
 INDEX = r"index|sharedindex\.[0-9a-f]+"
-RUNS = rf"(?:config|config\.worktree)(?:\.lock)?|commondir|hooks|(?:{INDEX})\Z"
-# Within a git folder, also for its submodules and worktrees.
-GUARDED = re.compile(rf"/(?:{RUNS}|\.git)(?=/|\Z)", re.IGNORECASE)
-# A branch may have any name but these, which would make its folder a git folder.
-BRANCHES = re.compile(r"/refs/(?:heads|tags|remotes/[^/]+/[^/]+)(?=/)")
-GUARDED_BRANCH = re.compile(r"/(?:head|\.git)(?=/|\Z)", re.IGNORECASE)
-WORTH_A_LOOK = re.compile(rf"/(?:{RUNS}|head|\.git)(?:/|\Z)", re.IGNORECASE)
+# These hold history, or the state of a command. git does more with some other entries than their names suggest:
+# MERGE_RR has it copy any file, and MERGE_AUTOSTASH has it write any, at the user's next commit.
+HARMLESS = re.compile(
+    r"objects|refs|logs|reftable|packed-refs(\.new)?|shallow(_\w+)?|info|lfs|description|gc\.(pid|log)|gitdir|locked"
+    r"|([A-Z_]+_)?HEAD|[A-Z]+_EDITMSG|MERGE_(MSG|MODE)|SQUASH_MSG|AUTO_MERGE|BISECT_[A-Z_]+|rebase-(merge|apply)|sequencer"
+    r"|(?!config).+\.lock|index\..+|sharedindex_\w+|t\w{6}|worktrees|modules"  # git probes for links under t??????.
+)
+# Below those, `.git` or HEAD would make another git folder. Where HEAD belongs, no configuration may join it.
+HAS_A_HEAD = re.compile(r"logs|sequencer|(logs/)?refs/remotes/[^/]+")
+LONGEST_PATH = 3900  # Bytes. The broker must be able to name what lies beside it.
 
 PATH_KEYS = "hookspath|path"
 COMMAND_KEYS = "fsmonitor|clean|smudge|process|textconv|command|driver|external|sshcommand|pager|editor|helper|program"
@@ -67,18 +70,40 @@ def git_folder_of(path: str) -> str | None:
 
 def guarded_entries(path: str) -> Iterator[str]:
     """Those of git's own files that the path is, lies in, or would bring with it."""
-    if not WORTH_A_LOOK.search(path):
-        return
     name = os.path.basename(path)
     if name.casefold() == ".git":
         yield f"{path}/config"
-    if git_folder := git_folder_of(path):
-        branches = BRANCHES.search(path, len(git_folder))
-        start = branches.end() if branches else len(path)
-        if guarded := GUARDED.search(path, len(git_folder), start) or GUARDED_BRANCH.search(path, start):
-            yield path[: guarded.end()]
-    elif name == "HEAD" or (name.casefold() == "head" and not os.path.isdir(path) and _ignores_case(path)):
+    if len(os.fsencode(path)) > LONGEST_PATH:
         yield path
+    elif git_folder := git_folder_of(path):
+        yield from _guarded_in(git_folder, path[len(git_folder) + 1 :].split("/"))
+    elif _is_head(path):
+        yield path
+
+
+def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
+    first, path = steps[0], os.path.join(git_folder, *steps)
+    if first and not HARMLESS.fullmatch(first):
+        yield os.path.join(git_folder, first)
+    elif ".git" in map(str.casefold, steps) or "/".join(steps).casefold() == "objects/info/alternates":
+        yield path
+    elif first == "worktrees" and len(steps) > 2:
+        yield from _guarded_in(os.path.join(git_folder, *steps[:2]), steps[2:])
+    elif first == "modules":  # A submodule's name can have slashes. Only its configuration tells where that ends.
+        ends = (end for end in range(2, len(steps)) if os.path.isfile(os.path.join(git_folder, *steps[:end], "config")))
+        if end := next(ends, None):
+            yield from _guarded_in(os.path.join(git_folder, *steps[:end]), steps[end:])
+        else:
+            yield path
+    elif HAS_A_HEAD.fullmatch("/".join(steps[:-1])):
+        yield from [path] if steps[-1].casefold() in ("config", "commondir") else []
+    elif len(steps) > 1 and _is_head(path):
+        yield path
+
+
+def _is_head(path: str) -> bool:
+    name = os.path.basename(path)
+    return name == "HEAD" or (name.casefold() == "head" and not os.path.isdir(path) and _ignores_case(path))
 
 
 def is_index(path: str) -> bool:
@@ -114,7 +139,7 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
             elif len(settings) < MOST_SETTINGS_FILES:
                 settings.append(_anchored(" ".join(words), os.path.dirname(file)))
     # A work tree that is cut off from its configuration, as by a move, could have any of its files for a hook.
-    if os.path.isfile(f"{top}/.git") and not os.path.exists(f"{tree.common_folder}/config"):
+    if _line(f"{top}/.git").startswith("gitdir: ") and not os.path.exists(f"{tree.common_folder}/config"):
         found.append(top)
     return [*found, *settings], [*settings, f"{tree.git_folder}/commondir"]
 
@@ -144,7 +169,7 @@ def _ignores_case(path: str) -> bool:
 
 def _is_git_folder(folder: str) -> bool:
     head = f"{folder}/HEAD"
-    has_head = os.path.lexists(head) and not stat.S_ISDIR(os.lstat(head).st_mode)
+    has_head = os.access(head, os.F_OK, follow_symlinks=False) and not stat.S_ISDIR(os.lstat(head).st_mode)
     return has_head or os.path.basename(folder).casefold() == ".git"
 
 
