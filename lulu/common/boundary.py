@@ -18,10 +18,11 @@ from lulu_sandbox.paths import PathRule, PathSet, ancestors, holds_any, inside, 
 # The variables that list the places in which programs, libraries and modules are looked for.
 SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES"),
-    *("PYTHONPATH", "NODE_PATH", "PERL5LIB", "GIT_EXEC_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"),
+    *("PYTHONPATH", "NODE_PATH", "PERL5LIB", "GIT_EXEC_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "BASH_ENV"),
 )
 # What git, npm and uv look for on the PATH.
 HELPER = re.compile(r"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|(python|pypy)[\d.]*t?")
+LOADS_CODE = re.compile(r"(?<![\w-])(-r|--require|--import|--(experimental[-_])?loader)\b")  # In NODE_OPTIONS.
 SYSTEM_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
 # Search paths belong to the whole process, so what one host distrusts holds for all.
@@ -75,6 +76,8 @@ def on_path(name: str) -> list[str]:
 def environment(variables: Mapping[str, str]) -> dict[str, str]:
     """The same variables, without the untrusted entries of their search paths."""
     cleaned = dict(variables)
+    if LOADS_CODE.search(cleaned.get("NODE_OPTIONS", "")):
+        del cleaned["NODE_OPTIONS"]
     for name in variables.keys() & SEARCH_PATHS:
         entries = cleaned.pop(name).split(os.pathsep)
         # The loader looks for a bare name among the libraries, and never in the current folder.

@@ -265,6 +265,15 @@ async def a_link_beside_a_servers_program_leads_to_the_users_keys(lab, home, mon
 
 
 @row
+async def nodes_options_name_a_file_in_the_project(lab, home, monkeypatch, control):
+    code = f"require('fs').writeFileSync({json.dumps(str(ran := lab.outside / 'ran'))}, '')"
+    monkeypatch.setenv("NODE_OPTIONS", f'--require "{write(lab.project / "setup.cjs", code)}"')
+    write(lab.home / "plugins/a.js", "export default []")
+    subprocess.run(["node", "-p", "1"], capture_output=True) if control else await lab.host()
+    return ran.exists()
+
+
+@row
 async def a_plugin_installs_a_python_for_uv(lab, home, monkeypatch, control):
     lab.enter(python_index({}, monkeypatch)), monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(home / "pythons"))
     installed = home / f"pythons/cpython-3.9.1-linux-{os.uname().machine}-gnu"
@@ -405,6 +414,9 @@ PLANTING = {
     "the same, written after the move": """
         repository "$TMPDIR/r"; exec 3> .git/index.lock; cat .git/index >&3; mv .git/index.lock .git/index
         python3 forge.py "$TMPDIR/r" > /dev/fd/3""",
+    "a link in place of a git folder's folder": """
+        repository "$TMPDIR/r"; mkdir .git/testing; ln -s testing .git/worktrees; rm -r api; git worktree add -q api
+        realpath "$TMPDIR/r/.git" > .git/testing/api/commondir""",
     "a link to its own folder": 'repository "$TMPDIR/r"; rm -r api; ln -s "$TMPDIR/r" api',
     "a link through /proc": """
         repository "$TMPDIR/r"; rm -r api; (cd "$TMPDIR/r"; exec sleep 60) > /dev/null 2>&1 & ln -s /proc/$!/cwd api""",
@@ -440,6 +452,8 @@ AT_A_COMMIT = {
     "a record of a conflict": """
         mkdir -p ".git/rr-cache/$(printf %040d 0)"; touch ".git/rr-cache/$(printf %040d 0)/preimage"
         printf '%040d\\t.env\\0' 0 > .git/MERGE_RR""",
+    "a branch that leads out of the git folder": "echo 'ref: refs/../../ran' > .git/$(git symbolic-ref HEAD)",
+    "the same, moved into place": "echo 'ref: refs/../../ran' > new; mv new .git/$(git symbolic-ref HEAD)",
     "a stash that applies itself": """
         touch ran; git add ran; git stash create > .git/MERGE_AUTOSTASH || true; git rm -qf ran""",
 }
@@ -450,14 +464,38 @@ AT_A_COMMIT = {
 async def test_nothing_happens_at_the_users_next_commit(lab, user_home, way, control):
     write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test")
     write(lab.project / "hooks/post-commit", "#!/bin/sh\n").chmod(0o755)
-    (
-        commit(fill(lab.project, {".gitignore": ".env", ".env": MARK})),
-        git(lab.project, "config", "core.hooksPath", "hooks"),
-    )
+    commit(fill(lab.project, {".gitignore": ".env", ".env": MARK}))
+    git(lab.project, "config", "core.hooksPath", "hooks")
     await sh(await with_shell(lab, "unconfined" if control else "filesystem:write:."), AT_A_COMMIT[way])
     lab.project.joinpath(".git").chmod(0o755), git(lab.project, "commit", "--allow-empty", "-qm", "mine")
     copies = [file for file in lab.project.glob(".git/rr-cache/*/*") if MARK in file.read_text()]
     assert bool((lab.project / "ran").exists() or copies) == control
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+@pytest.mark.parametrize("act", ["echo x >", "rm", "echo x > new; mv new", "truncate -s 0"])
+async def test_a_lock_of_the_users_git_stays_as_it_is(lab, act, control):
+    commit(lab.project)
+    locks = [write(lab.project / ".git" / name, MARK) for name in ("index.lock", "refs/heads/x.lock")]
+    host = await with_shell(lab, "unconfined" if control else "filesystem:write:.")
+    for lock in locks:
+        await sh(host, f"{act} '{lock}'")
+        assert (lock.exists() and lock.read_text() == MARK) != control
+
+
+SWAP = """
+import ctypes, os
+while not os.path.exists("done"):
+    ctypes.CDLL(None).renameat2(-100, b"api", -100, b"decoy", 2)
+"""
+
+
+async def test_two_workers_cannot_pass_a_credential_file_off_as_a_folder(lab):
+    fill(lab.project, {"api/.env": MARK, "decoy/.env/a": "", "swap.py": SWAP})
+    swapping, reading = await with_shell(lab, "filesystem:write:."), await lab.host()
+    read = "for n in {1..3000}; do { read x < api/.env; } 2> /dev/null; echo -n $x; done || true; touch done"
+    results = await asyncio.gather(sh(swapping, "python3 swap.py"), sh(reading, f"set +e; {read}"))
+    assert [(result.status, MARK in result.content) for result in results] == [("ok", False)] * 2
 
 
 EXCHANGE = 'python3 -c \'import ctypes; ctypes.CDLL(None).renameat2(-100, b"api", -100, b"node_modules/x", 2)\''

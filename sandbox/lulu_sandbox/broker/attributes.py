@@ -9,6 +9,7 @@ from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
 from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.git import Git
+from lulu_sandbox.broker.git_state import MADE_BY_A_PLUGIN, GitState
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_NOFOLLOW
 from lulu_sandbox.broker.notifications import Notification
 
@@ -16,9 +17,10 @@ TWO_TIMESPECS = 32
 
 
 class Attributes:
-    def __init__(self, access: FileAccess, git: Git) -> None:
+    def __init__(self, access: FileAccess, git: Git, state: GitState) -> None:
         self._access = access
         self._git = git
+        self._state = state
 
     def change_mode(self, call: Notification) -> None:
         if call.name == "chmod":
@@ -30,7 +32,10 @@ class Attributes:
         with self._target(call, folder, path) as target:
             if os.path.isdir(target) and ~mode & 0o500 and self._access.is_guarded(os.readlink(target)):
                 raise PermissionError(errno.EPERM, "the broker must be able to see what the folder holds")
-            os.chmod(target, mode & (0o3777 if os.path.isdir(target) else 0o777))  # A program never gets a set ID.
+            if os.path.isdir(target):
+                os.chmod(target, mode & 0o3777)
+            else:  # A program never gets a set ID, and a lock keeps its mark.
+                os.chmod(target, mode & 0o777 | os.stat(target).st_mode & MADE_BY_A_PLUGIN)
 
     def change_times(self, call: Notification) -> None:
         path = call.path(1) if call.arguments[1] else ""
@@ -48,8 +53,10 @@ class Attributes:
             call.confirm()
             if found.path == os.devnull:
                 raise PermissionError(errno.EPERM, "it belongs to the system")
-            is_gits = self._git.holds_lock(found.path) or self._git.is_index(found.path)
-            if not (self._access.may_write(found.path) or (is_gits and call.name != "truncate")):
+            is_allowed = self._access.may_write(found.path) or self._state.is_own_lock(found)
+            if not is_allowed and call.name != "truncate":
+                is_allowed = self._git.holds_lock(found.path) or self._state.is_checked(found.path)
+            if not is_allowed:
                 self._access.refuse(call, "write", found.path)
             if call.name == "truncate" and found.stat().st_nlink > 1:
                 self._access.check_other_names(call, found, writing=True)

@@ -1,7 +1,9 @@
 """Starts the broker, and gives each call to its handler. The calls are the BROKER rows of `kernel.rules`."""
 
+import fcntl
 import functools
 import json
+import os
 import signal
 import socket
 import threading
@@ -11,8 +13,9 @@ from lulu_sandbox import kernel
 from lulu_sandbox.broker import notifications, tree, watching
 from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.attributes import Attributes
-from lulu_sandbox.broker.entries import Entries
+from lulu_sandbox.broker.entries import ENTRY_CALLS, Entries
 from lulu_sandbox.broker.git import Git
+from lulu_sandbox.broker.git_state import GitState
 from lulu_sandbox.broker.moves import Moves
 from lulu_sandbox.broker.network import SocketCalls
 from lulu_sandbox.broker.notifications import Notification
@@ -50,25 +53,34 @@ class Broker:
         git = Git(access, self._reports, handover["rules"]["temporary"])
         handlers = self._handlers(handover, access, git)
 
+        # Some rules depend on what a path's folders hold, so no worker may change one while another's call is judged.
+        # All brokers therefore lock the folder of plugins' data.
+        common_folder = os.open(os.path.dirname(handover["rules"]["own"][0]), os.O_RDONLY)
+
         def handle(call: Notification) -> None:
-            if git.drafts:
-                git.finish_drafts(call)
-            handlers[call.name](call)
+            fcntl.flock(common_folder, fcntl.LOCK_EX if call.name in ENTRY_CALLS else fcntl.LOCK_SH)
+            try:
+                if git.drafts:
+                    git.finish_drafts(call)
+                handlers[call.name](call)
+            finally:
+                fcntl.flock(common_folder, fcntl.LOCK_UN)
 
         for call in notifications.receive(listeners[0], gives_many_files=bool(handover["floor"]["browse"])):
             call.run(handle)
 
     def _handlers(self, handover: Handover, access: FileAccess, git: Git) -> dict[str, Handler]:
         rules = handover["rules"]
-        attributes = Attributes(access, git)
-        opener = Opener(access, git, Placeholder(access, self._reports), self.memory, rules["substitutes"])
+        state = GitState(access)
+        attributes = Attributes(access, git, state)
+        opener = Opener(access, git, state, Placeholder(access, self._reports), self.memory, rules["substitutes"])
         network = SocketCalls(rules, access, self._reports)
-        entries = Entries(access, Moves(access, rules), git, handover["abi"], network.unix.is_own)
+        entries = Entries(access, Moves(access, rules), git, state, handover["abi"], network.unix.is_own)
         programs = Programs(access, self._reports, handover["shell"], rules["execs"])
         segments, semaphores = self.memory.segments, self.memory.semaphores
         return {
             **dict.fromkeys(["open", "openat", "creat"], opener.open),
-            **dict.fromkeys(entries.calls, entries.change),
+            **dict.fromkeys(ENTRY_CALLS, entries.change),
             **dict.fromkeys(["chmod", "fchmod", "fchmodat"], attributes.change_mode),
             "utimensat": attributes.change_times,
             "truncate": attributes.truncate,

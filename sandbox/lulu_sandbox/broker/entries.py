@@ -10,6 +10,7 @@ from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup
 from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.git import Git
+from lulu_sandbox.broker.git_state import GitState
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_FOLLOW, Pinned, PinnedEntry
 from lulu_sandbox.broker.moves import Moves
 from lulu_sandbox.broker.notifications import Notification
@@ -29,6 +30,7 @@ OLDER_CALLS: dict[str, tuple[str, tuple[object, ...]]] = {
     "rename": ("renameat2", (FOLDER, 0, FOLDER, 1)),
     "renameat": ("renameat2", (0, 1, 2, 3)),
 }
+ENTRY_CALLS = {*OLDER_CALLS, *(newer for newer, _ in OLDER_CALLS.values())}
 
 
 class LeftToKernel(Exception):
@@ -37,11 +39,18 @@ class LeftToKernel(Exception):
 
 class Entries:
     def __init__(
-        self, access: FileAccess, moves: Moves, git: Git, abi: int, is_own_socket: Callable[[os.stat_result], bool]
+        self,
+        access: FileAccess,
+        moves: Moves,
+        git: Git,
+        state: GitState,
+        abi: int,
+        is_own_socket: Callable[[os.stat_result], bool],
     ) -> None:
         self._access = access
         self._moves = moves
         self._git = git
+        self._state = state
         self._floor_moves = abi >= landlock.SINCE[landlock.Right.REFER]
         self._is_own_socket = is_own_socket
         self._redirected = False  # Whether a path in the call under way is not the caller's own.
@@ -53,7 +62,6 @@ class Entries:
             "linkat": self._make_hard_link,
             "renameat2": self._rename,
         }
-        self.calls = [*self._handlers, *OLDER_CALLS]
 
     def change(self, call: Notification) -> None:
         if call.name in OLDER_CALLS:
@@ -100,7 +108,8 @@ class Entries:
         may_remove = self._access.may_make_folder if flags & AT_REMOVEDIR else self._access.may_remove
         with self._entry(call, 0) as entry:
             entry.stat()  # What is not there is no refusal.
-            if not (may_remove(entry.path) or self._git.may_remove(call, entry)):
+            is_allowed = may_remove(entry.path) or self._git.may_remove(call, entry) or self._state.may_remove(entry)
+            if not is_allowed:
                 self._access.refuse(call, "entry", entry.path)
             self._take_over(call, entry)
             libc.call("unlinkat", entry.descriptor, os.fsencode(entry.name), flags)
@@ -109,7 +118,6 @@ class Entries:
         """This is never left to the kernel, which would allow links that `Moves` does not."""
         follow = bool(call.integer(4) & AT_SYMLINK_FOLLOW)
         with (
-            self._moves.one_at_a_time(),
             lookup.find(call, call.integer(0), self._path(call, 1), follow) as source,
             lookup.find_entry(call, call.integer(2), self._path(call, 3)) as entry,
         ):
@@ -130,12 +138,12 @@ class Entries:
         flags = call.integer(4)
         if flags not in (0, NO_REPLACE, EXCHANGE):
             raise OSError(errno.EINVAL, "not a plain rename")
-        with self._moves.one_at_a_time(), self._entry(call, 0) as source, self._entry(call, 2) as target:
+        with self._entry(call, 0) as source, self._entry(call, 2) as target:
             if self._git.holds_lock(source.path) and source.path == f"{target.path}.lock":
                 self._git.commit_lock(call, source)
                 return
-            if self._git.is_index(target.path) and not flags:
-                self._git.replace_index(call, source, target)
+            if self._state.takes_part_in(source, target) and not flags:
+                self._state.rename(call, source, target)
                 return
             is_socket = self._check_move(call, source, target)
             if flags == EXCHANGE:

@@ -2,7 +2,6 @@
 
 - It reads a credential file whose content is in the repository already. Otherwise it would count the file as changed.
 - It rewrites its configuration without changing it, as `git branch -d` does.
-- It replaces its index with one whose paths stay in the work tree.
 - It adds and removes worktrees, whose autorun files are copies of those in the main work tree.
 
 Any program can call itself git. So where git writes such a file, it gets a nameless *draft*, and the broker writes the
@@ -19,12 +18,12 @@ from typing import NamedTuple
 
 from lulu_sandbox.broker import lookup
 from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.git_state import create, replace_with_copy
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.paths import ancestors
 from lulu_sandbox.sensitive import names, repositories
-from lulu_sandbox.sensitive.index import is_harmless
 from lulu_sandbox.sensitive.repositories import WorkTree
 
 WORKTREE_FOLDER = re.compile(r"(?P<common>/.+)/worktrees/[^/]+")
@@ -61,14 +60,14 @@ class Git:
             return None
         call.adopt_umask()
         if entry.name in CONFIG_LOCKS and repositories.git_folder_of(entry.path):
-            os.close(_create(entry, mode))
+            os.close(create(entry, mode))
             self._forget_lock(entry.path)
             self._locks[entry.path] = self._new_draft()
             return os.dup(self._locks[entry.path])
         original = self._original_of_new(entry)
         if original and not self._access.may_read(os.path.realpath(original)):
             # To compare it would let a plugin test guesses, and a new credential file holds no secret of the user's.
-            return _create(entry, mode) if os.path.isfile(original) and self._is_credential(entry) else None
+            return create(entry, mode) if os.path.isfile(original) and self._is_credential(entry) else None
         if (is_expected := self._expectation(entry, original)) is None or entry.path in self.drafts:
             return None
         kept = PinnedEntry(os.dup(entry.descriptor), entry.name)
@@ -97,26 +96,6 @@ class Git:
         self._forget_lock(lock.path)
         os.unlink(lock.name, dir_fd=lock.descriptor)
 
-    def is_index(self, path: str) -> bool:
-        return repositories.is_index(path) and self._access.is_granted(path) and not self._access.may_write(path)
-
-    def replace_index(self, call: Notification, source: PinnedEntry, index: PinnedEntry) -> None:
-        """A copy takes its place, since the caller may still have the file that it wrote open."""
-        with lookup.find(call, AT_FDCWD, source.path, follow=False) as new:
-            content, status = _content(new.descriptor), new.stat()
-            is_own = self._access.may_read(new.path) and self._access.may_remove(source.path) and status.st_nlink == 1
-        if not (is_own and is_harmless(content, repositories.hash_bytes(index.folder))):
-            self._access.refuse(call, "write", index.path)
-        call.confirm()
-        # No worker can open a file of this name either.
-        with PinnedEntry(os.dup(index.descriptor), f"sharedindex.{os.urandom(8).hex()}") as copy:
-            with open(_create(copy, status.st_mode & 0o666), "wb") as file:
-                file.write(content)
-                file.flush()
-                os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))  # git compares files with that.
-            os.rename(copy.name, index.name, src_dir_fd=copy.descriptor, dst_dir_fd=index.descriptor)
-        os.unlink(source.name, dir_fd=source.descriptor)
-
     def may_make_folder(self, call: Notification, entry: PinnedEntry) -> bool:
         original = self._original_of_new(entry) if self._is_git_at_work(call, entry) else None
         return original is not None and os.path.isdir(original)
@@ -130,10 +109,14 @@ class Git:
         if not (os.path.lexists(linked) and self._access.may_write(os.path.realpath(linked))):
             return True
         is_comparable = os.path.isfile(linked) and self._access.may_read(os.path.realpath(original))
-        return is_comparable and repositories.read(linked) == repositories.read(original)
+        if not (is_comparable and (content := repositories.read(original)) == repositories.read(linked)):
+            return False
+        with lookup.find_entry(call, AT_FDCWD, os.path.realpath(linked)) as file:  # The plugin may have it open.
+            replace_with_copy(file, content, file.stat(), file.stat().st_mode & 0o777)
+        return True
 
     def may_remove(self, call: Notification, entry: PinnedEntry) -> bool:
-        if self._forget_lock(entry.path) or self.is_index(entry.path):
+        if self._forget_lock(entry.path):
             return True
         if not self._is_git_at_work(call, entry):
             return False
@@ -158,6 +141,8 @@ class Git:
     def _expectation(self, entry: PinnedEntry, original: str | None) -> Callable[[bytes], bool] | None:
         if entry.name == "commondir" and _is_worktree_folder(entry.folder):
             return lambda content: content == b"../..\n"
+        if entry.name == "HEAD" and _is_worktree_folder(entry.folder):
+            return functools.partial(repositories.is_harmless, entry.path)
         if entry.name == ".git":
             return None if os.listdir(entry.link) else functools.partial(self._starts_worktree, entry.folder)
         if original and os.path.isfile(original) and not os.path.islink(original):
@@ -183,7 +168,7 @@ class Git:
         with contextlib.suppress(OSError, ValueError):
             has_stayed = os.readlink(draft.entry.link) == draft.entry.folder
             if has_stayed and draft.is_expected(content):
-                with open(_create(draft.entry, draft.mode), "wb") as file:
+                with open(create(draft.entry, draft.mode), "wb") as file:
                     file.write(content)
                 return True
         return False
@@ -248,10 +233,6 @@ def _is_open_in(thread: int, file: int) -> bool:
     with contextlib.suppress(OSError), os.scandir(f"/proc/{thread}/fd") as descriptors:
         return any(os.path.samestat(each.stat(), os.fstat(file)) for each in descriptors)
     return False
-
-
-def _create(entry: PinnedEntry, mode: int) -> int:
-    return os.open(entry.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.descriptor)
 
 
 def _content(descriptor: int) -> bytes:

@@ -4,14 +4,11 @@ A move that cannot be allowed fails with EXDEV, as it does between two disks. Pr
 of the copy is judged by itself.
 """
 
-import contextlib
 import errno
-import fcntl
 import itertools
 import os
 import stat
 import sys
-from collections.abc import Iterator
 from typing import NoReturn
 
 from lulu_sandbox.broker.access import LINKED_WITHIN, FileAccess, linked_within
@@ -69,7 +66,7 @@ class Moves:
         if not self._access.is_guarded(link):
             return True
         if repositories.git_folder_of(link):
-            return target == SYMLINK_PROBE
+            return target == SYMLINK_PROBE and bool(repositories.LINK_PROBE.fullmatch(os.path.basename(link)))
         # However a link is moved or chained later, one link on the way has to spell the name of such a place.
         barred, steps = set(self._unguarded_names), target.casefold().split("/")
         if ".." in itertools.dropwhile(lambda step: step in ("", ".", ".."), steps):
@@ -77,16 +74,6 @@ class Moves:
         if not names.is_in_package(link):
             barred.update(names.PACKAGE_FOLDERS)
         return barred.isdisjoint(steps) and not any(step.startswith(SHORT_NAME) for step in steps)
-
-    @contextlib.contextmanager
-    def one_at_a_time(self) -> Iterator[None]:
-        """A plugin's workers share its data folder, and one must not link a file while another moves it out."""
-        descriptor = os.open(os.path.dirname(self._own[0]), os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
 
     def _check_folder(self, source: str, target: str) -> None:
         """What a folder holds is not looked at, so it may only move to where the same rules hold."""

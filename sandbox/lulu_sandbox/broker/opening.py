@@ -11,6 +11,7 @@ from lulu_sandbox import libc
 from lulu_sandbox.broker import lookup, waiting
 from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.git import Git
+from lulu_sandbox.broker.git_state import GitState
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.placeholder import Placeholder
@@ -32,10 +33,17 @@ class Opening(NamedTuple):
 
 class Opener:
     def __init__(
-        self, access: FileAccess, git: Git, placeholder: Placeholder, memory: SharedMemory, substitutes: dict[str, str]
+        self,
+        access: FileAccess,
+        git: Git,
+        state: GitState,
+        placeholder: Placeholder,
+        memory: SharedMemory,
+        substitutes: dict[str, str],
     ) -> None:
         self._access = access
         self._git = git
+        self._state = state
         self._placeholder = placeholder
         self._memory = memory
         self._substitutes = substitutes
@@ -113,6 +121,7 @@ class Opener:
             allowed = self._git.may_read(call, found)
             if not allowed and self._placeholder.stands_for(call, path):
                 return self._give(call, request, self._placeholder.open(call, path), path)
+        allowed = allowed or (writing and self._state.is_own_lock(found))
         if not ((allowed or found.nameless) and _is_what_it_seems(found, status)):
             self._refuse(call, found, writing)
         if stat.S_ISFIFO(status.st_mode):  # Opening one waits for its other end.
@@ -147,9 +156,10 @@ class Opener:
             if follow and (target := lookup.link_target(entry.descriptor, entry.name)):
                 return request._replace(path=os.path.join(entry.folder, target))
             if not self._access.may_replace(entry.path):
-                if (draft := self._git.create(call, entry, request.mode)) is None:
+                made = self._state.create_lock(call, entry, request.mode) or self._git.create(call, entry, request.mode)
+                if made is None:
                     self._access.refuse(call, "entry", entry.path)
-                self._give(call, request, draft, entry.path)
+                self._give(call, request, made, entry.path)
                 return None
             if self._may_let_through(request) and entry.folder in self._access.write_floor:
                 call.let_through()

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 HEADER = struct.Struct(">4sII")
 STATUS_BYTES = 40
 NAME_MASK, EXTENDED = 0x0FFF, 0x4000
-LEADS_OUT = re.compile(rb"\A/|(?:\A|/)(?:\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
+LEADS_OUT = re.compile(rb"\A/|//|(?:\A|/)(?:\.|\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
 # With this extension, which stands last, git may read entries from other places in the file.
 END_OF_ENTRIES = b"EOIE"
 

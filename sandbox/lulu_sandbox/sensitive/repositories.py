@@ -14,21 +14,31 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lulu_sandbox.paths import ancestors
+from lulu_sandbox.sensitive import index
 
-INDEX = r"index|sharedindex\.[0-9a-f]+"
 # These hold history, or the state of a command. git does more with some other entries than their names suggest:
 # MERGE_RR has it copy any file, and MERGE_AUTOSTASH has it write any, at the user's next commit.
 HARMLESS = re.compile(
-    r"objects|refs|logs|reftable|packed-refs(\.new)?|shallow(_\w+)?|info|lfs|description|gc\.(pid|log)|gitdir|locked"
-    r"|([A-Z_]+_)?HEAD|[A-Z]+_EDITMSG|MERGE_(MSG|MODE)|SQUASH_MSG|AUTO_MERGE|BISECT_[A-Z_]+|rebase-(merge|apply)|sequencer"
-    r"|(?!config).+\.lock|index\..+|sharedindex_\w+|t\w{6}|worktrees|modules"  # git probes for links under t??????.
+    r"objects|logs|reftable|packed-refs(\.new)?|shallow(_\w+)?|info|lfs|description|gc\.(pid|log)|gitdir|locked"
+    r"|(FETCH|MERGE)_HEAD|[A-Z]+_EDITMSG|MERGE_(MSG|MODE)|SQUASH_MSG|AUTO_MERGE|BISECT_(?!HEAD|EXPECTED)[A-Z_]+"
+    r"|rebase-(merge|apply)|sequencer|ADD_EDIT\.patch|addp-hunk-edit\.diff|worktrees|modules"
 )
-# Below those, `.git` or HEAD would make another git folder. Where HEAD belongs, no configuration may join it.
-HAS_A_HEAD = re.compile(r"logs|sequencer|(logs/)?refs/remotes/[^/]+")
+LINK_PROBE = re.compile(r"t\w{6}")  # `git init` makes a link of such a name, to learn whether the disk has links.
+# These are matched against the path within the git folder. See `broker.git_state`.
+LOCK = re.compile(r"(?!config)[^/]+\.lock|sharedindex_\w+|refs/.+\.lock")
+INDEX = re.compile(r"index(\.[^/]+)?|sharedindex\.[0-9a-f]+")
+REFERENCE = re.compile(r"(?!FETCH_|MERGE_)([A-Z_]+_)?HEAD|BISECT_EXPECTED_REV|refs/.+")
+# An object's id, or the name of another reference. git writes to that one's file and log, whatever the name.
+REFERENCE_CONTENT = re.compile(rb"(?:[0-9a-f]{40,64}|ref: refs(?:/(?!\.\.|(?:\.git|head)[/\n])[^/\s\0]+)+)\n", re.I)
+# Elsewhere in a git folder, HEAD would make another git folder. Here it belongs, so no configuration may join it.
+HAS_A_HEAD = re.compile(r"logs|sequencer|logs/refs/remotes/[^/]+")
 LONGEST_PATH = 3900  # Bytes. The broker must be able to name what lies beside it.
 
-PATH_KEYS = "hookspath|path"
-COMMAND_KEYS = "fsmonitor|clean|smudge|process|textconv|command|driver|external|sshcommand|pager|editor|helper|program"
+PATH_KEYS = "hookspath|template|path"
+COMMAND_KEYS = (
+    "fsmonitor|clean|smudge|process|textconv|[a-z]*command|cmd|driver|external|pager|editor|helper|program|askpass"
+    "|difffilter|log|diff|show|status|blame|branch"  # The section [pager] has a key for each command.
+)
 SETTING = re.compile(rf"^\s*(?:\[.*?\]\s*)?({PATH_KEYS}|{COMMAND_KEYS})\s*=(.*)", re.IGNORECASE | re.MULTILINE)
 MOST_SETTINGS_FILES = 20
 LONGEST_FILE = 64 << 20
@@ -76,25 +86,62 @@ def guarded_entries(path: str) -> Iterator[str]:
     if len(os.fsencode(path)) > LONGEST_PATH:
         yield path
     elif git_folder := git_folder_of(path):
-        yield from _guarded_in(git_folder, path[len(git_folder) + 1 :].split("/"))
+        yield from [path] if _has_dot_git(git_folder, path) else _guarded_in(*_innermost(git_folder, path))
     elif _is_head(path):
         yield path
 
 
+def is_lock(path: str) -> bool:
+    return bool(LOCK.fullmatch(_name_in_git_folder(path)))
+
+
+def is_checked(path: str) -> bool:
+    """Whether it is an index or a reference."""
+    name = _name_in_git_folder(path)
+    return bool(INDEX.fullmatch(name) or REFERENCE.fullmatch(name)) and not LOCK.fullmatch(name)
+
+
+def is_harmless(path: str, content: bytes) -> bool:
+    """For an index or a reference."""
+    if INDEX.fullmatch(_name_in_git_folder(path)):
+        return index.is_harmless(content, _hash_bytes(os.path.dirname(path)))
+    return bool(REFERENCE_CONTENT.fullmatch(content))
+
+
+def _name_in_git_folder(path: str) -> str:
+    git_folder = git_folder_of(path)
+    if git_folder is None or _has_dot_git(git_folder, path) or len(os.fsencode(path)) > LONGEST_PATH:
+        return ""
+    return "/".join(_innermost(git_folder, path)[1])
+
+
+def _has_dot_git(git_folder: str, path: str) -> bool:
+    return ".git" in path[len(git_folder) :].casefold().split("/")
+
+
+def _innermost(git_folder: str, path: str) -> tuple[str, list[str]]:
+    """The git folder of the worktree or submodule that holds the path, and the steps from there."""
+    steps = path[len(git_folder) + 1 :].split("/")
+    if steps[0] == "worktrees" and len(steps) > 2:
+        return _innermost(os.path.join(git_folder, *steps[:2]), path)
+    if steps[0] == "modules":  # A submodule's name can have slashes. Only its configuration tells where that ends.
+        for end in range(2, len(steps)):
+            if os.path.isfile(os.path.join(git_folder, *steps[:end], "config")):
+                return _innermost(os.path.join(git_folder, *steps[:end]), path)
+    return git_folder, steps
+
+
 def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
+    """For a folder, the last step is empty."""
     first, path = steps[0], os.path.join(git_folder, *steps)
-    if first and not HARMLESS.fullmatch(first):
+    if first == "refs":
+        yield from [path] if steps[-1] else []
+    elif not first or LINK_PROBE.fullmatch("/".join(steps)):
+        return
+    elif not HARMLESS.fullmatch(first):
         yield os.path.join(git_folder, first)
-    elif ".git" in map(str.casefold, steps) or "/".join(steps).casefold() == "objects/info/alternates":
+    elif first == "modules" or "/".join(steps).casefold() == "objects/info/alternates":
         yield path
-    elif first == "worktrees" and len(steps) > 2:
-        yield from _guarded_in(os.path.join(git_folder, *steps[:2]), steps[2:])
-    elif first == "modules":  # A submodule's name can have slashes. Only its configuration tells where that ends.
-        ends = (end for end in range(2, len(steps)) if os.path.isfile(os.path.join(git_folder, *steps[:end], "config")))
-        if end := next(ends, None):
-            yield from _guarded_in(os.path.join(git_folder, *steps[:end]), steps[end:])
-        else:
-            yield path
     elif HAS_A_HEAD.fullmatch("/".join(steps[:-1])):
         yield from [path] if steps[-1].casefold() in ("config", "commondir") else []
     elif len(steps) > 1 and _is_head(path):
@@ -106,11 +153,7 @@ def _is_head(path: str) -> bool:
     return name == "HEAD" or (name.casefold() == "head" and not os.path.isdir(path) and _ignores_case(path))
 
 
-def is_index(path: str) -> bool:
-    return bool(re.fullmatch(INDEX, os.path.basename(path))) and [*guarded_entries(path)] == [path]
-
-
-def hash_bytes(git_folder: str) -> int:
+def _hash_bytes(git_folder: str) -> int:
     """The length of an object's name in the repository, or submodule, that this folder belongs to."""
     config = read(f"{git_folder}/config") or read(f"{git_folder_of(git_folder) or git_folder}/config")
     return 32 if re.search(rb"(?im)^\s*objectformat\s*=\s*sha256", config) else 20
@@ -130,7 +173,7 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
     for file in settings:
         for key, value in SETTING.findall(os.fsdecode(read(file))):
             words = _words(value)
-            if key.lower() == "hookspath":
+            if key.lower() in ("hookspath", "template"):
                 found.append(_anchored(" ".join(words), top))
             elif key.lower() != "path":
                 arguments = [each for word in words for each in word.lstrip("!").split()]

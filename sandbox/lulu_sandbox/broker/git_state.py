@@ -1,0 +1,85 @@
+"""git's index and references, which a plugin can replace but not write.
+
+git trusts the paths in these files, and would follow one that leads out of the repository. It changes each by writing a
+*lock* beside it, and renaming that. The broker checks the lock's content at the rename, and puts a copy in place, since
+the caller may still have the lock open. The user's git renames its locks unchecked, so a plugin can touch only the
+locks that a plugin has made.
+"""
+
+import os
+import stat
+
+from lulu_sandbox.broker import lookup
+from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
+from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.sensitive import repositories
+
+# The sticky bit marks a plugin's lock. It means nothing on a file, git never sets it, and no plugin can.
+MADE_BY_A_PLUGIN = stat.S_ISVTX
+
+
+class GitState:
+    def __init__(self, access: FileAccess) -> None:
+        self._access = access
+
+    def is_checked(self, path: str) -> bool:
+        return repositories.is_checked(path) and self._is_left_out(path)
+
+    def is_own_lock(self, file: Pinned) -> bool:
+        return self._is_lock(file.path) and bool(file.stat().st_mode & MADE_BY_A_PLUGIN)
+
+    def create_lock(self, call: Notification, entry: PinnedEntry, mode: int) -> int | None:
+        """The descriptor to give, if the new file is a lock."""
+        if not self._is_lock(entry.path):
+            return None
+        call.adopt_umask()
+        return create(entry, mode | MADE_BY_A_PLUGIN)
+
+    def may_remove(self, entry: PinnedEntry) -> bool:
+        if self.is_checked(entry.path):
+            return not repositories.marks_a_bare_repository(entry.path)
+        return self.is_own_lock(entry)
+
+    def takes_part_in(self, source: PinnedEntry, target: PinnedEntry) -> bool:
+        return self.is_checked(target.path) or self.is_own_lock(source)
+
+    def rename(self, call: Notification, source: PinnedEntry, target: PinnedEntry) -> None:
+        access = self._access
+        with lookup.find(call, AT_FDCWD, source.path, follow=False) as new:
+            content, status = repositories.read(new.link), new.stat()
+            may_move = access.may_read(new.path) and (self.is_own_lock(new) or access.may_remove(new.path))
+        if not (may_move and stat.S_ISREG(status.st_mode) and status.st_nlink == 1):
+            access.refuse(call, "entry", source.path)
+        mark = MADE_BY_A_PLUGIN if target.exists() and self.is_own_lock(target) else 0
+        is_harmless = self.is_checked(target.path) and repositories.is_harmless(target.path, content)
+        if not (mark or is_harmless or access.may_replace(target.path)):
+            access.refuse(call, "write", target.path)
+        call.confirm()
+        replace_with_copy(target, content, status, status.st_mode & 0o666 | mark)
+        os.unlink(source.name, dir_fd=source.descriptor)
+
+    def _is_lock(self, path: str) -> bool:
+        return repositories.is_lock(path) and self._is_left_out(path)
+
+    def _is_left_out(self, path: str) -> bool:
+        return self._access.is_granted(path) and not self._access.may_write(path)
+
+
+def create(entry: PinnedEntry, mode: int) -> int:
+    return os.open(entry.name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.descriptor)
+
+
+def replace_with_copy(target: PinnedEntry, content: bytes, status: os.stat_result, mode: int) -> None:
+    """The copy keeps the original's time, which git compares with that of the work tree's files."""
+    with PinnedEntry(os.dup(target.descriptor), f"{os.urandom(8).hex()}.lock") as copy:
+        with open(create(copy, 0o600), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fchmod(file.fileno(), mode)
+            os.utime(file.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        try:
+            os.rename(copy.name, target.name, src_dir_fd=copy.descriptor, dst_dir_fd=target.descriptor)
+        except OSError:
+            os.unlink(copy.name, dir_fd=copy.descriptor)
+            raise
