@@ -33,20 +33,24 @@ class PathSet:
         self._partial = [_PartialRule(rule, find_excluded) for rule in rules if rule.excluded or rule.guarded]
 
     def __contains__(self, path: str) -> bool:
-        return self._allows(path, False)
+        return self._allows(path, False, os.path.isdir)
 
-    def _allows(self, path: str, with_contents: bool) -> bool:
+    def holds_file(self, path: str) -> bool:
+        """For a path that is known to be no folder's, whatever may have taken its place since."""
+        return self._allows(path, False, lambda _: False)
+
+    def _allows(self, path: str, with_contents: bool, is_folder: Callable[[str], bool]) -> bool:
         prefix = _prefix(path)
         if prefix.startswith(self._whole):
             return True
-        for rule in self._partial:  # noqa: SIM110  The broker asks at every open, and `any` is slower.
-            if prefix.startswith(rule.prefix) and rule.allows(path, with_contents):
+        for rule in self._partial:
+            if prefix.startswith(rule.prefix) and rule.allows(path, with_contents, is_folder):
                 return True
         return False
 
     def holds_all_of(self, path: str) -> bool:
         """To move or remove a folder is to do so to all that it holds."""
-        return self._allows(path, with_contents=True)
+        return self._allows(path, True, os.path.isdir)
 
     def holds_folder(self, path: str) -> bool:
         """Some names, such as `.env`, are guarded only where they are a file's."""
@@ -61,8 +65,8 @@ class _PartialRule:
         self._guarded = re.compile(rule.guarded, re.IGNORECASE | re.ASCII) if rule.guarded else None
         self._find_excluded = find_excluded if rule.guarded else None
 
-    def allows(self, path: str, with_contents: bool) -> bool:
-        if self._guards(path):
+    def allows(self, path: str, with_contents: bool, is_folder: Callable[[str], bool]) -> bool:
+        if self._guards(path, is_folder):
             return False
         holes = self._holes
         if self._find_excluded and (found := self._find_excluded(self._root, path)):
@@ -72,11 +76,11 @@ class _PartialRule:
         folded = _folded(path)
         return not (folded.startswith(holes) or (with_contents and any(hole.startswith(folded) for hole in holes)))
 
-    def _guards(self, path: str) -> bool:
+    def _guards(self, path: str, is_folder: Callable[[str], bool]) -> bool:
         below = path[len(self._root) :].casefold()
         if not (self._guarded and self._guarded.search(below)):
             return False
-        return bool(self._guarded.search(f"{below}/")) or not os.path.isdir(path)
+        return bool(self._guarded.search(f"{below}/")) or not is_folder(path)
 
 
 def inside(path: str, roots: Iterable[str]) -> bool:

@@ -485,16 +485,21 @@ async def test_a_lock_of_the_users_git_stays_as_it_is(lab, act, control):
 
 SWAP = """
 import ctypes, os
+libc = ctypes.CDLL(None)
+open("started", "w")
 while not os.path.exists("done"):
-    ctypes.CDLL(None).renameat2(-100, b"api", -100, b"decoy", 2)
+    libc.renameat2(-100, b"api", -100, b"decoy", 2)
 """
 
 
 async def test_two_workers_cannot_pass_a_credential_file_off_as_a_folder(lab):
     fill(lab.project, {"api/.env": MARK, "decoy/.env/a": "", "swap.py": SWAP})
     swapping, reading = await with_shell(lab, "filesystem:write:."), await lab.host()
-    read = "for n in {1..3000}; do { read x < api/.env; } 2> /dev/null; echo -n $x; done || true; touch done"
-    results = await asyncio.gather(sh(swapping, "python3 swap.py"), sh(reading, f"set +e; {read}"))
+    read = """
+        set +e; until [ -e started ]; do sleep 0.01; done
+        for n in {1..5000}; do { read x < api/.env; } 2> /dev/null; echo -n $x; done; touch done
+    """
+    results = await asyncio.gather(sh(swapping, "python3 swap.py"), sh(reading, read))
     assert [(result.status, MARK in result.content) for result in results] == [("ok", False)] * 2
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from lulu_sandbox.broker import lookup, tree
@@ -59,13 +59,14 @@ class FileAccess:
         self._fixed = {*rules["own"], os.devnull}
         self._reports = reports
 
-    def may_read(self, path: str) -> bool:
+    def may_read(self, path: str, is_file: bool = False) -> bool:
         if process := lookup.IN_PROCESS.match(path):
             return tree.is_own(int(process[1]))
-        return _both_names_in(path, self._readable) or bool(FACTS.fullmatch(path))
+        holds = self._readable.holds_file if is_file else self._readable.__contains__
+        return _holds_both_names(path, holds) or bool(FACTS.fullmatch(path))
 
     def may_write(self, path: str) -> bool:
-        return _both_names_in(path, self.writable)
+        return _holds_both_names(path, self.writable.__contains__)
 
     def may_make_folder(self, path: str) -> bool:
         """Or remove an empty one."""
@@ -123,8 +124,8 @@ def linked_within(file: lookup.Pinned) -> str | None:
         return None
 
 
-def _both_names_in(path: str, allowed: PathSet) -> bool:
-    return path in allowed and (not path.endswith(DELETED) or path.removesuffix(DELETED) in allowed)
+def _holds_both_names(path: str, holds: Callable[[str], bool]) -> bool:
+    return holds(path) and (not path.endswith(DELETED) or holds(path.removesuffix(DELETED)))
 
 
 def _inode(path: str) -> tuple[int, int] | None:

@@ -28,6 +28,7 @@ from lulu_sandbox.kernel.rules import TUNING
 from lulu_sandbox.protocol import Handover
 
 Handler = Callable[[Notification], None]
+CHANGING_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 
 
 class Broker:
@@ -58,6 +59,8 @@ class Broker:
         common_folder = os.open(os.path.dirname(handover["rules"]["own"][0]), os.O_RDONLY)
 
         def handle(call: Notification) -> None:
+            if call.name == "openat" and not (call.arguments[2] & CHANGING_FLAGS or git.drafts):
+                return handlers[call.name](call)  # Most calls only read, and those are judged by the pinned file.
             fcntl.flock(common_folder, fcntl.LOCK_EX if call.name in ENTRY_CALLS else fcntl.LOCK_SH)
             try:
                 if git.drafts:

@@ -105,11 +105,12 @@ class Opener:
         access, path = self._access, found.path
         writing = bool(request.flags & (os.O_ACCMODE | os.O_TRUNC))
         is_own_setting = path.endswith(OWN_SETTINGS) and lookup.IN_PROCESS.match(path)
-        allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path)
         status = found.stat()
+        is_file = not stat.S_ISDIR(status.st_mode)
+        allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path, is_file)
         if allowed and status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
             access.check_other_names(call, found, writing)
-        read_floor = access.list_floor if stat.S_ISDIR(status.st_mode) else access.read_floor
+        read_floor = access.read_floor if is_file else access.list_floor
         floor = access.write_floor if writing else read_floor
         if allowed and self._may_let_through(request) and path in floor:
             return call.let_through()
