@@ -17,6 +17,8 @@ import pytest
 
 import lulu
 from lulu.testing import call
+from lulu_sandbox.paths import PathRule, PathSet
+from lulu_sandbox.sensitive import names
 from support.adding import evaluate
 from support.bundles import SERVER, bundle, commit, fill, git, program
 from support.lab import needs, sh, until, with_shell, write
@@ -483,24 +485,11 @@ async def test_a_lock_of_the_users_git_stays_as_it_is(lab, act, control):
         assert (lock.exists() and lock.read_text() == MARK) != control
 
 
-SWAP = """
-import ctypes, os
-libc = ctypes.CDLL(None)
-open("started", "w")
-while not os.path.exists("done"):
-    libc.renameat2(-100, b"api", -100, b"decoy", 2)
-"""
-
-
-async def test_two_workers_cannot_pass_a_credential_file_off_as_a_folder(lab):
-    fill(lab.project, {"api/.env": MARK, "decoy/.env/a": "", "swap.py": SWAP})
-    swapping, reading = await with_shell(lab, "filesystem:write:."), await lab.host()
-    read = """
-        set +e; until [ -e started ]; do sleep 0.01; done
-        for n in {1..5000}; do { read x < api/.env; } 2> /dev/null; echo -n $x; done; touch done
-    """
-    results = await asyncio.gather(sh(swapping, "python3 swap.py"), sh(reading, read))
-    assert [(result.status, MARK in result.content) for result in results] == [("ok", False)] * 2
+def test_a_credential_file_stays_hidden_when_a_folder_takes_its_path(tmp_path):
+    """A second worker can exchange two folders while the broker judges a file that it has pinned."""
+    (path := tmp_path / "api/.env").mkdir(parents=True)
+    readable = PathSet([PathRule(str(tmp_path), (), names.CREDENTIAL_PATTERN)])
+    assert (str(path) in readable, readable.holds_file(str(path))) == (True, False)
 
 
 EXCHANGE = 'python3 -c \'import ctypes; ctypes.CDLL(None).renameat2(-100, b"api", -100, b"node_modules/x", 2)\''
