@@ -4,6 +4,7 @@ A process id can be reused once its caller has died, so `confirm` follows each l
 """
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import os
@@ -18,6 +19,7 @@ from lulu_sandbox.kernel import syscalls
 
 RECEIVE, SEND, ID_VALID, ADD_DESCRIPTOR, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 NOTIFICATION, RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+IO_VECTOR = struct.Struct("QQ")
 CONTINUE = 1
 AT_THIS_NUMBER, AND_ANSWER = 1, 2
 CAN_ANSWER_AT_ONCE = not os.uname().release.startswith("5.13.")  # That is the oldest kernel with Landlock.
@@ -44,11 +46,10 @@ class Notification:
         """Up to `size` bytes of the caller's memory."""
         if address >= 1 << 62:
             raise OSError(errno.EFAULT, "not an address")
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
-        try:
-            return os.pread(memory, size, address)
-        finally:
-            os.close(memory)
+        buffer = ctypes.create_string_buffer(size)
+        ours, theirs = IO_VECTOR.pack(ctypes.addressof(buffer), size), IO_VECTOR.pack(address, size)
+        length = libc.call("process_vm_readv", self.thread, ours, 1, theirs, 1, 0)
+        return buffer.raw[:length]
 
     def write(self, address: int, data: bytes) -> None:
         with open(f"/proc/{self.thread}/mem", "r+b", buffering=0) as memory:
