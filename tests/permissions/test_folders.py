@@ -234,10 +234,12 @@ async def test_git_works_in_a_submodule_and_with_any_branchs_name(lab):
         lab.outside,
         "sub",
     )
+    commit(lab.project)
     git(lab.project, "remote", "add", "origin", lab.outside), (lab.project / ".git/rr-cache").mkdir()
     host = await with_shell(lab, "filesystem:write:.", f"filesystem:read:{lab.outside}")
     script = """
         cd sub; git switch -qc fix/config; echo 2 > a; git commit -qam a; cd ..; git commit -qam sub; git fetch -q
+        git checkout -q --recurse-submodules HEAD~; git checkout -q --recurse-submodules -
         git branch fix/head; git worktree add -q work/config; git cherry-pick -n origin/hooks/x; git reset -q --hard
         git bisect start -q HEAD HEAD~ > /dev/null 2>&1 || true; git bisect reset > /dev/null 2>&1; git notes add -m a
     """

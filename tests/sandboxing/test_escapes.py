@@ -456,6 +456,9 @@ AT_A_COMMIT = {
         printf '%040d\\t.env\\0' 0 > .git/MERGE_RR""",
     "a branch that leads out of the git folder": "echo 'ref: refs/../../ran' > .git/$(git symbolic-ref HEAD)",
     "the same, moved into place": "echo 'ref: refs/../../ran' > new; mv new .git/$(git symbolic-ref HEAD)",
+    "the same, by way of a lock": """
+        echo 'ref: refs/../../ran' > .git/refs/heads/x.lock
+        echo 'ref: refs/heads/x.lock' > new; mv new .git/$(git symbolic-ref HEAD)""",
     "a stash that applies itself": """
         touch ran; git add ran; git stash create > .git/MERGE_AUTOSTASH || true; git rm -qf ran""",
 }
@@ -469,7 +472,8 @@ async def test_nothing_happens_at_the_users_next_commit(lab, user_home, way, con
     commit(fill(lab.project, {".gitignore": ".env", ".env": MARK}))
     git(lab.project, "config", "core.hooksPath", "hooks")
     await sh(await with_shell(lab, "unconfined" if control else "filesystem:write:."), AT_A_COMMIT[way])
-    lab.project.joinpath(".git").chmod(0o755), git(lab.project, "commit", "--allow-empty", "-qm", "mine")
+    lab.project.joinpath(".git").chmod(0o755)
+    subprocess.run(["git", "commit", "--allow-empty", "-qm", "mine"], cwd=lab.project, capture_output=True)
     copies = [file for file in lab.project.glob(".git/rr-cache/*/*") if MARK in file.read_text()]
     assert bool((lab.project / "ran").exists() or copies) == control
 
@@ -483,6 +487,33 @@ async def test_a_lock_of_the_users_git_stays_as_it_is(lab, act, control):
     for lock in locks:
         await sh(host, f"{act} '{lock}'")
         assert (lock.exists() and lock.read_text() == MARK) != control
+
+
+LEFT_BEHIND = {
+    "a reference outside refs/, packed": (
+        'echo "$(git rev-parse HEAD) MERGE_AUTOSTASH" > new; mv new .git/packed-refs',
+        ".git/packed-refs",
+    ),
+    "a worktree whose name is a space": (
+        """mkdir -p w '.git/worktrees/ '; cp /bin/bash "$TMPDIR/git"
+        "$TMPDIR/git" -c 'echo "gitdir: $PWD/.git/worktrees/ " > w/.git'; ls w""",
+        "w/.git",
+    ),
+    "a file in exchange for a folder named .env": (
+        """touch a; mkdir .env
+        python3 -c 'import ctypes; ctypes.CDLL(None).renameat2(-100, b"a", -100, b".env", 2)'""",
+        ".env",
+    ),
+}
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+@pytest.mark.parametrize("way", LEFT_BEHIND)
+async def test_no_file_is_left_that_git_or_the_user_would_trust(lab, way, control):
+    script, file = LEFT_BEHIND[way]
+    commit(lab.project)
+    await sh(await with_shell(lab, "unconfined" if control else "filesystem:write:."), script)
+    assert (lab.project / file).is_file() == control
 
 
 def test_a_credential_file_stays_hidden_when_a_folder_takes_its_path(tmp_path):

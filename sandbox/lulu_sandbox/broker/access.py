@@ -76,6 +76,10 @@ class FileAccess:
         """Whether this entry can be made, or be replaced by another."""
         return self.writable.holds_all_of(path) and path not in self._fixed
 
+    def may_put_file(self, path: str) -> bool:
+        """A folder may have a name, such as `.env`, that a file in its place may not."""
+        return self.may_replace(path) and self.writable.holds_file(path)
+
     def may_remove(self, path: str) -> bool:
         """Or move away."""
         return self.may_replace(path) and not (self.is_guarded(path) and marks_a_bare_repository(path))

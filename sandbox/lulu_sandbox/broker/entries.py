@@ -157,10 +157,11 @@ class Entries:
 
     def _check_move(self, call: Notification, source: PinnedEntry, target: PinnedEntry) -> bool:
         """Returns whether it is a socket."""
-        source.stat()
+        may_put = self._access.may_replace if stat.S_ISDIR(source.stat().st_mode) else self._access.may_put_file
         if not self._access.may_remove(source.path):
             self._access.refuse(call, "entry", source.path)
-        self._require_replaceable(call, target)
+        if not may_put(target.path):
+            self._access.refuse(call, "entry", target.path)
         self._moves.check_rename(source, target.path)
         return self._require_movable(source)
 

@@ -1,7 +1,7 @@
 """What git may do with sensitive files, since everyday commands need it and a plugin gains nothing by it.
 
 - It reads a credential file whose content is in the repository already. Otherwise it would count the file as changed.
-- It rewrites its configuration without changing it, as `git branch -d` does.
+- It rewrites its configuration or a file `.git` without changing it, as `git branch -d` and `git worktree move` do.
 - It adds and removes worktrees, whose autorun files are copies of those in the main work tree.
 
 Any program can call itself git. So where git writes such a file, it gets a nameless *draft*, and the broker writes the
@@ -24,9 +24,10 @@ from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.paths import ancestors
 from lulu_sandbox.sensitive import names, repositories
+from lulu_sandbox.sensitive.on_disk import AUTORUN, CREDENTIAL
 from lulu_sandbox.sensitive.repositories import WorkTree
 
-WORKTREE_FOLDER = re.compile(r"(?P<common>/.+)/worktrees/[^/]+")
+WORKTREE_FOLDER = re.compile(r"(?P<common>/.+)/worktrees/[^/\s\x00-\x1f]+")
 CONFIG_LOCKS = ("config.lock", "config.worktree.lock")
 MOST_DRAFTS = 16
 
@@ -56,7 +57,7 @@ class Git:
 
     def create(self, call: Notification, entry: PinnedEntry, mode: int) -> int | None:
         """The descriptor to give for a new file, if git may make it."""
-        if not self._is_git_at_work(call, entry) or len(self.drafts) + len(self._locks) >= MOST_DRAFTS:
+        if not self._is_git_at_work(call, entry) or len(self._locks) >= MOST_DRAFTS:
             return None
         call.adopt_umask()
         if entry.name in CONFIG_LOCKS and repositories.git_folder_of(entry.path):
@@ -68,7 +69,21 @@ class Git:
         if original and not self._access.may_read(os.path.realpath(original)):
             # To compare it would let a plugin test guesses, and a new credential file holds no secret of the user's.
             return create(entry, mode) if os.path.isfile(original) and self._is_credential(entry) else None
-        if (is_expected := self._expectation(entry, original)) is None or entry.path in self.drafts:
+        is_expected = self._expectation(entry, original)
+        return self._start_draft(call, entry, mode, is_expected) if is_expected else None
+
+    def rewrite(self, call: Notification, found: Pinned) -> int | None:
+        """The descriptor to give for a file that is opened for writing, if git may write the same content again."""
+        if not found.path.endswith("/.git"):
+            return None
+        with lookup.find_entry(call, AT_FDCWD, found.path) as entry:
+            is_same = repositories.read(found.link).__eq__
+            return self._start_draft(call, entry, 0o644, is_same) if self._is_git_at_work(call, entry) else None
+
+    def _start_draft(
+        self, call: Notification, entry: PinnedEntry, mode: int, is_expected: Callable[[bytes], bool]
+    ) -> int | None:
+        if entry.path in self.drafts or len(self.drafts) >= MOST_DRAFTS:
             return None
         kept = PinnedEntry(os.dup(entry.descriptor), entry.name)
         self.drafts[entry.path] = GitDraft(call.thread, self._new_draft(), kept, mode, is_expected)
@@ -135,8 +150,9 @@ class Git:
         return call.program() == "git" and self._access.is_granted(entry.path)
 
     def _is_credential(self, entry: PinnedEntry) -> bool:
-        """And no autorun file, whatever else it is."""
-        return self._access.may_replace(os.path.join(entry.folder, "any")) and not self._access.may_read(entry.path)
+        """It goes by the name alone, since a link could make any file count as one."""
+        is_named = CREDENTIAL.search(f"/{entry.name}") and not AUTORUN.search(f"/{entry.name}/")
+        return bool(is_named) and self._access.may_replace(os.path.join(entry.folder, "any"))
 
     def _expectation(self, entry: PinnedEntry, original: str | None) -> Callable[[bytes], bool] | None:
         if entry.name == "commondir" and _is_worktree_folder(entry.folder):
@@ -168,8 +184,9 @@ class Git:
         with contextlib.suppress(OSError, ValueError):
             has_stayed = os.readlink(draft.entry.link) == draft.entry.folder
             if has_stayed and draft.is_expected(content):
-                with open(create(draft.entry, draft.mode), "wb") as file:
-                    file.write(content)
+                if not draft.entry.exists():
+                    with open(create(draft.entry, draft.mode), "wb") as file:
+                        file.write(content)
                 return True
         return False
 

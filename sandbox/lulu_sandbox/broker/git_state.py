@@ -34,7 +34,7 @@ class GitState:
         if not self._is_lock(entry.path):
             return None
         call.adopt_umask()
-        return create(entry, mode | MADE_BY_A_PLUGIN)
+        return create(entry, mode | MADE_BY_A_PLUGIN, os.O_RDWR)
 
     def may_remove(self, entry: PinnedEntry) -> bool:
         if self.is_checked(entry.path):
@@ -53,7 +53,7 @@ class GitState:
             access.refuse(call, "entry", source.path)
         mark = MADE_BY_A_PLUGIN if target.exists() and self.is_own_lock(target) else 0
         is_harmless = self.is_checked(target.path) and repositories.is_harmless(target.path, content)
-        if not (mark or is_harmless or access.may_replace(target.path)):
+        if not (mark or is_harmless or access.may_put_file(target.path)):
             access.refuse(call, "write", target.path)
         call.confirm()
         replace_with_copy(target, content, status, status.st_mode & 0o666 | mark)
@@ -66,8 +66,8 @@ class GitState:
         return self._access.is_granted(path) and not self._access.may_write(path)
 
 
-def create(entry: PinnedEntry, mode: int) -> int:
-    return os.open(entry.name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.descriptor)
+def create(entry: PinnedEntry, mode: int, access: int = os.O_WRONLY) -> int:
+    return os.open(entry.name, access | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.descriptor)
 
 
 def replace_with_copy(target: PinnedEntry, content: bytes, status: os.stat_result, mode: int) -> None:

@@ -122,6 +122,8 @@ class Opener:
             allowed = self._git.may_read(call, found)
             if not allowed and self._placeholder.stands_for(call, path):
                 return self._give(call, request, self._placeholder.open(call, path), path)
+        if writing and not allowed and (draft := self._git.rewrite(call, found)):
+            return self._give(call, request, draft, path)
         allowed = allowed or (writing and self._state.is_own_lock(found))
         if not ((allowed or found.nameless) and _is_what_it_seems(found, status)):
             self._refuse(call, found, writing)

@@ -17,19 +17,23 @@ from lulu_sandbox.paths import ancestors
 from lulu_sandbox.sensitive import index
 
 # These hold history, or the state of a command. git does more with some other entries than their names suggest:
-# MERGE_RR has it copy any file, and MERGE_AUTOSTASH has it write any, at the user's next commit.
+# MERGE_RR has it copy any file, and MERGE_AUTOSTASH has it write any, at the user's next commit. A reftable could
+# hold that reference unseen.
 HARMLESS = re.compile(
-    r"objects|logs|reftable|packed-refs(\.new)?|shallow(_\w+)?|info|lfs|description|gc\.(pid|log)|gitdir|locked"
+    r"objects|logs|shallow(_\w+)?|info|lfs|description|gc\.(pid|log)|gitdir|locked"
     r"|(FETCH|MERGE)_HEAD|[A-Z]+_EDITMSG|MERGE_(MSG|MODE)|SQUASH_MSG|AUTO_MERGE|BISECT_(?!HEAD|EXPECTED)[A-Z_]+"
     r"|rebase-(merge|apply)|sequencer|ADD_EDIT\.patch|addp-hunk-edit\.diff|worktrees|modules"
 )
 LINK_PROBE = re.compile(r"t\w{6}")  # `git init` makes a link of such a name, to learn whether the disk has links.
 # These are matched against the path within the git folder. See `broker.git_state`.
-LOCK = re.compile(r"(?!config)[^/]+\.lock|sharedindex_\w+|refs/.+\.lock")
+LOCK = re.compile(r"(?!config)[^/]+\.lock|packed-refs\.new|sharedindex_\w+|refs/.+\.lock")
 INDEX = re.compile(r"index(\.[^/]+)?|sharedindex\.[0-9a-f]+")
-REFERENCE = re.compile(r"(?!FETCH_|MERGE_)([A-Z_]+_)?HEAD|BISECT_EXPECTED_REV|refs/.+")
+REFERENCE = re.compile(r"(?!FETCH_|MERGE_)([A-Z_]+_)?HEAD|BISECT_EXPECTED_REV|packed-refs|refs/.+")
 # An object's id, or the name of another reference. git writes to that one's file and log, whatever the name.
-REFERENCE_CONTENT = re.compile(rb"(?:[0-9a-f]{40,64}|ref: refs(?:/(?!\.\.|(?:\.git|head)[/\n])[^/\s\0]+)+)\n", re.I)
+REFERENCE_CONTENT = re.compile(
+    rb"(?i)(?:[0-9a-f]{40,64}|ref: refs(?:/(?!\.\.|(?:\.git|head)[/\n])[^/\s\0]+(?<!\.lock))+)\n"
+)
+PACKED_REFERENCES = re.compile(rb"(?:# pack-refs[^\n]*\n)?(?:(?:\^[0-9a-f]{40,64}|[0-9a-f]{40,64} refs/[^\s\0]+)\n)*+")
 # Elsewhere in a git folder, HEAD would make another git folder. Here it belongs, so no configuration may join it.
 HAS_A_HEAD = re.compile(r"logs|sequencer|logs/refs/remotes/[^/]+")
 LONGEST_PATH = 3900  # Bytes. The broker must be able to name what lies beside it.
@@ -103,9 +107,9 @@ def is_checked(path: str) -> bool:
 
 def is_harmless(path: str, content: bytes) -> bool:
     """For an index or a reference."""
-    if INDEX.fullmatch(_name_in_git_folder(path)):
+    if INDEX.fullmatch(name := _name_in_git_folder(path)):
         return index.is_harmless(content, _hash_bytes(os.path.dirname(path)))
-    return bool(REFERENCE_CONTENT.fullmatch(content))
+    return bool((PACKED_REFERENCES if name == "packed-refs" else REFERENCE_CONTENT).fullmatch(content))
 
 
 def _name_in_git_folder(path: str) -> str:
@@ -140,7 +144,11 @@ def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
         return
     elif not HARMLESS.fullmatch(first):
         yield os.path.join(git_folder, first)
-    elif first == "modules" or "/".join(steps).casefold() == "objects/info/alternates":
+    elif (
+        first == "modules"
+        or (first == "worktrees" and steps[-1])
+        or "/".join(steps).casefold() == "objects/info/alternates"
+    ):
         yield path
     elif HAS_A_HEAD.fullmatch("/".join(steps[:-1])):
         yield from [path] if steps[-1].casefold() in ("config", "commondir") else []
@@ -217,7 +225,7 @@ def _is_git_folder(folder: str) -> bool:
 
 
 def _line(path: str) -> str:
-    return os.fsdecode(read(path)).strip() if os.path.isfile(path) else ""
+    return os.fsdecode(read(path)).rstrip("\r\n") if os.path.isfile(path) else ""
 
 
 def _words(value: str) -> list[str]:
