@@ -71,7 +71,7 @@ class Broker:
                 access.homes.remove_dead_links()
                 fcntl.flock(common_folder, fcntl.LOCK_UN)
 
-        for call in notifications.receive(listeners[0], gives_many_files=bool(handover["inodes"]["browse"])):
+        for call in notifications.receive(listeners[0]):
             call.run(handle)
 
     def _handlers(self, handover: Handover, access: FileAccess, git: Git) -> dict[str, Handler]:

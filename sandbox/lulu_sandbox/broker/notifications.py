@@ -153,14 +153,12 @@ class Notification:
             return
 
 
-def receive(listener: int, gives_many_files: bool) -> Iterator[Notification]:
+def receive(listener: int) -> Iterator[Notification]:
     """Each notification, until no process is left under the filter."""
     names = syscalls.names(syscalls.MACHINE)
     empty = bytes(NOTIFICATION.size)
     with contextlib.suppress(OSError):
-        # Handing over a file wakes the caller while the broker is still running. With SYNC_WAKE_UP, the two would then
-        # keep moving between processors.
-        fcntl.ioctl(listener, SET_FLAGS, 0 if gives_many_files else SYNC_WAKE_UP)
+        fcntl.ioctl(listener, SET_FLAGS, SYNC_WAKE_UP)
     while True:
         try:
             id, thread, _, number, _, _, *arguments = NOTIFICATION.unpack(fcntl.ioctl(listener, RECEIVE, empty))
