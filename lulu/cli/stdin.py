@@ -5,8 +5,6 @@ import select
 import stat
 import sys
 
-import anyio.to_thread
-
 from lulu import limits
 from lulu.errors import LuluError
 from lulu.storage import documents
@@ -29,6 +27,8 @@ async def read(limit: int = limits.INPUT_BYTES, one_line: bool = False) -> str:
 
 async def read_bytes(limit: int = limits.INPUT_BYTES, one_line: bool = False) -> bytes:
     """Read stdin in a thread, so that the host goes on watching its plugins meanwhile."""
+    import anyio.to_thread
+
     source = sys.stdin.buffer.readline if one_line else sys.stdin.buffer.read
     data = await anyio.to_thread.run_sync(source, limit + 1, abandon_on_cancel=True)
     if len(data) > limit:

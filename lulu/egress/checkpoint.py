@@ -8,7 +8,7 @@ import h11
 
 from lulu import limits
 from lulu.calls.audit import AuditRecorder
-from lulu.egress.gateway import Shares
+from lulu.egress.dialer import Shares
 from lulu.egress.judging import Judge, Verdict
 from lulu.egress.judging.request import Request
 from lulu.egress.peer import Peer

@@ -17,6 +17,7 @@ import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteStream
 
+from lulu.egress.dialer import Dialer
 from lulu.egress.gateway import Egress
 from lulu.permissions import tags
 from lulu_sandbox.names import MadeUpAddresses
@@ -30,8 +31,9 @@ LOCALHOST = "127.0.0.1"
 
 
 class NameServer:
-    def __init__(self, egress: Egress) -> None:
+    def __init__(self, egress: Egress, dialer: Dialer) -> None:
         self._egress = egress
+        self._dialer = dialer
         self._names = MadeUpAddresses()
 
     def host_at(self, address: str, port: int) -> str:
@@ -86,7 +88,7 @@ class NameServer:
         if name == "localhost" or (name == socket.gethostname().lower() and not self._egress.is_named(name)):
             self._names.claim(LOCALHOST, "localhost")
             return LOCALHOST
-        for address in await self._egress.look_up(name):
+        for address in await self._dialer.look_up(name):
             if ipaddress.ip_address(address).is_loopback:
                 return self._names.address_of(name, local=True)
             if ":" not in address and self._names.claim(address, name):

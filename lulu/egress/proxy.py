@@ -15,6 +15,7 @@ from anyio.streams.buffered import BufferedByteStream
 
 from lulu import limits
 from lulu.egress import relay
+from lulu.egress.dialer import Dialer
 from lulu.egress.gateway import Egress
 from lulu.egress.peer import HEAD_BYTES
 from lulu.egress.streams import unread
@@ -24,6 +25,7 @@ from lulu.permissions import tags
 class Proxy:
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
+        self._dialer = Dialer(egress)
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=limits.CONNECTIONS_PER_WORKER)
         self._listener.setblocking(False)
         login = f"lulu:{secrets.token_hex(16)}"
@@ -62,7 +64,7 @@ class Proxy:
         if not hmac.compare_digest(given, self.authorization.encode()):
             return await _reply(client, "407 Proxy Authentication Required", "Proxy-Authenticate: Basic")
         try:
-            server = await self._egress.dial(*_destination(request))
+            server = await self._dialer.dial(*_destination(request))
         except OSError as error:
             # The reason phrase is the errno's name, from which the worker's tunnel raises the same error.
             status = 403 if isinstance(error, PermissionError) else 502

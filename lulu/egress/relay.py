@@ -21,7 +21,8 @@ from anyio.streams.tls import TLSStream
 from lulu import services
 from lulu.egress import http
 from lulu.egress.checkpoint import Checkpoint, Refused
-from lulu.egress.gateway import Connection, Egress
+from lulu.egress.dialer import Connection
+from lulu.egress.gateway import Egress
 from lulu.egress.judging import Judge
 from lulu.egress.stand_ins import SecretInjector
 from lulu.egress.streams import LargeReads, pump, unread
@@ -52,6 +53,7 @@ async def relay(egress: Egress, client: ByteStream, server: Connection) -> None:
 class _Relay:
     def __init__(self, egress: Egress, client: BufferedByteStream, server: Connection) -> None:
         self._egress = egress
+        self._shares = server.shares
         self._client = client
         self._server = server.stream
         self._host, self._port = server.host, server.port
@@ -99,7 +101,7 @@ class _Relay:
         except LuluError as error:
             egress.audit.barred(f"Lulu cannot judge requests until this is mended. {error}")
             raise PermissionError from None
-        return Checkpoint(Judge(egress.policy, self._host, self._port, rules), egress.audit, egress.shares)
+        return Checkpoint(Judge(egress.policy, self._host, self._port, rules), egress.audit, self._shares)
 
     async def _end_tls(self) -> tuple[ByteStream, ByteStream]:
         trust = self._egress.trust

@@ -7,14 +7,16 @@ import socket
 import anyio
 from anyio.abc import SocketStream
 
-from lulu.egress import dns
+from lulu.egress import dns, relay
+from lulu.egress.dialer import Dialer
 from lulu.egress.gateway import Egress
 
 
 class Connections:
     def __init__(self, egress: Egress) -> None:
         self._egress = egress
-        self._names = dns.NameServer(egress)
+        self._dialer = Dialer(egress)
+        self._names = dns.NameServer(egress, self._dialer)
 
     def dial(self, address: str, port: int, broker: socket.socket) -> None:
         """Connect for a broker and answer with an errno. After a 0, the broker sends the worker's peer socket."""
@@ -36,10 +38,8 @@ class Connections:
                 if self._names.serves(address, port):
                     await self._names.serve_stream(await _hand_over(broker))
                     return
-                server = await self._egress.dial(self._names.host_at(address, port), port)
+                server = await self._dialer.dial(self._names.host_at(address, port), port)
                 async with server.stream:
-                    from lulu.egress import relay  # Its HTTP parser is slow to import.
-
                     await relay.relay(self._egress, await _hand_over(broker), server)
             except OSError as error:
                 _answer(broker, error.errno or errno.ECONNREFUSED)

@@ -7,6 +7,7 @@ until it is confined, so its messages are trusted. Closing the lifeline ends the
 
 import asyncio
 import contextlib
+import functools
 import os
 import select
 import signal
@@ -14,7 +15,7 @@ import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lulu import limits
 from lulu.calls.audit import AuditRecorder
@@ -22,7 +23,6 @@ from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, Temporary, with_cure
 from lulu.permissions.tags import Tag
 from lulu.sandboxing import environment, messages
-from lulu.sandboxing.connections import Connections
 from lulu.sandboxing.lifeline import Lifeline
 from lulu.sandboxing.preparation import Preparation
 from lulu.sandboxing.spec import Program, SandboxSpec
@@ -30,6 +30,9 @@ from lulu.sandboxing.template import Template
 from lulu.storage.home import Home
 from lulu_sandbox import processes
 from lulu_sandbox.protocol import Confined, ForkRequest, Limits, encode_line
+
+if TYPE_CHECKING:
+    from lulu.sandboxing.connections import Connections
 
 # The most that a process may print between two replies. Far less is kept, so the rest only wastes time.
 FLOOD_BYTES = 512 * limits.MIB
@@ -84,7 +87,6 @@ class Process:
                 raise Temporary(f"Cannot prepare its folders: {cause}") from None
             raise
         self._egress = self.prepared.network.egress
-        self._connections = Connections(self._egress)
         # Done once the last descendant has gone. The result says how the process ended, such as "exited with status 1".
         self.ended = asyncio.create_task(self._await_end())
 
@@ -136,6 +138,12 @@ class Process:
         if self._pids and not self.stopping:
             with contextlib.suppress(OSError):
                 os.killpg(self._pids["pid"], signal.SIGTERM)
+
+    @functools.cached_property
+    def _connections(self) -> "Connections":
+        from lulu.sandboxing.connections import Connections  # It is slow to import, and many plugins never connect.
+
+        return Connections(self._egress)
 
     def host_behind(self, address: str) -> str:
         return self._connections.host_behind(address)

@@ -84,10 +84,8 @@ class JsonStore:
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """No other process changes the store within this block."""
-    import filelock
-
     try:
-        with filelock.FileLock(path.with_name(f".{path.name}.lock"), mode=0o600):
+        with file_lock(path.with_name(f".{path.name}.lock"), fcntl.LOCK_EX):
             _remove_temporary_files(path)
             yield
     except OSError as error:
@@ -95,10 +93,20 @@ def locked(path: Path) -> Iterator[None]:
         raise LuluError(f"Cannot save {path} ({describe(error)}). {cure}") from None
 
 
-@contextlib.contextmanager
-def folder_lock(folder: Path, how: int) -> Iterator[None]:
+def file_lock(file: Path, how: int) -> contextlib.AbstractContextManager[None]:
+    """Like `folder_lock`, for a file that is only a lock. It is made if need be."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return _flock(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, how)
+
+
+def folder_lock(folder: Path, how: int) -> contextlib.AbstractContextManager[None]:
     """Lock a folder with flock(2), whose flags are `how`. The lock ends if the process dies."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    return _flock(folder, os.O_RDONLY, how)
+
+
+@contextlib.contextmanager
+def _flock(path: Path, flags: int, how: int) -> Iterator[None]:
+    descriptor = os.open(path, flags, 0o600)
     try:
         fcntl.flock(descriptor, how)
         yield

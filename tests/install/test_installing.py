@@ -187,7 +187,7 @@ async def test_installs_at_once_all_land(lab):
 # Runs one change in a child for each n, and kills that child just before its n-th change to the disk.
 KILLER = """
 import asyncio, itertools, json, os, shutil, sys
-import lulu, lulu.manage.install.installer, filelock, jsonschema
+import lulu, lulu.manage.install.installer, jsonschema
 home, action, argument = sys.argv[1:]
 
 async def look():

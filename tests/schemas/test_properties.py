@@ -16,6 +16,7 @@ from lulu import LuluError
 from lulu.calls.audit import AuditRecorder
 from lulu.calls.results import Outcome
 from lulu.egress import dns
+from lulu.egress.dialer import Dialer
 from lulu.egress.gateway import Egress
 from lulu.egress.stand_ins import StandIns
 from lulu.permissions import tags
@@ -124,7 +125,7 @@ def test_any_declaration_is_taken_or_refused_in_words(tools):
 def test_a_look_up_an_address_or_a_refusal_from_a_worker_never_breaks_the_host(data, act, target):
     recorder = AuditRecorder(1)
     egress = Egress(Policy(), NetworkSettings(), StandIns(Policy(), {}, print, {}), recorder, lambda: None, Path())
-    assert asyncio.run(dns.NameServer(egress).answer(data))[:2] == data[:2].ljust(2, b"\0")
+    assert asyncio.run(dns.NameServer(egress, Dialer(egress)).answer(data))[:2] == data[:2].ljust(2, b"\0")
     with contextlib.suppress(OSError):
         assert 0 <= endpoint_of(data).port < 65536
     messages.record_refusal(recorder, act, f"/{target}", target)

@@ -1,6 +1,7 @@
 """Packages: registries on loopback, and published ones that tests run."""
 
 import base64
+import fcntl
 import hashlib
 import io
 import json
@@ -10,9 +11,9 @@ import subprocess
 import tarfile
 import zipfile
 
-import filelock
 import pytest
 
+from lulu.storage.files import file_lock
 from support.examples import LASTING_CACHE
 from support.web import Server
 
@@ -79,7 +80,7 @@ def npm_installed(*packages):
         pytest.skip("npm is not installed")
     folder = LASTING_CACHE / "+".join(packages).replace("/", "-")
     folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / "lock"):
+    with file_lock(folder / "lock", fcntl.LOCK_EX):
         if not (folder / "complete").exists():
             options = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder]
             subprocess.run(["npm", "install", *options, *packages], env=REAL_ENVIRONMENT, check=True, timeout=170)

@@ -1,6 +1,5 @@
 """Python packages, named in a PEP 723 header or the manifest, and installed with uv."""
 
-import configparser
 import contextlib
 import os
 import re
@@ -90,6 +89,8 @@ def uv_environment() -> dict[str, str]:
     """The environment to run uv in. If uv has no settings of its own, it gets pip's indexes, which it would ignore."""
     if {"UV_INDEX_URL", "UV_DEFAULT_INDEX"} & os.environ.keys() or any(map(Path.exists, uv_settings_files())):
         return dict(os.environ)
+    import configparser
+
     pip = configparser.ConfigParser(interpolation=None, strict=False)
     on_macos = "/Library/Application Support/pip/pip.conf"
     own_files = ["~/.pip/pip.conf", f"~{on_macos}", str(_settings_folder() / "pip/pip.conf")]

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import re
 import socket
 from dataclasses import replace
 from pathlib import Path
 
-import filelock
 import httpx2
 
 from lulu import limits
@@ -27,6 +27,7 @@ from lulu.plugins.packages import environments
 from lulu.plugins.source import Launch
 from lulu.sandboxing import refusals
 from lulu.sandboxing.spec import Program, SandboxSpec
+from lulu.storage.files import file_lock
 
 COPY = 'rm -rf "$2"; cp -R "$1/." "$2"; chmod -R u+w "$2"; shift 2; exec "$@"'
 # Nothing reads the fetch's channel, so an install script that printed there would fail.
@@ -45,7 +46,7 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
         [*registries.extra, *registries.scopes.values(), *([launch.tree.digest] if launcher.copied else [])]
     )
     folders = FetchFolders(launch.runtime.home, spec.data_dir, command)
-    async with filelock.AsyncFileLock(folders.lock, run_in_executor=False):
+    with await _when_free(folders.lock):
         if (fetched := folders.current()) is None or fetched.version != version:
             _check_projects_registry(launcher, Path(config.cwd or launch.runtime.project))
             with folders.new() as home, launch.progress(f"Fetching {launcher.package}", None):
@@ -151,6 +152,16 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
     if lacked:
         raise Stop(Status.ERROR, f"{launcher.package} was not fetched.", lacked)
     return replace(spec, data_dir=home, policy=Policy(granted | (hosts - policy.refused), policy.refused))
+
+
+async def _when_free(lock: Path) -> contextlib.ExitStack:
+    """Wait for a lock without blocking the host, since another process's fetch can take minutes."""
+    held = contextlib.ExitStack()
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            held.enter_context(file_lock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            return held
+        await asyncio.sleep(0.05)
 
 
 async def _file_hosts(listing: str, egress: EgressClient) -> set[Tag]:

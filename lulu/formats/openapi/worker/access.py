@@ -1,6 +1,7 @@
 """Where an operation's requests go, and which keys they carry."""
 
 import contextlib
+import functools
 import re
 import urllib.parse
 from typing import Any
@@ -15,6 +16,7 @@ ADDRESS = re.compile(r"https?://([\w-]+(\.[\w-]+)*|\[[0-9a-f:]+\])(:\d{1,5})?(/(
 ONLY_KEY = "TOKEN"
 
 
+@functools.lru_cache(maxsize=256)  # Most operations share a server.
 def address(url: str) -> str | None:
     """The URL as a server's address, with no slash at its end, or None if it is not one."""
     url = re.sub(r"^//", "https://", url.strip()).rstrip("/")

@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import gc
 import hashlib
 import json
 import os
@@ -34,12 +35,15 @@ lulu_notices: list[str] = []
 
 @api.hookimpl
 def lulu_tools() -> list[Schema]:
+    gc.disable()  # Reading makes many objects and no cycles, so collections would only slow it.
     try:
         return Reader(json.loads(os.environ["LULU_OPENAPI"])).tools()
     except Unusable as error:
         lulu_notices[:] = [str(error)]
     except MALFORMED as error:
         lulu_notices[:] = [_why(error)]
+    finally:
+        gc.enable()
     return []
 
 
@@ -126,16 +130,15 @@ class Reader:
         if found.keys is None:
             cure = self._configure("auth=header:NAME")
             self._advice[f"It signs in by a scheme that Lulu lacks, so no key is sent. For a header: {cure}"] = None
-        no_server = f"The file gives no whole address for its server. Set one with: {self._configure('server=URL')}"
         if server is None:
-            self._advice[no_server] = None
+            self._advice[self._no_server] = None
         summary, words = (brief(str(given.get(key) or ""), DESCRIPTION_CHARS) for key in ("summary", "description"))
         route = f"{'Deprecated. ' * (given.get('deprecated') is True)}{method} {found.path:.300}"
         return {
             "name": name,
             "description": "\n".join(dict.fromkeys(filter(None, [summary, words, route]))),
             "input_schema": json.dumps(schema, separators=(",", ":")),
-            "execute": _executing(operation, self._variables, no_server),
+            "execute": _executing(operation, self._variables, self._no_server),
             "permissions": server and self._route(operation, server),
         }
 
@@ -167,6 +170,10 @@ class Reader:
 
     def _configure(self, option: str) -> str:
         return shlex.join(["lulu", "plugins", "configure", self._orders["plugin"], option])
+
+    @functools.cached_property
+    def _no_server(self) -> str:
+        return f"The file gives no whole address for its server. Set one with: {self._configure('server=URL')}"
 
     @functools.cached_property
     def _choose_fewer(self) -> str:
