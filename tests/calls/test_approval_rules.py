@@ -121,7 +121,7 @@ async def test_a_rule_stays_with_its_plugin_when_another_takes_the_name(lab, hos
     lab.save("other.py", CODE), await host.grant("other", "env:UNUSED")
     steps = [call(f"{plugin}__send", channel="#dev") for plugin in ("post", "other")]
     assert await statuses(talk(host), *steps) == ["ok", "declined"]
-    assert [each.plugin for each in host.approvals.remove("post__send")] == ["post"]
+    assert [each.plugin for each in host.approvals.remove(rule="post__send")] == ["post"]
 
 
 @pytest.mark.slow

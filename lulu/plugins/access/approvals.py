@@ -84,14 +84,14 @@ class Approvals:
         self._catalogue.scan()
         return [self._info(identity, stored) for identity, stored in added]
 
-    def remove(self, text: str, here: bool = False) -> list[RuleInfo]:
+    def remove(self, rule: str, here: bool = False) -> list[RuleInfo]:
         """Remove a rule wherever it holds, or only this project's. It can also be named by its `id`."""
         self._catalogue.scan()
         listed = [each for each in self.all() if not here or each.project == self._grants.root]
-        wanted = rules.parse(text)
-        found = [each for each in listed if text == each.id or wanted in self._spellings(each)]
+        wanted = rules.parse(rule)
+        found = [each for each in listed if rule == each.id or wanted in self._spellings(each)]
         if not found:
-            hint = suggestion(text, (each.rule for each in listed)) or " See them with: lulu approvals"
+            hint = suggestion(rule, (each.rule for each in listed)) or " See them with: lulu approvals"
             raise LuluError(f"There is no rule {wanted}{' for this project alone' if here else ''}.{hint}")
         for each in found:
             self._grants.remove_rule(each.identity, each.stored)
