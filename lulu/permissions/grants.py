@@ -8,7 +8,7 @@ import contextlib
 import copy
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -118,6 +118,12 @@ class Grants:
             return tag
         return tag.at(os.path.realpath(os.path.join(self.folder, os.path.expanduser(tag.name))))
 
+    def resolve_safely(self, tag: Tag) -> Tag:
+        """Like `resolve`, but it follows no link that a plugin could have made."""
+        _, written, real = self.locate(tag)
+        path = os.path.join(self.folder, os.path.expanduser(tag.name))
+        return real if real == written else tag.at(self._writable.real_path(path, self._granted_to_any()))
+
     def locate(self, tag: Tag) -> Located:
         if not (tag.is_path and tag.name):
             return Located(tag, tag, tag)
@@ -184,6 +190,7 @@ class Grants:
         reset: bool = False,
         here: bool = False,
         narrows: bool = False,
+        agreed: Collection[str] = (),
     ) -> None:
         """Record whether each tag is granted. `digest` is that of the plugin's files at this moment.
 
@@ -191,6 +198,7 @@ class Grants:
         thing. With `reset`, every earlier grant first becomes a refusal, which any grant that covers it lifts. With
         `here`, the grants hold in this project only. A revoke, and any answer that takes a grant back, also clears the
         plugin's approval rules. One that only `narrows` keeps them, and accepts no new claim to be read-only.
+        A link that a plugin could have made is followed only to an `agreed` real path. Else its grant is set aside.
         """
         with self._changing_grants() as records:
             record = records.setdefault(identity, new_record())
@@ -198,7 +206,7 @@ class Grants:
             held = [old for old in record["answers"] if old["granted"]]
             if reset:
                 record["answers"] = [{**old, **WITH_ALL} if old["granted"] else old for old in record["answers"]]
-            added = [self._record(tag, granted, here) | (WITH_ALL if reset else {}) for tag, granted in given.items()]
+            added = [self._record(tag, given[tag], here, agreed) | (WITH_ALL if reset else {}) for tag in given]
             record["answers"] = self._combined(record["answers"], added, keep_narrower)
             takes_back = not keep_narrower or not {*map(_key, held)} <= {*map(_key, record["answers"])}
             if reset or (takes_back and not all(given.values()) and not narrows):
@@ -328,10 +336,11 @@ class Grants:
         except LuluError as error:  # A revoke must succeed even if writable.json cannot be saved.
             logger.warning("%s", error)
 
-    def _record(self, tag: Tag, granted: bool, here: bool) -> Answer:
+    def _record(self, tag: Tag, granted: bool, here: bool, agreed: Collection[str] = ()) -> Answer:
         answer: Answer = {"tag": str(tag), "granted": granted}
         if tag.is_path and tag.name:
-            answer["path"] = self.resolve(tag).name
+            real = self.resolve(tag).name
+            answer["path"] = real if real in agreed or not granted else self.resolve_safely(tag).name
         if tag.in_project:
             answer["project"] = self.folder
         elif here and granted:

@@ -4,6 +4,7 @@ A plugin's files outlast its grant and the plugin itself, so Lulu runs no progra
 """
 
 import contextlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,12 +14,15 @@ from lulu.permissions.folders import rule_by_names
 from lulu.permissions.tags import WRITE, Tag
 from lulu.storage.files import JsonStore
 from lulu.storage.home import default_path
-from lulu_sandbox.paths import PathRule
+from lulu_sandbox.paths import PathRule, inside
+
+MOST_LINKS = 40  # As in the kernel.
 
 
 class WritableFolders:
     def __init__(self, lulu_home: Path) -> None:
         self._store = JsonStore(lulu_home / "writable.json", "folders", {"type": "boolean"})
+        self._lulu_home = lulu_home  # It holds the plugins' own folders.
 
     def rules(self, granted_now: Iterable[Tag] = ()) -> list[PathRule]:
         return [rule_by_names(WRITE, folder) for folder in {*self._store.read(), *folders_in(granted_now)}]
@@ -28,6 +32,17 @@ class WritableFolders:
         if (folders := folders_in(granted)) and (new := folders - self._store.read().keys()):
             with self._store.edit() as known:
                 known |= dict.fromkeys(sorted(new), True)
+
+    def real_path(self, path: str, granted_now: Iterable[Tag]) -> str:
+        """Like `os.path.realpath`, but it follows no link that a plugin could have made."""
+        folders = [*self._store.read(), *folders_in(granted_now), os.path.realpath(self._lulu_home)]
+        real, steps, links = "/", path.split("/"), 0
+        while steps:
+            real = os.path.normpath(os.path.join(real, steps.pop(0)))
+            if links < MOST_LINKS and not inside(real, folders) and os.path.islink(real):
+                steps[:0] = os.path.join(os.path.dirname(real), os.readlink(real)).split("/")
+                real, links = "/", links + 1
+        return real
 
 
 def folders_in(granted: Iterable[Tag]) -> set[str]:

@@ -70,7 +70,9 @@ class Catalogue:
 
     def runner_for_one_call(self, runner: Runner, allowed: Iterable[Tag]) -> Runner:
         """A second runner for the same part, whose worker also holds these tags. The caller must retire it."""
-        spec = self._scanner.widened(runner.plugin, map(runner.plugin.grants.resolve, allowed))
+        # The paths were real when the user was asked. One that a link has led elsewhere since is left out.
+        unmoved = [tag for tag in allowed if runner.plugin.grants.resolve(tag) == tag]
+        spec = self._scanner.widened(runner.plugin, unmoved)
         return Runner(runner.plugin, runner.part, self._starter, self.pool, lambda _: None, spec)
 
     def preview(self, member: Member, copy: Entry | None) -> Plugin:

@@ -18,7 +18,7 @@ class Offered(NamedTuple):
     """The user's answer to an offer of the tags that a call lacked."""
 
     granted: tuple[Tag, ...] = ()
-    temporary_tags: tuple[Tag, ...] = ()  # Allowed for one call, and not recorded.
+    temporary_tags: tuple[Tag, ...] = ()  # Allowed for one call, and not recorded. Their paths are real.
     repeat: bool = False  # Whether the call is to be run again.
 
 
@@ -47,7 +47,12 @@ class GrantRecorder(Protocol):
     def accept_tool_changes(self, changes: ToolChanges) -> None: ...
 
     def record(
-        self, plugin: str, granted: Iterable[str] = (), refused: Iterable[str] = (), here: bool = False
+        self,
+        plugin: str,
+        granted: Iterable[str] = (),
+        refused: Iterable[str] = (),
+        here: bool = False,
+        agreed: Collection[str] = (),
     ) -> None: ...
 
 
@@ -101,7 +106,9 @@ class ConsentDialogue:
             choice, _ = await prompter.ask(self._about_missing(result, permissions, repeat))
             if choice == Choice.ONCE:
                 confirmed = [await self._confirmed(permission, prompter) for permission in permissions]
-                return Offered(temporary_tags=tuple(filter(None, confirmed)), repeat=any(confirmed))
+                shown = {each.tag: each.located.real for each in permissions}
+                real = (shown.get(tag) or access.look_up(result.plugin).locate(tag).real for tag in confirmed if tag)
+                return Offered(temporary_tags=tuple(real), repeat=any(confirmed))
             granted = await self._act_on(choice, permissions, prompter)
             return Offered(granted=tuple(granted), repeat=bool(granted) and choice == Choice.AGAIN)
 
@@ -164,7 +171,8 @@ class ConsentDialogue:
             tag = await self._confirmed(permission, prompter)
         if tag:
             await self._ask_for_value(tag, prompter)
-            self._grants.record(permission.plugin, [str(tag)], here=choice == Choice.HERE)
+            agreed = [permission.path] if permission.path and permission.must_be_named else []
+            self._grants.record(permission.plugin, [str(tag)], here=choice == Choice.HERE, agreed=agreed)
         return tag
 
     async def _confirmed(self, permission: Permission, prompter: Prompter) -> Tag | None:

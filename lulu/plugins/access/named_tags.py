@@ -11,7 +11,8 @@ def why_named(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> str | None:
     located = plugin.grants.locate(tag)
     if plugin.escapes_with(tag):
         return "It leads out of the sandbox"
-    if tag in plugin.decisions.moved or risks.is_redirected(located, plugin.grants.root):
+    is_planted = plugin.grants.resolve_safely(tag) != located.real
+    if is_planted or tag in plugin.decisions.moved or risks.is_redirected(located, plugin.grants.root):
         return f"A link leads it to {located.real.name}"
     if tag.is_variable and tag.name in risks.MODEL_KEYS:
         return "It is your model provider's key"

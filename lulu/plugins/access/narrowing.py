@@ -1,7 +1,8 @@
 """Replaces a plugin's grants with narrower ones, without ever letting it do something that it could not do before."""
 
+import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lulu.calls.questions import Choice, Detail, Look, Narrowing, warnings
@@ -104,9 +105,12 @@ def require_judgeable(plugin: Plugin) -> None:
         )
 
 
-def replace_grants(plugin: Plugin, changes: Mapping[Tag, Sequence[Tag]], here: bool = False) -> None:
+def replace_grants(
+    plugin: Plugin, changes: Mapping[Tag, Sequence[Tag]], here: bool = False, agreed: Collection[str] = ()
+) -> None:
     """Grant each tag's replacements, and refuse the tag itself unless it is among them. Approval rules stay."""
     decisions, resolve = plugin.decisions, plugin.grants.resolve
+    agreed = [*agreed, *_paths_within_grants(plugin, changes)]
     refused = [tag for tag, narrower in changes.items() if tag not in narrower]
     # An exception for writing takes reading away too, but only from the grant that it was made in.
     exceptions = [each for tag in refused for each in decisions.policy.exceptions(resolve(tag))]
@@ -122,4 +126,18 @@ def replace_grants(plugin: Plugin, changes: Mapping[Tag, Sequence[Tag]], here: b
         ]
         if granted := [each for tag in wanted for each in changes[tag]]:
             answers = dict.fromkeys(granted, True)
-            plugin.grants.answer(plugin.identity, answers, plugin.digest, True, here=is_here, narrows=only_narrows)
+            plugin.grants.answer(
+                plugin.identity, answers, plugin.digest, True, here=is_here, narrows=only_narrows, agreed=agreed
+            )
+
+
+def _paths_within_grants(plugin: Plugin, changes: Mapping[Tag, Sequence[Tag]]) -> Iterator[str]:
+    """Where the replacements lie if they take the links that their grants took, and no others."""
+    locate = plugin.grants.locate
+    for tag, forms in changes.items():
+        _, written, real = locate(tag)
+        if tag.is_path and tag.name and real in plugin.decisions.policy.granted:
+            for form in forms:
+                yield os.path.normpath(
+                    os.path.join(real.name, os.path.relpath(locate(form).written.name, written.name))
+                )

@@ -1,6 +1,6 @@
 """Granting and revoking, by a plugin's name. Revoking runs no plugin code, and works if other stores are damaged."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from lulu.calls.log import Log
@@ -54,14 +54,15 @@ class PluginPermissions:
             chosen = plugin.grants.without_exceptions(plugin.identity, [tag for tag in requested if tag not in named])
         self._catalogue.scan().require_readable_stores()
         plugin = self._catalogue.listing.trusted(name)
+        agreed = _real_paths(plugin, given)
         if read_only or any(tag.is_http for tag in chosen):
             narrowing.require_judgeable(plugin)
         if read_only:
             await self._catalogue.inspect(plugin)
             refused = [tag for tag in requested if not narrowing.for_reading(plugin, tag)]
-            chosen = self.hold_to_reading(name, chosen, refused, here)
+            chosen = self.hold_to_reading(name, chosen, refused, here, agreed)
         else:
-            plugin.grants.answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest, here=here)
+            plugin.grants.answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest, here=here, agreed=agreed)
         accepts_changes = not given or set(chosen) >= set(tool_changes.tags_to_accept(plugin.decisions))
         if plugin.decisions.server_tools and accepts_changes and not read_only:
             self._grants.forget_server_tools(plugin.identity)
@@ -85,34 +86,50 @@ class PluginPermissions:
             await self._catalogue.enforce()
         return [str(tag) for tag in chosen]
 
-    async def answer(self, name: str, granted: Iterable[str], refused: Iterable[str], here: bool = False) -> None:
-        """Record the answers, and wait until they have taken effect."""
+    async def answer(
+        self, name: str, granted: Iterable[str], refused: Iterable[str], here: bool = False, named: bool = True
+    ) -> None:
+        """Record the answers, and wait until they have taken effect. Tags that were only clicked are not `named`."""
         granted = list(granted)
-        self.record(name, granted, refused, here)
+        self.record(name, granted, refused, here, _real_paths(self._scanned(name), granted) if named else ())
         await self._catalogue.enforce()
         if granted:
             await self._catalogue.load([name])
 
-    def record(self, plugin: str, granted: Iterable[str] = (), refused: Iterable[str] = (), here: bool = False) -> None:
+    def record(
+        self,
+        plugin: str,
+        granted: Iterable[str] = (),
+        refused: Iterable[str] = (),
+        here: bool = False,
+        agreed: Collection[str] = (),
+    ) -> None:
         """Store answers to exactly these tags. The plugin reloads with them when it is next needed."""
         answers = {tags.parse(tag): True for tag in granted} | {tags.parse(tag): False for tag in refused}
-        self._store_answers(plugin, answers, here)
+        self._store_answers(plugin, answers, here, agreed)
 
-    def _store_answers(self, plugin: str, answers: dict[tags.Tag, bool], here: bool, narrows: bool = False) -> None:
+    def _store_answers(
+        self, plugin: str, answers: dict[tags.Tag, bool], here: bool, agreed: Collection[str], narrows: bool = False
+    ) -> None:
         known = self._scanned(plugin)
         if any(answers.values()):
             self._catalogue.listing.trusted(plugin)
-        known.grants.answer(known.identity, answers, known.digest, keep_narrower=True, here=here, narrows=narrows)
+        known.grants.answer(known.identity, answers, known.digest, True, here=here, narrows=narrows, agreed=agreed)
         self._catalogue.scan()
 
     def hold_to_reading(
-        self, plugin: str, added: Iterable[tags.Tag], refused: Iterable[tags.Tag], here: bool = False
+        self,
+        plugin: str,
+        added: Iterable[tags.Tag],
+        refused: Iterable[tags.Tag],
+        here: bool = False,
+        agreed: Collection[str] = (),
     ) -> list[tags.Tag]:
         """Grant `added`, and narrow all that the plugin holds to reading. Returns what it then holds."""
         self._catalogue.scan()
         known = self._catalogue.listing.trusted(plugin)
         changes = narrowing.to_reading(known, added, refused)
-        narrowing.replace_grants(known, changes, here)
+        narrowing.replace_grants(known, changes, here, agreed)
         self._catalogue.scan()
         return [*dict.fromkeys(form for forms in changes.values() for form in forms)]
 
@@ -148,12 +165,13 @@ class PluginPermissions:
         decisions, policy, resolve = plugin.decisions, plugin.decisions.policy, plugin.grants.resolve
         whole = resolve(tags.parse(tag))
         at_most = replace(policy, granted=policy.granted | {whole})
-        for text in narrower:
-            part = resolve(tags.parse(text))
+        parts = {text: resolve(tags.parse(text)) for text in narrower}
+        for text, part in parts.items():
             if part.covers(whole) or not (whole.covers(part) and at_most.serves(part)):
                 raise LuluError(f"{text} is not narrower than what {tag} allows {name}. Give a part of that.")
         answers = {**dict.fromkeys(map(tags.parse, narrower), True), tags.parse(tag): False}
-        self._store_answers(name, answers, tags.parse(tag) in decisions.here, narrows=True)
+        agreed = [part.name for part in parts.values() if whole in policy.granted]
+        self._store_answers(name, answers, tags.parse(tag) in decisions.here, agreed, narrows=True)
         await self._catalogue.enforce()
         await self._catalogue.load([name])
 
@@ -168,7 +186,7 @@ class PluginPermissions:
             if self._why_named(plugin, tags.parse(tag)) and tag != typed.strip() and not named_before:
                 raise LuluError(f"Type {tag} to grant it.")
         if in_place_of is None:
-            await self.answer(name, chosen, [], here)
+            await self.answer(name, chosen, [], here, named=[*chosen] == [typed.strip()])
         else:
             await self.narrow(name, in_place_of, chosen)
 
@@ -233,6 +251,11 @@ class PluginPermissions:
             lambda tag: narrowing.for_reading(plugin, tag) if narrowing.is_judgeable(plugin) else tag,
             lambda tag: plugin.grants.project_of(tag, plugin.decisions) or project_in(plugin.identity),
         )
+
+
+def _real_paths(plugin: Plugin, named: Iterable[str]) -> list[str]:
+    """Whoever names a tag agrees to the place to which its path leads."""
+    return [plugin.grants.resolve(tag).name for tag in map(tags.parse, named) if tag.is_path]
 
 
 async def offer_guard(snapshot: Snapshot, home: Home, prompter: Prompter) -> bool:

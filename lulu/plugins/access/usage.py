@@ -81,10 +81,10 @@ def _lasting(use: Tag, grant: Tag) -> Tag:
 
 
 def _nameable(policy: Policy, tag: Tag, grant: Tag) -> Tag:
-    """The tag, or one for a folder above it, since naming `.git` or the like could give more than the grant did."""
+    """The tag, or one for a folder above it, since naming `.git` or a link could give more than the grant did."""
     while tag.is_file and tag.name != (grant.name or "/"):
         is_hidden = "/." in tag.name.removeprefix(grant.name) and tag.kind == tags.WRITE
-        if tags.reads_back(tag) and policy.allows(tag) and not is_hidden:
+        if tags.reads_back(tag) and policy.allows(tag) and not is_hidden and os.path.realpath(tag.name) == tag.name:
             break
         tag = tag.at(os.path.dirname(tag.name))
     return tag

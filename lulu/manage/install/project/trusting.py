@@ -253,7 +253,8 @@ class ProjectTrust:
         offered = {tags.parse(each.tag): each.if_requested for each in shown.tags if not each.withheld}
         chosen = [tag for tag, if_requested in offered.items() if tag in requested or not (if_requested or loaded)]
         chosen += [tag for tag in requested if requests.is_own_option(tag, plugin) and tag not in chosen]
-        return [tag for tag in chosen if tag not in (*plugin.decisions.granted, *plugin.decisions.refused)]
+        decisions = plugin.decisions
+        return [tag for tag in chosen if tag not in (*decisions.granted, *decisions.refused, *decisions.moved)]
 
     def _refuse_unfetched(self, report: Trusted) -> None:
         """Refuse plugins whose servers failed to fetch their pinned packages. That shows only after granting."""
