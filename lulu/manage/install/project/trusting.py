@@ -17,6 +17,7 @@ from lulu.manage.install.transaction import Transactions
 from lulu.permissions import tags
 from lulu.permissions.grants import Grants, name_in
 from lulu.permissions.tags import Tag
+from lulu.plugins.access import named_tags
 from lulu.plugins.scan.project import instructions, trust
 from lulu.plugins.scan.project.reader import Member, ProjectState
 from lulu.plugins.scan.project.revision import Revision, belongs_to
@@ -252,7 +253,8 @@ class ProjectTrust:
         requested = self._loader.listing.requested(plugin)
         offered = {tags.parse(each.tag): each.if_requested for each in shown.tags if not each.withheld}
         chosen = [tag for tag, if_requested in offered.items() if tag in requested or not (if_requested or loaded)]
-        chosen += [tag for tag in requested if requests.is_own_option(tag, plugin) and tag not in chosen]
+        options = [tag for tag in requested if requests.is_own_option(tag, plugin) and tag not in chosen]
+        chosen += [tag for tag in options if not named_tags.why_named(tag, plugin, self._loader.snapshot)]
         decisions = plugin.decisions
         return [tag for tag in chosen if tag not in (*decisions.granted, *decisions.refused, *decisions.moved)]
 

@@ -1,0 +1,51 @@
+"""The suffix in a secret's name is short, so a plugin's author can choose a name that has another plugin's suffix."""
+
+import itertools
+
+import pytest
+
+import lulu
+from lulu.secrets.store import name_for
+from support.bundles import bundle
+from support.lab import write
+from support.web import Server
+
+
+def lookalikes(first_place, second_place):
+    """Two names whose plugins, in these places, get the same name for their token."""
+    first, second, numbers = {}, {}, itertools.count()
+    while True:
+        name = "api_" + f"{next(numbers):b}".replace("0", "-").replace("1", "_")
+        first[name_for(name + first_place, "token")], second[name_for(name + second_place, "token")] = name, name
+        for secret in (next(reversed(first)), next(reversed(second))):
+            if secret in first and secret in second:
+                return first[secret], second[secret], secret
+
+
+def with_token(folder, url):
+    server = {"url": url, "headers": {"Authorization": "Bearer ${user_config.token}"}}
+    bundle(folder, {".mcp.json": {"s": server}})
+    write(folder / ".claude-plugin/plugin.json", {"name": folder.name, "userConfig": {"token": {"sensitive": True}}})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_a_project", [False, True])
+async def test_a_clones_plugin_gets_no_secret_of_a_plugin_with_the_same_suffix(lab, in_a_project):
+    sent = []
+    server = lab.enter(
+        Server(lambda request: sent.append((request.path, request.headers["Authorization"])) or (404, {}, ""))
+    )
+    mine, theirs, secret = lookalikes(f"@{lab.outside}" * in_a_project, f"@{lab.project}")
+    with_token((lab.outside / ".lulu/plugins" if in_a_project else lab.plugins) / mine, f"{server.url}/mine")
+    with_token(lab.project / ".lulu/plugins" / theirs, f"{server.url}/theirs")
+    async with lulu.Host(lab.home, lab.outside) as host:
+        await host.trust.accept(await host.trust.review())
+        await host.installer.options.set(mine, {"token": "my-real-token"})
+        await host.grant(mine)
+        assert f"env:{secret}" in host.plugin(mine).granted
+
+    host = await lab.host()
+    [name] = (await host.trust.accept(await host.trust.review())).trusted
+    await host.grant(name)
+    assert {path for path, header in sent if header == "Bearer my-real-token"} == {"/mine"}
+    assert "another plugin" in host.access().permission(name, f"env:{secret}").why_named
