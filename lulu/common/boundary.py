@@ -38,6 +38,7 @@ PROGRAM_VARIABLES = ("BROWSER", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_PROXY_COMMAND
 HELPER = re.compile(r"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|(python|pypy)[\d.]*t?")
 LOADS_CODE = re.compile(r"(?<![\w-])(-r|--require|--import|--(experimental[-_])?loader)\b")  # In NODE_OPTIONS.
 SYSTEM_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+MOST_LINKS = 40  # In one path, as in the kernel.
 
 # Search paths belong to the whole process, so what one host distrusts holds for all.
 _untrusted: weakref.WeakKeyDictionary[object, Callable[[], Iterable[PathRule]]] = weakref.WeakKeyDictionary()
@@ -66,6 +67,20 @@ def trusted_for_loading(folders: Iterable[str]) -> list[str]:
     """The trusted folders that hold no untrusted place, since modules and libraries load from any depth."""
     roots = [rule.root for rule in _places()]
     return [folder for folder in trusted(folders) if not holds_any(os.path.realpath(folder), roots)]
+
+
+def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:
+    """Like `os.path.realpath`, but it follows no link in these folders, which by default are all untrusted places."""
+    if os.path.realpath(path) == (written := os.path.normpath(path)):
+        return written
+    folders = [rule.root for rule in _places()] if untrusted is None else [*untrusted]
+    real, steps, links = "/", path.split("/"), 0
+    while steps:
+        real = os.path.normpath(os.path.join(real, steps.pop(0)))
+        if links < MOST_LINKS and not inside(real, folders) and os.path.islink(real):
+            steps[:0] = os.path.join(os.path.dirname(real), os.readlink(real)).split("/")
+            real, links = "/", links + 1
+    return real
 
 
 def find_program(name: str) -> str | None:

@@ -9,6 +9,8 @@ import os
 import re
 import urllib.parse
 
+from lulu.common import boundary
+
 WILDCARD = re.compile(r"(?<!\\)\*")
 URL = re.compile(r"(?P<origin>[\w+.*-]+://[^/?#]*)(?P<rest>.*)", re.DOTALL)
 NAMED_HOST = re.compile(r"([^*]+|\*\.[\w-]+\.[\w.-]+)(:[\d*]+)?\*?")
@@ -128,13 +130,15 @@ def _url_matches(pattern: str, value: str) -> bool:
 
 
 def _path_matches(pattern: str, value: str, folder: str) -> bool:
-    """The value is compared with its links resolved. A relative pattern is not, so a link cannot widen it."""
+    """The value is compared with its links resolved. A pattern follows only trusted links, so none can widen it."""
 
     def real(path: str) -> str:
         return os.path.realpath(os.path.join(folder, os.path.expanduser(path)))
 
     def meant(path: str) -> str:
-        return real(path) if path.startswith(("/", "~")) else os.path.normpath(os.path.join(real("."), path))
+        if path.startswith(("/", "~")):
+            return boundary.real_path(os.path.join(folder, os.path.expanduser(path)))
+        return os.path.normpath(os.path.join(real("."), path))
 
     first, *others = _pieces(pattern.replace("**/*", "*"))
     try:

@@ -14,9 +14,7 @@ from lulu.permissions.folders import rule_by_names
 from lulu.permissions.tags import WRITE, Tag
 from lulu.storage.files import JsonStore
 from lulu.storage.home import default_path
-from lulu_sandbox.paths import PathRule, inside
-
-MOST_LINKS = 40  # As in the kernel.
+from lulu_sandbox.paths import PathRule
 
 
 class WritableFolders:
@@ -36,13 +34,7 @@ class WritableFolders:
     def real_path(self, path: str, granted_now: Iterable[Tag]) -> str:
         """Like `os.path.realpath`, but it follows no link that a plugin could have made."""
         folders = [*self._store.read(), *folders_in(granted_now), os.path.realpath(self._lulu_home)]
-        real, steps, links = "/", path.split("/"), 0
-        while steps:
-            real = os.path.normpath(os.path.join(real, steps.pop(0)))
-            if links < MOST_LINKS and not inside(real, folders) and os.path.islink(real):
-                steps[:0] = os.path.join(os.path.dirname(real), os.readlink(real)).split("/")
-                real, links = "/", links + 1
-        return real
+        return boundary.real_path(path, folders)
 
 
 def folders_in(granted: Iterable[Tag]) -> set[str]:

@@ -1,6 +1,8 @@
 import pytest
 
+from lulu.common import boundary
 from lulu.permissions import patterns
+from lulu_sandbox.paths import PathRule
 from support.lab import write
 
 # For each argument and pattern: the values that it covers, and those that it does not.
@@ -75,6 +77,10 @@ def test_a_path_is_matched_by_where_it_leads(lab):
     assert covered("docs/**/*.md", "path", "docs/a.md", "docs/b/c.md", "a.md") == ["docs/a.md", "docs/b/c.md"]
     (lab.project / "here").symlink_to(".")
     assert covered("here/*", "path", "setup.py", "here/setup.py") == covered("here/a", "path", "here/a") == []
+    (lab.outside / "alias").symlink_to(lab.project)
+    boundary.distrust(lab, lambda: [PathRule(str(lab.project))])
+    assert covered(f"{lab.project}/here/*", "path", "setup.py", "here/setup.py") == []
+    assert covered(f"{lab.outside}/alias/docs/*", "path", "docs/a.md", "setup.py") == ["docs/a.md"]
 
 
 def test_a_value_that_is_slow_to_match_is_not_covered():
