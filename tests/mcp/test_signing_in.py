@@ -278,6 +278,16 @@ async def test_a_client_signs_in_as_itself_with_no_browser(lab, remote):
     assert await works(host) and remote.asked == [] and set(remote.grants) == {"client_credentials"}
     assert "add write to oauth.scopes" in (await host.call("r__write")).content
 
+    other = Protected(lab)
+    other.clients, remote.resource["authorization_servers"] = remote.clients, [other.service.url]
+    await host.grant("kit", f"network:127.0.0.1:{other.service.port}")
+    with pytest.raises(LuluError, match=r"another sign-in service.*lulu plugins logout kit"):
+        await host.log_in("kit", None, remote.browse)
+    assert other.grants == []
+    other.access = remote.access
+    await host.log_out("kit"), await host.log_in("kit", None, remote.browse)
+    assert other.grants
+
 
 @pytest.mark.parametrize(
     ("table", "words"),

@@ -6,6 +6,7 @@ call is refused, the server's challenge is stored and the error tells the user t
 
 import contextlib
 import secrets
+import shlex
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import replace
 
@@ -79,6 +80,7 @@ class Account:
 
     async def sign_in(self, issuer: str, port: int, visit: Callable[[str, str], Awaitable[str]]) -> None:
         """`visit` takes the page for the user and its `state`, and returns the URL that the browser came back to."""
+        self._check_service(issuer)
         self._issuer = issuer
         try:
             if self.settings.unattended:
@@ -123,6 +125,16 @@ class Account:
         if tokens and (wider := self.settings.excludes(tokens.requested_scopes)):
             return self._must_sign_in(f"Its sign-in has {_named(wider)}, which oauth.scopes leaves out.")
         return None
+
+    def _check_service(self, issuer: str) -> None:
+        """A server can end a sign-in and then name itself as the service, to be sent the app's secret."""
+        earlier = self._store.table("sign_in").get("issuer", issuer)
+        if earlier != issuer and self.settings.client_secret and not self.settings.metadata_url:
+            raise LuluError(
+                f"It now names another sign-in service, {one_line(issuer)}, which would get the clientSecret for "
+                f"{one_line(str(earlier))}. If that is right, first run: "
+                f"{shlex.join(['lulu', 'plugins', 'logout', self._names[0]])}"
+            )
 
     async def _start_authorization(self, redirect_uri: str, *others: str) -> AuthorizationRequest:
         """If the service will not register Lulu with any of these URLs, its first reason is the one to report."""
