@@ -19,8 +19,9 @@ from support.providers import PROVIDERS
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-# A suite that was started in the background ignores Ctrl-C, and so would the processes that the tests interrupt.
+# A suite that was started in the background ignores these signals, and so would the processes that the tests signal.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 INHERITED = ("LULU_", "ANTHROPIC_", "OPENAI_", "LEMONLIME_", "NO_COLOR", "FORCE_COLOR")
 DOWNLOADING = ("tests", "examples", "models")  # The folders whose tests get packages or a model from a real index.

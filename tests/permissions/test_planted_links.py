@@ -3,6 +3,8 @@
 import pytest
 
 from lulu.calls.context import Caller
+from lulu.errors import LuluError
+from lulu.remedies import remedy_of
 from support.lab import write
 from support.person import Person
 from support.projects import shared
@@ -35,8 +37,13 @@ async def test_a_link_made_while_the_project_is_being_trusted(lab):
     assert (lab.project / "out/cache").is_symlink()
     assert not (await host.call("read", {"path": str(key)})).ok
     assert report.granted["read"].count(CACHE) <= 1
-    await host.grant("read", CACHE)
+
+    with pytest.raises(LuluError, match="a plugin could have made") as refused:
+        await host.grant("read", CACHE)
+    assert not (await host.call("read", {"path": str(key)})).ok
+    await host.grant(*map(str, remedy_of(str(refused.value)).arguments))
     assert (await host.call("read", {"path": str(key)})).content == "private"
+    assert (host.plugin("read").status, host.plugin("read").notices) == ("ready", [])
 
 
 @pytest.mark.parametrize("answer", ["yes", "read_only", "once"])
@@ -70,6 +77,6 @@ async def test_a_link_made_before_a_grant_of_all_or_a_narrowing(lab):
     assert not (await host.call("read", {"path": str(key)})).ok
 
     assert await host.grant("other") == []
-    await host.grant("other", tag.replace("read", "write", 1))
+    await host.grant("other", f"filesystem:write:{key}")
     await host.grant("other", read_only=True)
     assert (await host.call("other", {"path": str(key)})).content == "private"

@@ -16,6 +16,7 @@ from lulu.plugins.access import named_tags, narrowing
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.running import tool_changes
 from lulu.plugins.scan.snapshot import Plugin, Snapshot
+from lulu.remedies import Action, Remedy, with_remedy
 from lulu.sandboxing.backends.guard import GIVES_UP
 from lulu.settings import save_setting
 from lulu.storage.home import Home
@@ -254,8 +255,16 @@ class PluginPermissions:
 
 
 def _real_paths(plugin: Plugin, named: Iterable[str]) -> list[str]:
-    """Whoever names a tag agrees to the place to which its path leads."""
-    return [plugin.grants.resolve(tag).name for tag in map(tags.parse, named) if tag.is_path]
+    """Where these tags lead. A plugin can change its link while the user types, so that must lead to nothing new."""
+    paths = []
+    for tag in (tag for tag in map(tags.parse, named) if tag.is_path):
+        real = plugin.grants.resolve(tag)
+        if plugin.grants.resolve_safely(tag) != real and not plugin.decisions.policy.allows(real):
+            cause = f"A link that a plugin could have made leads {tag} to {real.name}. Nothing was granted."
+            remedy = Remedy("To grant that place", Action.GRANT, [plugin.name, plugin.grants.as_typed(real)])
+            raise LuluError(with_remedy(cause, remedy))
+        paths.append(real.name)
+    return paths
 
 
 async def offer_guard(snapshot: Snapshot, home: Home, prompter: Prompter) -> bool:

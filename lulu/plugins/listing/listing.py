@@ -331,8 +331,9 @@ class Listing:
             if notice := idle_notice(located, self._why_useless(plugin, real)):
                 yield notice
         for tag in plugin.decisions.moved:
-            cure = "If you did not make that link, remove it."
-            yield f"{tag} is set aside, since a link now leads it to {plugin.grants.resolve(tag).name}. {cure}"
+            if not plugin.decisions.policy.allows(real := plugin.grants.resolve(tag)):
+                cure = "If you did not make that link, remove it."
+                yield f"{tag} is set aside, since a link now leads it to {real.name}. {cure}"
 
 
 def describe_failure(outcome: Outcome) -> str:
