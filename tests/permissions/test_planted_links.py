@@ -66,7 +66,7 @@ async def test_a_link_made_while_the_user_is_asked(lab, answer):
 
 async def test_a_link_made_before_a_grant_of_all_or_a_narrowing(lab):
     key, report = write(lab.outside / "key", "private"), write(lab.project / "report", "plain")
-    lab.tool("read", READ), lab.tool("other", READ, permissions=[tag := f"filesystem:read:{report}"])
+    lab.tool("read", READ), lab.tool("other", READ, permissions=[f"filesystem:read:{report}"])
     host = await lab.host()
     await host.grant("read", "filesystem:write:.")
     assert (await host.call("read", {"path": str(report)})).ok
