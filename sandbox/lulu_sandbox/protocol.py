@@ -269,7 +269,7 @@ def complete_lines(partial: bytearray, data: bytes) -> list[bytes]:
     """Returns the lines that `data` completes. `partial` keeps the unfinished line from one call to the next."""
     *lines, rest = data.split(b"\n")
     if lines and partial:
-        lines[0] = bytes(partial + lines[0])
+        lines[0] = b"".join([partial, lines[0]])
         partial.clear()
     partial += rest
     return lines

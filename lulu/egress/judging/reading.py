@@ -62,6 +62,7 @@ def _is_listed(request: Request, rules: HostRules) -> bool:
     return by_path_alone or fits(listed, f"{request.method} {request.path}")
 
 
+@functools.lru_cache(maxsize=64)
 def _spelt_out(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(each for each in patterns if "*" not in each)
 
@@ -74,11 +75,15 @@ def _fetches_from_git(request: Request, rules: HostRules) -> bool:
 
 
 def _may_fit(patterns: tuple[str, ...], path: str) -> bool:
-    # Paths are compared without their last slash, so `/keys/**` would otherwise miss `/keys/`.
-    patterns += tuple(each.removesuffix("/**") for each in patterns if each.endswith("/**"))
     # A slash that is left inside a segment must not end it.
     spellings = ("".join(f"/{part.replace('/', '%2F')}" for part in each) or "/" for each in url_paths.readings(path))
-    return any(fits(patterns, spelling, ignoring_case=True) for spelling in spellings)
+    return any(fits(_with_their_tops(patterns), spelling, ignoring_case=True) for spelling in spellings)
+
+
+@functools.lru_cache(maxsize=64)
+def _with_their_tops(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    """Paths are compared without their last slash, so `/keys/**` would otherwise miss `/keys/`."""
+    return (*patterns, *(each.removesuffix("/**") for each in patterns if each.endswith("/**")))
 
 
 def _graphql(request: Request) -> Reading:

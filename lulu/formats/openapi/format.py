@@ -63,7 +63,7 @@ class Description(Part):
             elif not outcome.declared["tools"]:  # The worker's only notice then says why.
                 raise LuluError(" ".join(outcome.declared["notices"]))
             else:
-                await asyncio.to_thread(offering.settle, outcome.declared, launch)
+                await asyncio.to_thread(offering.complete, outcome.declared, launch)
         except BaseException:
             process.stop()
             raise

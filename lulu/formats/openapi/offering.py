@@ -48,8 +48,6 @@ class Route:
 
     def is_allowed(self, policy: Policy) -> bool:
         """Whether the policy allows it with some arguments."""
-        if not policy.refused and policy.serves(replace(self.server, kind=tags.HTTP_WRITE)):
-            return True  # This is the usual case, and judging a thousand operations takes a while.
         if not policy.judges(self.server.host, self.port):
             return policy.lacks_for_host(self.server.host, self.port) is None
         judge = Judge(policy, self.server.host, self.port, self.rules)
@@ -64,11 +62,11 @@ class Route:
         if self.has_body:
             headers += [("content-type", "application/json"), ("content-length", str(len(READING_BODY)))]
         fields = "&".join(f"{name}=post" for name in query if name)  # The value counts for a parameter named `method`.
-        for path in dict.fromkeys(filter(None, (_led_to(self.path, each) for each in ("", *patterns)))):
+        for path in filter(None, (_led_to(self.path, each) for each in ("", *patterns))):
             yield Request(self.method, f"{path}?{fields}", headers, READING_BODY if self.has_body else None)
 
 
-def settle(declared: dict[str, Any], launch: Launch) -> None:
+def complete(declared: dict[str, Any], launch: Launch) -> None:
     """Complete the worker's declaration, whose tools give their routes in place of their permissions."""
     known = services.known(launch.runtime.home.services)
     rules_for = functools.cache(functools.partial(services.rules_for, known))
@@ -89,7 +87,9 @@ def settle(declared: dict[str, Any], launch: Launch) -> None:
     # A request that is still open counts as granted, since it is a call that asks the user about it.
     policy = launch.spec.policy
     policy = replace(policy, granted=policy.granted | {tag for tag in requests if not policy.answers(tag, requests)})
-    refused = {name for name, route in routes.items() if not route.is_allowed(policy)}
+    # A server is usually granted whole, and then its thousand operations need no judging.
+    whole = {each for each in servers if not policy.refused and policy.serves(replace(each, kind=tags.HTTP_WRITE))}
+    refused = {name for name, route in routes.items() if route.server not in whole and not route.is_allowed(policy)}
     declared["tools"] = [tool for tool in declared["tools"] if tool["name"] not in refused]
     if refused:
         cause = f"Its grants leave out {counted(len(refused), 'operation')}."

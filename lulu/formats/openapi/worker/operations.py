@@ -1,5 +1,6 @@
 """Reads one operation: its arguments, and where each goes in the request."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -93,6 +94,7 @@ def accepted(document: Document, given: Schema) -> str:
     return next((f"{name}, */*;q=0.8" for name in types if is_json(name) and _is_exact(name)), "*/*")
 
 
+@functools.lru_cache(maxsize=256)
 def is_json(media_type: str) -> bool:
     return bool(re.search(r"[/+]json$", essence(media_type)))
 

@@ -21,6 +21,7 @@ DEPTH = 14  # Deeper parts take any value.
 PARTS = 10_000  # For one schema, not counting those that it refers to.
 DESCRIPTION_CHARS = 300
 COMBINERS = ("allOf", "anyOf", "oneOf")
+STRUCTURE = {"properties", "required", "items", "additionalProperties", "$ref", *COMBINERS}
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 MARKUP = re.compile(r"</?(?:p|a|code|em|strong|b|i)(?: [^<>]*)?>|(?<=\])\(http[^()\s]*\)")  # With the targets of links.
 TEXT = {"type": "string"}
@@ -128,6 +129,9 @@ class Schemas:
         for bound in schema.keys() & ("minimum", "maximum"):  # OpenAPI 3.0 has a flag where JSON Schema has a number.
             if node.get(exclusive := f"exclusive{bound.title()}") is True:
                 schema[exclusive] = schema.pop(bound)
+        return schema if STRUCTURE.isdisjoint(node) else self._with_structure(schema, node, depth, owner)
+
+    def _with_structure(self, schema: Schema, node: Schema, depth: int, owner: str | None) -> Schema:
         fields = node["properties"] if isinstance(node.get("properties"), dict) else {}
         unsent = {name for name, field in fields.items() if self._is_read_only(field)}
         if fields:
