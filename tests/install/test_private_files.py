@@ -5,6 +5,7 @@ import base64
 import pytest
 
 from lulu import LuluError
+from lulu.plugins.files.inventory import Inventory
 from support.adding import TOKEN, holders
 from support.bundles import GitServer, bundle, commit, fill, git, marketplace, ssh_host
 from support.lab import write
@@ -69,3 +70,19 @@ async def test_a_private_repository_is_signed_in_to_only_for_its_own_owner(lab, 
         with pytest.raises(LuluError, match="is private"):
             await installing
     assert holders(lab, TOKEN).count("plan.txt") == (owner == "acme")
+
+
+@pytest.mark.parametrize("copy_links", [False, True])
+@pytest.mark.parametrize("swapped", ["data", "data/key"])
+async def test_a_link_made_between_the_check_and_the_copy_is_not_followed(lab, monkeypatch, swapped, copy_links):
+    def copy_after_a_plugin_has_acted(inventory, target, copy_to=Inventory.copy_to):
+        (source / swapped).rename(lab.project / "old")
+        (source / swapped).symlink_to(lab.outside / swapped)
+        copy_to(inventory, target)
+
+    write(lab.outside / "data/key", "private")
+    write((source := bundle(lab.project / "kit")) / "data/key", "plain")
+    monkeypatch.setattr(Inventory, "copy_to", copy_after_a_plugin_has_acted)
+    with pytest.raises(LuluError, match="Cannot read"):
+        await lab.unloaded_host().installer.install(source, copy_links=copy_links)
+    assert not (lab.plugins / "kit").exists()

@@ -96,11 +96,11 @@ class ReferenceTranslator:
         """A project's file must not make Lulu hand its server one of the user's files, such as an SSH key."""
         if not str(path).isprintable():
             return None
-        if self._listed.file.of_project:
-            real = Path(os.path.realpath(path))
-            if not real.is_relative_to(self._project) or Path.home().is_relative_to(self._project):
-                return None
+        real = Path(os.path.realpath(path))
+        is_in_project = real.is_relative_to(self._project) and not Path.home().is_relative_to(self._project)
+        if self._listed.file.of_project and not is_in_project:
+            return None
         try:
-            return documents.read_text(path, MAX_CHARS)
+            return documents.read_text(real, MAX_CHARS, follow_links=False)
         except LuluError:
             return None

@@ -117,7 +117,11 @@ def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
         is_code = (source / manifest.FILE_NAME).exists() or origin.source.startswith(EXAMPLE)
         contents.check(source, origin.copy_links, BUILD_ARTIFACTS if is_code else (), top).copy_to(draft)
     if origin.entry:
-        _write_manifest(draft / layouts.MANIFEST, marketplace.as_manifest(origin.entry, source))
+        try:  # The copy is read, since the source's manifest may by now be a link to a private file.
+            merged = marketplace.as_manifest(origin.entry, draft)
+        except LuluError as error:
+            raise LuluError(str(error).replace(str(draft), str(source))) from None
+        _write_manifest(draft / layouts.MANIFEST, merged)
     if (source / marketplace.FILE).exists() and has_manifest(draft):
         marketplace.Marketplace(source)  # Raises LuluError if the marketplace's file is not valid.
 

@@ -28,18 +28,21 @@ def check(
     def wanted(name: str) -> bool:
         return name != ".git" and not any(map(PurePosixPath(name).match, passed_over))
 
-    def check_one(found: Found) -> None:
-        real = Path(os.path.realpath(found.path)) if found.is_link or around != own else own
+    def check_one(found: Found) -> Path:
+        """Returns the real path that was checked. A plugin may be changing the links, so it is resolved only once."""
+        real = Path(os.path.realpath(own / found.name)) if found.is_link or copy_links else own / found.name
+        is_linked = found.is_link or real != own / found.name
         # A worktree may itself lie in a git folder, so only the part of the path below the top counts.
         steps = real.relative_to(around.parent).parts if real.is_relative_to(around) else ()
-        if ".git" in steps and (found.is_link or not found.name):
+        if ".git" in steps and (is_linked or not found.name):
             raise LuluError(f"{found.path} is .git or a symbolic link into it, and may hold a login. Remove it.")
         if not real.is_relative_to(own):
             _check_borrowed(found.path, real, own, around)
-        if found.is_link:
-            _check_link(found.path, around, copy_links)
+        if is_linked or not real.is_relative_to(around):
+            _check_link(found.path, real, around, copy_links)
         if found.is_file:
             _check_size(found)
+        return real
 
     return Inventory.checked(root, wanted, check_one)
 
@@ -62,8 +65,7 @@ def _check_borrowed(path: str, real: Path, own: Path, around: Path) -> None:
         raise LuluError(f"{path} leads through a symbolic link to a credential file. Remove the link.")
 
 
-def _check_link(path: str, around: Path, copy_links: bool) -> None:
-    target = Path(os.path.realpath(path))
+def _check_link(path: str, target: Path, around: Path, copy_links: bool) -> None:
     if not (target.is_relative_to(around) and target.exists()):
         raise LuluError(f"{path} is a symbolic link that leads outside the plugin, or nowhere. Remove it.")
     if not copy_links:

@@ -4,11 +4,13 @@ import functools
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from lulu import limits
 from lulu.errors import LuluError, describe
 from lulu.plugins.files.walk import Found, walk
+from lulu.storage import documents
 
 EXECUTABLE = "x"  # Appended to the hash of an executable file.
 
@@ -16,8 +18,9 @@ EXECUTABLE = "x"  # Appended to the hash of an executable file.
 class Inventory:
     """A list of a plugin's files, hashed on demand. The root is a folder, or the single file that is the plugin."""
 
-    def __init__(self, root: Path, paths: list[Path]) -> None:
+    def __init__(self, root: Path, paths: list[Path], real_paths: Mapping[Path, Path] | None = None) -> None:
         self.root = root
+        self._real_paths = real_paths or {}
         self.files = {str(path.relative_to(root)) if path != root else root.name: path for path in paths}
 
     @classmethod
@@ -26,17 +29,20 @@ class Inventory:
         return cls(root, [path for path in (root, *root.rglob("*")) if path.is_file()])
 
     @classmethod
-    def checked(cls, root: Path, wanted: Callable[[str], bool], check: Callable[[Found], None]) -> "Inventory":
-        """List files from outside the home. Raises LuluError if they exceed the limits, or if `check` refuses one."""
-        paths = []
+    def checked(cls, root: Path, wanted: Callable[[str], bool], check: Callable[[Found], Path]) -> "Inventory":
+        """List files from outside the home. Raises LuluError if they exceed the limits, or if `check` refuses one.
+
+        `check` returns the real path that it has accepted.
+        """
+        paths = {}
         for found in walk(str(root), wanted, enter=lambda folder: True):
-            check(found)
+            real = check(found)
             if found.is_file:
-                paths.append(Path(found.path))
+                paths[Path(found.path)] = real
             elif not found.is_folder:
                 cure = "A plugin holds only files and folders; remove it."
                 raise LuluError(f"{found.path} is a pipe, socket or device. {cure}")
-        return cls(root, paths)
+        return cls(root, [*paths], paths)
 
     @functools.cached_property
     def hashes(self) -> dict[str, str]:
@@ -59,11 +65,11 @@ class Inventory:
         return f"sha256:{digest.hexdigest()}"
 
     def copy_to(self, target: Path) -> None:
-        """Copy the files. Of their permissions, only the executable bit is kept."""
-        for path in self.files.values():
+        """Copy the checked files, through no link made since. Of their permissions, only the executable bit is kept."""
+        for path, real in self._real_paths.items():
             copy = target / path.relative_to(self.root)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
+            copy.write_bytes(documents.read_bytes(real, limits.PLUGIN_BYTES, follow_links=False))
             copy.chmod(0o755 if _is_executable(path) else 0o644)
 
 

@@ -29,12 +29,14 @@ def files_of(path: Path, as_committed: bool = False) -> Inventory:
         looks_alike = not LEFTOVERS.fullmatch(base) or (Path(base).suffix.startswith(".sw") and base[0] != ".")
         return looks_alike and os.path.isfile(path / name)
 
-    def refuse_link(found: Found) -> None:
+    def refuse_link(found: Found) -> Path:
         if found.is_link:
             raise _link(found.path)
+        return real / found.name
 
     if path.is_symlink():
         raise _link(str(path))
+    real = path.resolve()
     return Inventory.checked(path, wanted, refuse_link)
 
 
