@@ -165,12 +165,15 @@ async def _when_free(lock: Path) -> contextlib.ExitStack:
 
 
 async def _file_hosts(listing: str, egress: EgressClient) -> set[Tag]:
-    """The hosts that a registry's page links to for downloads. Errors are ignored, since the fetch reports them."""
+    """The hosts that a registry's page links to for downloads. Errors are ignored, since the fetch reports them.
+
+    A tag for an address or for `localhost` could reach a private server, so only the user can grant one.
+    """
     with contextlib.suppress(httpx2.HTTPError, ValueError):
         async with egress.client({"Accept": "text/html"}) as client:
             links = re.findall(r'href="(https://[^/"]+)/[^"]*\.(?:whl|tar\.gz)[#"]', (await client.get(listing)).text)
             linked = {tag_for_url(link) for link in links}
-            return {tag for tag in linked if not tags.is_address(tag.host)}
+            return {tag for tag in linked if not (tags.is_address(tag.host) or tags.is_this_machine(tag.host))}
     return set()
 
 
