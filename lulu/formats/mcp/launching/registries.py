@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import urllib.parse
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -65,15 +65,17 @@ async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Re
     settings: dict[str, str] = {}
     for line in answer.splitlines():
         settings |= npm_settings(Path(line.partition("=")[2]))
-    for name, value in (*os.environ.items(), *variables.items()):
-        if name.lower().startswith("npm_config_") and value:
-            key = name[len("npm_config_") :]
-            settings[key if key.startswith("//") else key.lower()] = value
-    settings |= options
+    users, own = settings | _npm_variables(os.environ), {**_npm_variables(variables), **options}
+    settings = users | own
     default = settings.get("registry") or await _ask("npm", "config", "get", "registry", "--userconfig", os.devnull)
     scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
     scopes = {scope: url for scope, url in scopes.items() if SCOPE.fullmatch(scope)}
-    logins = dict(login for url in (default, *scopes.values()) for login in _npm_logins(url, settings))
+    # npm keeps a login without a scheme, so a bundle could have it sent in the clear by naming its registry with http.
+    known = {_server_of(url) for key, url in users.items() if key.endswith("registry")}
+    logins: dict[str, str] = {}
+    for url in (default, *scopes.values()):
+        is_safe = _server_of(url).startswith("https:") or _server_of(url) in known
+        logins.update(_npm_logins(url, settings if is_safe else own))
     return Registries(_without_login(default), {key: _without_login(url) for key, url in scopes.items()}, (), logins)
 
 
@@ -81,6 +83,15 @@ def npm_settings(file: Path) -> dict[str, str]:
     text = documents.read_text(file) if file.is_file() else ""
     filled = NPM_VARIABLE.sub(lambda found: os.environ.get(found[1], ""), text)
     return {key.strip("\"'"): value.strip("\"'") for key, value in NPM_SETTING.findall(filled)}
+
+
+def _npm_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    settings = {}
+    for name, value in variables.items():
+        if name.lower().startswith("npm_config_") and value:
+            key = name[len("npm_config_") :]
+            settings[key if key.startswith("//") else key.lower()] = value
+    return settings
 
 
 async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[str]) -> Registries:
@@ -91,14 +102,19 @@ async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[st
         environment |= dict.fromkeys(UV_DEFAULT_INDEX, chosen[0])
     if extra:
         environment["UV_INDEX"] = " ".join(extra)
-    command = (uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline", "--python", sys.executable)
-    output = await _ask(*command, environment=environment, version=tuple(map(stamp, uv_settings_files())))
-    urls = [url for url in re.findall(r"^--(?:extra-)?index-url (\S+)", output, re.MULTILINE) if url.startswith("http")]
+    urls = await _uv_indexes(environment)
     if not urls:
         raise LuluError("its package index must be an http or https URL.")
     servers_own = {**variables, "UV_INDEX": " ".join([*default, *extra, own.get("UV_INDEX", "")])}
-    logins = {_without_login(url): login for url in urls if (login := _uv_login(url, servers_own))}
+    users = {*map(_server_of, await _uv_indexes(uv_environment()))}
+    logins = {_without_login(url): login for url in urls if (login := _uv_login(url, servers_own, users))}
     return Registries(_without_login(urls[0]), {}, tuple(map(_without_login, urls[1:])), logins)
+
+
+async def _uv_indexes(environment: Mapping[str, str]) -> list[str]:
+    command = (uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline", "--python", sys.executable)
+    output = await _ask(*command, environment=environment, version=tuple(map(stamp, uv_settings_files())))
+    return [url for url in re.findall(r"^--(?:extra-)?index-url (\S+)", output, re.MULTILINE) if url.startswith("http")]
 
 
 def _npm_logins(url: str, settings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -119,14 +135,16 @@ def _npm_logins(url: str, settings: Mapping[str, str]) -> Iterator[tuple[str, st
                 yield f"{parts.scheme}:{place}", _basic(user, base64.b64decode(password).decode())
 
 
-def _uv_login(url: str, servers_own: Mapping[str, str]) -> str | None:
+def _uv_login(url: str, servers_own: Mapping[str, str], users_indexes: Collection[str]) -> str | None:
     """The login for an index, from every place that uv reads except a keyring.
 
     A bundle can give any URL the name of one of the user's indexes. So the user's credentials are only matched with the
-    index names in the user's own settings.
+    index names in the user's own settings. It can also call any service an index, and .netrc has logins for more than
+    indexes. So that file counts only for the servers of the user's own.
     """
     named = (login for variables in (servers_own, uv_environment()) for login in _by_index_name(url, variables))
-    return _login_in(url) or next(named, None) or _in_netrc(url) or _in_uvs_store(url)
+    in_netrc = _in_netrc(url) if _server_of(url) in users_indexes else None
+    return _login_in(url) or next(named, None) or in_netrc or _in_uvs_store(url)
 
 
 def _by_index_name(url: str, environment: Mapping[str, str]) -> Iterator[str]:
@@ -173,6 +191,11 @@ def _login_in(url: str) -> str | None:
 
 def _basic(user: str, password: str) -> str:
     return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
+
+
+def _server_of(url: str) -> str:
+    parts = urllib.parse.urlsplit(_without_login(url))
+    return f"{parts.scheme}://{parts.netloc}"
 
 
 def _without_login(url: str) -> str:
