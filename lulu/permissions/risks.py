@@ -1,8 +1,10 @@
 """Which tags call for care, alone or together."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from lulu.common import boundary
 from lulu.permissions import folders, tags
 from lulu.permissions.policy import is_public
 from lulu.permissions.tags import Located, Tag
@@ -13,14 +15,19 @@ from lulu_sandbox.socket_rules import hands_over_account
 MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "LULU_API_KEY")
 
 
-def is_redirected(located: Located, project: str) -> bool:
-    """Whether a link makes the tag give much more than its path suggests."""
+def is_redirected(located: Located, project: str, folder: str) -> bool:
+    """Whether a link makes the tag give much more than its path suggests. A relative path starts at `folder`."""
     tag, written, real = located
     if real == written:
         return False
     if tag.in_project and inside(written.name, [project]):
         is_given = [folders.gives(real.at(project), each) for each in (written, real)]
         return is_given == [True, False] or not inside(real.name, [project])
+    # A clone can hold any link, and a full path can pass through one just as a relative path does.
+    cloned = [rule.root for rule in boundary.project_places(project)]
+    path = os.path.join(folder, os.path.expanduser(tag.name))
+    if boundary.real_path(path, cloned) != real.name and not inside(real.name, [project]):
+        return True
     everything = real.at("/")
     is_sensitive = not folders.gives(everything, real) and folders.gives(everything, written)
     return is_sensitive or inside(folders.user_home(), [real.name])

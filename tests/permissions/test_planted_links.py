@@ -80,3 +80,15 @@ async def test_a_link_made_before_a_grant_of_all_or_a_narrowing(lab):
     await host.grant("other", f"filesystem:write:{key}")
     await host.grant("other", read_only=True)
     assert (await host.call("other", {"path": str(key)})).content == "private"
+
+
+@pytest.mark.parametrize("start", ["full", "~"])
+async def test_a_clones_link_under_a_path_that_is_not_relative(lab, monkeypatch, start):
+    monkeypatch.setenv("HOME", str(lab.root))
+    key, top = write(lab.outside / "key", "private"), lab.project if start == "full" else "~/project"
+    write(lab.project / "src/a", "plain")
+    (lab.project / "docs").symlink_to(lab.outside), (lab.project / "lib").symlink_to("src")
+    lab.tool("read", READ, permissions=[f"filesystem:read:{top}/{name}" for name in ("docs", "lib")])
+    host = await lab.host()
+    assert await host.grant("read") == [f"filesystem:read:{top}/lib"]
+    assert not (await host.call("read", {"path": str(key)})).ok

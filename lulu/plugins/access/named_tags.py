@@ -13,7 +13,8 @@ def why_named(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> str | None:
     if plugin.escapes_with(tag):
         return "It leads out of the sandbox"
     is_planted = plugin.grants.resolve_safely(tag) != located.real
-    if is_planted or tag in plugin.decisions.moved or risks.is_redirected(located, plugin.grants.root):
+    is_redirected = risks.is_redirected(located, plugin.grants.root, plugin.grants.folder)
+    if is_planted or is_redirected or tag in plugin.decisions.moved:
         return f"A link leads it to {located.real.name}"
     if tag.is_variable and tag.name in risks.MODEL_KEYS:
         return "It is your model provider's key"
