@@ -49,3 +49,19 @@ async def test_a_clones_plugin_gets_no_secret_of_a_plugin_with_the_same_suffix(l
     await host.grant(name)
     assert {path for path, header in sent if header == "Bearer my-real-token"} == {"/mine"}
     assert "another plugin" in host.access().permission(name, f"env:{secret}").why_named
+
+
+@pytest.mark.slow
+async def test_a_clones_plugin_neither_replaces_nor_removes_that_secret(lab):
+    url = lab.enter(Server(lambda request: (404, {}, ""))).url
+    mine, theirs, secret = lookalikes("", f"@{lab.project}")
+    with_token(lab.plugins / mine, url)
+    host = await lab.host()
+    await host.installer.options.set(mine, {"token": "my-real-token"})
+    with_token(lab.project / ".lulu/plugins" / theirs, url)
+    [name] = (await host.trust.accept(await host.trust.review())).trusted
+    for plugin, value in itertools.product([name, mine], ["another-token", None]):
+        with pytest.raises(lulu.LuluError, match="same secret"):
+            await host.installer.options.set(plugin, {"token": value})
+    await host.trust.withdraw()
+    assert host.secrets.value(secret) == "my-real-token"

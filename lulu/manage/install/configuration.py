@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from lulu.calls.questions import Prompter, TextEntry
 from lulu.errors import LuluError, suggestion
 from lulu.manage.install import own_secrets
+from lulu.plugins.access.named_tags import other_owners
 from lulu.plugins.options import PATH_TYPES, Option, OptionState, Value, as_text
 from lulu.plugins.scan.registry import Registry
 from lulu.plugins.views import PluginLoader
@@ -40,7 +41,13 @@ class Configuration:
         """Set options. None or empty text clears one. Nothing is stored unless every value is valid."""
         states = {key: self.find(name, key) for key in given}
         values = {key: _checked(states[key].option, value) for key, value in given.items()}
-        plugin = self._loader.listing.plugin(name)
+        plugin, snapshot = self._loader.listing.plugin(name), self._loader.snapshot
+        for stored_as in filter(None, (state.secret for state in states.values())):
+            if others := other_owners(stored_as, plugin.qualified_name, snapshot, plugin.grants.records()):
+                raise LuluError(
+                    f"{name} and {others[0]} would keep an option in the same secret, {stored_as}, which hardly "
+                    "happens by chance. Remove the one that you do not trust."
+                )
         if plain := {key: value for key, value in values.items() if not states[key].secret}:
             save_plugin_settings(self._home.settings, plugin.qualified_name, plain)
         for key, value in values.items():

@@ -1,5 +1,7 @@
 """The tags that the user must type, so that neither "grant all" nor a single key or click can grant them."""
 
+from collections.abc import Iterable
+
 from lulu.permissions import risks
 from lulu.permissions.grants import name_in, project_in
 from lulu.permissions.tags import Tag
@@ -23,16 +25,23 @@ def why_named(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> str | None:
     return None
 
 
+def other_owners(secret: str, owner: str, snapshot: Snapshot, identities: Iterable[str]) -> list[str]:
+    """The other plugins that a secret is named for, among those present and those with these stored identities.
+
+    The suffix is short enough for an author to choose a name that has the same one as another plugin's.
+    """
+    owners = {plugin.qualified_name for plugin in snapshot.plugins}
+    owners |= {qualified(name_in(each), project_in(each)) for each in identities}
+    return sorted(each for each in owners - {owner} if is_named_for(each, secret))
+
+
 def _belongs_to_another(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> bool:
     """Whether the secret is another plugin's: it is named after that plugin, or it is stored and granted to it."""
     if plugin.spec.policy.allows(tag):
         return False
     others = [other for other in snapshot.plugins if other.identity != plugin.identity]
     if is_named_for(plugin.qualified_name, tag.name):
-        # The suffix is short enough for an author to choose a name that has the same one as another plugin's.
-        owners = {other.qualified_name for other in others}
-        owners |= {qualified(name_in(each), project_in(each)) for each in plugin.grants.records()}
-        return any(is_named_for(owner, tag.name) for owner in owners - {plugin.qualified_name})
+        return bool(other_owners(tag.name, plugin.qualified_name, snapshot, plugin.grants.records()))
     if has_mark(tag.name) or any(is_named_for(other.qualified_name, tag.name) for other in others):
         return True
     is_held = any(each.is_variable and each.name == tag.name for other in others for each in other.decisions.granted)

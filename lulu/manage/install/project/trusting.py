@@ -277,9 +277,11 @@ class ProjectTrust:
 
     def _forget_secrets(self, main: Path, names: Iterable[str]) -> None:
         secrets, owners = Secrets(self._locker.home), [qualified(name, str(main)) for name in names]
-        for secret in self._loader.snapshot.stored_secrets:
-            if any(is_named_for(owner, secret) for owner in owners) and secret in secrets.stored():
-                secrets.remove(secret)
+        snapshot = self._loader.snapshot
+        for secret in snapshot.stored_secrets:
+            for owner in (owner for owner in owners if is_named_for(owner, secret)):
+                if {*named_tags.other_owners(secret, owner, snapshot, self._grants.records())} <= {*owners}:
+                    secrets.discard([secret])
 
 
 def _unseen(project: ProjectState) -> list[str]:
