@@ -80,9 +80,13 @@ class CallPipeline:
         """Offer the tags that the call lacked, and run it again for as long as the user asks. Each try is logged."""
         approved = replace(context.caller, needs_approval=False)
         repeat = Repeat(self.redactor.value(context.input, only_known=True), context.untrusted_sources)
-        while (offered := await self.consent.offer_missing(result, context.prompter, repeat)).repeat:
-            context = replace(context, caller=approved, temporary_tags=context.temporary_tags + offered.temporary_tags)
-            result = await self._attempt(context, result.plugin)
+        try:
+            while (offered := await self.consent.offer_missing(result, context.prompter, repeat)).repeat:
+                temporary_tags = context.temporary_tags + offered.temporary_tags
+                context = replace(context, caller=approved, temporary_tags=temporary_tags)
+                result = await self._attempt(context, result.plugin)
+        except LuluError as error:
+            return replace(result, content=f"{result.content}\n{error}")
         if offered.granted:
             news = f"The call was not run again. The user has now granted {' and '.join(map(str, offered.granted))}"
             return replace(result, hint=news) if result.ok else replace(result, content=f"{result.content}\n{news}")

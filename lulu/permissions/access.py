@@ -45,6 +45,7 @@ class PluginGrants(NamedTuple):
     why_named: Callable[[Tag], str | None]
     for_reading: Callable[[Tag], Tag | None]
     project_of: Callable[[Tag], str | None]
+    identity: str
 
 
 class Use(NamedTuple):
@@ -55,6 +56,7 @@ class Use(NamedTuple):
 @dataclass(frozen=True)
 class Permission:
     plugin: str
+    identity: str  # Its plugin's. Another plugin may have the name by the time that the user answers.
     located: Located
     state: PermissionState
     requested: bool
@@ -188,6 +190,7 @@ class Access:
         real = located.real
         return Permission(
             plugin=plugin,
+            identity=known.identity,
             located=located,
             state=self._state(known, tag),
             requested=tag in known.requested,

@@ -38,6 +38,8 @@ class GrantRecorder(Protocol):
 
     def ends_running_unasked(self, plugin: str, considered: Iterable[Tag]) -> bool: ...
 
+    def require_same_plugin(self, shown: Permission) -> None: ...
+
     def run_unasked(self, plugin: str) -> None: ...
 
     def hold_to_reading(self, plugin: str, added: Iterable[Tag], refused: Iterable[Tag]) -> list[Tag]: ...
@@ -106,6 +108,7 @@ class ConsentDialogue:
             choice, _ = await prompter.ask(self._about_missing(result, permissions, repeat))
             if choice == Choice.ONCE:
                 confirmed = [await self._confirmed(permission, prompter) for permission in permissions]
+                self._grants.require_same_plugin(permissions[0])
                 shown = {each.tag: each.located.real for each in permissions}
                 real = (shown.get(tag) or access.look_up(result.plugin).locate(tag).real for tag in confirmed if tag)
                 return Offered(temporary_tags=tuple(real), repeat=any(confirmed))
@@ -124,10 +127,12 @@ class ConsentDialogue:
             chosen = [each.offer for each in permissions if not each.must_be_named]
             for tag in chosen:
                 await self._ask_for_value(tag, prompter)
+            self._grants.require_same_plugin(permissions[0])
             self._grants.hold_to_reading(plugin, chosen, [each.tag for each in permissions if not each.for_reading])
             return
         await self._act_on(choice, permissions, prompter, ask_for_named=True)
         if choice == Choice.UNASKED:
+            self._grants.require_same_plugin(permissions[0])
             self._grants.run_unasked(plugin)
 
     def _about_missing(self, result: Result, permissions: list[Permission], repeat: Repeat | None) -> MissingConsent:
@@ -162,6 +167,7 @@ class ConsentDialogue:
 
     async def _record(self, choice: Choice, permission: Permission, prompter: Prompter) -> Tag | None:
         if choice == Choice.NO:
+            self._grants.require_same_plugin(permission)
             self._grants.record(permission.plugin, refused=[str(permission.tag)])
         if choice in (Choice.NO, Choice.LATER):
             return None
@@ -171,6 +177,7 @@ class ConsentDialogue:
             tag = await self._confirmed(permission, prompter)
         if tag:
             await self._ask_for_value(tag, prompter)
+            self._grants.require_same_plugin(permission)
             agreed = [permission.path] if permission.path and permission.must_be_named else []
             self._grants.record(permission.plugin, [str(tag)], here=choice == Choice.HERE, agreed=agreed)
         return tag

@@ -9,7 +9,7 @@ from lulu.calls.questions import Choice, Confirmation, Narrowing, Prompter, Tool
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions import tags
-from lulu.permissions.access import Access, PluginGrants
+from lulu.permissions.access import Access, Permission, PluginGrants
 from lulu.permissions.grants import Grants, project_in
 from lulu.permissions.reach import Reach
 from lulu.plugins.access import named_tags, narrowing
@@ -205,6 +205,10 @@ class PluginPermissions:
         wider = self._reach(plugin, considered)
         return any(rule.holds_for(plugin.reach) and not rule.holds_for(wider) for rule in plugin.decisions.rules)
 
+    def require_same_plugin(self, shown: Permission) -> None:
+        if self._scanned(shown.plugin).identity != shown.identity:
+            raise LuluError(f"Another plugin took the name {shown.plugin} while the user was asked. It got nothing.")
+
     def run_unasked(self, name: str) -> None:
         self._grants.run_unasked(self._scanned(name).identity)
 
@@ -251,6 +255,7 @@ class PluginPermissions:
             lambda tag: self._why_named(plugin, tag),
             lambda tag: narrowing.for_reading(plugin, tag) if narrowing.is_judgeable(plugin) else tag,
             lambda tag: plugin.grants.project_of(tag, plugin.decisions) or project_in(plugin.identity),
+            plugin.identity,
         )
 
 
