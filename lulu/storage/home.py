@@ -1,5 +1,6 @@
 """The layout of Lulu's home."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -42,6 +43,7 @@ class Home:
         self.conversations = self.path / "conversations.db"
         self.attachments = self.path / "attachments"
         self.data = self.path / "data"
+        self.owners = self.path / "owners"
         self.homes = self.path / "homes"
         self.versions = self.path / "versions"
         self.cache = self.path / "cache"
@@ -68,8 +70,21 @@ class Home:
 
     def data_dir(self, name: str, identity: str) -> str:
         """A plugin's own folder. Its name must never change, or the plugin would lose what it has stored."""
-        mark = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()[:12]
-        return os.path.join(self._real_data, "-".join([re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:50], mark]))
+        start = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:50]
+        digest = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()
+        short, full = f"{start}-{digest[:12]}", f"{start}-{digest}"
+        return os.path.join(self._real_data, short if self._claim(short, full) else full)
+
+    def _claim(self, short: str, full: str) -> bool:
+        """An author can choose an identity with another plugin's short hash, so only the first one seen may use it."""
+        if os.path.exists(self.owners / full):
+            return True
+        if any(self.owners.glob(f"{short}*")):
+            return False
+        with contextlib.suppress(OSError):  # Access can still be revoked when the disk is full.
+            self.owners.mkdir(exist_ok=True)
+            (self.owners / full).touch()
+        return True
 
     def code_copies(self, data_dir: str) -> Path:
         """Where the copies of a plugin's code are kept."""
