@@ -72,20 +72,19 @@ class Home:
         """A plugin's own folder. Its name must never change, or the plugin would lose what it has stored."""
         start = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:50]
         digest = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()
-        short = f"{start}-{digest[:12]}"
-        return os.path.join(self._real_data, short if self._owner(short, digest) == digest else f"{start}-{digest}")
+        short, full = f"{start}-{digest[:12]}", f"{start}-{digest}"
+        return os.path.join(self._real_data, short if self._claim(short, full) else full)
 
-    def _owner(self, short: str, digest: str) -> str:
-        """The whole hash of the first plugin seen with this short name, since an author can aim at a short hash."""
-        link = os.path.join(self.owners, short)
-        try:
-            if not os.path.islink(link):
-                self.owners.mkdir(exist_ok=True)
-                with contextlib.suppress(FileExistsError):
-                    os.symlink(digest, link)
-            return os.readlink(link)
-        except OSError:  # No plugin has claimed it, and access must still be revocable on a full disk.
-            return digest
+    def _claim(self, short: str, full: str) -> bool:
+        """An author can choose an identity with another plugin's short hash, so only the first one seen may use it."""
+        if os.path.exists(self.owners / full):
+            return True
+        if any(self.owners.glob(f"{short}*")):
+            return False
+        with contextlib.suppress(OSError):  # Access can still be revoked when the disk is full.
+            self.owners.mkdir(exist_ok=True)
+            (self.owners / full).touch()
+        return True
 
     def code_copies(self, data_dir: str) -> Path:
         """Where the copies of a plugin's code are kept."""
