@@ -89,7 +89,8 @@ def inside(path: str, roots: Iterable[str]) -> bool:
 
 def beneath(path: str, root: str) -> bool:
     """Whether the path is inside the root, and is not the root itself."""
-    return inside(path, [root]) and not inside(root, [path])
+    path, root = _prefix(path), _prefix(root)
+    return path != root and path.startswith(root)
 
 
 def holds_any(root: str, paths: Iterable[str]) -> bool:
