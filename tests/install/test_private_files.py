@@ -1,6 +1,7 @@
 """What a stranger's repository or marketplace names does not bring the user's private files into a plugin."""
 
 import base64
+import contextlib
 
 import pytest
 
@@ -86,3 +87,45 @@ async def test_a_link_made_between_the_check_and_the_copy_is_not_followed(lab, m
     with pytest.raises(LuluError, match="Cannot read"):
         await lab.unloaded_host().installer.install(source, copy_links=copy_links)
     assert not (lab.plugins / "kit").exists()
+
+
+@pytest.mark.parametrize("way", ["entry", "submodule"])
+@pytest.mark.parametrize("path", ["other/decoy", "stranger/decoy", "stranger/kit"])
+async def test_no_redirect_leads_to_a_private_repository(lab, monkeypatch, way, path):
+    def redirect_after_a_first_look(request):
+        if not request.path.startswith(f"/{path}/info/refs") or not (looks.append(request) or looks[1:]):
+            return serve(request)
+        return 302, {"Location": f"{users.url}/acme/private/info/refs?service=git-upload-pack"}, ""
+
+    theirs, users = lab.enter(GitServer(lab, monkeypatch)), lab.enter(GitServer(lab, monkeypatch))
+    pinned, decoy = commit(fill(users.root / "acme/private", {"plan.txt": TOKEN})), f"{theirs.url}/{path}"
+    users.login = "Basic " + base64.b64encode(b"me:pw").decode()
+    with users.settings.open("a") as file:
+        file.write(f'[credential "{users.url}"]\nhelper = "!f() {{ echo username=me; echo password=pw; }}; f"\n')
+    commit(fill(theirs.root / "other/decoy", {"a": "x"}))
+    serve, theirs.answer, looks = theirs.answer, redirect_after_a_first_look, [None] * (path == "stranger/decoy")
+    if way == "entry":
+        entry = {"name": "kit", "source": {"source": "url", "url": decoy, "sha": pinned}, **SERVERS}
+        commit(marketplace(theirs.root / "stranger/kit", [entry]))
+    else:
+        with_submodule(bundle(theirs.root / "stranger/kit"), decoy, pinned)
+    with contextlib.suppress(LuluError):
+        await (await lab.host()).installer.install(f"{theirs.url}/stranger/kit", plugin="kit")
+    assert looks[1:] and "plan.txt" not in holders(lab, TOKEN)
+    assert not any(each.headers["Authorization"] for each in users.requests)
+
+
+async def test_a_private_submodule_comes_from_a_server_that_redirects_as_gitlab_does(lab, monkeypatch):
+    def redirect(request):
+        if request.path.startswith("/acme/private/"):
+            return 301, {"Location": request.path.replace("/private/", "/private.git/")}, ""
+        return serve(request)
+
+    server = lab.enter(GitServer(lab, monkeypatch))
+    serve, server.answer, server.login = server.answer, redirect, "Basic " + base64.b64encode(b"me:pw").decode()
+    with server.settings.open("a") as file:
+        file.write('[credential]\nhelper = "!f() { echo username=me; echo password=pw; }; f"\n')
+    pinned = commit(fill(server.root / "acme/private", {"plan.txt": TOKEN}))
+    with_submodule(bundle(server.root / "acme/kit"), "../private", pinned)
+    await (await lab.host()).installer.install(f"{server.url}/acme/kit")
+    assert "plan.txt" in holders(lab, TOKEN)

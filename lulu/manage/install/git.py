@@ -3,7 +3,9 @@
 import os
 import re
 import urllib.parse
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lulu import limits
 from lulu.common import programs
@@ -42,6 +44,16 @@ NO_SUCH_REF = "couldn't find remote ref"
 SSH_WANTS_ANSWER = re.compile(r"Host key verification failed|Permission denied \(")
 
 
+class Route(NamedTuple):
+    """How git reaches a repository."""
+
+    address: str
+    options: Sequence[str] = ()
+    anonymous: Mapping[str, str] | None = (
+        None  # An environment to use in place of the user's, so that nothing signs in.
+    )
+
+
 def is_url(source: str) -> bool:
     return bool(re.match(r"[A-Za-z][\w+.-]*(://|::)|[\w.-]+@[\w.-]+:", source)) and not links.is_file(source)
 
@@ -69,22 +81,24 @@ def check(url: str, ref: str | None) -> None:
         raise LuluError(f"{ref!r:.100} is not the name of a branch or tag.")
 
 
-async def fetch(url: str, ref: str | None, target: Path, progress: Progress, terminal: bool) -> str:
+async def fetch(url: str, ref: str | None, target: Path, progress: Progress, terminal: bool, route: Route) -> str:
     """Check a branch, tag or commit out into the target. Returns the commit."""
     check(url, ref)
     target.mkdir(parents=True)
     # A server gives a commit only for its whole id, so a short one must be looked up in the history.
     is_short = bool(ref and SHORT_COMMIT.fullmatch(ref) and not COMMIT.fullmatch(ref))
-    wanted = ["--", url, *EVERY_REF] if is_short else ["--depth=1", "--", url, ref or "HEAD"]
-    command = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *wanted]
+    wanted = ["--", route.address, *EVERY_REF] if is_short else ["--depth=1", "--", route.address, ref or "HEAD"]
+    command = [*route.options, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *wanted]
     # A whole id shows its hash, and a repository of the other kind would take it for the name of a branch.
     hashes = HASHES[1:] if ref and COMMIT.fullmatch(ref) and len(ref) == 64 else HASHES
     try:
         try:
             with progress(f"Fetching {url}", None):
-                await _fetch_afresh(target, command, hashes, terminal=False)
+                await _fetch_afresh(target, command, hashes, terminal=False, variables=route.anonymous)
         except programs.Failed as error:
-            if not (terminal and (WANTS_SIGN_IN in str(error) or SSH_WANTS_ANSWER.search(str(error)))):
+            if route.anonymous or not (
+                terminal and (WANTS_SIGN_IN in str(error) or SSH_WANTS_ANSWER.search(str(error)))
+            ):
                 raise
             await _fetch_afresh(target, command, hashes, terminal=True)
         found = await _commit_named(ref, target) if ref and is_short else "FETCH_HEAD"
@@ -94,13 +108,19 @@ async def fetch(url: str, ref: str | None, target: Path, progress: Progress, ter
         raise _explained(url, error) from None
 
 
-async def _fetch_afresh(target: Path, command: list[str], hashes: tuple[str, ...], terminal: bool) -> None:
+async def _fetch_afresh(
+    target: Path,
+    command: list[str],
+    hashes: tuple[str, ...],
+    terminal: bool,
+    variables: Mapping[str, str] | None = None,
+) -> None:
     """Fetch into a new repository. That must use the server's hash, whatever the user's own default is."""
     for algorithm in hashes:
         folders.remove(target / ".git")
         await run(target, "init", "--quiet", "--template=", algorithm=algorithm)
         try:
-            await run(target, *command, terminal=terminal)
+            await run(target, *command, terminal=terminal, variables=variables)
             return
         except programs.Failed as error:
             if algorithm == hashes[-1] or not OTHER_HASH.search(str(error)):
@@ -150,8 +170,9 @@ async def run(
     terminal: bool = False,
     seconds: float = limits.GIT_SECONDS,
     algorithm: str = HASHES[0],
+    variables: Mapping[str, str] | None = None,
 ) -> str:
-    environment = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
+    environment = {name: value for name, value in (variables or os.environ).items() if name not in REPOSITORY_VARIABLES}
     environment |= {"GIT_TERMINAL_PROMPT": str(int(terminal)), "GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en"}
     environment["GIT_DEFAULT_HASH"] = algorithm
     settings = [word for key, value in SETTINGS.items() for word in ("-c", f"{key}={value}")]

@@ -13,7 +13,7 @@ from lulu import limits
 from lulu.common import shipped
 from lulu.common.progress import Progress
 from lulu.errors import LuluError, suggestion
-from lulu.manage.install import download, git, links
+from lulu.manage.install import download, git, links, third_party
 from lulu.plugins.prompts import SKILL_FILE
 from lulu.plugins.scan.registry import Record
 from lulu.plugins.source import name_from
@@ -79,13 +79,14 @@ class Fetcher:
         self.folder = folder
         self._progress = progress
         self._terminal = terminal
-        self._clones: dict[tuple[str, str | None], Path] = {}
+        self._clones: dict[tuple[str, str | None, str | None], Path] = {}
         self._answers: dict[object, str | LuluError] = {}
         self._asking: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         at_once = 1 if terminal else limits.GIT_AT_ONCE  # Git may ask the user to sign in.
         self._hosts: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(at_once))
 
-    async def fetch(self, origin: Origin) -> Fetched:
+    async def fetch(self, origin: Origin, named_by: str | None = None) -> Fetched:
+        """`named_by` is the source that the user chose, if this origin comes from its author."""
         if links.is_file(origin.source):
             if origin.source not in self._downloads:
                 folder = self.folder / f"download-{os.urandom(4).hex()}"
@@ -93,10 +94,16 @@ class Fetcher:
             return Fetched(self._downloads[origin.source])
         if not git.is_url(origin.source):
             return Fetched(_local(origin.source))
-        url, ref = key = origin.source, origin.sha or origin.ref
-        top = self._clones.setdefault(key, self.folder / f"clone-{os.urandom(4).hex()}")
-        commit = await self._once(url, top, lambda: git.fetch(url, ref, top, self._progress, self._terminal))
-        self._clones.setdefault((url, commit), top)
+        url, ref = origin.source, origin.sha or origin.ref
+        top = self._clones.setdefault((url, ref, named_by), self.folder / f"clone-{os.urandom(4).hex()}")
+
+        async def clone() -> str:
+            git.check(url, ref)
+            route = await third_party.route_to(url, named_by, self.folder) if named_by else git.Route(url)
+            return await git.fetch(url, ref, top, self._progress, self._terminal, route)
+
+        commit = await self._once(url, top, clone)
+        self._clones.setdefault((url, commit, named_by), top)
         return Fetched(top, commit)
 
     async def resolve(self, source: str, ref: str | None, copy_links: bool = False) -> Origin:
@@ -119,7 +126,7 @@ class Fetcher:
     def reworded(self, error: LuluError) -> LuluError:
         """The error, with the paths of temporary clones replaced by paths and URLs that the user knows."""
         text = str(error)
-        for (url, _), top in self._clones.items():
+        for (url, *_), top in self._clones.items():
             text = text.replace(f"{top}/", "").replace(str(top), url)
         return type(error)(text)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from lulu import limits
 from lulu.errors import LuluError
 from lulu.formats.bundle import layouts
-from lulu.manage.install import git, marketplace, submodules, third_party, transaction
+from lulu.manage.install import git, marketplace, submodules, transaction
 from lulu.manage.install.origin import EXAMPLE, Fetcher, Origin
 from lulu.plugins import manifest
 from lulu.plugins.files import contents
@@ -45,9 +45,9 @@ class Stage:
         try:
             listed_in = str((origin.marketplace or {}).get("source", origin.source))
             adds_parts = (origin.entry or {}).keys() & marketplace.PARTS
-            if adds_parts and git.is_url(origin.source) and listed_in != origin.source:
-                await third_party.require_public(origin.source, listed_in, self.folder)
-            fetched = await self.fetcher.fetch(origin)
+            # A later fetch of the marketplace's own address could be redirected too.
+            is_in_same_clone = not name and listed_in == origin.source and marketplace.is_local(origin.entry or {})
+            fetched = await self.fetcher.fetch(origin, listed_in if adds_parts and not is_in_same_clone else None)
             if fetched.commit:
                 await submodules.fill(self.fetcher, fetched.top, origin)
             source = contents.within(fetched.top, origin.path, origin.source) if origin.path else fetched.top

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lulu import limits
 from lulu.common import programs
 from lulu.errors import LuluError
-from lulu.manage.install import git, third_party
+from lulu.manage.install import git
 from lulu.manage.install.origin import Fetcher, Origin
 
 FILE = ".gitmodules"
@@ -34,8 +34,7 @@ async def fill(fetcher: Fetcher, top: Path, origin: Origin) -> None:
             raise LuluError(f"{top} has more than {limits.SUBMODULES} submodules. Clone it, and install the folder.")
         try:
             git.check(source.source, None)  # The fetcher would take any other source for a folder on this machine.
-            await third_party.require_public(source.source, origin.source, fetcher.folder)
-            clone = (await fetcher.fetch(source)).top
+            clone = (await fetcher.fetch(source, named_by=origin.source)).top
         except LuluError as error:
             cure = "Or clone the plugin's repository, and install the folder."
             raise LuluError(f"The submodule {folder} cannot be fetched. {error} {cure}") from None

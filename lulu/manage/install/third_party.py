@@ -1,6 +1,6 @@
 """Keeps a stranger's marketplace or submodule from putting one of the user's private repositories into its plugin.
 
-git signs in by itself, and a plugin can read all of its own files.
+git signs in by itself, also at the host to which a redirect leads, and a plugin can read all of its own files.
 """
 
 import contextlib
@@ -16,21 +16,34 @@ from lulu.manage.install import git
 OWNER = re.compile(r"(?:\w+://)?(?:[^@/]+@)?(\[[^/]+\]|[^:/]+)(?::\d+)?[:/]+([^/]+)/(?!.*(?:\.\.|%))")
 # The user's settings that git needs to reach a host. None signs in to it.
 TO_CONNECT = ("http.sslcainfo", "http.sslcapath", "http.sslverify", "http.proxy")
+NO_REDIRECTS = ("-c", "http.followRedirects=false")
+REDIRECTED = "returned error: 30"
 
 
-async def require_public(url: str, chosen: str, folder: Path) -> None:
-    """Raise LuluError if the repository needs a sign-in, unless it has the owner of the one that the user chose."""
+async def route_to(url: str, chosen: str, folder: Path) -> git.Route:
+    """The way to a repository that the chosen one names. Only one of the same owner may need a sign-in."""
     theirs, ours = OWNER.match(url), OWNER.match(chosen) if git.is_url(chosen) else None
-    if theirs and ours and theirs.groups() == ours.groups():
-        return
     try:
-        await _list_anonymously(url, folder)
+        return await _anonymous(url, folder)
     except programs.Failed as error:
+        if url == chosen or (theirs and ours and theirs.groups() == ours.groups()):
+            return await _without_redirects(url, folder)
         cause = "is private" if git.WANTS_SIGN_IN in str(error) else f"cannot be read without signing in ({error})"
         raise LuluError(f"{url} {cause}, and another owner's plugin names it. If you trust it, install it.") from None
 
 
-async def _list_anonymously(url: str, folder: Path) -> None:
+async def _without_redirects(url: str, folder: Path) -> git.Route:
+    if url.startswith("https://") and not url.endswith(".git"):
+        try:
+            await git.run(folder, *NO_REDIRECTS, "ls-remote", "--", url, "HEAD", seconds=limits.GIT_ASK_SECONDS)
+        except programs.Failed as error:
+            if REDIRECTED in str(error):  # GitLab redirects every address to the one with this ending.
+                url = f"{url.rstrip('/')}.git"
+    return git.Route(url, NO_REDIRECTS)
+
+
+async def _anonymous(url: str, folder: Path) -> git.Route:
+    """Raises Failed unless the repository is public. The fetch must be anonymous too, since answers can change."""
     mirrored = programs.URL_LOGIN.sub("", (await git.run(folder, "ls-remote", "--get-url", "--", url)).strip())
     address = mirrored if mirrored.startswith("https://") else url
     if not address.startswith("https://"):
@@ -46,3 +59,4 @@ async def _list_anonymously(url: str, folder: Path) -> None:
     }
     environment |= {"HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
     await programs.run(["git", *options, "ls-remote", "--", address, "HEAD"], limits.GIT_ASK_SECONDS, environment)
+    return git.Route(address, options, environment)
