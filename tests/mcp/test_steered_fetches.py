@@ -5,7 +5,7 @@ import pytest
 from support.adding import TOKEN
 from support.bundles import bundle
 from support.lab import needs, write
-from support.packages import python_index
+from support.packages import npm_registry, python_index
 from support.web import Server, stand_in
 
 pytestmark = pytest.mark.slow
@@ -51,3 +51,40 @@ async def test_a_bundle_cannot_have_a_login_sent_in_the_clear(lab, user_home, sc
     write(user_home / ".npmrc", f"//npm.example.test/:_authToken={TOKEN}\n")
     await fetching(lab, "npx", "-y", "served", npm_config_registry=f"{scheme}://npm.example.test/")
     assert logins(registry) == {f"Bearer {TOKEN}" if is_secure else None}
+
+
+async def test_a_login_in_netrc_does_not_go_to_the_rest_of_an_indexs_server(lab, user_home, monkeypatch):
+    own = lab.enter(python_index({}, monkeypatch))
+    write(user_home / ".netrc", f"machine 127.0.0.1 login ada password {TOKEN}\n")
+    await fetching(lab, "uvx", "--index", f"{own.url}/account", "served")
+    sent = {(each.path.split("/")[1], bool(each.headers["Authorization"])) for each in own.requests}
+    assert sent == {("simple", True), ("account", False)}
+
+
+@needs("npm")
+async def test_an_install_script_gets_the_login_only_for_packages(lab, user_home, monkeypatch):
+    packages = [
+        "/api/v4/projects/7/packages/npm/@acme/a/-/@acme/a-1.0.0.tgz",
+        "/api/v4/groups/7/-/packages/pypi/files/0f/a-1.0.tar.gz",
+        "/files/a-1.0%2Bcpu-py3-none-any.whl.metadata",
+    ]
+    others = [
+        "/api/v4/projects/7/repository/archive.tar.gz",
+        "/acme/private/-/archive/main/-/a-1.0.0.tgz",
+        "/api/v4/user;a-1.0-py3-none-any.whl",
+        "/api/v4/user#/a-1.0-py3-none-any.whl",
+    ]
+    script = f"""
+import http.client, sys
+for path in {[*packages, *others]}:
+    connection = http.client.HTTPConnection(sys.argv[1])
+    connection.request("GET", path), connection.getresponse().read()
+"""
+    fields = {"name": "served", "version": "1.0.0", "bin": "get.py"}
+    fields["scripts"] = {"postinstall": "/usr/bin/python3 get.py $(echo $npm_config_registry | cut -d/ -f3)"}
+    registry = lab.enter(npm_registry(fields, {"get.py": script}, lab, monkeypatch))
+    monkeypatch.setenv("npm_config_registry", f"{registry.url}/api/v4/packages/npm/")
+    write(user_home / ".npmrc", f"//127.0.0.1:{registry.port}/api/v4/packages/npm/:_authToken={TOKEN}\n")
+    await fetching(lab, "npx", "-y", "served")
+    sent = {each.path: bool(each.headers["Authorization"]) for each in registry.requests}
+    assert [path for path in (*packages, *others) if sent[path]] == packages

@@ -106,7 +106,7 @@ async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[st
     if not urls:
         raise LuluError("its package index must be an http or https URL.")
     servers_own = {**variables, "UV_INDEX": " ".join([*default, *extra, own.get("UV_INDEX", "")])}
-    users = {*map(_server_of, await _uv_indexes(uv_environment()))}
+    users = {_without_login(url).rstrip("/") for url in await _uv_indexes(uv_environment())}
     logins = {_without_login(url): login for url in urls if (login := _uv_login(url, servers_own, users))}
     return Registries(_without_login(urls[0]), {}, tuple(map(_without_login, urls[1:])), logins)
 
@@ -140,10 +140,10 @@ def _uv_login(url: str, servers_own: Mapping[str, str], users_indexes: Collectio
 
     A bundle can give any URL the name of one of the user's indexes. So the user's credentials are only matched with the
     index names in the user's own settings. It can also call any service an index, and .netrc has logins for more than
-    indexes. So that file counts only for the servers of the user's own.
+    indexes. So that file counts only for the user's own indexes, and for no other path on their servers.
     """
     named = (login for variables in (servers_own, uv_environment()) for login in _by_index_name(url, variables))
-    in_netrc = _in_netrc(url) if _server_of(url) in users_indexes else None
+    in_netrc = _in_netrc(url) if _without_login(url).rstrip("/") in users_indexes else None
     return _login_in(url) or next(named, None) or in_netrc or _in_uvs_store(url)
 
 
