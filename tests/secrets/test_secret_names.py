@@ -5,7 +5,9 @@ import itertools
 import pytest
 
 import lulu
+from lulu.manage.server_editing import ServerSettings
 from lulu.secrets.store import name_for
+from support.adding import TOKEN
 from support.bundles import bundle
 from support.lab import write
 from support.web import Server
@@ -15,7 +17,7 @@ def lookalikes(first_place, second_place):
     """Two names whose plugins, in these places, get the same name for their token."""
     first, second, numbers = {}, {}, itertools.count()
     while True:
-        name = "api_" + f"{next(numbers):b}".replace("0", "-").replace("1", "_")
+        name = "api_" + f"{next(numbers):020b}".replace("0", "x").replace("1", "X")
         first[name_for(name + first_place, "token")], second[name_for(name + second_place, "token")] = name, name
         for secret in (next(reversed(first)), next(reversed(second))):
             if secret in first and secret in second:
@@ -64,4 +66,24 @@ async def test_a_clones_plugin_neither_replaces_nor_removes_that_secret(lab):
         with pytest.raises(lulu.LuluError, match="same secret"):
             await host.installer.options.set(plugin, {"token": value})
     await host.trust.withdraw()
+    assert host.secrets.value(secret) == "my-real-token"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("act", ["remove", "edit"])
+async def test_a_server_leaves_alone_the_secret_of_a_project_that_is_not_open(lab, act):
+    url = lab.enter(Server(lambda request: (404, {}, ""))).url
+    mine, theirs, secret = lookalikes(f"@{lab.outside}", "")
+    with_token(lab.outside / ".lulu/plugins" / mine, url)
+    async with lulu.Host(lab.home, lab.outside) as host:
+        await host.trust.accept(await host.trust.review())
+        await host.installer.options.set(mine, {"token": "my-real-token"})
+        await host.grant(mine)
+
+    host = await lab.host()
+    await host.mcp.add(theirs, ["true"], env={"TOKEN": f"${{{secret}}}"})
+    if act == "edit":
+        await host.server_editor.save(theirs, ServerSettings("true", {"TOKEN": TOKEN}, {}))
+        assert host.secrets.value(secret) == "my-real-token" and TOKEN in host.secrets.stored().values()
+    await host.installer.remove(theirs)
     assert host.secrets.value(secret) == "my-real-token"

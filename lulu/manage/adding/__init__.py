@@ -161,7 +161,7 @@ class ServerSetup:
             # A new server must not inherit the grants, secrets and data of one whose file was deleted by hand.
             record = self._transactions.registry.records().get(name, {})
             self._transactions.remove_leftovers(name, own_secrets.to_remove(name, record, self._loader.snapshot))
-            namer = SecretNamer(name, self._secrets.stored(), own_secrets.in_use(self._loader.snapshot))
+            namer = SecretNamer(name, self._secrets.stored(), own_secrets.in_use(self._loader.snapshot, but_for=name))
             # Until it is stored, each command goes by a text that no credential has, so it is named like one.
             sources = {f"\0{key}": source for key, source in (commands or {}).items()}
             marks = {mark[1:]: mark for mark in sources}

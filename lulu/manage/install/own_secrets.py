@@ -5,6 +5,7 @@ Their names are kept in the plugin's record, since by then its files may be brok
 
 from collections.abc import Iterable
 
+from lulu.plugins.access.named_tags import other_owners
 from lulu.plugins.scan.registry import Record, Registry, new_record
 from lulu.plugins.scan.snapshot import Snapshot
 from lulu.secrets.store import is_named_for
@@ -24,11 +25,14 @@ def to_remove(plugin: str, record: Record, snapshot: Snapshot) -> list[str]:
 
 
 def in_use(snapshot: Snapshot, but_for: str | None = None) -> set[str]:
-    """The variables that plugins request or hold."""
+    """The variables that plugins request or hold, and the secrets named for any, also in a project that is not open."""
     plugins = [plugin for plugin in snapshot.plugins if plugin.name != but_for]
     requested = [tag for plugin in plugins for part in plugin.parts for tag in part.permissions]
     held = [tag for plugin in plugins for tag in plugin.decisions.granted]
-    return {tag.name for tag in (*requested, *held) if tag.is_variable}
+    named = {
+        each for each in snapshot.stored_secrets if other_owners(each, but_for or "", snapshot, snapshot.identities)
+    }
+    return named | {tag.name for tag in (*requested, *held) if tag.is_variable}
 
 
 def _named_in(plugin: str, record: Record) -> set[str]:

@@ -128,6 +128,7 @@ class Scanner:
             by_name={plugin.name: plugin for plugin in plugins if plugin.name_conflict is None},
             strays=tuple(entry.path for entry in found if not (entry.source or entry.error)),
             stored_secrets=frozenset(stores.secrets),
+            identities=frozenset(stores.grants),
             disabled=self._grants.decisions(HostTool.identity, stores.grants).tools.disabled,
             error=error,
         )

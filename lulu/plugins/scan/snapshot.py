@@ -94,6 +94,7 @@ class Snapshot:
     by_name: Mapping[str, Plugin] = field(default_factory=dict)  # Leaves out plugins with a name conflict.
     strays: tuple[Path, ...] = ()  # The entries that are no plugin.
     stored_secrets: frozenset[str] = frozenset()  # Their names.
+    identities: frozenset[str] = frozenset()  # Those with stored answers, also in projects that are not open.
     disabled: frozenset[str] = frozenset()  # What the user has turned off: Lulu's own tools, and patterns for any tool.
     # Why a store cannot be read, if so. Nothing is then loaded or called, but access can still be taken away.
     error: str | None = None
