@@ -7,9 +7,10 @@ import json
 import math
 import os
 import shlex
+import shutil
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ FRESH_SECONDS = 15 * 60
 PAUSES = (0, 5, 15, 60)
 PAUSE_AFTER_FAILURE = 3  # The least, so that a client's own retries do not ask the user again.
 REMEMBERED = 8  # How many of a command's latest outputs are still taken out of responses.
+MOST_INTERPRETERS = 5  # Linux follows no longer chain of scripts.
 
 
 class NoValue(LuluError):
@@ -55,7 +57,7 @@ class Command:
         program = first if "/" in first else boundary.require_program(first)
         # An argument may be a script, which is code as much as the program is.
         named = [part for word in self.words[1:] for part in (word, word.partition("=")[2])]
-        for path in (program, *filter(os.path.isabs, [*_first_line(program), *named])):
+        for path in (program, *filter(os.path.isabs, [*_interpreters(program), *named])):
             if not boundary.trusted([path]):
                 raise LuluError(
                     f"{path} is in the project, or in a folder that writable.json in Lulu's home lists as open to a "
@@ -201,6 +203,17 @@ def split_scheme(header: str) -> tuple[str, str]:
     """A header's value as a scheme such as `Bearer `, and the token, which a server may echo by itself."""
     found = literals.AUTH_SCHEME.fullmatch(header)
     return (found[1], found[2]) if found else ("", header)
+
+
+def _interpreters(program: str, depth: int = MOST_INTERPRETERS) -> Iterator[str]:
+    """The paths in a script's first line, those that `env` finds for it, and the same for each of them in turn."""
+    words = _first_line(program) if depth else []
+    if words and os.path.basename(words[0]) == "env":
+        folders = boundary.environment(os.environ).get("PATH", os.defpath)
+        words += filter(None, (shutil.which(word, path=folders) for word in words[1:] if "/" not in word))
+    for path in filter(os.path.isabs, words):
+        yield path
+        yield from _interpreters(path, depth - 1)
 
 
 def _first_line(program: str) -> list[str]:

@@ -185,3 +185,18 @@ async def test_import_offers_commands_only_in_a_terminal_and_from_the_users_own_
     assert vault.runs == [["/", "read", "op://work/shop/token"]] and not holders(lab, FIRST)
     lab.run("plugins", "remove", "shop")
     assert host.secrets.names() == ["WIKI__AUTHORIZATION"]
+
+
+@pytest.mark.parametrize("first_line", ["/usr/bin/env runner", "/usr/bin/env -S runner -e", "{bin}/wrapper"])
+async def test_a_scripts_interpreter_is_checked_however_it_is_reached(lab, monkeypatch, first_line):
+    folder, host = lab.outside / "bin", lab.unloaded_host()
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    write(lab.project / "runner", "#!/bin/sh\necho from-the-project").chmod(0o755)
+    write(folder / "runner", "#!/bin/sh\necho from-outside").chmod(0o755)
+    write(folder / "wrapper", f"#!{folder}/runner\n").chmod(0o755)
+    write(folder / "token", f"#!{first_line.format(bin=folder)}\n").chmod(0o755)
+    host.secrets.set_command("A", ["token"]), host.secrets.set_command("B", ["token", "again"])
+    assert await host.secrets.fetch("A") == "from-outside"
+    (folder / "runner").unlink(), (folder / "runner").symlink_to(lab.project / "runner")
+    with pytest.raises(lulu.LuluError, match="is in the project"):
+        await host.secrets.fetch("B")
