@@ -100,6 +100,10 @@ class Host(Wiring):
     def plugin(self, name: str) -> PluginInfo:
         return self._catalogue.listing.info(self._catalogue.listing.plugin(name))
 
+    def identity(self, name: str) -> str | None:
+        """What tells the plugin that has this name from any other that had it before."""
+        return plugin.identity if (plugin := self._catalogue.snapshot.by_name.get(name)) else None
+
     def prompts(self, name: str) -> list[Prompt]:
         return list(source.prompts) if (source := self._catalogue.listing.plugin(name).source) else []
 

@@ -24,7 +24,7 @@ from lulu.common.display import ZONE, safe
 from lulu.errors import LuluError, describe
 from lulu.web import controls, zone
 from lulu.web.actions import ACTIONS
-from lulu.web.actions.forms import Done
+from lulu.web.actions.forms import Done, require_same_plugin
 from lulu.web.render import Renderer
 from lulu.web.site import Site
 from lulu.web.views import VIEWS
@@ -108,7 +108,8 @@ def _routes(site: Site) -> Starlette:
         if (action := ACTIONS.get(request.path_params["name"])) is None:
             raise HTTPException(404)
         try:
-            done = await action(site, await _form(request)) or Done()
+            require_same_plugin(site, form := await _form(request))
+            done = await action(site, form) or Done()
         except (LuluError, OSError) as error:
             return PlainTextResponse(safe(site.redact(controls.in_words(describe(error)))), 400)
         finally:

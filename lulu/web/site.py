@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
@@ -95,6 +96,11 @@ class Site:
     @property
     def asking_tools(self) -> list[str]:
         return [name for name, tried in self.tried.items() if tried.prompter.questions]
+
+    def mark_of(self, plugin: str) -> str:
+        """A digest of the plugin's identity, for a form to send back. It is empty if no plugin has the name."""
+        identity = self.host.identity(plugin)
+        return hashlib.sha256(ascii(identity).encode()).hexdigest() if identity else ""
 
     def redact(self, text: str) -> str:
         return self.host.redactor.message(text)

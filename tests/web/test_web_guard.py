@@ -1,5 +1,6 @@
 """`lulu web` lets no one else in."""
 
+import re
 import signal
 
 import httpx
@@ -9,7 +10,7 @@ from playwright.async_api import expect
 from lulu.web.actions import ACTIONS
 from lulu.web.views import VIEWS
 from support.browser import open_page, sees, start_web
-from support.lab import needs
+from support.lab import needs, write
 from support.web import Server
 
 
@@ -71,3 +72,23 @@ async def test_a_browser_needs_the_link_and_gives_another_local_page_nothing(lab
     await sees(await opened.value, "Only Lulu's own page")
     assert not lab.json("plugins", "list")[0]["granted"]
     assert not any(link.partition("=")[2] in str(request.headers) for request in other.requests)
+
+
+@pytest.mark.slow
+async def test_a_button_does_nothing_to_a_plugin_that_has_taken_the_name_since_it_was_drawn(lab):
+    def grant_button():
+        page = client.get("/view/plugin", params={"name": "shop"}).text
+        form = re.search(r'(?s)<form action="/do/grant".*?</form>', page)[0]
+        return dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', form))
+
+    first = lab.tool("shop", "return 1", permissions=["shell"])
+    lab.run("plugins", "list")
+    address, token = start_web(lab)[1].split("/?token=")
+    client = lab.enter(httpx.Client(base_url=address, timeout=30, headers={"Authorization": f"Bearer {token}"}))
+    drawn = grant_button()
+    write(lab.plugins / "other/index.py", first.read_text()), first.unlink()
+    write(lab.plugins / "other/lulu-plugin.json", {"name": "shop"})
+    assert "Another plugin" in client.post("/do/grant", data=drawn).text
+    assert not lab.json("plugins", "list")[0]["granted"]
+    assert client.post("/do/grant", data={**grant_button(), "tag": "shell"}).status_code == 200
+    assert lab.json("plugins", "list")[0]["granted"] == ["shell"]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from starlette.datastructures import QueryParams
 
 from lulu.errors import LuluError
+from lulu.web.site import Site
 
 Form = QueryParams
 
@@ -19,6 +20,14 @@ class Done(NamedTuple):
 
 def plugin_in(form: Form) -> str:
     return form.get("plugin", "")  # Not stripped: a file's name may start or end with a space.
+
+
+def require_same_plugin(site: Site, form: Form) -> None:
+    """A form is meant for the plugin that had the name when it was drawn."""
+    if drawn := form.get("identity"):
+        site.host.scan()
+        if site.mark_of(name := plugin_in(form)) not in (drawn, ""):
+            raise LuluError(f"Another plugin has taken the name {name} since this was shown, so nothing was changed.")
 
 
 def unquoted(text: str) -> str:
