@@ -5,9 +5,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from lulu.agent.scripts import ScriptTool
-from lulu.agent.services import Services
-from lulu.calls.asking.prompters import ApproveCallback, CallbackPrompter, ConsentCallback, ReviewCallback
 from lulu.calls.context import CallContext, Caller, Relay, RunnableTool
 from lulu.calls.questions import Narrowing, Prompter, ToolChanges
 from lulu.calls.results import Result
@@ -34,6 +31,8 @@ from lulu_sandbox import disk
 
 if TYPE_CHECKING:  # These are imported where they are used, so that a direct call starts sooner.
     from lulu.agent.loop import Conversation
+    from lulu.agent.services import Services
+    from lulu.calls.asking.prompters import ApproveCallback, ConsentCallback, ReviewCallback
     from lulu.manage.adding import ServerSetup
     from lulu.manage.checking import Report
     from lulu.manage.doctor import Diagnosis
@@ -48,7 +47,9 @@ class Host(Wiring):
     """Plugins, their permissions and calls, and conversations over them. See docs/reference/python.md."""
 
     @functools.cached_property
-    def _services(self) -> Services:
+    def _services(self) -> "Services":
+        from lulu.agent.services import Services
+
         parts = self._catalogue, self._pipeline, self._runtime, self.conversations
         return Services(self.home, self.project, *parts, lambda: self.kit)
 
@@ -150,6 +151,8 @@ class Host(Wiring):
     @functools.cached_property
     def script_tool(self) -> RunnableTool:
         """`lulu_run_script`, for a caller's own `tools`."""
+        from lulu.agent.scripts import ScriptTool
+
         return ScriptTool(self._services)
 
     async def find(self, name: str, caller: Caller | None = None) -> HostTool | None:
@@ -164,9 +167,9 @@ class Host(Wiring):
         model: str | Model | None = None,
         *,
         base_url: str | None = None,
-        approve: ApproveCallback | None = None,
-        consent: ConsentCallback | None = None,
-        review: ReviewCallback | None = None,
+        approve: "ApproveCallback | None" = None,
+        consent: "ConsentCallback | None" = None,
+        review: "ReviewCallback | None" = None,
         id: str | None = None,
         system: str | None = None,
         channel: str = "python",
@@ -179,6 +182,7 @@ class Host(Wiring):
         """A new conversation, or the stored one with this id. Calls that nobody approves are declined."""
         from lulu.agent.loop import Conversation
         from lulu.agent.system_prompt import SystemPrompt
+        from lulu.calls.asking.prompters import CallbackPrompter
 
         if prompter and (approve or consent or review):
             raise LuluError("Give either a prompter, or approve, consent and review.")

@@ -49,9 +49,7 @@ class Route(NamedTuple):
 
     address: str
     options: Sequence[str] = ()
-    anonymous: Mapping[str, str] | None = (
-        None  # An environment to use in place of the user's, so that nothing signs in.
-    )
+    anonymous: Mapping[str, str] | None = None  # An environment in which nothing signs in, to replace the user's.
 
 
 def is_url(source: str) -> bool:
@@ -96,9 +94,8 @@ async def fetch(url: str, ref: str | None, target: Path, progress: Progress, ter
             with progress(f"Fetching {url}", None):
                 await _fetch_afresh(target, command, hashes, terminal=False, variables=route.anonymous)
         except programs.Failed as error:
-            if route.anonymous or not (
-                terminal and (WANTS_SIGN_IN in str(error) or SSH_WANTS_ANSWER.search(str(error)))
-            ):
+            wants_answer = WANTS_SIGN_IN in str(error) or SSH_WANTS_ANSWER.search(str(error))
+            if route.anonymous or not (terminal and wants_answer):
                 raise
             await _fetch_afresh(target, command, hashes, terminal=True)
         found = await _commit_named(ref, target) if ref and is_short else "FETCH_HEAD"
