@@ -250,12 +250,15 @@ async def test_a_bad_file_or_operation_gets_its_cause_and_the_rest_work(lab):
     assert [notice.split()[2] for notice in plugin.notices] == ["odd", "far"] and not elsewhere.connections
 
 
-async def test_it_installs_from_a_url_updates_and_is_shared_with_a_project(lab, shop):
+async def test_it_installs_from_a_url_updates_and_is_shared_with_a_project(lab, shop, monkeypatch):
     description = described({"/a": {"get": op("first")}}, padding="x" * (6 << 20))
     shop.answer = lambda request: description if request.path == "/openapi.json" else (404, {}, "")
     host = await lab.host()
     with pytest.raises(LuluError, match="answered 404"):
         await host.installer.install("https://shop.test/none.openapi.yaml")
+    with monkeypatch.context() as patch, pytest.raises(LuluError, match="It took too long"):
+        patch.setattr("lulu.limits.GIT_SECONDS", 0)
+        await host.installer.install("https://shop.test/openapi.json")
     assert (await host.installer.install("https://shop.test/openapi.json")).installed == ["shop"]
     description["paths"]["/a"]["get"] = op("second")
     await host.installer.update("shop")

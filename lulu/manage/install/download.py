@@ -1,9 +1,12 @@
 """Downloads an OpenAPI description. It goes through an egress, so that the user's network settings apply."""
 
 import asyncio
+import contextlib
 import re
 import urllib.parse
+from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lulu import limits
 from lulu.calls.audit import AuditRecorder
@@ -15,6 +18,9 @@ from lulu.permissions.policy import Policy, tag_for_url
 from lulu.plugins.source import OPENAPI_FILE
 from lulu.settings import NetworkSettings
 
+if TYPE_CHECKING:
+    import httpx2
+
 REDIRECTS = 10
 USUAL_NAMES = ("openapi", "swagger", "api", "www")  # These tell nothing about the service.
 
@@ -25,49 +31,59 @@ async def fetch(url: str, folder: Path, settings: NetworkSettings) -> Path:
         named = tag_for_url(url)
     except ValueError:
         raise LuluError(f"{url} has no valid host.") from None
-    got: bytes | str = url
+    address = url
     for _ in range(REDIRECTS + 1):
-        if isinstance(got := await _get(str(got), named, folder, settings), bytes):
-            folder.mkdir(exist_ok=True)
-            (file := folder / _file_name(url)).write_bytes(got)
-            return file
-        if not got.startswith("https://"):
+        async with _get(address, named, folder, settings) as response:
+            if response.next_request is None:
+                content = await _content(response, address)
+                folder.mkdir(exist_ok=True)
+                file = folder / _file_name(url)
+                file.write_bytes(content)
+                return file
+        address = str(response.next_request.url)
+        if not address.startswith("https://"):
             raise LuluError(f"{url} leads to an address without HTTPS. Download the file, and install that.")
     raise LuluError(f"{url} redirects more than {REDIRECTS} times. Download the file, and install that.")
 
 
-async def _get(url: str, named: tags.Tag, folder: Path, settings: NetworkSettings) -> bytes | str:
-    """The content, or the URL that the server redirects to. `named` is the host that the user gave."""
+@contextlib.asynccontextmanager
+async def _get(url: str, named: tags.Tag, folder: Path, settings: NetworkSettings) -> AsyncIterator["httpx2.Response"]:
+    """The response, with its body still to be read. `named` is the host that the user gave."""
     import httpx2
 
     from lulu.egress.proxy import Proxy
 
     # A company often keeps its descriptions on its own network, but no other server may lead Lulu there.
     is_named = urllib.parse.urlsplit(url).hostname == named.host
-    policy = Policy(frozenset([tags.Tag(tags.NETWORK), *[tags.Tag(tags.PRIVATE_NETWORK)] * is_named]))
-    audit = AuditRecorder(0)
+    kinds = [tags.NETWORK, tags.PRIVATE_NETWORK] if is_named else [tags.NETWORK]
+    policy, audit = Policy(frozenset(map(tags.Tag, kinds))), AuditRecorder(0)
     egress = Egress(policy, settings, StandIns(policy, {}, audit.remark, {}), audit, lambda: None, folder)
-    proxy, data = Proxy(egress), bytearray()
+    proxy = Proxy(egress)
     try:
         client = httpx2.AsyncClient(proxy=proxy.url, verify=egress.trust.for_servers(), trust_env=False, timeout=None)
-        async with asyncio.timeout(limits.GIT_SECONDS), client, client.stream("GET", url) as got:
-            if got.next_request:
-                return str(got.next_request.url)
-            if not got.is_success:
-                raise LuluError(f"{url} answered {got.status_code}. Check it, or download the file and install that.")
-            async for piece in got.aiter_bytes():
-                data += piece
-                if len(data) > limits.PLUGIN_BYTES:
-                    raise LuluError(f"{url} is larger than {limits.PLUGIN_BYTES // limits.MIB} MiB, the limit.")
+        async with asyncio.timeout(limits.GIT_SECONDS), client, client.stream("GET", url) as response:
+            yield response
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
-        cause = " ".join(audit.idle.remarks) or f"{describe(error) or 'It took too long'}."
+        cause = "It took too long." if isinstance(error, TimeoutError) else f"{describe(error)}."
         if audit.idle.missing:
             cause = "A redirect led to this private address. If you trust it, install from there."
+        elif audit.idle.remarks:
+            cause = " ".join(audit.idle.remarks)
         raise LuluError(f"Cannot download {url}. {cause}") from None
     finally:
         proxy.close()
         await egress.close()
-    return bytes(data)
+
+
+async def _content(response: "httpx2.Response", url: str) -> bytearray:
+    if not response.is_success:
+        raise LuluError(f"{url} answered {response.status_code}. Check it, or download the file and install that.")
+    content = bytearray()
+    async for piece in response.aiter_bytes():
+        content += piece
+        if len(content) > limits.PLUGIN_BYTES:
+            raise LuluError(f"{url} is larger than {limits.PLUGIN_BYTES // limits.MIB} MiB, the limit.")
+    return content
 
 
 def _file_name(url: str) -> str:
