@@ -60,7 +60,7 @@ class ServerEditor:
             namer = self._namer(name, {key: value for key, value in (stored | values).items() if key not in free})
             entry = entries.without_credentials(entry, namer.reference, {})
             server_file.read_entry(name, entry, Path(path.name))
-            files.write_atomically(transaction.new(stage, path.name), json.dumps(entry, indent=2) + "\n")
+            files.write_atomically(transaction.new(stage, path.name), entries.as_json(entry))
             if values := values | namer.values:
                 own_secrets.note(self.transactions.registry, name, values)
             for secret, value in values.items():
@@ -89,7 +89,10 @@ class ServerEditor:
         path = self.loader.snapshot.plugin(name).path
         if not self.can_edit(name):
             raise LuluError(f"{name} is not a server that you have added. To change it, edit {path}.")
-        server_file.read_entry(name, entry := jsonc.read(path), path)
+        entry = jsonc.read(path)
+        server = server_file.read_entry(name, entry, path)
+        # The file may have numbers and booleans in these, which the server gets as text.
+        entry |= {key: getattr(server, key) for key in ("args", "env", "headers") if key in entry}
         namer = self._namer(name, self.secrets.stored())
         return entries.without_credentials(entry, namer.reference, {}), namer.values
 

@@ -361,3 +361,15 @@ async def test_a_default_may_hold_another_variable(lab, monkeypatch, values, exp
     await host.mcp.add("s", program(lab), env={"NOTES": "${A:-${B:-/c}/.notes}"})
     await host.grant("s")
     assert (await evaluate(host, "s", "os.environ['NOTES']")).content == expected
+
+
+@pytest.mark.slow
+async def test_a_server_whose_file_has_numbers_and_accents_can_be_edited(lab):
+    fields = {"command": "true", "args": ["--port", 80], "env": {"DEBUG": True}, "description": "Café"}
+    lab.save("cafe.mcp.json", json.dumps({**fields, "permissions": ["shell"]}))  # It waits for that, so never starts.
+    editor = (await lab.host()).server_editor
+    settings = editor.settings("cafe")
+    assert settings == ("true --port 80", {"DEBUG": "true"}, {})
+    await editor.save("cafe", settings._replace(target="true --port 81"))
+    saved = (lab.plugins / "cafe.mcp.json").read_text()
+    assert json.loads(saved)["args"] == ["--port", "81"] and "Café" in saved

@@ -1,14 +1,11 @@
 """`lulu mcp add` and `lulu mcp import`: each MCP server becomes a plugin of its own."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.formats.mcp import server_file
 from lulu.manage.adding import entries, known_services, offers, search
@@ -139,7 +136,7 @@ class ServerSetup:
         with self._home.temporary_folder() as folder:
             path = Path(folder, f"{name}{server_file.SUFFIX}")
             entry, notes = self._with_proposals(name, entry)
-            files.write_atomically(path, _as_json(entry))
+            files.write_atomically(path, entries.as_json(entry))
             [called] = (await self._installer.install(path, shared=True)).installed
         for secret, value in namer.values.items():
             self._secrets.set(secret, value)
@@ -168,7 +165,7 @@ class ServerSetup:
             entry = entries.without_credentials(entry, namer.reference, {**(credentials or {}), **marks})
             entry, notes = self._with_proposals(name, entry)
             server = server_file.read_entry(name, entry, Path(path.name))
-            files.write_atomically(transaction.new(stage, path.name), _as_json(entry))
+            files.write_atomically(transaction.new(stage, path.name), entries.as_json(entry))
             if namer.values:  # Record the names first, so that the secrets can be cleaned up if Lulu is killed.
                 own_secrets.note(self._transactions.registry, name, namer.values)
             for secret, value in namer.values.items():
@@ -221,10 +218,3 @@ def _name_is_taken(name: str, path: Path) -> str:
     edit = f", or edit {path}" if path.exists() else ""
     remove = Remedy("To remove it first", Action.REMOVE, [name])
     return with_remedy(f"A plugin named {name} already exists. Choose another name{edit}.", remove)
-
-
-def _as_json(entry: dict[str, Any]) -> str:
-    text = json.dumps(entry, indent=2, ensure_ascii=False)
-    if encodable(text) != text:
-        raise LuluError("The server's settings hold bytes that are not UTF-8. Rename the file that they name.")
-    return text + "\n"

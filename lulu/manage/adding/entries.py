@@ -1,5 +1,6 @@
 """Builds the entry for NAME.mcp.json from what the user typed, and moves credentials out of it."""
 
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lulu.common.display import encodable
 from lulu.errors import LuluError, suggestion
 from lulu.formats.mcp import command_line, config, own_code, server_file
 from lulu.formats.mcp.config import ServerConfig
@@ -177,6 +179,13 @@ def without_credentials(entry: ServerEntry, replace: literals.Replace, credentia
     if "args" in entry:
         changed["args"] = literals.in_arguments([*map(stored, entry["args"])], replace)
     return changed
+
+
+def as_json(entry: ServerEntry) -> str:
+    text = json.dumps(entry, indent=2, ensure_ascii=False)
+    if encodable(text) != text:
+        raise LuluError("The server's settings hold bytes that are not UTF-8. Rename the file that they name.")
+    return text + "\n"
 
 
 def _is_web_url(text: str) -> bool:
