@@ -116,7 +116,7 @@ def _sources(path: Path) -> Iterator[str]:
 
 
 def _named_in(text: str) -> Iterator[Tag]:
-    variables = [python or node for python, node in VARIABLE.findall(text)]
+    variables = [quoted or dotted for quoted, dotted in VARIABLE.findall(text)]
     variables += [name for names in DESTRUCTURED.findall(text) for name in re.findall(r"\w+", names)]
     yield from (Tag(tags.ENV, name) for name in variables if name not in GIVEN)
     for host in URL.findall(text):

@@ -140,7 +140,7 @@ def is_named_for(plugin: str, secret: str) -> bool:
     return any(name_for(plugin, key) == secret for key in secret.split("__"))
 
 
-def has_mark(secret: str) -> bool:
+def has_hash_suffix(secret: str) -> bool:
     """Whether the name has the hash suffix that `name_for` adds, for any plugin of any project."""
     return bool(re.search(r".__.+__[0-9A-F]{6}$", secret))
 

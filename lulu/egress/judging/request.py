@@ -25,7 +25,7 @@ class Request:
 
     @property
     def parameters(self) -> list[tuple[str, str]]:
-        return fields_in(self.target.partition("?")[2])
+        return _fields_in(self.target.partition("?")[2])
 
     @functools.cached_property
     def has_body(self) -> bool:
@@ -51,7 +51,7 @@ class Request:
 
 
 @functools.lru_cache(maxsize=4)
-def fields_in(query: str) -> list[tuple[str, str]]:
-    """The fields of a query or a form. Some servers also part them at a semicolon, so both readings are given."""
+def _fields_in(query: str) -> list[tuple[str, str]]:
+    """The fields of a query. Some servers also part them at a semicolon, so both readings are given."""
     readings = dict.fromkeys([query, query.replace(";", "&")]) if query else ()
     return [field for each in readings for field in urllib.parse.parse_qsl(each, keep_blank_values=True)]

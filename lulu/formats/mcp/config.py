@@ -13,7 +13,7 @@ from lulu import limits
 from lulu.errors import LuluError
 from lulu.plugins.placeholders import DATA, FOLDERS, OPTION_PREFIX, PROJECT, PROJECT_NAME, ROOT, Placeholders, fill
 from lulu.secrets import literals
-from lulu.secrets.redaction import is_credential
+from lulu.secrets.redaction import CREDENTIAL_NAME
 from lulu.storage import documents
 
 ROOT_VARIABLE = "${CLAUDE_PLUGIN_ROOT}"
@@ -179,7 +179,7 @@ def substituted(text: str, value: Callable[[str, str], str | None]) -> str:
 
 
 def is_credential_header(key: str) -> bool:
-    return key.lower() == "authorization" or is_credential(key.upper().replace("-", "_"), "some value")
+    return key.lower() == "authorization" or bool(CREDENTIAL_NAME.search(key.replace("-", "_")))
 
 
 def _unset(text: str, given: Mapping[str, str]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from lulu.plugins.placeholders import PROJECT, fill
 from lulu.plugins.source import Launch, Source
 from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import SandboxSpec
-from lulu.secrets.redaction import is_credential
+from lulu.secrets.redaction import CREDENTIAL_NAME
 from lulu.storage import documents, jsonc
 from lulu_sandbox.api import hookimpl
 
@@ -93,7 +93,7 @@ def read_entry(name: str, entry: Any, place: Path) -> ServerConfig:
 def has_secret_argument(server: ServerConfig, declared: Iterable[Tag] = ()) -> bool:
     in_arguments = replace(server, command="", cwd="", env={}).variables if server.transport == "stdio" else ()
     real = set(in_arguments) - _stood_in_for(declared)
-    return any("__" in name or is_credential(name, "some value") for name in real)
+    return any("__" in name or CREDENTIAL_NAME.search(name) for name in real)
 
 
 def notices(server: ServerConfig) -> list[str]:

@@ -46,7 +46,7 @@ class Description(Part):
         options = self.placeholders.options
         if problem := self.placeholders.problem(options):
             raise LuluError(problem)
-        orders = {
+        config = {
             **{key: options[key].value for key in ("server", "operations", "auth")},
             "file": launch.spec.root,
             "is_json": self.entry.suffix == ".json",
@@ -54,7 +54,7 @@ class Description(Part):
             "secret": options["token"].secret,
             "most_operations": limits.OPERATIONS_PER_PLUGIN,
         }
-        program = Program(preload=("python",), readable=(str(CODE),), environment={"LULU_OPENAPI": json.dumps(orders)})
+        program = Program(preload=("python",), readable=(str(CODE),), environment={"LULU_OPENAPI": json.dumps(config)})
         worker = Worker(process := await launch.runtime.start(program, launch.spec))
         outcome = await worker.load(str(CODE / "tools.py"), None, process.project, root=str(CODE))
         try:

@@ -4,6 +4,7 @@ The tags are written into the server's file once, as it is added. So the user ca
 already stored does not begin to request more when Lulu learns of a service.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ from lulu.formats.mcp.config import ServerConfig
 from lulu.permissions import tags
 from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import Tag
-from lulu.secrets.redaction import is_credential
+from lulu.secrets.redaction import CREDENTIAL_NAME
 from lulu.services import Service
 
 ADDRESS_NAME = re.compile(r"(^|[-_])(host(name)?|url|uri|endpoint|domain|base|instance|site|server)$", re.IGNORECASE)
@@ -55,7 +56,7 @@ def _tokens(server: ServerConfig, service: Service) -> list[str]:
     found = [name for name in server.variables if name in service.variables]
     for place, value in _settings(server):
         names = _variables_in([value]) if place in places else []
-        found += [name for name in names if len(names) == 1 or is_credential(name, "some value")]
+        found += [name for name in names if len(names) == 1 or CREDENTIAL_NAME.search(name)]
     # A stand-in is swapped only in headers.
     in_urls = _variables_in(url[0] for text in server.texts for url in command_line.URL.finditer(text))
     return [name for name in dict.fromkeys(found) if name in server.variables and name not in in_urls]
@@ -78,7 +79,7 @@ def _addresses(server: ServerConfig) -> Iterator[tuple[str, Tag | None]]:
 def _settings(server: ServerConfig) -> Iterator[tuple[str, str]]:
     """Each variable, and each argument with its option. A shell's command is taken word by word."""
     words = [word.strip("\"';") for argument in server.args for word in argument.split()]
-    for before, word in zip(["", *words], words, strict=False):
+    for before, word in itertools.pairwise(["", *words]):
         if assignment := re.fullmatch(r"([\w.-]+)=[\"']?(.*)", word):
             yield assignment[1], assignment[2]
         elif not word.startswith("-"):

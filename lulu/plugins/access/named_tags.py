@@ -6,7 +6,7 @@ from lulu.permissions import risks
 from lulu.permissions.grants import name_in, project_in
 from lulu.permissions.tags import Tag
 from lulu.plugins.scan.snapshot import Plugin, Snapshot, qualified
-from lulu.secrets.store import has_mark, is_named_for
+from lulu.secrets.store import has_hash_suffix, is_named_for
 
 
 def why_named(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> str | None:
@@ -42,7 +42,7 @@ def _belongs_to_another(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> bool:
     others = [other for other in snapshot.plugins if other.identity != plugin.identity]
     if is_named_for(plugin.qualified_name, tag.name):
         return bool(other_owners(tag.name, plugin.qualified_name, snapshot, plugin.grants.records()))
-    if has_mark(tag.name) or any(is_named_for(other.qualified_name, tag.name) for other in others):
+    if has_hash_suffix(tag.name) or any(is_named_for(other.qualified_name, tag.name) for other in others):
         return True
     is_held = any(each.is_variable and each.name == tag.name for other in others for each in other.decisions.granted)
     return tag.name in snapshot.stored_secrets and (is_held or "__" in tag.name)

@@ -57,13 +57,13 @@ class Found(NamedTuple):
 
 
 class Reader:
-    def __init__(self, orders: dict[str, Any]) -> None:
-        self._orders = orders
-        self._server = orders["server"] and access.address(orders["server"])
-        if orders["server"] and not self._server:
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._config = config
+        self._server = config["server"] and access.address(config["server"])
+        if config["server"] and not self._server:
             raise Unusable("its option server must be an address such as https://api.example.com/v1, with no login.")
-        self._keys = access.chosen_keys(orders["auth"]) if orders["auth"] else None
-        self._document = Document(orders["file"], orders["is_json"])
+        self._keys = access.chosen_keys(config["auth"]) if config["auth"] else None
+        self._document = Document(config["file"], config["is_json"])
         self._schemas = Schemas(self._document)
         self._variables: dict[str, str] = {}
         self._advice: dict[str, None] = {}  # These notices come first, since they concern many operations.
@@ -73,7 +73,7 @@ class Reader:
         chosen = self._chosen(every)
         # All operations count, so that choosing among them renames no secret.
         schemes = {key.scheme for found in every.values() for key in found.keys or ()}
-        self._variables = access.variables(self._orders["secret"], schemes)
+        self._variables = access.variables(self._config["secret"], schemes)
         tools, size = [], 0
         for name, found in chosen.items():
             try:
@@ -106,14 +106,14 @@ class Reader:
                 lulu_notices.append(f"The path {path:.100} is left out: {_why(error)}")
 
     def _chosen(self, every: dict[str, Found]) -> dict[str, Found]:
-        names = set() if self._orders["operations"] else set(every)
-        for pattern in self._orders["operations"] or ():
+        names = set() if self._config["operations"] else set(every)
+        for pattern in self._config["operations"] or ():
             fits = re.compile(fnmatch.translate(pattern)).match
             matches = {name for name, found in every.items() if any(map(fits, [name, found.id, *found.tags]))}
             if not matches:
                 self._advice[f"Its option operations has {pattern}, which is no operation's id or tag."] = None
             names |= matches
-        if len(names) > (most := self._orders["most_operations"]):
+        if len(names) > (most := self._config["most_operations"]):
             raise Unusable(f"it has {len(names):,} operations, and the limit is {most:,}. {self._choose_fewer}")
         return {name: found for name, found in every.items() if name in names}
 
@@ -151,7 +151,7 @@ class Reader:
                 secrets.append(variable)
                 continue
             cause = "in the query" if key.place == "query" else "over plain HTTP"
-            grant = shlex.join(["lulu", "grant", self._orders["plugin"], f"env:{variable}"])
+            grant = shlex.join(["lulu", "grant", self._config["plugin"], f"env:{variable}"])
             advice = f"Its key goes {cause}, where a stand-in cannot work. To send the real {variable}: {grant}"
             self._advice[advice] = None
         url = urllib.parse.urlsplit(server)
@@ -169,7 +169,7 @@ class Reader:
         }
 
     def _configure(self, option: str) -> str:
-        return shlex.join(["lulu", "plugins", "configure", self._orders["plugin"], option])
+        return shlex.join(["lulu", "plugins", "configure", self._config["plugin"], option])
 
     @functools.cached_property
     def _no_server(self) -> str:
