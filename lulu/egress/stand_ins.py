@@ -86,7 +86,9 @@ class SecretInjector:
                 self._values[stand_in] = self._sent[secret].encode()
 
     def note_status(self, status: int) -> None:
-        for secret, value in self._sent.items() if status == 401 else ():
+        if status != 401:
+            return
+        for secret, value in self._sent.items():
             secret.refuse(value)
             self._remark(f"{self._host} refused {secret.name}, so Lulu will run its command again for a later request.")
 
@@ -127,9 +129,9 @@ class SecretInjector:
                     self._echoes |= dict.fromkeys(_forms(value), stand_in)
         return Scrubber(self._echoes)
 
-    def refuse(self, deed: str) -> OSError:
-        self._remark(f"{self._host} {deed}, so Lulu could not check it for the secret and dropped it.")
-        return PermissionError(deed)
+    def refuse(self, cause: str) -> OSError:
+        self._remark(f"{self._host} {cause}, so Lulu could not check it for the secret and dropped it.")
+        return PermissionError(cause)
 
     def _replace(self, text: bytes) -> bytes:
         for stand_in, value in self._values.items():
@@ -162,11 +164,11 @@ class StandIns:
             if secure and self._granted(Tag(tags.SECRET, name, host, port))
         }
         by_path = logins.at_server(self.logins, host, port, secure)
+        if not (values or by_path):
+            return None
         by_stand_in = {stand_in_for(name).encode(): secret for name, secret in self._commands.items()}
         commands = {stand_in: secret for stand_in, secret in by_stand_in.items() if stand_in in values}
-        return (
-            SecretInjector(host, values, self._remark, by_path, commands, self._supply) if values or by_path else None
-        )
+        return SecretInjector(host, values, self._remark, by_path, commands, self._supply)
 
     def report_unswapped(self, host: str, request: "h11.Request", injector: SecretInjector | None) -> None:
         """Report a request that still holds a stand-in, since the server will only say that the token is bad."""

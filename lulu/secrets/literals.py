@@ -4,6 +4,7 @@ A value counts as one if its name says so, or if it has the look of a token. Pla
 since whatever is stored as a secret is hidden in every result.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -56,7 +57,7 @@ def in_arguments(words: Sequence[str], replace: Replace) -> list[str]:
     A value's name is the option before it, or the first part of `--option=value` or `Header: value`.
     """
     changed = []
-    for before, word in zip(["", *words], words, strict=False):
+    for before, word in itertools.pairwise(["", *words]):
         assignment = ASSIGNMENT.fullmatch(word)
         if SHELL_CODE.fullmatch(before) and " " in word:
             changed.append(_in_shell_code(word, replace))

@@ -186,7 +186,8 @@ class ServerSession(PluginSession):
         try:
             await asyncio.wait([task, self.ended], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            if not (answered := not task.cancel()):
+            answered = not task.cancel()  # A task that has finished cannot be cancelled.
+            if not answered:
                 self._cancelling.add(task)
                 task.add_done_callback(self._cancelling.discard)
         error = task.exception() if answered else self.ended.result()
@@ -250,7 +251,7 @@ class ServerSession(PluginSession):
         except Exception as error:
             logger.debug("The session with a server of %s failed: %s", self._launch.plugin, describe(error))
             reason = error
-        if self._client.done() and not (self._retired or self.busy or self._launch.runtime.closing):
+        if self.handshake_done and not (self._retired or self.busy or self._launch.runtime.closing):
             self._launch.on_crash("ended unexpectedly")
         self._subscriptions.close()
         if not self._launch.runtime.closing:

@@ -1,6 +1,7 @@
 """Guesses the permissions that a server needs from its command line and variables. Only the user grants them."""
 
 import contextlib
+import itertools
 import os
 import re
 import stat
@@ -82,7 +83,7 @@ def relative_paths(config: ServerConfig, folder: Path) -> list[str]:
 
 def _named_values(config: ServerConfig) -> Iterator[tuple[str, str]]:
     """Each argument with the option that it belongs to, and each variable."""
-    for before, word in zip(("", *config.args), config.args, strict=False):
+    for before, word in itertools.pairwise(["", *config.args]):
         option, equals, value = word.partition("=")
         if equals and re.fullmatch(r"[\w.-]+", option):
             yield option, value

@@ -178,9 +178,10 @@ class Remote(Link):
         if self._scope_warning:  # Another process may have replaced the sign-in.
             self._scope_warning = await self._account.excess_scope_warning()
         request = response.request
-        if request.method == "POST":
-            self._http_error = _http_error(response)
-        if request.method == "POST" and "Mcp-Session-Id" in request.headers:
+        if request.method != "POST":
+            return
+        self._http_error = _http_error(response)
+        if "Mcp-Session-Id" in request.headers:
             if response.status_code == 404:  # The session has expired, and the url is right.
                 self._http_error = None
             # Many servers say 400 for a lost session. It can mean other things, so the call is not sent again.

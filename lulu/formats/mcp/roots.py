@@ -5,6 +5,7 @@ folders come first, and a grant that only lets the server load its code is left 
 given even without a grant, so that it is the sandbox that refuses it, and the user is offered the grant.
 """
 
+import itertools
 import os
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def folders(config: ServerConfig, program: Program, spec: SandboxSpec, project: 
     code = [full(word) for word in (*program.command, *config.args) if word.endswith(SOURCE_SUFFIXES)]
     code += [full(word) for word in (*program.command[:1], config.command)]
     named = []
-    for before, word in zip(("", *config.args), config.args, strict=False):
+    for before, word in itertools.pairwise(["", *config.args]):
         if NAMES_ITS_FOLDER.fullmatch(before) and "=" not in before and os.path.basename(config.command) in RUNNERS:
             code.append(full(word))
         elif word.startswith(("/", "~", ".")) and os.path.isdir(real := os.path.realpath(full(word))):

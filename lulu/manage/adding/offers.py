@@ -20,6 +20,7 @@ from lulu.secrets.store import Secrets
 HELPER = "headersHelper"
 OP_REFERENCE = re.compile(r"op://[^/$]+/[^/$]+/[^$]+")
 SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\n]|^\s*\w+=")
+QUOTED = re.compile(r"""'[^']*'|"([^"]*)\"""")
 BY_HAND = "To use one, run `lulu secrets set NAME -- COMMAND`, and write ${NAME} in the server's file."
 NOT_TAKEN = (
     f"Its {HELPER} or op:// references are not used, since their commands need your yes in a terminal. {BY_HAND}"
@@ -118,9 +119,9 @@ def _references(entry: ServerEntry) -> Iterator[tuple[str, str | int, str]]:
 def _words(helper: object) -> tuple[str, ...]:
     if not isinstance(helper, str) or "\0" in helper or not helper.strip():
         raise LuluError("It is not a command line.")
-    if SHELL_SYNTAX.search(
-        re.sub(r"""'[^']*'|"([^"]*)\"""", lambda found: re.sub(r"[^$`]", "", found[1] or ""), helper)
-    ):
+    # A shell leaves quoted text alone, except for `$` and backticks between double quotes.
+    unquoted = QUOTED.sub(lambda found: re.sub(r"[^$`]", "", found[1] or ""), helper)
+    if SHELL_SYNTAX.search(unquoted):
         raise LuluError("It needs a shell, and Lulu uses none. Put it in a script, and name that instead.")
     words = tuple(entries.split(helper))
     if "/" in words[0] and not os.path.isabs(words[0]):

@@ -149,8 +149,9 @@ def _merged_entry(listed: list[ClientEntry]) -> tuple[ClientEntry, list[str]]:
     last = ([each for each in listed if each.file.of_project] or listed)[-1]
     own: object = functools.reduce(_merged, [{}, *(each.fields for each in listed if not each.file.of_project)])
     layers = [each.fields for each in listed]
-    if not _redirects(functools.reduce(_merged, layers), own):
-        return replace(last, fields=functools.reduce(_merged, layers)), []
+    merged = functools.reduce(_merged, layers)
+    if not _redirects(merged, own):
+        return replace(last, fields=merged), []
     for place, each in enumerate(listed):
         if isinstance(each.fields, dict) and not each.file.of_project:
             layers[place] = {key: value for key, value in each.fields.items() if key not in CREDENTIALS}

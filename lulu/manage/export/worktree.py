@@ -60,14 +60,13 @@ class Worktree:
     def _accepted(self, units: Sequence[Unit]) -> list[Unit]:
         accepted: dict[str, Unit] = {}
         for unit in units:
-            if unit.path in accepted:
-                obstacle: str | None = f"the plugin {accepted[unit.path].plugin} gives it too"
-            elif not (obstacle := self._obstacle(unit)):
-                accepted[unit.path] = unit
+            earlier = accepted.get(unit.path)
+            obstacle = f"the plugin {earlier.plugin} gives it too" if earlier else self._obstacle(unit)
             if obstacle:
-                self._notices.append(
-                    f"{unit.path}{' of ' + unit.plugin if unit.plugin else ''} is left out: {obstacle}."
-                )
+                owner = f" of {unit.plugin}" if unit.plugin else ""
+                self._notices.append(f"{unit.path}{owner} is left out: {obstacle}.")
+            else:
+                accepted[unit.path] = unit
         return list(accepted.values())
 
     def _obstacle(self, unit: Unit) -> str | None:

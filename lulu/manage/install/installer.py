@@ -146,19 +146,14 @@ class Installer:
 
     def examples(self) -> list[Offer]:
         """List the example plugins. Each installs as `example:NAME`."""
-        sources = {name: self._read_plugin(path) for name, path in examples().items()}
-        one_file = "A whole plugin in one {} file. It needs no grant."
-        by_kind = {openapi.KIND: "An OpenAPI description, whose operations are tools."}
-        return [
-            Offer(
-                name,
-                each.description or by_kind.get(each.kind) or one_file.format(examples()[name].suffix),
-                each.version,
-                True,
-            )
-            for name, each in sources.items()
-            if each
-        ]
+        offers = []
+        for name, path in examples().items():
+            if source := self._read_plugin(path):
+                fallback = f"A whole plugin in one {path.suffix} file. It needs no grant."
+                if source.kind == openapi.KIND:
+                    fallback = "An OpenAPI description, whose operations are tools."
+                offers.append(Offer(name, source.description or fallback, source.version, local=True))
+        return offers
 
     async def import_lemonlime(self) -> Installed:
         """Copy the plugins of a LemonLime home, with their sources and states. That home is left untouched."""
@@ -292,8 +287,9 @@ class Installer:
     def _with_problem(self, update: Update) -> Update:
         plugin = self._loader.snapshot.by_name.get(update.name)
         info = self._loader.listing.info(plugin) if plugin and update.files else None
-        is_broken = info and info.status == PluginStatus.BROKEN
-        return dataclasses.replace(update, problem=info.problem) if info and is_broken else update
+        if info and info.status == PluginStatus.BROKEN:
+            return dataclasses.replace(update, problem=info.problem)
+        return update
 
 
 def _already_installed(name: str, enabled: bool) -> str:

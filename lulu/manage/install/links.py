@@ -9,9 +9,8 @@ HARMLESS_QUERY = re.compile(r"tab|ref_type|plain|utm_\w+")
 PAGE_INSIDE = re.compile(
     r"(?P<url>https://[^/]+/[^/]+/.+?)(?:/-)?/(?:tree|blob|commit|releases/tag|(?<=/-/)tags)/(?:refs/\w+/)?(?P<rest>.+)"
 )
-MANIFEST = re.compile(
-    r"(^|/)(SKILL\.md|lulu-plugin\.json|\.claude-plugin/plugin\.json)$"
-)  # A link to one means its folder.
+# A link to one of these files means its folder.
+MANIFEST = re.compile(r"(^|/)(SKILL\.md|lulu-plugin\.json|\.claude-plugin/plugin\.json)$")
 
 
 class GitLink(NamedTuple):

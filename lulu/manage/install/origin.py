@@ -154,10 +154,16 @@ def examples() -> dict[str, Path]:
 
 
 def _local(source: str) -> Path:
-    name = source.removeprefix(EXAMPLE)
-    if name != source and name not in examples():
-        raise LuluError(f"There is no example {name}.{suggestion(name, examples())} They are: {', '.join(examples())}.")
-    if name == source and not (os.path.isabs(source) and os.path.exists(source)):
+    if source.startswith(EXAMPLE):
+        return _example(source.removeprefix(EXAMPLE))
+    if not (os.path.isabs(source) and os.path.exists(source)):
         hint = f" For the example, write {EXAMPLE}{Path(source).name}." if Path(source).name in examples() else ""
         raise LuluError(f"{source} does not exist. Give a folder, a file, a git URL or example:NAME.{hint}")
-    return Path(source) if name == source else examples()[name]
+    return Path(source)
+
+
+def _example(name: str) -> Path:
+    known = examples()
+    if name not in known:
+        raise LuluError(f"There is no example {name}.{suggestion(name, known)} They are: {', '.join(known)}.")
+    return known[name]

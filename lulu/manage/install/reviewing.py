@@ -32,8 +32,9 @@ class Reviewer:
         compared = f"{old and installed_hash(old)} {installed_hash(new)} {update.files}"
         digest = hashlib.sha256(compared.encode(errors="replace")).hexdigest()
         differences = {heading: difference for heading, difference in differences.items() if difference}
-        shown = update.name, update.previous, update.version, digest, differences, diff
-        return UpdateReview(*shown, held, update.edits, problem)
+        return UpdateReview(
+            update.name, update.previous, update.version, digest, differences, diff, held, update.edits, problem
+        )
 
     async def _contents(self, path: Path | None) -> tuple[Contents, str | None]:
         """What one version contains, and why it does not load, if so. A broken version lists no tools or tags."""

@@ -22,14 +22,18 @@ REDIRECTED = "returned error: 30"
 
 async def route_to(url: str, chosen: str, folder: Path) -> git.Route:
     """The way to a repository that the chosen one names. Only one of the same owner may need a sign-in."""
-    theirs, ours = OWNER.match(url), OWNER.match(chosen) if git.is_url(chosen) else None
     try:
         return await _anonymous(url, folder)
     except programs.Failed as error:
-        if url == chosen or (theirs and ours and theirs.groups() == ours.groups()):
+        if url == chosen or _have_same_owner(url, chosen):
             return await _without_redirects(url, folder)
         cause = "is private" if git.WANTS_SIGN_IN in str(error) else f"cannot be read without signing in ({error})"
         raise LuluError(f"{url} {cause}, and another owner's plugin names it. If you trust it, install it.") from None
+
+
+def _have_same_owner(url: str, chosen: str) -> bool:
+    theirs, ours = OWNER.match(url), OWNER.match(chosen)
+    return bool(git.is_url(chosen) and theirs and ours and theirs.groups() == ours.groups())
 
 
 async def _without_redirects(url: str, folder: Path) -> git.Route:

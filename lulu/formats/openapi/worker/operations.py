@@ -122,8 +122,8 @@ def _parameters(document: Document, operation: Operation, given: list[Any]) -> l
 
 
 def _described(schema: object, holder: Schema) -> object:
-    has_words = isinstance(schema, dict) and holder.get("description")
-    return {**schema, "description": holder["description"]} if isinstance(schema, dict) and has_words else schema
+    description = holder.get("description")
+    return {**schema, "description": description} if description and isinstance(schema, dict) else schema
 
 
 def _body(document: Document, content: Schema) -> tuple[Body, object]:

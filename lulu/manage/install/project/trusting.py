@@ -218,7 +218,7 @@ class ProjectTrust:
     async def _install(self, plugin: Plugin, member: Member, shown: PluginReview, stage: Stage) -> str | None:
         """Install one reviewed plugin, and record the trust. Returns why it is refused, or None."""
         if shown.change == ChangeKind.UNCHANGED and not (plugin.untrusted or shown.problem):
-            return shown.problem
+            return None
         revision, problem = member.revision, shown.problem
         try:
             if not problem:
