@@ -15,6 +15,7 @@ from lulu.permissions import covering, descriptions, tags
 from lulu.permissions.policy import WEB_PORTS, Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.access import narrowing
+from lulu.plugins.access.history import REFUSED
 from lulu.plugins.scan.snapshot import Plugin
 from lulu.secrets.redaction import MARK
 
@@ -47,29 +48,33 @@ def proposal(plugin: Plugin, entries: Iterable[Entry], services_folder: Path) ->
 
 
 def _enough_for(plugin: Plugin, grant: Tag, uses: Iterable[Tag]) -> list[Tag]:
-    real = plugin.grants.resolve(grant)
-    policy, alone = plugin.decisions.policy, _policy_of(plugin, grant)
-    # The log also has what was revoked since, or was allowed once or by another grant. To name that would grant it.
-    uses = [use for use in uses if real.covers(use) or use.covers(real)]
-    others = {use for use in uses if not alone.serves(use) and (use.connects or policy.allows(use))}
-    own = [_lasting(use, real) if use.is_file else use for use in uses if real.covers(use) and use not in others]
-    if Tag(tags.PRIVATE_NETWORK) in policy.granted and any(map(alone.allows, others)):
-        own.append(real)  # It leads to a private address in this project only, which no narrower tag can say.
-    # A use may be broader than the grant, where many were recorded as one.
-    own += [real for use in uses if use.covers(real) and not real.covers(use) and _is_vague(use)]
-    found = [_nameable(alone, tag, real) for tag in covering.within(real, own)]
+    real, alone = plugin.grants.resolve(grant), _policy_of(plugin, grant)
+    needed = filter(None, (_needed_for(use, real, alone, plugin.decisions.policy) for use in uses))
+    found = [_nameable(alone, tag, real) for tag in covering.within(real, needed)]
     return [grant if tag == real else _in_the_form_of(plugin, grant, tag) for tag in covering.within(real, found)]
+
+
+def _needed_for(use: Tag, grant: Tag, alone: Policy, policy: Policy) -> Tag | None:
+    """The part of a grant that one use calls for, if any. `alone` has only this grant, and `policy` has them all."""
+    if not grant.covers(use):  # A use may be broader than the grant, where many were recorded as one.
+        return grant if use.connects and not use.name and use.covers(grant) else None
+    if alone.serves(use):
+        return _lasting(use, grant)
+    if Tag(tags.PRIVATE_NETWORK) in policy.granted and alone.allows(use):
+        return grant  # It leads to a private address in this project only, which no narrower tag can say.
+    # The log also has what was revoked since, or was allowed once or by another grant. To name that would grant it.
+    if use.connects or policy.allows(use):
+        return None
+    return _lasting(use, grant)  # No grant gives this file, so `_nameable` puts a folder above it in its place.
 
 
 def _policy_of(plugin: Plugin, grant: Tag) -> Policy:
     """What this one grant allows, in every project in which it holds."""
     decisions, private = plugin.decisions, Tag(tags.PRIVATE_NETWORK)
-    goes_with_it = private in decisions.granted and (grant in decisions.here or private not in decisions.here)
-    return replace(decisions.policy, granted=frozenset([plugin.grants.resolve(grant), *[private] * goes_with_it]))
-
-
-def _is_vague(use: Tag) -> bool:
-    return use.connects and not use.name
+    granted = {plugin.grants.resolve(grant)}
+    if private in decisions.granted and (grant in decisions.here or private not in decisions.here):
+        granted.add(private)
+    return replace(decisions.policy, granted=frozenset(granted))
 
 
 def _lasting(use: Tag, grant: Tag) -> Tag:
@@ -109,7 +114,7 @@ def _uses_in(entry: Entry, known: list[services.Service]) -> Iterator[Tag]:
         lines = [line for line in entry["requests"] if line.partition(" ")[2].startswith(f"{host.host}/")]
         if not lines or len(entry["requests"]) >= limits.REPORTS_PER_CALL:
             yield host
-        for method, _, address in (line.partition(" ") for line in lines if not line.endswith(" (refused)")):
+        for method, _, address in (line.partition(" ") for line in lines if not line.endswith(REFUSED)):
             request = Request(method, address.removeprefix(host.host))
             rules = services.rules_for(known, host.host, host.port or WEB_PORTS[1])
             reads = not reading.is_graphql(request, rules) and reading.reads(request, rules).reads
