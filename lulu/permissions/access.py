@@ -254,7 +254,7 @@ class Access:
         ]
         if not _traced(tag):
             return Use(sum(calls for _, calls in tally), [])
-        alone = replace(policy, granted=frozenset([tag, *policy.of_kind(tags.PRIVATE_NETWORK)]))
+        alone = policy.with_only(tag)
         used = [([host for host in hosts if _leads_to(tag, alone, host)], calls) for hosts, calls in tally]
         return Use(sum(calls for hosts, calls in used if hosts), sorted({host for hosts, _ in used for host in hosts}))
 

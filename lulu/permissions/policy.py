@@ -53,6 +53,14 @@ class Policy:
     def judges_requests(self) -> bool:
         return any(tag.is_http for tag in (*self.granted, *self.refused)) and not self.unconfined
 
+    def with_tags(self, added: Iterable[Tag]) -> "Policy":
+        """The policy if these tags were granted too. Its refusals still hold."""
+        return replace(self, granted=self.granted | set(added))
+
+    def with_only(self, grant: Tag) -> "Policy":
+        """What one grant allows by itself. `private-network` stays, since it only says where other grants lead."""
+        return replace(self, granted=frozenset([grant, *self.of_kind(PRIVATE_NETWORK)]))
+
     def withdraws_from(self, earlier: "Policy") -> bool:
         """Whether the earlier policy allows an act that this one may not."""
         lost = any(not self.serves(grant) for grant in earlier.granted - self.granted)

@@ -63,7 +63,7 @@ class Reach:
     fetch_only: tuple[Tag, ...] = ()  # Grants used only to fetch a server's package, and not to run it.
 
     def with_tags(self, added: Iterable[Tag]) -> "Reach":
-        return replace(self, policy=replace(self.policy, granted=self.policy.granted | set(added)))
+        return replace(self, policy=self.policy.with_tags(added))
 
     @functools.cached_property
     def escapes(self) -> bool:

@@ -58,6 +58,10 @@ class Part:
     inspected = True  # False while `permissions` still waits for `inspect`.
 
     @property
+    def is_remote_server(self) -> bool:
+        return bool(self.server) and not self.is_local_program
+
+    @property
     def permissions(self) -> tuple[Tag, ...]:
         """The tags that it is known to request before it runs."""
         return ()

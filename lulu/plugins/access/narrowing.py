@@ -1,5 +1,6 @@
 """Replaces a plugin's grants with narrower ones, without ever letting it do something that it could not do before."""
 
+import functools
 import os
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -92,12 +93,12 @@ def _is_excepted(plugin: Plugin, grant: Tag, part: Tag) -> bool:
 
 
 def is_judgeable(plugin: Plugin) -> bool:
-    return not any(part.server and not part.is_local_program for part in plugin.parts)
+    return not any(part.is_remote_server for part in plugin.parts)
 
 
 def require_judgeable(plugin: Plugin) -> None:
     """Raises LuluError for a plugin that is only a remote server, whose requests all look the same."""
-    if plugin.parts and all(part.server and not part.is_local_program for part in plugin.parts):
+    if plugin.parts and all(part.is_remote_server for part in plugin.parts):
         off = shlex.join(["lulu", "tools", "disable", f"{plugin.name}__create_*"])
         raise LuluError(
             f"{plugin.name} is a remote server, and each call to one is the same POST, so http: tags and --read-only "
@@ -116,7 +117,8 @@ def replace_grants(
     exceptions = [each for tag in refused for each in decisions.policy.exceptions(resolve(tag))]
     kept = [each for each in exceptions if each.kind in READING and each not in map(resolve, changes)]
     refused += [plugin.grants.as_typed(replace(each, kind=READING[each.kind])) for each in kept]
-    plugin.grants.answer(plugin.identity, dict.fromkeys(refused, False), plugin.digest, True, narrows=True)
+    answer = functools.partial(plugin.grants.answer, plugin.identity, digest=plugin.digest, keep_narrower=True)
+    answer(dict.fromkeys(refused, False), narrows=True)
     # Only an answer that gives something new is a consent, which accepts the plugin's claims to be read-only.
     added = [each for tag, forms in changes.items() if tag not in decisions.granted for each in forms]
     only_narrows = all(decisions.policy.serves(resolve(each)) for each in added)
@@ -125,10 +127,7 @@ def replace_grants(
             tag for tag in changes if is_here == (tag in decisions.here or (here and tag not in decisions.granted))
         ]
         if granted := [each for tag in wanted for each in changes[tag]]:
-            answers = dict.fromkeys(granted, True)
-            plugin.grants.answer(
-                plugin.identity, answers, plugin.digest, True, here=is_here, narrows=only_narrows, agreed=agreed
-            )
+            answer(dict.fromkeys(granted, True), here=is_here, narrows=only_narrows, agreed=agreed)
 
 
 def _paths_within_grants(plugin: Plugin, changes: Mapping[Tag, Sequence[Tag]]) -> Iterator[str]:

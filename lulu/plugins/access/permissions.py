@@ -1,7 +1,6 @@
 """Granting and revoking, by a plugin's name. Revoking runs no plugin code, and works if other stores are damaged."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 from lulu.calls.log import Log
 from lulu.calls.log_filter import LogFilter
@@ -115,7 +114,9 @@ class PluginPermissions:
         known = self._scanned(plugin)
         if any(answers.values()):
             self._catalogue.listing.trusted(plugin)
-        known.grants.answer(known.identity, answers, known.digest, True, here=here, narrows=narrows, agreed=agreed)
+        known.grants.answer(
+            known.identity, answers, known.digest, keep_narrower=True, here=here, narrows=narrows, agreed=agreed
+        )
         self._catalogue.scan()
 
     def hold_to_reading(
@@ -165,7 +166,7 @@ class PluginPermissions:
         plugin = self._scanned(name)
         decisions, policy, resolve = plugin.decisions, plugin.decisions.policy, plugin.grants.resolve
         whole = resolve(tags.parse(tag))
-        at_most = replace(policy, granted=policy.granted | {whole})
+        at_most = policy.with_tags([whole])
         parts = {text: resolve(tags.parse(text)) for text in narrower}
         for text, part in parts.items():
             if part.covers(whole) or not (whole.covers(part) and at_most.serves(part)):

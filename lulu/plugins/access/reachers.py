@@ -88,8 +88,8 @@ def _acts(text: str, store: Grants, held: list[Holding]) -> list[Tag]:
 
 
 def _extent(grant: Holding, act: Tag) -> Extent | None:
-    real, policy = grant.located.real, grant.decisions.policy
-    alone = replace(policy, granted=frozenset([real, *policy.of_kind(tags.PRIVATE_NETWORK)]))
+    real = grant.located.real
+    alone = grant.decisions.policy.with_only(real)
     if act.is_variable:
         return Extent.USES if real.is_variable and real.name == act.name else None
     if act.connects:

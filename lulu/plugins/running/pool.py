@@ -74,7 +74,7 @@ class WorkerPool:
         self.trim()
         now, idle_seconds = time.monotonic(), self._snapshot.settings.idle_seconds
         for runner in self.runners:
-            stays = runner.is_wanted or _is_remote_server(runner)  # A connection costs little, and tells of changes.
+            stays = runner.is_wanted or runner.part.is_remote_server  # Its connection is cheap, and tells of changes.
             allowed = idle_seconds if stays else min(idle_seconds, LISTED_SECONDS)
             if not runner.busy and now - runner.last_used > allowed:
                 runner.is_wanted = False
@@ -98,12 +98,8 @@ class WorkerPool:
 
     def _log(self, runner: Runner, when: str, audit: CallAudit) -> None:
         # The connections to a remote server are Lulu's own, and only keep its list of tools current.
-        if not _is_remote_server(runner):
+        if not runner.part.is_remote_server:
             self._background.write(runner.plugin.name, when, audit)
-
-
-def _is_remote_server(runner: Runner) -> bool:
-    return bool(runner.part.server) and not runner.part.is_local_program
 
 
 def _loses_wider_spec(runner: Runner, current: Plugin) -> bool:

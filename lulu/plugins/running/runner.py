@@ -75,6 +75,10 @@ class Runner:
         self._load_without_running()
 
     @property
+    def spec(self) -> SandboxSpec:
+        return self.wider_spec or self.plugin.spec
+
+    @property
     def known(self) -> Declared | None:
         """What it declares. Until it has loaded, that is taken to be what it declared last time."""
         if self.cached and self.state in (RunnerState.UNLOADED, RunnerState.LOADING):
@@ -147,11 +151,10 @@ class Runner:
 
     @property
     def launch(self) -> Launch:
-        spec = self.wider_spec or self.plugin.spec
-        wanted = (tag.name for tag in (*spec.policy.granted, *self.requested) if tag.is_variable)
+        wanted = (tag.name for tag in (*self.spec.policy.granted, *self.requested) if tag.is_variable)
         return Launch(
             runtime=self._starter.runtime,
-            spec=replace(spec, supply=Supply(wanted)),
+            spec=replace(self.spec, supply=Supply(wanted)),
             progress=self._progress,
             plugin=self.plugin.name,
             identity=self.plugin.identity,
@@ -160,10 +163,6 @@ class Runner:
             on_tools_changed=self._redeclare,
             on_crash=self._note_crash,
         )
-
-    @property
-    def _has_commands(self) -> bool:
-        return bool((self.wider_spec or self.plugin.spec).commands)
 
     def queue(self) -> None:
         if self.state == RunnerState.UNLOADED:
@@ -285,7 +284,7 @@ class Runner:
         self._wind_down()
 
     async def _call_once(self, tool: str, context: CallContext, timeout: float) -> Outcome:
-        if self._has_commands:
+        if self.spec.commands:
             await self._stop_unless_supplied()
             if self._kill_reason:
                 return self._killed_outcome()

@@ -86,7 +86,7 @@ class Starter:
                 outcome.content = launch.spec.supply.explain(outcome.content)
         if not part.server or started.temporary or launch.spec != plugin.spec:
             return started
-        is_only_remote = [each for each in plugin.parts if each.server and not each.is_local_program] == [part]
+        is_only_remote = [each for each in plugin.parts if each.is_remote_server] == [part]
         if outcome.status != Status.OK:
             self.cache.note(row, _failure_key(plugin, signed_in), last_start.to_record(outcome))
         elif signed_in and is_only_remote:  # This is how it will fail once the user has signed out.

@@ -93,7 +93,7 @@ class Scanner:
 
     def widened(self, plugin: Plugin, allowed: Iterable[Tag]) -> SandboxSpec:
         """The plugin's spec as it would be if these tags were granted too. Its refusals still hold."""
-        policy = replace(plugin.spec.policy, granted=plugin.spec.policy.granted | set(allowed))
+        policy = plugin.spec.policy.with_tags(allowed)
         spec = self._spec(
             plugin.entry, plugin.qualified_name, plugin.member, plugin.spec.data_dir, policy, self._stores.read()
         )

@@ -90,11 +90,9 @@ class PluginTool(RunnableTool):
         return not any(rule.arguments == () for rule in self.own_rules)  # Such a rule approves every call.
 
     async def run(self, context: CallContext) -> Outcome:
-        runner = (
-            self._catalogue.runner_for_one_call(self.runner, context.temporary_tags)
-            if context.temporary_tags
-            else self.runner
-        )
+        runner = self.runner
+        if context.temporary_tags:
+            runner = self._catalogue.runner_for_one_call(runner, context.temporary_tags)
         context.plugin, context.extendable = self.plugin, self._extendable
         try:
             outcome = await runner.call(self.spec.name, context, self._timeout)
@@ -106,8 +104,7 @@ class PluginTool(RunnableTool):
         audit = outcome.audit
         if audit.missing or audit.caught or runner.missing_at_load:
             audit.remarks += self._about_unset_variables(outcome)
-            policy = (runner.wider_spec or runner.plugin.spec).policy
-            worth_reporting = functools.partial(self._catalogue.snapshot.worth_reporting, policy=policy)
+            worth_reporting = functools.partial(self._catalogue.snapshot.worth_reporting, policy=runner.spec.policy)
             self._add_refused_at_load(outcome, worth_reporting(runner.missing_at_load))
             audit.missing, audit.caught = worth_reporting(audit.missing), worth_reporting(audit.caught)
         return outcome
