@@ -102,35 +102,11 @@ class ToolFinder:
             content = with_remedy(content, accept)
             return NotFound(Status.NEEDS_PERMISSION, content, server.plugin.name, awaits_acceptance=True)
         others = []
-        # This text goes to the model, so it has nothing from a plugin that is not trusted, not even its name.
         for plugin in catalogue.snapshot.by_name.values():
-            if plugin.untrusted and plugin.member and not plugin.member.followed:
-                if _mentions(plugin, name):
-                    return NotFound(
-                        Status.NEEDS_PERMISSION, keep_remedy(f"{name[:200]} did not run. {UNTRUSTED}", UNTRUSTED)
-                    )
-                others.append(UNTRUSTED)
-                continue
-            status, problem, missing = catalogue.listing.status_of(plugin)
-            if (problem or status == PluginStatus.DISABLED) and _mentions(plugin, name):
-                if status == PluginStatus.NEEDS_PERMISSION:
-                    content = f"{plugin.name} could not load: {problem}"
-                    return NotFound(Status.NEEDS_PERMISSION, content, plugin.name, missing)
-                content = f"No tool is named {name}. The plugin {plugin.name} is "
-                if plugin.enabled:
-                    return NotFound(Status.UNKNOWN_TOOL, f"{content}broken: {problem}", plugin.name)
-                enable = Remedy("The user can turn it on with", Action.ENABLE, [plugin.name])
-                return NotFound(Status.UNKNOWN_TOOL, with_remedy(f"{content}off.", enable), plugin.name)
-            if status == PluginStatus.BROKEN:
-                others.append(f"The plugin {plugin.name} is broken: {problem}")
-            elif status == PluginStatus.NEEDS_PERMISSION and problem:
-                grant = Remedy(
-                    f"The plugin {plugin.name} needs permission to load", Action.GRANT, [plugin.name, *missing]
-                )
-                others.append(with_remedy("", grant))
-            elif status == PluginStatus.LOADING and SEPARATOR not in name:
-                long_name = f"{plugin.name}{SEPARATOR}{name[:200]}"
-                others.append(f"The plugin {plugin.name} is still loading. To wait for it, call {long_name}.")
+            if found := self._explain_plugin(plugin, name):
+                return found
+            if aside := self._why_it_may_yet_give(plugin, name):
+                others.append(aside)
         long_names = [f"{giver}{SEPARATOR}{name}" for giver in catalogue.index.givers.get(name, [])]
         near = suggestion(name[:200], (tool.name for tool in catalogue.index.offered))
         hint = f" Use {' or '.join(long_names)}." if long_names else near
@@ -177,6 +153,37 @@ class ToolFinder:
             return [tool.runner]
         return [runner for runner in open_runners if name.startswith(runner.plugin.name + SEPARATOR)]
 
+    def _explain_plugin(self, plugin: Plugin, name: str) -> NotFound | None:
+        """Why a plugin that seems to define this tool does not give it, or None if it is not such a plugin."""
+        if _awaits_review(plugin):
+            content = keep_remedy(f"{name[:200]} did not run. {UNTRUSTED}", UNTRUSTED)
+            return NotFound(Status.NEEDS_PERMISSION, content) if _mentions(plugin, name) else None
+        status, problem, missing = self._catalogue.listing.status_of(plugin)
+        if not ((problem or status == PluginStatus.DISABLED) and _mentions(plugin, name)):
+            return None
+        if status == PluginStatus.NEEDS_PERMISSION:
+            return NotFound(Status.NEEDS_PERMISSION, f"{plugin.name} could not load: {problem}", plugin.name, missing)
+        content = f"No tool is named {name}. The plugin {plugin.name} is "
+        if plugin.enabled:
+            return NotFound(Status.UNKNOWN_TOOL, f"{content}broken: {problem}", plugin.name)
+        enable = Remedy("The user can turn it on with", Action.ENABLE, [plugin.name])
+        return NotFound(Status.UNKNOWN_TOOL, with_remedy(f"{content}off.", enable), plugin.name)
+
+    def _why_it_may_yet_give(self, plugin: Plugin, name: str) -> str | None:
+        """Why the plugin's tools are unknown, so that this may be one of them."""
+        if _awaits_review(plugin):
+            return UNTRUSTED
+        status, problem, missing = self._catalogue.listing.status_of(plugin)
+        if status == PluginStatus.BROKEN:
+            return f"The plugin {plugin.name} is broken: {problem}"
+        if status == PluginStatus.NEEDS_PERMISSION and problem:
+            lead = f"The plugin {plugin.name} needs permission to load"
+            return with_remedy("", Remedy(lead, Action.GRANT, [plugin.name, *missing]))
+        if status == PluginStatus.LOADING and SEPARATOR not in name:
+            long_name = f"{plugin.name}{SEPARATOR}{name[:200]}"
+            return f"The plugin {plugin.name} is still loading. To wait for it, call {long_name}."
+        return None
+
     def _explain_server(self, runner: Runner) -> NotFound:
         catalogue, plugin = self._catalogue, runner.plugin
         lacked = catalogue.snapshot.worth_reporting(runner.missing_at_load, plugin.spec.policy)
@@ -191,11 +198,16 @@ def _declares(runner: Runner, name: str) -> bool:
     return bool(runner.known and any(tool.name == name for tool in runner.known.tools))
 
 
+def _awaits_review(plugin: Plugin) -> bool:
+    """Explanations go to the model, so they have nothing from such a plugin, not even its name."""
+    return bool(plugin.untrusted and plugin.member and not plugin.member.followed)
+
+
 def _mentions(plugin: Plugin, tool: str) -> bool:
     servers = plugin.source.servers if plugin.source else ()
     if tool.rpartition(SEPARATOR)[0] in (plugin.name, *servers) or tool == plugin.name:
         return True
-    if plugin.member and plugin.member.manifest_error and plugin.untrusted and not plugin.member.followed:
+    if plugin.member and plugin.member.manifest_error and _awaits_review(plugin):
         return False  # It may have links, which must not be followed.
     files = (
         [part.entry for part in plugin.source.parts] if plugin.source else [plugin.path, *plugin.path.glob("index.*")]

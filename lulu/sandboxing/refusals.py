@@ -40,10 +40,26 @@ def explain(outcome: Outcome, process: Process) -> None:
     judge = Judge(project, policy, home["variable"] if home else None)
     _pass_over_hosts(outcome, process, judge)
     causes, suspects = judge.weigh(outcome)
-    grantable = [each for each in suspects[-MAX_EXPLAINED:] if each.is_path and not _why_barred(each, process)]
-    aside = list(filter(None, map(advisor.tag_for, grantable)))
+    _find_tags(causes, outcome, process, advisor)
+    if outcome.status == Status.OK:
+        _keep_quiet(outcome, process, judge)
+    if process.runs_a_server and len(process.spared_hosts) < MAX_EXPLAINED:
+        process.spared_hosts |= {tag for tag in audit.passed_over if tag.kind == tags.NETWORK}
+    _respect_refusals(outcome, policy, project)
+    _mention_left_out(outcome, policy, project, judge)
+    audit.missing = [_keeping_to_reading(tag, policy) for tag in audit.missing]
     if outcome.status != Status.OK:
-        aside += audit.passed_over
+        _mention_suspects(suspects, outcome, process, advisor)
+
+
+def explain_hosts(outcome: Outcome, process: Process) -> None:
+    """Offer only the hosts that the outcome depended on, and no file."""
+    _pass_over_hosts(outcome, process, Judge(str(process.project), process.spec.policy, None))
+
+
+def _find_tags(causes: list[Refusal], outcome: Outcome, process: Process, advisor: Advisor) -> None:
+    """Add to the audit the tag that each cause lacked, or the reason why no tag would help."""
+    audit = outcome.audit
     for cause in map(_with_real_path, causes[-MAX_EXPLAINED:]):
         if reason := _why_barred(cause, process):
             audit.barred.append(reason)
@@ -53,23 +69,16 @@ def explain(outcome: Outcome, process: Process) -> None:
             audit.barred.append(f"It was refused {cause.target!r}, which no tag can name.")
     audit.barred = list(dict.fromkeys(audit.barred))[:MAX_MENTIONED]
     audit.missing = advisor.fold(audit.missing)
-    if outcome.status == Status.OK:
-        _keep_quiet(outcome, process, judge)
-    if process.runs_a_server and len(process.spared_hosts) < MAX_EXPLAINED:
-        process.spared_hosts |= {tag for tag in audit.passed_over if tag.kind == tags.NETWORK}
-    _respect_refusals(outcome, policy, project)
-    _mention_left_out(outcome, policy, project, judge)
-    audit.missing = [_keeping_to_reading(tag, policy) for tag in audit.missing]
-    mentioned = [str(as_typed(tag, project)) for tag in advisor.fold(aside)[:MAX_MENTIONED]]
+
+
+def _mention_suspects(suspects: list[Refusal], outcome: Outcome, process: Process, advisor: Advisor) -> None:
+    grantable = [each for each in suspects[-MAX_EXPLAINED:] if each.is_path and not _why_barred(each, process)]
+    lacked = advisor.fold([*filter(None, map(advisor.tag_for, grantable)), *outcome.audit.passed_over])
+    mentioned = [str(as_typed(tag, str(process.project))) for tag in lacked[:MAX_MENTIONED]]
     mentioned += {f"starting {each.target or 'a program'}" for each in suspects if each.act == "run"}
     mentioned += {"using UDP" for each in suspects if each.act == "udp"}
-    if mentioned and outcome.status != Status.OK:
-        audit.remarks.append(f"It was also refused this, which may not matter: {' and '.join(mentioned)}")
-
-
-def explain_hosts(outcome: Outcome, process: Process) -> None:
-    """Offer only the hosts that the outcome depended on, and no file."""
-    _pass_over_hosts(outcome, process, Judge(str(process.project), process.spec.policy, None))
+    if mentioned:
+        outcome.audit.remarks.append(f"It was also refused this, which may not matter: {' and '.join(mentioned)}")
 
 
 def _keeping_to_reading(tag: Tag, policy: Policy) -> Tag:
