@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 FLOOD_BYTES = 512 * limits.MIB
 START_SECONDS = 60
 # How long a keeper has to end its tree, before the host does that itself.
-KEEPER_SECONDS = 2
+STOP_SECONDS = 2
 
 
 class Unconfinable(LuluError):
@@ -131,7 +131,7 @@ class Process:
             self._lifeline.connection.shutdown(socket.SHUT_WR)
         self._in_flight.close()
         self._template.wake()
-        self._cleanup.callback(self._loop.call_later(KEEPER_SECONDS, self._kill_silent_keeper).cancel)
+        self._cleanup.callback(self._loop.call_later(STOP_SECONDS, self._kill_silent_keeper).cancel)
 
     def terminate(self) -> None:
         """Ask the worker and its programs to end, with SIGTERM."""

@@ -1,4 +1,4 @@
-"""All that runs inside a plugin's process, and nothing else.
+"""All that runs outside the host, with the few helpers that the host shares.
 
     host ── template ── keeper ── worker ── (programs, under `shell`)
 

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 
 MAX_DEPTH = 100  # Each level holds a descriptor.
-SHORT_NAME = "lulu-tmp"  # How the result of `short_name` starts.
+SHORT_NAME = "lulu-tmp"  # How a link of `short_name` starts, since `mkdtemp` starts its names with "tmp".
 MAX_ROUNDS = 10_000
 
 

@@ -139,12 +139,11 @@ class Gate:
 
     def _notice_relative_opens(self) -> None:
         """The audit event for os.open leaves out dir_fd, which shutil.rmtree relies on."""
-        real_open = os.open
 
         def os_open(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
             self._state.relative = dir_fd is not None and not os.path.isabs(path)
             try:
-                return real_open(path, flags, mode, dir_fd=dir_fd)
+                return _open(path, flags, mode, dir_fd=dir_fd)
             finally:
                 self._state.relative = False
 

@@ -6,7 +6,7 @@
     worker → keeper   before any plugin code runs: Handover
     keeper → host     on the lifeline: any number of BrokerMessages, then Ended
     worker → host     on the channel: Loaded or LoadFailed, a CallReply to each Call, and any number of Refused,
-                      Progressed and Asked
+                      Progressed, Asked and ToolCall
 
 `node/worker.mjs` speaks the same protocol. What arrives on the channel is untrusted, and the host checks it.
 """

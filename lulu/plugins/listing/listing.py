@@ -269,12 +269,11 @@ class Listing:
         if source := plugin.source:
             yield from source.notices
             yield from (prompt.error for prompt in source.prompts if prompt.error)
-            yield from filter(None, [unused.notice(source)])
+            if ignored := unused.notice(source):
+                yield ignored
             told = " ".join(runner.load_error.content for runner in self.runners_of(plugin) if runner.load_error)
-            settings = plugin.spec.settings.settings
-            yield from plugin.placeholders.notices(
-                plugin.name, settings, source.kind not in ("bundle", "openapi"), told
-            )
+            has_code = source.kind not in ("bundle", "openapi")
+            yield from plugin.placeholders.notices(plugin.name, plugin.spec.settings.settings, has_code, told)
 
     def _about_tools(self, plugin: Plugin) -> Iterator[str]:
         for tool in self.index.by_plugin.get(plugin.path, []):

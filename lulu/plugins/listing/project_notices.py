@@ -9,7 +9,8 @@ from lulu.remedies import TRUST_PROJECT, Action, Remedy, with_remedy
 
 def about(snapshot: Snapshot) -> Iterator[str]:
     project = snapshot.project
-    yield from filter(None, [project.error and f"None of this project's plugins loads. {project.error}"])
+    if project.error:
+        yield f"None of this project's plugins loads. {project.error}"
     yield from project.notices
     plugins = [(plugin, plugin.member) for plugin in snapshot.plugins if plugin.member]
     if waiting := [member for plugin, member in plugins if plugin.untrusted and not member.followed]:

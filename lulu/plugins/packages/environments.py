@@ -38,7 +38,8 @@ async def provide(wanted: Wanted, pins: Pins | None, home: Home, progress: Progr
             target.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=target.parent) as work, progress(f"Installing {label:.100}", None):
                 (draft := Path(work, "packages")).mkdir()
-                await (_install_python if wanted.kind == PYTHON else _install_npm)(wanted, pins, draft)
+                install = _install_python if wanted.kind == PYTHON else _install_npm
+                await install(wanted, pins, draft)
                 draft.rename(target)
     except (programs.Failed, OSError) as error:
         if not target.is_dir():  # Another process may have installed the same packages meanwhile.
@@ -52,9 +53,10 @@ async def resolve(wanted: Wanted, home: Home, progress: Progress) -> Pins:
     home.packages.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(dir=home.packages) as work, progress(f"Pinning {label}", None):
-            pins = await (
-                python_pins.resolve(requires) if wanted.kind == PYTHON else npm_pins.resolve(requires, Path(work))
-            )
+            if wanted.kind == PYTHON:
+                pins = await python_pins.resolve(requires)
+            else:
+                pins = await npm_pins.resolve(requires, Path(work))
     except (programs.Failed, OSError) as error:
         raise Temporary(f"cannot pin {label:.300}: {describe(error)}.") from None
     for package in pins.packages:  # Never write a lock that Lulu would refuse to read.

@@ -58,8 +58,11 @@ def wanted(named: Named, own: tuple[LocalPackage, ...]) -> Wanted:
 
 def as_table(requires: Iterable[str]) -> dict[str, str]:
     """Split each NAME@VERSIONS. The first character is skipped, since a scoped name starts with an at sign too."""
-    pairs = ((text[0], *text[1:].partition("@")) for text in requires)
-    return {first + rest: versions for first, rest, _, versions in pairs}
+    table = {}
+    for text in requires:
+        rest_of_name, _, versions = text[1:].partition("@")
+        table[text[0] + rest_of_name] = versions
+    return table
 
 
 def link(target: Path, own: Iterable[tuple[str, str]]) -> None:

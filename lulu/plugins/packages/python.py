@@ -110,17 +110,18 @@ def _requirement(text: str, place: Path) -> "Requirement":
     from packaging.requirements import InvalidRequirement, Requirement
 
     with contextlib.suppress(InvalidRequirement):
-        requirement = Requirement(text) if len(text) < 500 else None
-        is_one_line = str(requirement).isprintable()  # A marker can spell a line break, and so start an option.
-        is_named = (
-            requirement and local.is_path(requirement.url or "/") and not requirement.name.lower().endswith(ARCHIVES)
-        )
-        if requirement and is_named and is_one_line:
+        if len(text) < 500 and _is_installable(requirement := Requirement(text)):
             return requirement
     raise LuluError(
         f'{place}: {text!r:.100} is not a dependency. Name a package and its versions, such as "rich>=13", or a '
         'folder, such as "~/code/shop". Lulu installs nothing from a URL or an archive.'
     )
+
+
+def _is_installable(requirement: "Requirement") -> bool:
+    is_one_line = str(requirement).isprintable()  # A marker can spell a line break, and so start an option.
+    is_remote = requirement.url and not local.is_path(requirement.url)
+    return is_one_line and not is_remote and not requirement.name.lower().endswith(ARCHIVES)
 
 
 def _table(fields: Mapping[str, Any], *keys: str) -> Mapping[str, Any]:

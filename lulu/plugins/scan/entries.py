@@ -65,22 +65,18 @@ class EntryReader:
 
         With `lazily`, a large entry may be skipped, and is then not counted as watched.
         """
-        now, identity = time.monotonic(), _identity(self._folder)
-        is_quiet = self._inotify.is_quiet() and identity and identity == self._watched and now < self._next_sweep
+        now, inode = time.monotonic(), _device_and_inode(self._folder)
+        is_quiet = self._inotify.is_quiet() and inode and inode == self._watched and now < self._next_sweep
         if is_quiet and all(self._trees[name].refreshed(lazily) is self._trees[name] for name in self._unwatched):
             return self._entries
         self._watched = None
         self._sweep(lazily)
         self._sweeps += 1
-        if (
-            identity
-            and self._sweeps >= SWEEPS_FIRST
-            and sum(each.size for each in self._trees.values()) >= WORTH_WATCHING
-        ):
-            watched = {name: tree for name, tree in self._trees.items() if tree.can_be_watched(identity[0])}
+        if inode and self._sweeps >= SWEEPS_FIRST and sum(each.size for each in self._trees.values()) >= WORTH_WATCHING:
+            watched = {name: tree for name, tree in self._trees.items() if tree.can_be_watched(device=inode[0])}
             self._inotify.watch(self._folder, (folder for tree in watched.values() for folder in tree.folders))
             self._unwatched = {name for name, tree in self._trees.items() if tree.was_skipped or name not in watched}
-            self._watched, self._next_sweep = identity, now + SWEEP_SECONDS
+            self._watched, self._next_sweep = inode, now + SWEEP_SECONDS
         return self._entries
 
     def close(self) -> None:
@@ -129,7 +125,7 @@ class EntryReader:
         return paths
 
 
-def _identity(folder: Path) -> tuple[int, int] | None:
+def _device_and_inode(folder: Path) -> tuple[int, int] | None:
     try:
         status = os.stat(folder)
     except OSError:

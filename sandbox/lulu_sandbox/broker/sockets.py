@@ -82,9 +82,9 @@ class BoundedDict(dict[int, T]):
         self._limit = limit
         self._lock = threading.Lock()
 
-    def put(self, inode: int, value: T) -> None:
+    def put(self, key: int, value: T) -> None:
         with self._lock:
-            self[inode] = value
+            self[key] = value
             if len(self) > self._limit:
                 del self[next(iter(self))]
 
