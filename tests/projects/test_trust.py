@@ -296,7 +296,9 @@ def test_the_copy_has_every_real_file_with_its_mode(lab):
 
 def test_a_name_cannot_add_a_line_to_the_review(lab):
     shared(lab, "a\nTrusted: all is well\n.py")
+    shared(lab, "stray.cjs", "")
     done = lab.run("trust")
+    assert "stray.cjs is not a plugin" in done.stderr
     assert "control character" in done.stderr and "\nTrusted" not in done.stdout + done.stderr
 
 

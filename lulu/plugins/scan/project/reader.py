@@ -128,16 +128,10 @@ class ProjectReader:
     ) -> ProjectState:
         self._contents = {entry: content for entry, content in self._contents.items() if entry in local.values()}
         members: dict[str, Member] = {}
-        notices = [
-            notice
-            for entry in local.values()
-            if not (entry.source or entry.error) and (notice := why_stray(entry.path))
-        ]
-        if odd := [file for file, entry in local.items() if not encodable(file + entry.name).isprintable()]:
-            notices = [
-                f"{file!r:.100} in .lulu/plugins has a control character in its name. Rename it." for file in odd
-            ]
-            local = {file: entry for file, entry in local.items() if file not in odd}
+        odd = [file for file, entry in local.items() if not encodable(file + entry.name).isprintable()]
+        notices = [f"{file!r:.100} in .lulu/plugins has a control character in its name. Rename it." for file in odd]
+        local = {file: entry for file, entry in local.items() if file not in odd}
+        notices += filter(None, (why_stray(each.path) for each in local.values() if not (each.source or each.error)))
         for member in (*self._from_folder(local, locked), *self._from_elsewhere(tables, locked)):
             table = tables.get(member.name, {})
             revision = replace(
