@@ -105,7 +105,7 @@ class ToolFinder:
         for plugin in catalogue.snapshot.by_name.values():
             if found := self._explain_plugin(plugin, name):
                 return found
-            if aside := self._why_it_may_yet_give(plugin, name):
+            if aside := self._why_tools_are_unknown(plugin, name):
                 others.append(aside)
         long_names = [f"{giver}{SEPARATOR}{name}" for giver in catalogue.index.givers.get(name, [])]
         near = suggestion(name[:200], (tool.name for tool in catalogue.index.offered))
@@ -169,8 +169,8 @@ class ToolFinder:
         enable = Remedy("The user can turn it on with", Action.ENABLE, [plugin.name])
         return NotFound(Status.UNKNOWN_TOOL, with_remedy(f"{content}off.", enable), plugin.name)
 
-    def _why_it_may_yet_give(self, plugin: Plugin, name: str) -> str | None:
-        """Why the plugin's tools are unknown, so that this may be one of them."""
+    def _why_tools_are_unknown(self, plugin: Plugin, name: str) -> str | None:
+        """A hint for a name that matches nothing, since this plugin might give it if it had loaded."""
         if _awaits_review(plugin):
             return UNTRUSTED
         status, problem, missing = self._catalogue.listing.status_of(plugin)
