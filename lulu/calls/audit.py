@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # Kept beyond the limit on output, so that a secret which straddles the cut is still whole when it is redacted.
 OUTPUT_MARGIN = 256 * limits.KIB
+REFUSED = " (refused)"  # The log stores this at the end of a request that was not sent.
 
 
 class Refusal(NamedTuple):

@@ -7,7 +7,7 @@ import anyio
 import h11
 
 from lulu import limits
-from lulu.calls.audit import AuditRecorder
+from lulu.calls.audit import REFUSED, AuditRecorder
 from lulu.egress.dialer import Shares
 from lulu.egress.judging import Judge, Verdict
 from lulu.egress.judging.request import Request
@@ -37,7 +37,7 @@ class Checkpoint:
                     request = replace(request, body=body)
                     verdict = await self._verdict(request)
         line = f"{request.method} {self._judge.host}{request.target.partition('?')[0]}"
-        self._audit.requested(line if verdict.allowed else f"{line} (refused)")
+        self._audit.requested(line if verdict.allowed else line + REFUSED)
         if not verdict.allowed:
             await _refuse(client, self._explain(line[:300], verdict), request)
             raise Refused

@@ -175,9 +175,7 @@ async def _answer(visits: asyncio.Queue[str], state: str) -> str:
 def _remote_runners(loader: PluginLoader, name: str) -> dict[str | None, Runner]:
     runners = loader.listing.runners_of(loader.listing.plugin(name))
     return {
-        each.part.server: each
-        for each in runners
-        if isinstance(each.part, ServerPart) and not each.part.is_local_program
+        each.part.server: each for each in runners if isinstance(each.part, ServerPart) and each.part.is_remote_server
     }
 
 

@@ -466,3 +466,11 @@ async def test_what_a_shell_works_out_is_no_secret(lab, code):
     host, _ = await import_all(lab)
     assert saved(lab, "s")["args"] == ["-c", f"KEY_TOKEN=${{S__KEY_TOKEN}} {code}"]
     assert host.secrets.stored() == {"S__KEY_TOKEN": TOKEN}
+
+
+@pytest.mark.parametrize("command", ["./serve", "../project/serve", "bin/serve"])
+async def test_a_relative_command_in_the_users_own_settings_starts_from_this_project(lab, command):
+    write(lab.project / command, "#!/bin/sh\n").chmod(0o755)
+    save(lab, "~/.cursor/mcp.json", {"mcpServers": {"s": {"command": command}}})
+    await import_all(lab)
+    assert saved(lab, "s") == {"command": command, "cwd": str(lab.project)}

@@ -172,7 +172,7 @@ def without_credentials(entry: ServerEntry, replace: literals.Replace, credentia
     changed = dict(entry)
     for table in entry.keys() & {"env", "headers"}:
         changed[table] = {name: cleared(name, text) for name, text in entry[table].items()}
-    if "clientSecret" in entry.get("oauth", {}):
+    if isinstance(entry.get("oauth", {}).get("clientSecret"), str):
         changed["oauth"] = {**entry["oauth"], "clientSecret": cleared("CLIENT_SECRET", entry["oauth"]["clientSecret"])}
     for key in entry.keys() & {"url", "command"}:
         changed[key] = cleared("", entry[key])

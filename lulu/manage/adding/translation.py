@@ -91,7 +91,9 @@ class _Translator:
         entry |= {"timeout": self._timeout(), "description": self._first("description")}
         entry = {key: value for key, value in entry.items() if value}
         entries.check(entry)
-        if self._listed.for_project or "/" in entry.get("command", "").lstrip("/~$")[:2]:
+        command = entry.get("command", "")
+        is_relative = "/" in command and not command.startswith(("/", "~", "$"))
+        if self._listed.for_project or is_relative:
             entry = entries.anchored(entry, self._project)
         tools = self._tools()
         helper = self._first(offers.HELPER) if "url" in entry else None

@@ -4,12 +4,12 @@ import collections
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from lulu.calls.audit import REFUSED
 from lulu.calls.log import Log
 from lulu.calls.log_filter import LogFilter
 from lulu.permissions import tags
 
 LATEST = 500
-REFUSED = " (refused)"
 
 
 class Act(NamedTuple):

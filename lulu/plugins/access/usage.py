@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lulu import limits, services
+from lulu.calls.audit import REFUSED
 from lulu.calls.questions import Detail, Look, Narrowing
 from lulu.egress.judging import reading
 from lulu.egress.judging.request import Request
@@ -15,7 +16,6 @@ from lulu.permissions import covering, descriptions, tags
 from lulu.permissions.policy import WEB_PORTS, Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.access import narrowing
-from lulu.plugins.access.history import REFUSED
 from lulu.plugins.scan.snapshot import Plugin
 from lulu.secrets.redaction import MARK
 
