@@ -1,9 +1,11 @@
 """Serves the servers' resources under their own URIs.
 
-If two servers list the same URI, as when one server is added twice, the later server's becomes SERVER+URI.
+If two servers list the same URI, as when one server is added twice, the later server's becomes SERVER+URI. So does
+a URI that itself starts with a server's prefix, since everything with that prefix goes to that server.
 """
 
 import asyncio
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -48,6 +50,7 @@ class ServedResources:
         self._scope = scope
         self.lists = ResourceLists(scope)
         self._subscriptions: dict[tuple[ClientPeer, str], Subscription] = {}
+        self._prefixes: dict[str, str] = {}  # By server. Clients keep URIs, so a prefix never passes to another.
 
     async def listed(self, method: str, peer: ClientPeer, cursor: str | None = None) -> dict[str, Any]:
         """One page of the joined lists. A cursor is the number of items before it."""
@@ -60,13 +63,14 @@ class ServedResources:
         kind, key = KEYS[method]
         items: list[dict[str, Any]] = []
         owners: dict[str, str] = {}
+        prefixes = self._all_prefixes()
         for server, reply in self.lists.latest(method).items():
             if notice := reply.get("_meta", {}).get(NOTICE):
                 notices.append(f"{server}: {notice}")
             for item in reply.get(kind, ()):
                 shape = uri_templates.shape(item[key]) if method == methods.LIST_TEMPLATES else item[key]
-                first = owners.setdefault(shape, server) == server
-                items.append(item if first else {**item, key: f"{_scheme(server)}+{item[key]}"})
+                is_own = owners.setdefault(shape, server) == server and not self._named_in(item[key])
+                items.append(item if is_own else {**item, key: prefixes[server] + item[key]})
         for notice in () if cursor else notices:
             logger.warning("%s", notice)
         return _page(kind, items, int(cursor or 0)) | ({"_meta": {NOTICE: " ".join(notices)}} if notices else {})
@@ -105,10 +109,10 @@ class ServedResources:
         """The server that owns a URI or a template, and that server's form of it. No other server sees the URI."""
         await self._scope.load()
         servers = list(self._scope.answering(methods.READ_RESOURCE))
-        if self._scope.sole_server is None:
-            for server in servers:
-                if uri.startswith(prefix := f"{_scheme(server)}+") and not self._exact_owner(uri):
-                    return server, uri.removeprefix(prefix)
+        if server := self._named_in(uri):
+            if server not in servers:
+                raise MCPError(types.INVALID_PARAMS, f"The server {server} no longer has resources.")
+            return server, uri.partition("+")[2]
         if len(servers) == 1:
             return servers[0], uri
         stale = [method for method in KEYS if not (self.lists.has_asked(method) and self._exact_owner(uri))]
@@ -126,7 +130,22 @@ class ServedResources:
             leads_back = await self.locate(uri, peer, wait_for_slow=False) == (server, uri)
         except MCPError:  # No server lists the URI. A client may fetch a web address by itself.
             leads_back = uri.startswith(("https://", "http://"))
-        return uri if leads_back else f"{_scheme(server)}+{uri}"
+        return uri if leads_back else self._all_prefixes()[server] + uri
+
+    def _named_in(self, uri: str) -> str | None:
+        """The server whose prefix the URI starts with. No other server's list can change that."""
+        if self._scope.sole_server is not None or "+" not in uri:
+            return None
+        return next((server for server, prefix in self._all_prefixes().items() if uri.startswith(prefix)), None)
+
+    def _all_prefixes(self) -> dict[str, str]:
+        """Two names that differ only in case would give one prefix, so the one with capitals gets a number."""
+        new = self._scope.answering(methods.READ_RESOURCE).keys() - self._prefixes.keys()
+        for server in sorted(new, key=lambda name: (name != name.lower(), name)):
+            scheme = server.lower().replace("_", ".")  # A scheme has neither capitals nor underscores.
+            choices = itertools.chain([f"{scheme}+"], (f"{scheme}.{number}+" for number in itertools.count(2)))
+            self._prefixes[server] = next(each for each in choices if each not in self._prefixes.values())
+        return self._prefixes
 
     async def _send(self, method: str, subscription: Subscription, caller: Caller | None = None) -> None:
         server, own = await self.locate(subscription.uri, subscription.peer)
@@ -166,7 +185,3 @@ def _page(kind: str, items: list[dict[str, Any]], start: int) -> dict[str, Any]:
         if size > limits.SERVED_PAGE_CHARS and end > start:
             return {kind: items[start:end], "nextCursor": str(end)}
     return {kind: items[start:]}
-
-
-def _scheme(server: str) -> str:
-    return server.lower().replace("_", ".")  # A scheme has neither capitals nor underscores.

@@ -54,7 +54,8 @@ async def test_a_flawed_prompt_or_resource_costs_no_other(lab):
 
 
 async def test_a_uri_goes_to_the_server_whose_template_fits_it_best(lab):
-    with_templates(lab, "a", "repo://{name}", "file://{name}.json", "tree://{name}", "row://{id}")
+    with_templates(lab, "B", "b+row://{id}", resources=["b+row://2"])  # It tries to get what is meant for b.
+    with_templates(lab, "a", "repo://{name}", "file://{name}.json", "tree://{name}", "row://{id}", "b{rest}")
     templates = "repo://{name}/issues{?state}", "file://{name}", "tree://{+path}", "row://{key}"
     with_templates(lab, "b", *templates, resources=["repo://all"])
     lab.run("tools")
@@ -68,11 +69,13 @@ async def test_a_uri_goes_to_the_server_whose_template_fits_it_best(lab):
         "tree://x/y": "b",
         "row://1": "a",
         "b+row://1": "b",
+        "b+row://2": "b",
+        "b.2+b+row://2": "B",
     }
     async with gateway(lab) as client:
         listed = (await client.list_resource_templates()).resource_templates
         assert {uri: (await client.read_resource(uri)).contents[0].text for uri in owners} == owners
-        assert listed[-1].uri_template == "b+row://{key}"
+        assert [listed[0].uri_template, listed[-1].uri_template] == ["b.2+b+row://{id}", "b+row://{key}"]
         asked = types.ResourceTemplateReference(uri="tree://{+path}")
         assert (await client.complete(asked, {"name": "path", "value": ""})).completion.values == ["b"]
 
