@@ -45,7 +45,8 @@ class Preparation:
         self._temporary = _short_name(self.scratch)
         self._cache_dir = spec.cache_dir or self.scratch
         self._shared_memory = os.path.join(self.scratch, ".shm")
-        for folder in (spec.data_dir, self._cache_dir, self._shared_memory):
+        self._guesses = str(home.guesses)
+        for folder in (spec.data_dir, self._cache_dir, self._shared_memory, self._guesses):
             os.makedirs(folder, exist_ok=True)
         self.network = Network(home, spec, audit, self.scratch, check_grants)
         if spec.backend.uses_proxy and not spec.policy.unconfined:
@@ -113,6 +114,7 @@ class Preparation:
                 shared_memory=self._shared_memory,
                 substitutes=substitutes,
                 temporary=self._temporary,
+                guesses=self._guesses,
                 sockets=self.sockets,
                 execs=1 if program.command else 0,
             ),

@@ -49,6 +49,7 @@ class Home:
         self.cache = self.path / "cache"
         self.packages = self.cache / "packages"
         self.project_copies = self.cache / "projects"
+        self.guesses = self.cache / "guesses"
         self.scratch = self.path / "tmp"
         self.reserve = self.path / ".reserve"
         self.stores_of_access = self.grants, self.secrets, self.trust, self.plugins

@@ -83,6 +83,7 @@ class BrokerRules(TypedDict):
     shared_memory: str  # The folder that stands for /dev/shm.
     substitutes: dict[str, str]  # For some files that the worker may not read, the file that it gets instead.
     temporary: str  # The worker's TMPDIR.
+    guesses: str  # The folder with a mark for each version of a hidden file that differed from git's index.
     sockets: SocketRules
     execs: int  # How many times a worker without `shell` may call exec.
 

@@ -137,6 +137,31 @@ async def test_a_hidden_file_that_git_tracks_is_never_committed_or_overwritten_a
     assert (git(lab.project, "show", "HEAD:.env"), (lab.project / ".env").read_text()) == ("KEY=1", on_disk)
 
 
+async def test_a_new_worker_gets_no_further_guess_at_a_hidden_file(lab):
+    commit(fill(lab.project, {".env": "PIN=0"}))
+    write(lab.project / ".env", "PIN=2")
+    host = await with_shell(lab, "filesystem:write:.")
+
+    async def is_right(pin):
+        guess = f"git update-index --cacheinfo 100644,$(printf PIN={pin} | git hash-object -w --stdin),.env"
+        return (await sh(host, f"{guess}; git hash-object .env")).ok
+
+    assert [await is_right(2), await is_right(1)] == [True, False]
+    await sh(host, "kill -9 $PPID")
+    assert not await is_right(2) and (await sh(host, "git ls-files")).content == ".env\n"
+
+
+async def test_a_revoked_git_configuration_cannot_be_guessed_through_its_lock(lab):
+    commit(fill(lab.project, {"a": ""}))
+    shutil.copy(lab.project / ".git/config", lab.project / "guess")
+    shutil.copy("/bin/bash", lab.project / "git")
+    script = """./git -c 'set -C; echo "$(< guess)" > .git/config.lock'; mv .git/config.lock .git/config"""
+    host = await with_shell(lab, "filesystem:write:.")
+    assert (await sh(host, script)).ok
+    await host.revoke("sh", "filesystem:read:.git/config")
+    assert not (await sh(host, script)).ok
+
+
 @needs("node")
 async def test_vite_and_pytest_run_beside_a_hidden_env_file(lab):
     packages = npm_installed("vite@5")

@@ -51,7 +51,7 @@ class Broker:
         kernel.drop_capabilities(keep=kernel.CAP_SYS_PTRACE)
         handover: Handover = json.loads(data)
         access = FileAccess(handover, self._reports)
-        git = Git(access, self._reports, handover["rules"]["temporary"])
+        git = Git(access, self._reports, handover["rules"]["temporary"], handover["rules"]["guesses"])
         handlers = self._handlers(handover, access, git)
 
         # Some rules depend on what a path's folders hold, so no worker may change one while another's call is judged.

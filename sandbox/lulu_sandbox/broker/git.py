@@ -12,6 +12,7 @@ The broker writes the real file only if the draft holds exactly the expected con
 """
 
 import contextlib
+import fcntl
 import functools
 import os
 import re
@@ -44,16 +45,15 @@ class GitDraft(NamedTuple):
 
 
 class Git:
-    def __init__(self, access: FileAccess, reports: Reports, temporary: str) -> None:
+    def __init__(self, access: FileAccess, reports: Reports, temporary: str, guesses: str) -> None:
         self.drafts: dict[str, GitDraft] = {}  # By the path of the real file.
         self._access = access
         self._reports = reports
         self._temporary = temporary
+        self._guesses = guesses
         self._locks: dict[str, int] = {}  # The draft of each configuration that git is rewriting, by its lock's path.
         self._added: set[str] = set()  # The tops of the worktrees that this worker has made.
         self._removed: dict[str, WorkTree] = {}  # The worktrees whose `.git` this worker has removed, by their tops.
-        # The inode and ctime of each credential file found to differ from the index.
-        self._changed: set[tuple[int, int]] = set()
 
     def may_read(self, call: Notification, found: Pinned) -> bool:
         tree = WorkTree.around(found.path) if call.program() == "git" else None
@@ -111,7 +111,8 @@ class Git:
     def commit_lock(self, call: Notification, lock: PinnedEntry) -> None:
         """Handle git's rename of a lock over its configuration: if nothing has changed, just remove the lock."""
         config = lock.path.removesuffix(".lock")
-        if _content(self._locks[lock.path]) != repositories.read(config):
+        # Comparing with an unreadable configuration would let a plugin test guesses.
+        if not self._access.may_read(config) or _content(self._locks[lock.path]) != repositories.read(config):
             self._access.refuse(call, "write", config)
         self._forget_lock(lock.path)
         os.unlink(lock.name, dir_fd=lock.descriptor)
@@ -240,13 +241,17 @@ class Git:
         A plugin can write the index, and could so test guesses at the content. It gets one guess for each version.
         """
         status, objects = file.stat(), f"{tree.common_folder}/objects"
-        version = status.st_ino, status.st_ctime_ns
-        if version in self._changed or not (self._access.is_in_folder(file.path) and self._access.may_read(objects)):
+        if not (self._access.is_in_folder(file.path) and self._access.may_read(objects)):
             return False
-        content = repositories.read(readable_at)
-        if len(content) == status.st_size and tree.has_indexed(file.path, content):
-            return True
-        self._changed.add(version)
+        # The mark is on disk, since a plugin can end its worker. It is made first, since a plugin can fill the disk.
+        mark = f"{status.st_ino}-{status.st_ctime_ns}"
+        with contextlib.suppress(OSError), Pinned(os.open(self._guesses, os.O_RDONLY)) as marks:
+            fcntl.flock(marks.descriptor, fcntl.LOCK_EX)
+            os.close(os.open(mark, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=marks.descriptor))
+            content = repositories.read(readable_at)
+            if len(content) == status.st_size and tree.has_indexed(file.path, content):
+                os.unlink(mark, dir_fd=marks.descriptor)
+                return True
         return False
 
     def _new_draft(self) -> int:
