@@ -17,11 +17,13 @@ from pathlib import Path
 from typing import Self
 
 from lulu.calls.results import Outcome, Status
+from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import parse_permissions
 from lulu.plugins.files import code_copies
 from lulu.plugins.packages.local import LocalPackage
+from lulu.plugins.packages.pins import Wanted
 from lulu.plugins.source import Launch, Part, Source
 from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import Program
@@ -57,6 +59,18 @@ class CodePart(Part):
     @property
     def local_paths(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(package.path for package in self.local_packages if package.outside))
+
+    async def packages(self, follow_paths: bool = True) -> Wanted | None:
+        if follow_paths:
+            return self.wanted_with(self.local_packages)
+        if not self.local_paths:  # Packages inside the plugin need no grant, so loading installs what they name.
+            with contextlib.suppress(LuluError):  # Loading meets the same error, and then installs nothing.
+                return self.wanted_with(self.local_packages)
+        return self.wanted_with(())
+
+    def wanted_with(self, own: tuple[LocalPackage, ...]) -> Wanted | None:
+        """The packages that it names, and those that these local packages name."""
+        return None
 
     def written_in(self, folder: Path) -> Self:
         """Packages inside the plugin were copied with it, so only the paths of those outside change."""

@@ -44,8 +44,7 @@ class JavaScriptCode(CodePart):
     def unavailable_reason(self) -> str | None:
         return None if boundary.on_path("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
 
-    async def packages(self, follow_paths: bool = True) -> Wanted | None:
-        own = self.local_packages if follow_paths else ()
+    def wanted_with(self, own: tuple[local.LocalPackage, ...]) -> Wanted | None:
         return npm.wanted(self.dependencies, own) if self.dependencies or own else None
 
     async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:

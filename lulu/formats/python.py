@@ -87,8 +87,8 @@ class PythonCode(CodePart):
             outcome = Outcome(Status.ERROR, f"{self.entry}: {NO_TOOL} {why or HOW_TO_GIVE}")
         return worker, outcome
 
-    async def packages(self, follow_paths: bool = True) -> Wanted | None:
-        return self._wanted(projects.read_all(self.local_packages) if follow_paths else [])
+    def wanted_with(self, own: tuple[local.LocalPackage, ...]) -> Wanted | None:
+        return self._wanted(projects.read_all(own))
 
     def _advice(self, failure: str, sources: list[str], home: Path) -> str:
         refused = REFUSED_WRITE.search(failure)

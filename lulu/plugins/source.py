@@ -90,7 +90,7 @@ class Part:
         return self
 
     async def packages(self, follow_paths: bool = True) -> Wanted | None:
-        """The packages to install or fetch for it. `follow_paths` adds the dependencies of its local packages."""
+        """The packages to install or fetch for it. Without `follow_paths`, nothing outside the plugin is read."""
         return None
 
     async def inspect(self) -> None:

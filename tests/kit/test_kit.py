@@ -150,3 +150,29 @@ async def test_a_proposals_packages_are_shown_before_any_index_hears_of_them(lab
 
     assert [each.status for each in await results(host, propose, propose, review=review)] == ["declined", "ok"]
     assert seen == [(["padding" if language == "py" else "padding@1"], 0)] * 2 and host.plugin("double").tools
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_a_package_inside_a_proposal_cannot_name_others_unasked(lab, monkeypatch, language):
+    if language == "py":
+        index = lab.enter(python_index({}, monkeypatch))
+        files = {
+            "lulu-plugin.json": '{"name": "d", "dependencies": ["./inner"]}',
+            "inner/pyproject.toml": 'project.dependencies = ["padding"]',
+        }
+    else:
+        index = lab.enter(npm_registry({"name": "padding", "version": "1.0.0"}, {"index.js": ""}, lab, monkeypatch))
+        files = {
+            "lulu-plugin.json": '{"name": "d"}',
+            "package.json": '{"dependencies": {"inner": "file:inner"}}',
+            "inner/package.json": '{"dependencies": {"padding": "1"}}',
+        }
+    files = [{"path": f"d/{path}", "content": text} for path, text in {**files, f"index.{language}": ""}.items()]
+    shown = []
+
+    async def review(proposal):
+        shown.extend(proposal.packages)
+        return False
+
+    await results(await lab.host(), call("propose_plugin", files=files), review=review)
+    assert (len(index.requests), shown) == (0, ["padding" if language == "py" else "padding@1"])
