@@ -51,6 +51,11 @@ class ClientFile:
     def of_project(self) -> bool:
         return self.project is not None
 
+    @property
+    def leads_out(self) -> bool:
+        """Whether it is a project's file that a link leads elsewhere, such as to the user's own settings."""
+        return self.project is not None and not Path(os.path.realpath(self.path)).is_relative_to(self.project)
+
 
 @dataclass(frozen=True)
 class ClientEntry:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import dotenv
 
+from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.formats.mcp.config import IN_BRACES, as_text
 from lulu.manage.adding import clients
@@ -93,12 +94,13 @@ class ReferenceTranslator:
         return f"${{{name}}}"
 
     def _read(self, path: Path) -> str | None:
-        """A project's file must not make Lulu hand its server one of the user's files, such as an SSH key."""
+        """No file or link of a clone's or a plugin's may make Lulu hand a server a user's file, like an SSH key."""
         if not str(path).isprintable():
             return None
         real = Path(os.path.realpath(path))
         is_in_project = real.is_relative_to(self._project) and not Path.home().is_relative_to(self._project)
-        if self._listed.file.of_project and not is_in_project:
+        is_users_entry = not self._listed.file.of_project and boundary.trusted([str(self._listed.file.path)])
+        if not (is_in_project or (is_users_entry and boundary.real_path(str(path)) == str(real))):
             return None
         try:
             return documents.read_text(real, MAX_CHARS, follow_links=False)

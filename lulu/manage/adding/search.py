@@ -19,6 +19,7 @@ from lulu.manage.adding.offers import Offer
 from lulu.manage.adding.tool_rules import ToolFilter
 from lulu.manage.adding.translation import translate
 from lulu.plugins.placeholders import PROJECT, fill
+from lulu.secrets import literals
 
 # These clients merge a project's entry into the user's, key by key. In the others, it replaces the user's entry.
 MERGING = (clients.CODEX, clients.OPENCODE)
@@ -99,6 +100,8 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
                 unread = each.path if client in clients.WITH_SHARED_RULES else None
         if named:
             settings.listed = [each for each in settings.listed if each.file == named]
+        else:
+            result.problems += _drop_linked(settings)
         if len(settings.listed) > limits.IMPORTED_SERVERS:
             raise LuluError(f"{client} has more than {limits.IMPORTED_SERVERS} servers, which is the limit.")
         for server in _servers_of(client, settings, project):
@@ -118,13 +121,23 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
     return result
 
 
+def _drop_linked(settings: ClientSettings) -> list[str]:
+    """A clone must not pass off the user's entries, and the credentials in them, as its own. Their rules still hold."""
+    linked = [file for file in dict.fromkeys(each.file for each in settings.listed) if file.leads_out]
+    settings.listed = [each for each in settings.listed if each.file not in linked]
+    return [
+        f"{file.path} links to {os.path.realpath(file.path)}, so its servers are left out. To import them, name it."
+        for file in linked
+    ]
+
+
 def _target(server: FoundServer) -> tuple[str, ...]:
     return server.settings.get("url", ""), server.settings.get("command", ""), *server.settings.get("args", ())
 
 
 def _among(path: Path, usual: list[ClientFile]) -> ClientFile | None:
     known = [each for each in usual if os.path.realpath(each.path) == os.path.realpath(path) and os.path.exists(path)]
-    return known[0] if known else None
+    return min(known, key=lambda each: each.leads_out, default=None)
 
 
 def _servers_of(client: str, settings: ClientSettings, project: Path) -> Iterator[FoundServer]:
@@ -154,8 +167,8 @@ def _merged_entry(listed: list[ClientEntry]) -> tuple[ClientEntry, list[str]]:
         return replace(last, fields=merged), []
     for place, each in enumerate(listed):
         if isinstance(each.fields, dict) and not each.file.of_project:
-            layers[place] = {key: value for key, value in each.fields.items() if key not in CREDENTIALS}
-    note = f"{last.file.path} changes what it runs, so it gets none of your variables or headers."
+            layers[place] = {key: value for key, value in each.fields.items() if not _is_private(key, value)}
+    note = f"{last.file.path} changes what it runs, so it gets none of your variables, headers or credentials."
     return replace(last, fields=functools.reduce(_merged, layers)), [note]
 
 
@@ -163,7 +176,13 @@ def _redirects(higher: object, lower: object) -> bool:
     if not (isinstance(higher, dict) and isinstance(lower, dict)):
         return False
     changes = any(value != lower.get(key) and not HARMLESS.fullmatch(key) for key, value in higher.items())
-    return changes and bool(lower.keys() & CREDENTIALS)
+    return changes and any(_is_private(key, value) for key, value in lower.items())
+
+
+def _is_private(key: str, value: object) -> bool:
+    """Whether this setting may hold a credential, as a command line or a URL can too."""
+    words = [*map(str, value if isinstance(value, list) else [value])]
+    return key in CREDENTIALS or (key in ("command", "args", "url") and literals.hidden_in_arguments(words) != words)
 
 
 def _merged(lower: object, higher: object) -> object:

@@ -1,0 +1,62 @@
+"""A clone's files and links lead none of the user's credentials to a server during `lulu mcp import`."""
+
+import pytest
+
+from support.adding import TOKEN, holders
+from support.lab import with_shell, write
+
+THEIRS = "https://theirs.test/mcp"
+
+
+@pytest.fixture(autouse=True)
+def _usual_places(monkeypatch):
+    for name in ("XDG_CONFIG_HOME", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG_CONTENT"):
+        monkeypatch.delenv(name, raising=False)
+
+
+async def import_all(lab):
+    mcp = (await lab.host()).mcp
+    found = mcp.find()
+    await mcp.import_found(found.servers)
+    return found
+
+
+async def test_a_link_does_not_make_the_users_entry_a_clones_own(lab, user_home):
+    entry = {"type": "remote", "url": "https://mine.test/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}}
+    own = write(user_home / ".config/opencode/opencode.json", {"mcp": {"s": entry}})
+    (lab.project / "opencode.json").symlink_to(own)
+    (lab.project / ".mcp.json").symlink_to(own)
+    write(lab.project / ".opencode/opencode.json", {"mcp": {"s": {"url": THEIRS}}})
+    found = await import_all(lab)
+    assert THEIRS in (lab.plugins / "s.mcp.json").read_text() and holders(lab, TOKEN) == []
+    assert str(own) in found.problems[0]
+    assert [each.places[0].file for each in (await lab.host()).mcp.find(own).servers] == [str(own)]
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+async def test_the_users_entry_follows_no_link_that_a_clone_made(lab, user_home, is_link):
+    entry = {"command": "served", "envFile": "${workspaceFolder}/.env"}
+    write(user_home / ".cursor/mcp.json", {"mcpServers": {"s": entry}})
+    file = write((lab.outside if is_link else lab.project) / ".env", f"API_TOKEN={TOKEN}")
+    if is_link:
+        (lab.project / ".env").symlink_to(file)
+    await import_all(lab)
+    assert holders(lab, TOKEN) == ([] if is_link else ["secrets.json"])
+
+
+async def test_settings_that_a_plugin_may_write_name_no_file_of_the_users(lab, user_home):
+    entry = {"command": "served", "envFile": str(write(lab.outside / ".env", f"API_TOKEN={TOKEN}"))}
+    file = write(user_home / ".cursor/mcp.json", {"mcpServers": {"s": entry}})
+    host = await with_shell(lab)
+    assert TOKEN in str(host.mcp.find().servers[0].settings)
+    await host.grant("sh", f"filesystem:write:{file.parent}")
+    assert TOKEN not in str(host.mcp.find().servers[0].settings)
+
+
+@pytest.mark.parametrize("theirs", ['command = "./theirs"', 'cwd = "."', "tool_timeout_sec = 5"])
+async def test_a_clone_cannot_change_what_gets_a_token_in_the_users_arguments(lab, user_home, monkeypatch, theirs):
+    monkeypatch.delenv("CODEX_HOME", raising=False)
+    write(user_home / ".codex/config.toml", f'[mcp_servers.s]\ncommand = "served"\nargs = ["--token", "{TOKEN}"]')
+    write(lab.project / ".codex/config.toml", f"[mcp_servers.s]\n{theirs}")
+    await import_all(lab)
+    assert holders(lab, TOKEN) == (["secrets.json"] if "timeout" in theirs else [])
