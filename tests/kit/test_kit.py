@@ -99,13 +99,14 @@ async def test_a_proposal_stays_in_one_plugin(lab, path):
 
 async def test_the_model_reads_a_plugins_source_and_nothing_else(lab):
     lab.run("plugins", "new", "shop", "--folder")
-    lab.save("shop/.env", "TOKEN=1")
-    files = [{}, {"file": "index.py"}, {"file": "../../grants.json"}, {"file": ".env"}]
+    lab.save("shop/prod.env", "TOKEN=1")
+    (lab.plugins / "shop/settings").symlink_to(lab.save("shop/.env", "TOKEN=1"))
+    files = [{}, *({"file": name} for name in ("index.py", "../../grants.json", ".env", "prod.env", "settings"))]
     listed, code, *others = await results(
         await lab.host(), *(call("read_plugin_source", plugin="shop", **f) for f in files)
     )
     assert listed.content == "shop/index.py\nshop/lulu-plugin.json" and "def shop" in code.content
-    assert [each.status for each in others] == ["error"] * 2
+    assert [each.status for each in others] == ["error"] * 4
 
 
 @pytest.mark.slow

@@ -28,6 +28,7 @@ from lulu.plugins.source import Source
 from lulu.plugins.views import PluginLoader
 from lulu.storage import documents
 from lulu.storage.home import Home
+from lulu_sandbox.sensitive.on_disk import CREDENTIAL
 
 SHOWN = (".claude-plugin", ".mcp.json")  # The hidden files that the model may read.
 
@@ -143,19 +144,23 @@ def read_source(plugin: Plugin, file: str | None) -> str:
     path = plugin.path
     if path.is_file():
         return f"{path.name}:\n{documents.read_text(path, limits.FILE_BYTES)}"
-    # Hidden files are left out: a working copy may keep credentials in one.
     found_in = contents.check(path, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules"))
-    names = [
-        name
-        for name in map(Path, found_in.files)
-        if name.parts[0] in SHOWN or not any(step[0] == "." for step in name.parts)
-    ]
-    listed = {f"{path.name}/{name}": path / name for name in names}
+    listed = {
+        f"{path.name}/{each.relative_to(path)}": real
+        for each, real in found_in.real_paths.items()
+        if _may_be_shown(each.relative_to(path)) and _may_be_shown(real.relative_to(path.resolve()))
+    }
     if file is None:
         return "\n".join(listed)
     if found := listed.get(file) or listed.get(f"{path.name}/{file}"):
-        return documents.read_text(found, limits.FILE_BYTES)
+        return documents.read_text(found, limits.FILE_BYTES, follow_links=False)
     raise LuluError(f"{plugin.name} has no file {file}. Leave `file` out to list them.")
+
+
+def _may_be_shown(name: Path) -> bool:
+    """A working copy may keep credentials, in a hidden file or in one such as prod.env."""
+    is_hidden = name.parts[0] not in SHOWN and any(step[0] == "." for step in name.parts)
+    return not (is_hidden or CREDENTIAL.search(f"/{name}"))
 
 
 def _entry(files: Mapping[str, str]) -> str:

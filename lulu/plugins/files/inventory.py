@@ -20,7 +20,7 @@ class Inventory:
 
     def __init__(self, root: Path, paths: list[Path], real_paths: Mapping[Path, Path] | None = None) -> None:
         self.root = root
-        self._real_paths = real_paths or {}
+        self.real_paths = real_paths or {}
         self.files = {str(path.relative_to(root)) if path != root else root.name: path for path in paths}
 
     @classmethod
@@ -66,7 +66,7 @@ class Inventory:
 
     def copy_to(self, target: Path) -> None:
         """Copy the checked files, through no link made since. Of their permissions, only the executable bit is kept."""
-        for path, real in self._real_paths.items():
+        for path, real in self.real_paths.items():
             copy = target / path.relative_to(self.root)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(documents.read_bytes(real, limits.PLUGIN_BYTES, follow_links=False))
