@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import fcntl
+import functools
 import gc
 import importlib
 import marshal
@@ -14,6 +15,7 @@ import sys
 import threading
 import traceback
 
+import jinja2
 import pluggy
 
 import lulu
@@ -99,5 +101,9 @@ if __name__ == "__main__":
             importlib.import_module(name)
     gc.freeze()
     gc.enable()
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    # Each `lulu web` would compile the same templates again.
+    compiled = jinja2.FileSystemBytecodeCache(os.path.dirname(listener.getsockname()))
+    jinja2.Environment = functools.partial(jinja2.Environment, bytecode_cache=compiled)
     with shared_template() as template._start:  # noqa: SLF001
-        serve(socket.socket(fileno=int(sys.argv[1])))
+        serve(listener)
