@@ -16,24 +16,59 @@ def start_web(lab, *options, fresh=False):
     return process, json.loads(process.stdout.readline())["url"]
 
 
-async def open_page(lab, link, **options):
-    """The page must log no error, such as a breach of its policy, and ask nothing of another server."""
-    page, faults = await (await lab.browser.new_context(**options)).new_page(), []
-    lab.later(page.context.close)
+class Browser:
+    """A new window and its process cost more than most tests do, so a tab is emptied and used again."""
+
+    def __init__(self, chromium):
+        self._chromium = chromium
+        self._idle = []
+
+    async def own_tab(self, lab, **options):
+        context = await self._chromium.new_context(**options)
+        lab.later(context.close)
+        return await context.new_page()
+
+    async def used_tab(self, lab):
+        if not self._idle:  # An animation would have the browser draw without a pause.
+            self._idle.append(await (await self._chromium.new_context(reduced_motion="reduce")).new_page())
+        page = self._idle.pop()
+        lab.later(lambda: self._take_back(page))
+        return page
+
+    async def _take_back(self, page):
+        for other in set(page.context.pages) - {page}:
+            await other.close()
+        await page.mouse.move(0, 0)
+        # The page leaves by itself, since `goto` would give it a new process.
+        await page.evaluate("localStorage.clear(), sessionStorage.clear(), location.replace('about:blank')")
+        await page.wait_for_url("about:blank")
+        self._idle.append(page)
+
+
+async def open_page(lab, link, own=False, **options):
+    """The page must log no error, such as a breach of its policy, and ask nothing of another server.
+
+    A test that changes the tab itself, such as its size or its clock, needs its `own`. Options imply that.
+    """
+    page = await (lab.browser.own_tab(lab, **options) if own or options else lab.browser.used_tab(lab))
     page.set_default_timeout(20_000)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda said: said.type != "error" or "Failed to load" in said.text or faults.append(said.text))
-    page.on("response", lambda answer: answer.status < 500 or faults.append(answer.url))
-    page.on(
-        "request",
-        lambda sent: sent.url.removeprefix("blob:").startswith(link.partition("?")[0]) or faults.append(sent.url),
-    )
-    await page.goto(link)
+    faults, address = [], link.partition("?")[0]
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda said: said.type != "error" or "Failed to load" in said.text or faults.append(said.text),
+        "response": lambda answer: answer.status < 500 or faults.append(answer.url),
+        "request": lambda sent: sent.url.removeprefix("blob:").startswith(address) or faults.append(sent.url),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
 
     def check():
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
         assert not faults, faults
 
     lab.later(check)
+    await page.goto(link)
     return page
 
 

@@ -56,7 +56,7 @@ async def test_a_browser_needs_the_link_and_gives_another_local_page_nothing(lab
     lab.tool("shop", "return 1", permissions=["shell"])
     _, link = start_web(lab)
     address = link.partition("?")[0]
-    page = await open_page(lab, address)
+    page = await open_page(lab, address, own=True)
     await sees(page, "This page needs its link")
     await page.goto(link)
     await sees(page, "shop")

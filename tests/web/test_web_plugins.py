@@ -149,7 +149,7 @@ async def test_a_second_click_lands_on_nothing_and_a_dialog_is_modal(lab):
 async def test_a_failure_stays_and_an_old_tab_says_to_open_the_new_link(lab):
     lab.save("dice.py", "")
     process, link = start_web(lab)
-    page = await open_page(lab, f"{link}#/new")
+    page = await open_page(lab, f"{link}#/new", own=True)
     await page.clock.install()
     await click(page.get_by_role("listitem").filter(has_text="dice"), "Install")
     await sees(page.locator("#failure"), "Update it on the page of dice.")
