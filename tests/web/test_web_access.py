@@ -14,9 +14,15 @@ from support.providers import calls
 pytestmark = [pytest.mark.slow, needs("chromium")]
 
 AXE = "axe-core@4.14.1"
-SERIOUS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
-    .filter((each) => ["serious", "critical"].includes(each.impact))
-    .map((each) => [each.id, each.nodes.map((node) => node.html.slice(0, 200))])"""
+# A rule's faults all have that rule's impact, so the lesser rules need not run.
+SERIOUS = """async () => {
+    const runOnly = axe._audit.rules
+        .filter((rule) => rule.enabled && !["minor", "moderate"].includes(rule.impact))
+        .filter((rule) => !rule.tags.some((tag) => axe._audit.tagExclude.includes(tag)))
+        .map((rule) => rule.id);
+    const { violations } = await axe.run({ runOnly, resultTypes: ["violations"], selectors: false });
+    return violations.map((each) => [each.id, each.nodes.map((node) => node.html.slice(0, 200))]);
+}"""
 CONTROLS = """() => [...document.querySelectorAll("a[href], button, input, select, textarea, summary")]
     .filter((each) => each.checkVisibility())"""
 
@@ -69,8 +75,8 @@ async def show(page, screen):
     await page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
 
 
-async def unreached_by_tab(page):
-    await page.evaluate(f"({CONTROLS})().forEach((each) => (each.wasReached = false))")
+async def unreached_by_tab(page, known):
+    await page.evaluate(f"known => ({CONTROLS})().forEach((each) => (each.wasReached = each.matches(known)))", known)
     unreached = f"({CONTROLS})().filter((each) => !each.wasReached).map((each) => each.outerHTML)"
     spare = 15  # A date has several stops, and a list that scrolls is one.
     presses = len(await page.evaluate(unreached))
@@ -85,15 +91,18 @@ async def test_each_screen_works_by_keys_fits_a_phone_and_has_no_serious_fault_i
     (page, addresses), found = screens, {}
     await page.evaluate((npm_installed(AXE) / "node_modules/axe-core/axe.min.js").read_text())
     await page.evaluate("addEventListener('focusin', (event) => (event.target.wasReached = true))")
+    looks = [("light", 1280), ("dark", 360)]
     for screen in addresses:
-        await page.set_viewport_size({"width": 1280, "height": 720})
         await show(page, screen)
-        assert await unreached_by_tab(page) == [], screen
-        for scheme, width in [("light", 1280), ("dark", 360)]:
+        for scheme, width in looks:
             await page.emulate_media(color_scheme=scheme)
             await page.set_viewport_size({"width": width, "height": 720})
+            if width == 1280:  # All screens have the same side bar, so after the first, Tab must only get into it.
+                known = ":not(*)" if screen == addresses[0] else ".side :not(.brand)"
+                assert await unreached_by_tab(page, known) == [], screen
             assert await page.evaluate("document.documentElement.scrollWidth") == width, screen
             found[screen, scheme] = await page.evaluate(SERIOUS)
+        looks.reverse()  # The next screen begins as this one ended, which saves a drawing.
     assert {key: faults for key, faults in found.items() if faults} == {}
     await page.get_by_role("button", name="Decline").press("Enter")
     await sees(page, "Declined")

@@ -10,7 +10,7 @@ from support.providers import calls
 pytestmark = [pytest.mark.slow, needs("chromium")]
 
 CHART = """
-    import lulu, pandas
+    import lulu
 
     @lulu.tool
     def chart() -> list:
@@ -18,9 +18,20 @@ CHART = """
         lulu.report_progress(1, 4, "<b>reading</b>")
         kind = lulu.ask_user("<h2>Which kind?</h2>", ["bar", "line"])
         title = lulu.ask_user("And its title?")
+        return [f"A {kind} chart called {title}.", draw(kind, title)]
+"""
+WITH_PANDAS = """
+    import pandas
+
+    def draw(kind, title):
         frame = pandas.DataFrame({"month": ["Jan", "Feb"], "sold": [3, 5]})
-        axes = frame.plot(kind=kind, x="month", title=title, figsize=(4, 3))
-        return [f"A {kind} chart called {title}, of {frame.sold.sum()}.", axes.figure]
+        return frame.plot(kind=kind, x="month", title=title, figsize=(4, 3)).figure
+"""
+BLANK = """
+    import PIL.Image
+
+    def draw(kind, title):
+        return PIL.Image.new("RGB", (400, 300))
 """
 
 
@@ -40,7 +51,7 @@ async def sees_chart(page):
 
 
 async def test_a_chat_shows_progress_a_question_and_a_chart_that_is_kept(lab, model):
-    lab.save("sales.py", CHART)
+    lab.save("sales.py", CHART + WITH_PANDAS)
     model.script += [calls(("chart", {})), "There it is."]
     page = await open_page(lab, start_web(lab, *model.flags)[1])
     await go(page, "Chat")
@@ -51,7 +62,7 @@ async def test_a_chat_shows_progress_a_question_and_a_chart_that_is_kept(lab, mo
     await click(page, "Answer")
     await sees(page, "There it is.")
     await sees_chart(page)
-    assert "A bar chart called Sales, of 8." in str(model.results())
+    assert "A bar chart called Sales." in str(model.results())
 
     later = await open_page(lab, f"{start_web(lab)[1]}#{page.url.partition('#')[2]}")
     await sees_chart(later)
@@ -60,7 +71,7 @@ async def test_a_chat_shows_progress_a_question_and_a_chart_that_is_kept(lab, mo
 
 
 async def test_so_does_a_tools_form(lab):
-    lab.save("sales.py", CHART)
+    lab.save("sales.py", CHART + BLANK)
     page = await open_page(lab, start_web(lab)[1])
     await go(page, "Try a tool")
     await click(page, "chart")
@@ -68,7 +79,7 @@ async def test_so_does_a_tools_form(lab):
     await choose_bars(page)
     await page.reload()
     await click(page, "Skip")
-    await sees(page, "A bar chart called None, of 8.")
+    await sees(page, "A bar chart called None.")
     await sees_chart(page)
 
 

@@ -18,8 +18,7 @@ pytestmark = [pytest.mark.slow, needs("chromium")]
 async def test_drafts_files_failed_messages_and_half_an_answer_are_kept(lab, model):
     lab.later((hold := threading.Event()).set)
     model.script += ["First.", Say("Half an answer", hold=hold)]
-    process, link = start_web(lab, *model.flags, fresh=True)
-    page = await open_page(lab, f"{link}#/chat")
+    page = await open_page(lab, f"{start_web(lab, *model.flags)[1]}#/chat")
     box, files = page.get_by_label("Message"), page.get_by_role("list", name="Files to send").get_by_role("listitem")
     await box.fill("One.")
     await box.press("Enter")
@@ -41,7 +40,7 @@ async def test_drafts_files_failed_messages_and_half_an_answer_are_kept(lab, mod
     chat = page.url.partition("#")[2]
 
     lab.save("kit/.claude-plugin/plugin.json", {"name": "kit"}), lab.save("kit/commands/later.md", "Do it now.")
-    process, link = start_web(lab, *model.flags, fresh=True)
+    process, link = start_web(lab, *model.flags)
     page = await open_page(lab, f"{link}#{chat}")
     await sees(page, "no command /later")
     await press(page, "What went with it")

@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from support.browser import click, go, open_page, sees, start_web
-from support.bundles import fill
+from support.bundles import bundle
 from support.lab import fill_log, needs, write
 
 pytestmark = [pytest.mark.slow, needs("chromium")]
@@ -59,7 +59,7 @@ async def test_every_missing_tag_is_granted_from_its_refusal_while_calls_arrive(
 
 async def test_many_plugins_are_paged_and_searched_and_updates_can_be_paused(lab):
     for number in range(35):
-        fill(lab.plugins / f"p{number:02}", {"lulu-plugin.json": {"name": f"p{number:02}"}, "index.py": ""})
+        bundle(lab.plugins / f"p{number:02}")  # It has no code, so it starts no worker.
     host = await lab.host()
     for number in range(35):
         await host.answer(f"p{number:02}", [f"network:h{number}.test", f"env:KEY_{number}"])
