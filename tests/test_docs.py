@@ -37,7 +37,9 @@ async def test_every_plugin_in_the_docs_loads(lab, monkeypatch):
 async def test_the_test_in_the_docs_passes(lab):
     write(lab.project / "hello.py", FILES["~/.lulu/plugins/hello.py"])
     tests = [write(lab.project / name, code) for name, code in FILES.items() if name.startswith("test_")]
-    done = subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=lab.project, capture_output=True, text=True)
+    command = [sys.executable, "-m", "pytest", *tests]
+    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # The reader has none of the suite's plugins.
+    done = subprocess.run(command, cwd=lab.project, env=environment, capture_output=True, text=True)
     assert tests and done.returncode == 0, done.stdout
 
 

@@ -16,6 +16,13 @@ from support.web import Server, stand_in
 pytestmark = pytest.mark.slow
 
 CHECK = "import unittest, app\nclass Test(unittest.TestCase):\n    def test(self): assert app.add(1, 2) == 3\n"
+# It asks the same two hosts as pip, which takes a second for each try.
+QUICK_PIP = """
+    import io, re, sysconfig, urllib.request, zipfile
+    page = urllib.request.urlopen("http://index.example.test/greeting/").read().decode()
+    data = urllib.request.urlopen(re.search('href="(.*?)"', page)[1]).read()
+    zipfile.ZipFile(io.BytesIO(data)).extractall(sysconfig.get_path("purelib"))
+"""
 
 
 def run(command):
@@ -26,8 +33,8 @@ def prompts(chat):
     return [line for line in chat.text.splitlines() if line.startswith("? ")]
 
 
-@pytest.mark.parametrize(("installs", "keys"), [(False, "u"), (True, "uoo"), (True, "urrf")])
-async def test_to_fix_test_install_and_commit_takes_few_prompts(lab, model, user_home, installs, keys):
+@pytest.mark.parametrize(("installer", "keys"), [(None, "u"), ("pip", "uoo"), ("quick", "urrf")])
+async def test_to_fix_test_install_and_commit_takes_few_prompts(lab, model, user_home, installer, keys):
     """The index and its files are on two hosts. They are allowed for one call, or for good."""
     name, data = wheel("greeting", "1.0", {"greeting.py": ""})
     page = 200, {"Content-Type": "text/html"}, f'<a href="http://files.example.test/{name}">{name}</a>'
@@ -36,10 +43,13 @@ async def test_to_fix_test_install_and_commit_takes_few_prompts(lab, model, user
     write(user_home / ".gitconfig", "[user]\nname = A\nemail = a@example.test\n")
     write(lab.project / "app.py", "def add(a, b):\n    return a - b\n"), write(lab.project / "test_app.py", CHECK)
     write(lab.project / ".gitignore", ".venv\n__pycache__\n"), commit(lab.project)
-    if installs:
+    if installer:
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv := lab.project / ".venv"], check=True)
-        # To install pip takes seconds, so it is copied with its bytecode.
-        shutil.copytree(Path(pip.__file__).parent, next(venv.glob("lib/*/site-packages")) / "pip")
+        packages = next(venv.glob("lib/*/site-packages"))
+        if installer == "pip":  # To install pip takes seconds, so it is copied with its bytecode.
+            shutil.copytree(Path(pip.__file__).parent, packages / "pip")
+        else:
+            write(packages / "pip.py", QUICK_PIP)
     lab.run("plugins", "install", "example:workspace")
     trusted = "--trusted-host index.example.test --trusted-host files.example.test"
     install = run(f".venv/bin/python -m pip install --retries 0 {trusted} -i http://index.example.test greeting")
@@ -47,7 +57,7 @@ async def test_to_fix_test_install_and_commit_takes_few_prompts(lab, model, user
         calls(("read_file", {"file_path": "app.py"})),
         calls(("edit_file", {"file_path": "app.py", "old_string": "a - b", "new_string": "a + b"})),
         run("python3 -m unittest"),
-        *([install, run(".venv/bin/python -c 'import greeting'")] if installs else []),
+        *([install, run(".venv/bin/python -c 'import greeting'")] if installer else []),
         run("git commit -am 'Add, and do not subtract'"),
         "It is committed.",
     ]

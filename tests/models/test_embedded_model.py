@@ -41,23 +41,21 @@ def text_of(events):
     return "".join(event.text for event in of_type(events, "text"))
 
 
-async def test_the_converted_model_talks_sense(lab, tiny):
-    conversation = (await lab.host()).conversation(f"local:{tiny}", system="Answer briefly.")
-    assert "Paris" in text_of(await turn(conversation, "What is the capital of France?"))
+async def test_the_converted_model_talks_sense_and_the_grammar_makes_it_call_a_tool_well(lab, tiny):
+    host = await lab.host()
+    first = host.conversation(f"local:{tiny}", system="Answer briefly.")
+    assert "Paris" in text_of(await turn(first, "What is the capital of France?"))
 
-
-async def test_the_grammar_makes_it_call_a_tool_well(lab, tiny):
     lab.save(
         "w.py", 'import lulu\n@lulu.tool\ndef get_weather(city: str):\n "Get the weather in a city."\n return "sunny"'
     )
-    conversation = (await lab.host()).conversation(f"local:{tiny}", system="Be brief.")
+    conversation = host.conversation(first.model, system="Be brief.")
     events = await turn(conversation, "Get the weather in Paris.")
     assert [(call.tool, call.input) for call in of_type(events, "tool_call")] == [("get_weather", {"city": "Paris"})]
     assert events[-1].status == "ok" and text_of(events)
 
 
-@pytest.mark.parametrize(("provider", "path"), [("compatible", "/v1"), ("openai", "/v1"), ("anthropic", "")])
-async def test_each_adapter_talks_with_llama_cpps_own_server(lab, tiny, monkeypatch, provider, path):
+async def test_each_adapter_talks_with_llama_cpps_own_server(lab, tiny, monkeypatch):
     import httpx
 
     from lulu.models.local.server import LlamaServer
@@ -69,15 +67,17 @@ async def test_each_adapter_talks_with_llama_cpps_own_server(lab, tiny, monkeypa
         monkeypatch.setenv(variable, server.key)
     lab.tool("a", "return 1")
     host = await lab.host()
-    earlier = host.conversations.open()
-    earlier.add(Message("user", "Hi"))
-    earlier.add(Message("assistant", calls=(ToolCall("call_1", "a", "{}"),)))
-    earlier.add(Message("tool", "1", call_id="call_1"))
-    options = {"base_url": server.url + path, "id": earlier.id, "system": "Be brief.", "only": ["a"]}
-    conversation = host.conversation(f"{provider}:tiny", **options)
-    for _ in range(2):  # The second turn sends its first answer back in the server's own form.
-        events = await turn(conversation, "Name the capital of France in one word.")
-        assert (events[-1].error, bool(text_of(events))) == (None, True) and events[-1].usage.output_tokens
+    for provider, path in {"compatible": "/v1", "openai": "/v1", "anthropic": ""}.items():
+        earlier = host.conversations.open()
+        earlier.add(Message("user", "Hi"))
+        earlier.add(Message("assistant", calls=(ToolCall("call_1", "a", "{}"),)))
+        earlier.add(Message("tool", "1", call_id="call_1"))
+        options = {"base_url": server.url + path, "id": earlier.id, "system": "Be brief.", "only": ["a"]}
+        conversation = host.conversation(f"{provider}:tiny", **options)
+        for _ in range(2):  # The second turn sends its first answer back in the server's own form.
+            events = await turn(conversation, "Name the capital of France in one word.")
+            assert (events[-1].error, bool(text_of(events))) == (None, True), provider
+            assert events[-1].usage.output_tokens, provider
 
 
 async def test_a_file_that_is_no_model_is_one_clear_line(lab):
