@@ -27,7 +27,7 @@ from lulu.web.prompter import PagePrompter
 class ShownCall:
     """A call, with its result once it has one."""
 
-    type = "step"
+    type = "call"
     tool: str
     input: Any
     result: Result | None = None
@@ -58,14 +58,14 @@ class Chat:
         self.usage = Usage()  # The tokens of the last turn.
         self.conversation: Conversation | None = None  # None until a message is sent: reading needs no model.
         self._notifier = notifier
-        self._steps: dict[str, ShownCall] = {}
+        self._calls: dict[str, ShownCall] = {}
         self._turn: asyncio.Task[None] | None = None
         transcript = host.conversations.open(id)
         self.id = transcript.id if id else ""
         messages, self.other_project = transcript.messages, transcript.other_project
         for event in replay.events(messages):
             self._show(event)
-        self._close_steps()
+        self._close_calls()
         self.failed = _ended_early(messages)
 
     @property
@@ -81,15 +81,15 @@ class Chat:
             shown += [Folded(run[:-1]), run[-1]] if is_notice and len(run) > UNFOLDED else run
         return shown
 
-    def waits(self, step: ShownCall) -> bool:
+    def waits(self, call: ShownCall) -> bool:
         """Whether a call with no result waits for the user, and is not running."""
         questions = [shown.question for shown in self.prompter.questions]
-        if questions and self.conversation and self.conversation.is_waiting(step.id):
+        if questions and self.conversation and self.conversation.is_waiting(call.id):
             return True
-        if any(isinstance(each, MissingConsent) and each.result.tool == step.tool for each in questions):
+        if any(isinstance(each, MissingConsent) and each.result.tool == call.tool for each in questions):
             return True
-        about_it = [each for each in questions if getattr(each, "tool", None) == step.tool]
-        return any(step.depth or step.in_script or isinstance(each, ToolQuestion) for each in about_it)
+        about_it = [each for each in questions if getattr(each, "tool", None) == call.tool]
+        return any(call.depth or call.in_script or isinstance(each, ToolQuestion) for each in about_it)
 
     def send(self, conversation: Conversation, text: str, files: Sequence[AttachedFile]) -> None:
         if self.busy:
@@ -116,7 +116,7 @@ class Chat:
                     self._notifier.notify()
         finally:
             self._show_as_stored(said, conversation.messages[stored:])
-            self._close_steps()
+            self._close_calls()
             self.failed = _ended_early(conversation.messages)
 
     def _show_as_stored(self, said: int, new: Sequence[Message]) -> None:
@@ -131,22 +131,22 @@ class Chat:
             case Said() | Text() | Notice():
                 self.items.append(event)
             case ToolCalled(id, tool, input):
-                script = self._steps.get(event.script or "")
-                step = ShownCall(tool, input, depth=0 if script else event.depth, id=id, in_script=bool(script))
-                self._steps[id] = step
-                (script.calls if script else self.items).append(step)
-            case ToolProgress() if event.id in self._steps:
-                self._steps[event.id].progress = event
-            case ToolResult() if event.id in self._steps:
-                self._steps.pop(event.id).result = event
+                script = self._calls.get(event.script or "")
+                call = ShownCall(tool, input, depth=0 if script else event.depth, id=id, in_script=bool(script))
+                self._calls[id] = call
+                (script.calls if script else self.items).append(call)
+            case ToolProgress() if event.id in self._calls:
+                self._calls[event.id].progress = event
+            case ToolResult() if event.id in self._calls:
+                self._calls.pop(event.id).result = event
             case TurnEnd():
                 self.usage = event.usage
                 if event.error:
                     self.items.append(Notice(event.error, "warning"))
 
-    def _close_steps(self) -> None:
-        while self._steps:
-            self._steps.popitem()[1].interrupt()
+    def _close_calls(self) -> None:
+        while self._calls:
+            self._calls.popitem()[1].interrupt()
 
 
 def _ended_early(messages: Sequence[Message]) -> bool:

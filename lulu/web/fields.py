@@ -11,10 +11,10 @@ from lulu.common.display import plain
 from lulu.errors import LuluError
 from lulu.schemas import inputs
 from lulu.schemas.adaptation import adapt_schema
+from lulu.schemas.structure import Schema
 from lulu.storage.documents import parse_json
 
 DEEPEST = 4  # An object below this is typed as JSON.
-Schema = dict[str, Any]
 LEFT_OUT = object()
 
 

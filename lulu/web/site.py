@@ -47,7 +47,7 @@ class BrowsedMarket(NamedTuple):
 
 
 class TriedCall(NamedTuple):
-    step: ShownCall
+    call: ShownCall
     digest: str  # Of its plugin, since a result says nothing about code that has changed.
     prompter: PagePrompter
 

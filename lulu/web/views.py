@@ -141,7 +141,7 @@ def tools(site: Site, query: Query) -> Values:
     if (tool := next((each for each in site.host.tools if each.name == name), None)) is None:
         raise LuluError(site.host.why_not_found(name))
     tried = site.tried.get(name)
-    if tried and tried.step.result and tried.digest != site.host.plugin(tool.plugin).digest:
+    if tried and tried.call.result and tried.digest != site.host.plugin(tool.plugin).digest:
         tried = None
     return {"tool": tool, "fields": fields.fields(tool.input_schema), "tried": tried, "access": site.host.access()}
 
@@ -195,6 +195,8 @@ def _about(plugin: PluginInfo) -> str:
     return " ".join([plugin.name, plugin.description, plugin.source or "", *plugin.tools])
 
 
-OF_PLUGINS: list[View] = [plugins, plugin, prompt, new, marketplace, servers, updates, update, version, removed, trust]
-OTHERS: list[View] = [permissions, rules, secrets, tools, activity, chat, conversations, reading]
-VIEWS: dict[str, View] = {view.__name__: view for view in (*OF_PLUGINS, server, folder, *OTHERS)}
+PAGES: list[View] = [
+    *(plugins, plugin, prompt, new, marketplace, servers, server, updates, update, version, removed, trust, reading),
+    *(permissions, folder, rules, secrets, tools, activity, chat, conversations),
+]
+VIEWS = {view.__name__: view for view in PAGES}

@@ -21,27 +21,27 @@ from lulu.web.site import Site, TriedCall
 async def call(site: Site, form: Form) -> None:
     name = needed(form, "tool")
     asked = site.tried[name].prompter.questions if name in site.tried else []
-    if any(isinstance(shown.question, Consent) for shown in asked):  # No tool is running while that is asked.
+    if any(isinstance(each.question, Consent) for each in asked):  # No tool is running while that is asked.
         await site.jobs.stop("call", name)
     if site.jobs.is_running("call", name):
         raise LuluError("The last call is still running. Wait for it, or stop it.")
     site.tried.pop(name, None)
     if (tool := await site.host.find(name)) is None:
         raise LuluError(site.host.why_not_found(name))
-    step, prompter = ShownCall(name, fields.read(tool.input_schema, form)), PagePrompter(site.host, site.notifier)
-    site.tried[name] = TriedCall(step, site.host.plugin(tool.plugin).digest, prompter)
+    shown, prompter = ShownCall(name, fields.read(tool.input_schema, form)), PagePrompter(site.host, site.notifier)
+    site.tried[name] = TriedCall(shown, site.host.plugin(tool.plugin).digest, prompter)
 
     def show(event: Event) -> None:
         if isinstance(event, ToolProgress):
-            step.progress = event
+            shown.progress = event
             site.notifier.notify()
 
     async def run() -> None:
         try:
             caller = Caller("web", prompter=prompter, listener=show)
-            step.result = await site.host.call(name, step.input, caller=caller)
+            shown.result = await site.host.call(name, shown.input, caller=caller)
         finally:
-            step.interrupt()
+            shown.interrupt()
 
     site.jobs.start("call", name, run)
 

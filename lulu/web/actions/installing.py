@@ -54,10 +54,8 @@ async def _install(site: Site, form: Form) -> Done:
             {key: form[key] for key in ("source", "ref", "copy_links") if key in form}, choice.offers
         )
         return Done(go=address("marketplace"))
-    names, skipped = (
-        report.installed,
-        [f"Skipped {each['name']}: {in_words(each['reason'])}" for each in report.skipped],
-    )
+    names = report.installed
+    skipped = [f"Skipped {each['name']}: {in_words(each['reason'])}" for each in report.skipped]
     if len(skipped) > SKIPPED_SHOWN:
         skipped[SKIPPED_SHOWN:] = [f"Skipped {len(skipped) - SKIPPED_SHOWN} more."]
     if not names:
@@ -175,6 +173,7 @@ def _lines(form: Form, key: str) -> list[str]:
     return [unquoted(line.strip()) for line in form.get(key, "").splitlines() if line.strip()]
 
 
-ON_PLUGINS = [install, installed, forget_install, switch, switch_tool, configure, remove, trust, untrust]
-ON_SERVERS = [add_server, edit_server, find_servers, import_servers, sign_in, sign_out]
-ACTIONS = [*ON_PLUGINS, *ON_SERVERS]
+ACTIONS = [
+    *(install, installed, forget_install, switch, switch_tool, configure, remove, trust, untrust),
+    *(add_server, edit_server, find_servers, import_servers, sign_in, sign_out),
+]

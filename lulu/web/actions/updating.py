@@ -52,7 +52,8 @@ async def update(site: Site, form: Form) -> Done:
         )
     site.forget_outdated()
     site.reviews.pop(name, None)
-    site.checked[name], its_page = None, address("plugin", name=name)
+    site.checked[name] = None
+    its_page = address("plugin", name=name)
     if done.problem:
         site.broken_by_update.add((name, site.host.plugin(name).digest))
         return Done(f"The update has broken {name}. You can restore the version before it.", its_page, stays=True)
