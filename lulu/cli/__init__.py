@@ -27,14 +27,8 @@ from lulu.version import __version__
 
 COMMANDS = [
     *(chat.chat, chat.ask, chat.conversations, tools.tools, tools.call, tools.log, serve.mcp, serve.web),
-    *(
-        permissions.grant,
-        permissions.revoke,
-        permissions.secrets,
-        approvals.approvals,
-        projects.trust,
-        projects.untrust,
-    ),
+    *(permissions.grant, permissions.revoke, permissions.secrets, approvals.approvals),
+    *(projects.trust, projects.untrust),
     *(plugins.plugins, maintenance.cache, serve.export, demo.demo, maintenance.doctor, completion.completion),
 ]
 # The options that take a value, of those that may come before the command.

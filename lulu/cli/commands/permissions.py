@@ -149,7 +149,7 @@ async def check_secrets(host: "lulu.Host", names: tuple[str, ...], as_json: bool
         await host.reload(*users)
     output.report(as_json, {"names": names}, f"Got a value for {' and '.join(names)}.", aside=True)
     for plugin in users:
-        reports.plugin_problems(host.plugin(plugin), [])
+        reports.plugin_problems(host.plugin(plugin))
 
 
 @secrets.command("remove")

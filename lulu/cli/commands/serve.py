@@ -57,10 +57,10 @@ async def mcp(
         from lulu.common import loopback
         from lulu.serve.server import ToolServer
 
-    gateway = ToolServer(scope)
+    tool_server = ToolServer(scope)
     reports.problems(host, loading=False)
     if port is None:
-        await gateway.over_stdio(greeting)
+        await tool_server.over_stdio(greeting)
         return
     kept = await host.secrets.fetch(TOKEN)
     token = kept or secrets.token_urlsafe(24)
@@ -70,7 +70,7 @@ async def mcp(
         output.report(as_json, {"url": url, "token": shown}, f"{url}\nAuthorization: Bearer {shown}", indent=None)
         if not kept:
             output.note(f"The token is new at each start. To keep one: lulu secrets set {TOKEN}")
-        await gateway.over_http(listener, token)
+        await tool_server.over_http(listener, token)
 
 
 @click.command()

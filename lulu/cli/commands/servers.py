@@ -145,8 +145,7 @@ async def _ask_and_start(host: "lulu.Host", name: str) -> list[str]:
         warn(f"{name}: {notice}")
     for _ in range(ROUNDS):
         await load(host, name, wait=True)
-        plugin = host.plugin(name)
-        waiting = [tag for tag in plugin.missing if tag not in asked and tag not in plugin.refused]
+        waiting = [tag for tag in reports.unanswered(host.plugin(name)) if tag not in asked]
         if not (waiting and output.interactive()):
             break
         if asked:
@@ -170,8 +169,7 @@ async def _ask_about_imported(host: "lulu.Host", added: "AddedServer") -> list[s
 async def _confirm_commands(name: str, offers: Sequence["Offer"]) -> bool:
     from lulu.cli.terminal import keys
 
-    question = styled(f"Get the secrets of {name} from these commands? They run as you, outside the sandbox.", "bold")
-    output.console(stderr=True).print(styled("? ", "bold yellow").append(question))
+    output.question(f"Get the secrets of {name} from these commands? They run as you, outside the sandbox.")
     for offer in offers:
         note(f"  {offer}{'' if offer.reference else '  (also once now, to learn the names of its headers)'}")
     return await keys.choose({"y": "run them when it needs a value", "n": "import it without them"}) == "y"
@@ -216,8 +214,7 @@ async def _choose(servers: list["FoundServer"]) -> list["FoundServer"]:
     from lulu.cli.terminal import keys
 
     _table(servers, stderr=True)
-    question = styled("Import these? Nothing is granted yet.", "bold")
-    output.console(stderr=True).print(styled("? ", "bold yellow").append(question))
+    output.question("Import these? Nothing is granted yet.")
     key = await keys.choose({"y": "all of them", "c": "choose", "n": "none"})
     if key != "c":
         return servers if key == "y" else []

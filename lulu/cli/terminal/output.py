@@ -117,6 +117,11 @@ def styled(text: object, style: str = "") -> "Text":
     return Text(safe(text), style)
 
 
+def question(title: str) -> None:
+    """Only Lulu writes in the first column, so nothing that a plugin or a model says can pass for this."""
+    console(stderr=True).print(styled("? ", "bold yellow").append(styled(title, "bold")))
+
+
 def status(word: str) -> "Text":
     return styled(word, STATUS_STYLES.get(word, "red"))
 

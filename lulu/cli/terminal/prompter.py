@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rich.text import Text
 
 from lulu.calls.questions import Answer, Choice, MissingConsent, Prompter, Question, TextEntry, ToolQuestion
-from lulu.cli.terminal import details, keys
+from lulu.cli.terminal import details, keys, output
 from lulu.cli.terminal.layout import Hanging
 from lulu.cli.terminal.output import console, styled
 from lulu.common.display import arguments, one_line, preview, safe
@@ -50,9 +50,7 @@ class TerminalPrompter(Prompter):
             if isinstance(question, MissingConsent):
                 _print(styled(f"{question.result.tool} ended as {question.result.status}", "yellow"), "!")
                 _quote(preview(question.result.content, PREVIEW_LINES), "dim")
-            # Only Lulu writes in the first column, so nothing that a plugin or a model says can pass for this.
-            title = styled(one_line(question.title, 500), "bold")
-            console(stderr=True).print(styled("? ", "bold yellow").append(title))
+            output.question(one_line(question.title, 500))
             details.draw(question.details())
             by_key = {KEYS[choice]: choice for choice in question.choices}
             key = await keys.choose({key: question.choices[choice] for key, choice in by_key.items()})

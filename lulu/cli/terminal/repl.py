@@ -75,7 +75,7 @@ class Repl(Completer):
     async def run(self, first: str | None = None) -> None:
         self._greet(fresh=first is None)
         if first:
-            await self.interruptibly(self._session.turn(first))
+            await self._interruptibly(self._session.turn(first))
         editor = self._editor()
         while True:
             try:
@@ -87,12 +87,12 @@ class Repl(Completer):
             if text in ("/quit", "/exit"):
                 break
             if text:
-                await self.interruptibly(self._handle(text))
+                await self._interruptibly(self._handle(text))
                 console(stderr=True).print()
         if self._session.conversation.messages:
             output.note(f"To go on later: lulu --conversation {self._session.conversation.id}")
 
-    async def interruptibly(self, work: Coroutine[Any, Any, object]) -> None:
+    async def _interruptibly(self, work: Coroutine[Any, Any, object]) -> None:
         task, loop = asyncio.create_task(work), asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, task.cancel)
         try:
@@ -183,7 +183,7 @@ class Repl(Completer):
             each for each in self._host.plugins if each.mcp_servers and each.status == PluginStatus.NEEDS_PERMISSION
         ]
         for plugin in waiting if len(waiting) <= ASKED_AT_ONCE else ():
-            asked = tuple(tag for tag in plugin.missing if tag not in plugin.refused)
+            asked = tuple(reports.unanswered(plugin))
             if asked and (plugin.name, asked) not in self._asked:
                 self._asked.add((plugin.name, asked))
                 await self._host.ask_consent(plugin.name, asked, self._session.prompter)

@@ -11,6 +11,8 @@ from lulu.permissions import descriptions
 from lulu.plugins.listing.status import PluginStatus
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from lulu.calls.questions import Prompter
     from lulu.calls.tool import HostTool
     from lulu.manage.install.project.trusting import Trusted
@@ -62,8 +64,7 @@ def facts(host: "lulu.Host", shown: "PluginInfo", data_bytes: int = 0) -> None:
     }
     rows: list[Sequence[Any]] = [(styled(key, "dim"), value) for key, value in known.items() if value]
     rows.append((styled("status", "dim"), output.status(shown.status)))
-    waiting = [tag for tag in shown.missing if tag not in shown.refused]
-    for label, listed in (("granted", shown.granted), ("refused", shown.refused), ("missing", waiting)):
+    for label, listed in (("granted", shown.granted), ("refused", shown.refused), ("missing", unanswered(shown))):
         rows += [(styled(label, "dim"), line) for line in _meanings(host, listed, shown)]
     output.table(["", ""], rows)
 
@@ -99,8 +100,13 @@ def plugin_problems(plugin: "PluginInfo", told: Sequence[str] = ()) -> None:
     for text in (plugin.problem, *plugin.notices):
         if text and text not in told:
             warn(f"{plugin.name}: {text}")
-    if missing := [tag for tag in plugin.missing if tag not in plugin.refused]:
+    if missing := unanswered(plugin):
         note(f"{plugin.name} needs permission. To give it: {descriptions.grant_command(plugin.name, missing)}")
+
+
+def unanswered(plugin: "PluginInfo") -> list[str]:
+    """The tags that the plugin lacks, and that the user has not refused."""
+    return [tag for tag in plugin.missing if tag not in plugin.refused]
 
 
 def granted(host: "lulu.Host", name: str, given: list[str]) -> None:
@@ -185,5 +191,5 @@ def _meanings(host: "lulu.Host", listed: Iterable[str], plugin: "PluginInfo") ->
     return [f"{access.meaning(tag, plugin.granted)}{limits.get(tag, '')}  ({tag})" for tag in listed]
 
 
-def _flag(text: str, unconfined: bool) -> Any:
+def _flag(text: str, unconfined: bool) -> "Text":
     return styled(text).append(" (NOT CONFINED)" if unconfined else "", "bold red")
