@@ -18,6 +18,7 @@ from lulu.plugins.tools.helper_names import RUN_SKILL_COMMAND
 from lulu.storage import documents
 
 Function = Callable[..., Awaitable[str]]
+Delegate = Callable[[Prompt, str], Awaitable[str]]  # Hands a task to a subagent, and returns its answer.
 
 LISTED_CHARS = 16_000
 LISTED_FILES = 100
@@ -26,10 +27,7 @@ ANY_MESSAGE = re.compile("")
 
 class BundleTools:
     def __init__(
-        self,
-        library: Library,
-        expand: Callable[[Prompt, str], Awaitable[str]],
-        delegate: Callable[[Prompt, str], Awaitable[str]] | None,
+        self, library: Library, expand: Callable[[Prompt, str], Awaitable[str]], delegate: Delegate | None
     ) -> None:
         self._library = library
         self._expand = expand
@@ -108,13 +106,14 @@ def _read(skill: Prompt, file: str) -> str:
 
 
 def _offer(
-    each: PromptIndex, use: Function, search: Function, most: int, message: str | None, **fields: Any
+    index: PromptIndex, use: Function, search: Function, most: int, message: str | None, **fields: Any
 ) -> list[BuiltIn]:
-    names = [*each.by_name] if message is None else each.search.best(message, 3)
-    if len(names) > most or len(listed := each.described(names)) > LISTED_CHARS:
+    names = [*index.by_name] if message is None else index.search.best(message, 3)
+    if len(names) > most or len(listed := index.described(names)) > LISTED_CHARS:
         return [BuiltIn(use, f" Find one with {search.__name__}.", **fields), BuiltIn(search, query=TEXT)]
     return [BuiltIn(use, f" They are:\n{listed}", ANY_MESSAGE if names else None, **fields)]
 
 
-def _found(each: PromptIndex, query: str) -> str:
-    return each.described(each.search.best(query, limits.FOUND_AT_ONCE)) or f"No {each.noun} matches. Try other words."
+def _found(index: PromptIndex, query: str) -> str:
+    names = index.search.best(query, limits.FOUND_AT_ONCE)
+    return index.described(names) or f"No {index.noun} matches. Try other words."

@@ -34,6 +34,6 @@ def rewritten(command: str, change: Callable[[Quoting, str], str]) -> str:
     return "".join(change(quoting, text) for quoting, text in segments(command))
 
 
-def quoted_places(command: str) -> str:
+def with_quoted_folders(command: str) -> str:
     """Quote the folder placeholders that authors leave bare, since Lulu's home may have a space in its path."""
     return rewritten(command, lambda quoting, text: FOLDER.sub(r'"\g<0>"', text) if quoting == "bare" else text)

@@ -33,10 +33,10 @@ class PromptIndex:
             return [self.by_name[name]]
         by_file = [prompt for full, prompt in self.by_name.items() if full.endswith(f":{name}")]
         by_other_name = [prompt for prompt in self.by_name.values() if name in _other_names(prompt)]
-        own = (
-            [prompt for prompt in found if prompt.root not in self._of_project] for found in (by_file, by_other_name)
-        )
-        return next(filter(None, [*own, by_file]), by_other_name)
+        for found in (by_file, by_other_name):
+            if own := [prompt for prompt in found if prompt.root not in self._of_project]:
+                return own
+        return by_file or by_other_name
 
     def find(self, name: str, mark: str = "", others: Iterable[str] = ()) -> Prompt:
         """Find one prompt, or raise LuluError. Messages put `mark` before names, and may also suggest `others`."""

@@ -59,9 +59,9 @@ class ScriptTool(RunnableTool):
         if outcome.status == Status.OK:
             return Outcome(Status.OK, outcome.content)
         # No grant can be given to a script, so what it was refused is not offered.
-        notes = [NO_ACCESS] * bool(outcome.audit.missing or outcome.audit.barred) + [calls.summary()]
+        notes = [NO_ACCESS] if outcome.audit.missing or outcome.audit.barred else []
         failures = [result.content for result in reversed(calls.results) if not result.ok]
-        return Outcome(outcome.status, keep_remedy("\n".join([outcome.content, *notes]), *failures))
+        return Outcome(outcome.status, keep_remedy("\n".join([outcome.content, *notes, calls.summary()]), *failures))
 
     async def _run_in_worker(self, context: CallContext, calls: "ScriptCalls") -> Outcome:
         """Each script gets a new process and folder, so that nothing passes from one conversation to another."""
@@ -129,5 +129,7 @@ class ScriptCalls:
     def _own_name(self, name: str) -> str:
         """A script may write an underscore for a dash or a dot, as Python makes it do."""
         known = self._services.loader.index.by_name
-        alike = {known[each] for each in known if re.sub(r"\W", "_", each) == name} if name not in known else ()
-        return next(iter(alike)).name if len(alike) == 1 else name
+        if name in known:
+            return name
+        alike = {tool for each, tool in known.items() if re.sub(r"\W", "_", each) == name}
+        return alike.pop().name if len(alike) == 1 else name

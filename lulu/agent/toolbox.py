@@ -2,16 +2,16 @@
 
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lulu.agent import authoring, window
-from lulu.agent.bundle_tools import BundleTools, about_files, about_programs
+from lulu.agent.bundle_tools import BundleTools, Delegate, about_files, about_programs
 from lulu.agent.events import ToolCalled, ToolResult
 from lulu.agent.expansion import Expansion
-from lulu.agent.inline_shell import quoted_places
+from lulu.agent.inline_shell import with_quoted_folders
 from lulu.agent.library import Library
 from lulu.agent.scripts import ScriptTool
 from lulu.agent.server_tools import READ_RESOURCE, ServerTools
@@ -34,8 +34,6 @@ from lulu.plugins.tools.helper_names import RUN, RUN_SKILL_COMMAND, STEP_NAMES
 from lulu.plugins.tools.index import RUN_SCRIPT
 from lulu.plugins.tools.servers import ServerPrompt
 from lulu.schemas.adaptation import wire_name
-
-Delegate = Callable[[Prompt, str], Awaitable[str]]  # Hands a task to a subagent, and returns its answer.
 
 
 class Toolbox:
@@ -110,7 +108,7 @@ class Toolbox:
             if len(found) == 1 and found[0].plugin and isinstance(input.get("command"), str):
                 variables = {SKILL_DIR: os.path.realpath(found[0].path.parent)}
                 await self._consent.ask_unanswered(found[0].plugin, helper.NEEDS, self.caller.prompter)
-                input = {"command": quoted_places(input["command"]), "variables": variables}
+                input = {"command": with_quoted_folders(input["command"]), "variables": variables}
                 return await self._call(name, input, caller, id, f"{found[0].plugin}{SEPARATOR}{RUN}")
         if name == READ_RESOURCE and name in self.caller.tools and isinstance(input, dict):
             rest = {key: value for key, value in input.items() if key != "server"}

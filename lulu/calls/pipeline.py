@@ -31,6 +31,7 @@ from lulu.secrets.redaction import Redactor
 from lulu.storage.documents import check_nesting
 
 PAST_LIMIT = "The call did not run, and no approval can change that. The user has limited {} to calls with {}"
+NAME_TAKEN = "Another plugin took the name {} while the user was asked."
 STRICT_JSON = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 
 
@@ -98,7 +99,7 @@ class CallPipeline:
         try:
             tool = await self._admit(context, record)
             if plugin not in (None, tool.plugin):
-                raise Stop(Status.DECLINED, f"Another plugin took the name {context.name} while the user was asked.")
+                raise Stop(Status.DECLINED, NAME_TAKEN.format(context.name))
             record.row = self._log_start(context, record)
             reach = tool.reach.with_tags(context.temporary_tags) if context.temporary_tags else tool.reach
             context.caller.approvals.note_call(tool, reach)
@@ -195,7 +196,7 @@ class CallPipeline:
         """Repeat the checks after a question, since files and grants may have changed while the user was answering."""
         tool = await self._checked(found, context, record)
         if tool.identity != earlier.identity:
-            raise Stop(Status.DECLINED, f"Another plugin took the name {context.name} while the user was asked.")
+            raise Stop(Status.DECLINED, NAME_TAKEN.format(context.name))
         if tool.unanswered:
             raise Stop(Status.NEEDS_PERMISSION, "The plugin waits for the user's consent.", tool.unanswered)
         return tool

@@ -90,7 +90,8 @@ class LineReader:
             line = self._line
             line += piece
             if self._is_too_large or len(line) > limits.ENCODED_INPUT_BYTES:
-                line[ENDS_BYTES:-ENDS_BYTES], self._is_too_large = b"", True
+                del line[ENDS_BYTES:-ENDS_BYTES]
+                self._is_too_large = True
             if piece.endswith(b"\n"):
                 yield _too_large(line) if self._is_too_large else line.decode(errors="replace")
                 self._line, self._is_too_large = bytearray(), False
@@ -98,4 +99,6 @@ class LineReader:
 
 def _too_large(ends: bytearray) -> TooLarge:
     found = ID_AT_START.match(ends[:ENDS_BYTES]) or ID_AT_END.search(ends[-ENDS_BYTES:])
-    return TooLarge(None if found is None else int(found[1]) if found[1] else found[2].decode())
+    if found is None:
+        return TooLarge(None)
+    return TooLarge(int(found[1]) if found[1] else found[2].decode())

@@ -76,13 +76,11 @@ class ToolSearch:
 
     def _not_ready(self) -> list[str]:
         plugins = [each for each in self._scope.host.plugins if self._scope.selection.has_all_of(each.name)]
-        loading = [
-            f"The plugin {each.name} is still loading." for each in plugins if each.status == PluginStatus.LOADING
-        ]
+        loading = [each for each in plugins if each.status == PluginStatus.LOADING]
         broken = [each for each in plugins if each.status == PluginStatus.BROKEN]
-        return [*loading, *(f"The plugin {each.name} is broken: {each.problem}" for each in broken)][
-            : limits.FOUND_AT_ONCE
-        ]
+        notes = [f"The plugin {each.name} is still loading." for each in loading]
+        notes += [f"The plugin {each.name} is broken: {each.problem}" for each in broken]
+        return notes[: limits.FOUND_AT_ONCE]
 
 
 def index(scope: ServedScope) -> str:

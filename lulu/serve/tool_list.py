@@ -29,7 +29,7 @@ def _fixed(scope: ServedScope, abilities: Abilities) -> list[dict[str, Any]]:
 
 
 def _tool(name: str, tool: HostTool, schema: dict[str, Any], abilities: Abilities) -> dict[str, Any]:
-    details = tool.spec.details if tool.spec.details else {"annotations": {"readOnlyHint": tool.read_only}}
+    details = tool.spec.details or {"annotations": {"readOnlyHint": tool.read_only}}
     # An older client would refuse the whole list for an output schema that is no object.
     if not abilities.is_stateless and details.get("outputSchema", {}).get("type") != "object":
         details = {key: value for key, value in details.items() if key != "outputSchema"}

@@ -65,10 +65,10 @@ class ConsentDialogue:
         self._kept_back: list[ToolChanges] = []
         self._skipped: set[str] = set()  # The variables that the user has left empty in this answer.
 
-    async def ask(self, plugin: str, tags: Sequence[str], prompter: Prompter) -> None:
+    async def ask(self, plugin: str, asked: Sequence[str], prompter: Prompter) -> None:
         """Ask about these tags, even if they were answered before."""
         async with prompter.question_lock:
-            await self._ask(plugin, tags, prompter)
+            await self._ask(plugin, asked, prompter)
 
     async def ask_for_values(self, granted: Sequence[str], prompter: Prompter) -> None:
         """Ask once for each variable among these tags that has no value."""
@@ -150,19 +150,22 @@ class ConsentDialogue:
         self, choice: Choice, permissions: Sequence[Permission], prompter: Prompter, ask_for_named: bool = False
     ) -> list[Tag]:
         """Record the choice for each permission. Returns the tags that were granted."""
+        if choice == Choice.LATER:
+            return []
         granted: list[Tag] = []
         self._skipped.clear()
-        for permission in permissions if choice != Choice.LATER else ():
+        for permission in permissions:
             if choice == Choice.WITH_VALUES:
                 permission = replace(permission, safer=permission.with_value)
-            own_choice = choice
+            own_choice: Choice = choice
             if choice == Choice.ONE_BY_ONE or (ask_for_named and permission.must_be_named and choice != Choice.NO):
                 read_only = self._grants.access().read_only(permission.plugin)
                 question = TagConsent(permission.plugin, [permission], read_only, self._warning([permission]))
                 own_choice, _ = await prompter.ask(question)
                 if choice == Choice.HERE and own_choice == Choice.YES:
                     own_choice = Choice.HERE
-            granted += filter(None, [await self._record(own_choice, permission, prompter)])
+            if tag := await self._record(own_choice, permission, prompter):
+                granted.append(tag)
         return granted
 
     async def _record(self, choice: Choice, permission: Permission, prompter: Prompter) -> Tag | None:
@@ -190,8 +193,6 @@ class ConsentDialogue:
         return permission.offer
 
     def _warning(self, permissions: Sequence[Permission]) -> str | None:
-        if not permissions:
-            return None
         plugin, offers = permissions[0].plugin, [permission.offer for permission in permissions]
         warnings = [self._grants.access().leak_warning(plugin, offers)]
         if self._grants.ends_running_unasked(plugin, offers):

@@ -74,14 +74,14 @@ async def _peek() -> Message:
 
 def _is_plain_request(message: Message, abilities: Abilities) -> bool:
     """Whether it is a request of the client's revision, with no parameters."""
-    match {"params": {}, **message}:
-        case {"id": int() | str(), "params": dict(params)} if params.keys() <= {"_meta"}:
-            meta = params.get("_meta", {})
-            if not (isinstance(meta, dict) and abilities.is_stateless):
-                return isinstance(meta, dict) and f"{PROTOCOL_META}protocolVersion" not in meta
-            has_capabilities = f"{PROTOCOL_META}clientCapabilities" in meta
-            return has_capabilities and meta.get(f"{PROTOCOL_META}protocolVersion") == STATELESS
-    return False
+    params = message.get("params", {})
+    if not (isinstance(message.get("id"), int | str) and isinstance(params, dict) and params.keys() <= {"_meta"}):
+        return False
+    if not isinstance(meta := params.get("_meta", {}), dict):
+        return False
+    if abilities.is_stateless:
+        return f"{PROTOCOL_META}clientCapabilities" in meta and meta.get(f"{PROTOCOL_META}protocolVersion") == STATELESS
+    return f"{PROTOCOL_META}protocolVersion" not in meta
 
 
 async def _introduction(scope: ServedScope) -> Message:

@@ -66,7 +66,8 @@ class Shortcut:
 
     def hand_over(self) -> None:
         if running := self._running:
-            self._running, self._handed_over[running.id] = None, running
+            self._running = None
+            self._handed_over[running.id] = running
             self._to_sdk(running.line)
 
     def claim(self, context: Context, peer: ClientPeer) -> Running | None:
