@@ -35,11 +35,7 @@ MIGRATIONS = [
     """,
     "ALTER TABLE calls ADD COLUMN project TEXT",
 ]
-DETAILS: dict[str, Any] = {
-    **{key: [] for key in ("missing", "hosts", "requests", "used", "refusals")},
-    "traces_files": False,
-    "output": "",
-}
+LISTS = ("missing", "hosts", "requests", "used", "refusals")  # The details that are lists.
 TRIMMED_AT_ONCE = 500
 PAGE = 200
 TALLIED = 10_000
@@ -169,7 +165,9 @@ def _entry(row: dict[str, Any]) -> dict[str, Any]:
         "time": datetime.datetime.fromtimestamp(row["time"], datetime.UTC).isoformat(timespec="milliseconds"),
         "input": json.loads(row["input"]),
         "status": row["status"] or ("running" if _alive(pid) else "interrupted"),
-        **DETAILS,
+        **{key: [] for key in LISTS},
+        "traces_files": False,
+        "output": "",
         **details,
     }
 

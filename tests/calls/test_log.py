@@ -29,3 +29,10 @@ async def test_the_command_line_has_the_same_filters(lab):
     assert [each["id"] for each in lab.json("log", "--status", "error", "--since", "1w", "--search", "closed")] == [10]
     assert "is not a date" in lab.run("log", "--since", "03/04/2026", code=1).stderr
     assert "They are: ok," in lab.run("log", "--status", "eror", code=1).stderr
+
+
+async def test_changing_an_entry_changes_no_other(lab):
+    fill_log(lab, 2)
+    first, second = (await lab.host()).log.entries()
+    first["refusals"].append("read /etc")
+    assert second["refusals"] == []
