@@ -53,7 +53,7 @@ def plugin(site: Site, query: Query) -> Values:
     return {
         "plugin": info,
         "access": access,
-        "page": paged([*parts, *prompts], query, lambda part: f"{part[0]} {part[1]}"),
+        "page": paged([*parts, *prompts], query, lambda part: f"{part[1]} {part[0]}"),
         "options": options,
         "server_kind": server_file.KIND,
         "signed_in": host.signed_in(name) if any(map(WEB_LINK.match, info.server_commands.values())) else [],

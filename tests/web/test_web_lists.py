@@ -80,3 +80,9 @@ async def test_many_plugins_are_paged_and_searched_and_updates_can_be_paused(lab
     await expect(page.locator(".permission.refused")).to_have_count(0)
     await click(page, "Paused. Resume")
     await expect(page.locator(".permission.refused")).to_have_count(1)
+
+
+async def test_a_search_of_a_plugins_parts_puts_the_exact_name_first(lab):
+    bundle(lab.plugins / "kit", {"commands/forget.md": "Forget.", "commands/get.md": "Get."})
+    page = await open_page(lab, f"{start_web(lab)[1]}#/plugin?name=kit&search=get")
+    await expect(page.locator("[data-key=command] code")).to_have_text(["/get", "/forget"])
