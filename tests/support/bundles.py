@@ -48,7 +48,9 @@ class GitServer(Server):
         self.root = lab.root / "repositories"
         self.login = None
         AUTHORITY.cert_pem.write_to_path(roots := lab.root / "git-roots.pem")
-        text = f'[http]\nsslCAInfo = {roots}\n[url "{self.url}/"]\ninsteadOf = https://github.com/\n'
+        (no_roots := lab.root / "no-roots").mkdir(exist_ok=True)  # git would load all the machine's for each fetch.
+        text = f"[http]\nsslCAInfo = {roots}\nsslCAPath = {no_roots}\n"
+        text += f'[url "{self.url}/"]\ninsteadOf = https://github.com/\n'
         self.settings = write(lab.root / "gitconfig", text)
         monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(self.settings))
         monkeypatch.delenv("GIT_SSL_CAINFO", raising=False)

@@ -26,7 +26,7 @@ from support.forking import no_extensions, shared_template
 # What the libraries import only when they are first used.
 LIBRARIES = """
     anyio._backends._asyncio httpcore2 jsonschema openai.resources.chat.chat openai.resources.responses.responses
-    regex rich.progress rich.table uvicorn.lifespan.on uvicorn.protocols.http.auto
+    packaging.requirements regex rich.progress rich.table uvicorn.lifespan.on uvicorn.protocols.http.auto
 """
 # The embedded model's libraries start threads, which a fork would lose. Anthropic's SDK is so large that it would slow
 # every fork, and few commands need it.
