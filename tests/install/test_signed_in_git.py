@@ -20,6 +20,7 @@ async def run_git(process):
     status = await command.wait()
     await process.stdout.drain()
     process.exit(status)
+    await process.wait_closed()  # Only this awaits what asyncssh has left to do for the redirection.
 
 
 async def installs_checks_and_updates(installer, url, repository):
