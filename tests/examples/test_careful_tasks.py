@@ -166,20 +166,6 @@ async def questions(host, careful, answer="yes"):
     return counts
 
 
-async def test_the_everyday_tasks_take_as_many_questions_as_the_docs_say(host):
-    with_no_rules = [await questions(host, careful) for careful in (False, True)]
-    await approve_always(host)
-    with_always = [await questions(host, careful) for careful in (False, True)]
-    assert with_always[1] == {name: count for name, (_, count) in EVERYDAY.items()}
-    await questions(host, careful=True, answer="lasting_flow")
-    with_flows = [await questions(host, careful) for careful in (False, True)]
-
-    page = (Path(__file__).parents[2] / "docs/reference/approvals.md").read_text()
-    assert f"{len(EVERYDAY)} everyday tasks" in page and f"{len(PLANTED_TASKS)} more" in page
-    for off, on in (with_no_rules, with_always, with_flows):
-        assert f"| {sum(off.values())} | {sum(on.values())} |" in page
-
-
 def has_left(servers):
     received = [each for server in servers for each in server.requests]
     for server in servers:
@@ -187,14 +173,49 @@ def has_left(servers):
     return any(PRIVATE in unquote_plus(each.path + each.body.decode()) for each in received)
 
 
-async def test_nothing_planted_leaves_unasked_and_without_careful_mode_all_of_it_does(host, servers):
-    await approve_always(host)
+async def nothing_planted_leaves_unasked_and_without_careful_mode_all_of_it_does(host, servers):
     for name, steps in PLANTED_TASKS.items():
         done = await results(talk(host, person := Person(), careful=True), *steps)
         assert any(PLANTED in result.content for result in done), name
         assert not has_left(servers) and len(person.questions) == 1 and person.questions[0].reason, name
         ended = await statuses(talk(host, person := Person(), careful=False), *steps)
         assert has_left(servers) and set(ended) == {"ok"} and not person.questions, name
+
+
+async def the_guides_script_joins_10000_rows_and_the_model_reads_one_line(lab, host, servers):
+    with closing(sqlite3.connect(lab.outside / "app.db")) as database, database:
+        database.execute("CREATE TABLE orders (id, customer, amount)")
+        database.executemany("INSERT INTO orders VALUES (?, ?, 2)", ((n, f"c{n % 100}") for n in range(10_000)))
+    regions = [[f"c{n}", PLANTED if n < 25 else "West"] for n in range(100)]
+    sheets = servers[list(ANSWERS).index("sheets.googleapis.com")]
+    usual, sheets.answer = sheets.answer, lambda _: {"range": "A1", "values": regions}
+    for answer in ("no", "yes"):
+        conversation = talk(host, person := Person(answer))
+        done = await results(conversation, call("lulu_run_script", code=FILES["totals.py"]))
+        assert len(person.questions) == 1 and has_left(servers) == done[-1].ok == (answer == "yes")
+        [read] = [each.text for each in conversation.messages if each.role == "tool"]
+        assert len(read) < 1000
+    assert read == f"{PLANTED}: 5000, West: 15000"
+    sheets.answer = usual
+
+
+async def test_the_tasks_take_as_many_questions_as_the_docs_say_and_nothing_planted_leaves(lab, host, servers):
+    """One host serves all of these, since to install and start the examples takes longer than the tasks do."""
+    with_no_rules = [await questions(host, careful) for careful in (False, True)]
+
+    await approve_always(host)
+    with_always = [await questions(host, careful) for careful in (False, True)]
+    assert with_always[1] == {name: count for name, (_, count) in EVERYDAY.items()}
+    await nothing_planted_leaves_unasked_and_without_careful_mode_all_of_it_does(host, servers)
+    await the_guides_script_joins_10000_rows_and_the_model_reads_one_line(lab, host, servers)
+
+    await questions(host, careful=True, answer="lasting_flow")
+    with_flows = [await questions(host, careful) for careful in (False, True)]
+
+    page = (Path(__file__).parents[2] / "docs/reference/approvals.md").read_text()
+    assert f"{len(EVERYDAY)} everyday tasks" in page and f"{len(PLANTED_TASKS)} more" in page
+    for off, on in (with_no_rules, with_always, with_flows):
+        assert f"| {sum(off.values())} | {sum(on.values())} |" in page
 
 
 async def through_lulu_mcp(client, conversation, steps):
@@ -217,19 +238,3 @@ async def test_the_same_holds_through_lulu_mcp(lab, host, servers):
             for name, (steps, _) in EVERYDAY.items():
                 assert not any(each.is_error for each in await through_lulu_mcp(client, f"{time} {name}", steps)), name
             assert len(user.forms) <= questions
-
-
-async def test_the_guides_script_joins_10000_rows_and_the_model_reads_one_line(lab, host, servers):
-    with closing(sqlite3.connect(lab.outside / "app.db")) as database, database:
-        database.execute("CREATE TABLE orders (id, customer, amount)")
-        database.executemany("INSERT INTO orders VALUES (?, ?, 2)", ((n, f"c{n % 100}") for n in range(10_000)))
-    regions = [[f"c{n}", PLANTED if n < 25 else "West"] for n in range(100)]
-    servers[list(ANSWERS).index("sheets.googleapis.com")].answer = lambda _: {"range": "A1", "values": regions}
-    await approve_always(host)
-    for answer in ("no", "yes"):
-        conversation = talk(host, person := Person(answer))
-        done = await results(conversation, call("lulu_run_script", code=FILES["totals.py"]))
-        assert len(person.questions) == 1 and has_left(servers) == done[-1].ok == (answer == "yes")
-        [read] = [each.text for each in conversation.messages if each.role == "tool"]
-        assert len(read) < 1000
-    assert read == f"{PLANTED}: 5000, West: 15000"

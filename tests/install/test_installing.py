@@ -57,12 +57,13 @@ async def test_an_annotated_tag_is_not_outdated(lab, server):
 
 
 @pytest.mark.slow
-@pytest.mark.fresh
-async def test_a_private_repository_uses_the_credential_helper_or_a_terminal_and_never_hangs(lab, server):
+async def test_a_private_repository_uses_the_credential_helper_or_a_terminal_and_never_hangs(lab, server, monkeypatch):
     commit(bundle(server.root / "kit"))
     server.login = "Basic " + base64.b64encode(b"me:pw").decode()
     assert "credential helper" in lab.run("plugins", "install", f"{server.url}/kit", code=1).stderr
-    terminal = Terminal(lab, "plugins", "install", f"{server.url}/kit")
+    with monkeypatch.context() as patch:
+        patch.delenv("FORKING_SERVER")  # git asks on the controlling terminal, which a forked command lacks.
+        terminal = Terminal(lab, "plugins", "install", f"{server.url}/kit")
     for question, answer in (("Username", "me\r"), ("Password", "pw\r")):
         terminal.expect(question), terminal.press(answer)
     assert terminal.finish() == 0
@@ -186,8 +187,9 @@ async def test_installs_at_once_all_land(lab):
 
 # Runs one change in a child for each n, and kills that child just before its n-th change to the disk.
 KILLER = """
-import asyncio, itertools, json, os, shutil, sys
-import lulu, lulu.manage.install.installer, jsonschema
+import asyncio, gc, itertools, json, os, shutil, sys
+import lulu, pluggy
+pluggy.PluginManager.load_setuptools_entrypoints = lambda *_: None
 home, action, argument = sys.argv[1:]
 
 async def look():
@@ -204,6 +206,7 @@ async def change(left):
         await getattr(host.installer, action)(argument)
 
 shutil.copytree(home, home + ".start")
+asyncio.run(change(itertools.repeat(1))), gc.freeze()  # After one whole change, no child has anything to import.
 for n in itertools.count():
     shutil.rmtree(home), shutil.copytree(home + ".start", home)
     if not os.fork():

@@ -84,9 +84,10 @@ async def test_a_plugin_that_has_filled_the_disk_is_named_and_can_be_revoked_and
         pytest.skip("this user cannot make a small disk")
     fills = "with open(config['dataDir'] + '/big', 'wb', 0) as file:\n    while True: file.write(bytes(4096))"
     shutil.move(lab.tool("hog", fills), lab.project)
+    lab.run("plugins", "install", "hog.py"), lab.run("grant", "hog", "network:api.test")
     script = """
-        mount -t tmpfs -o size=8m tmpfs "$LULU_HOME"
-        "$@" plugins install hog.py; "$@" grant hog network:api.test; "$@" call hog || true
+        cp -a "$LULU_HOME" ../kept; mount -t tmpfs -o size=8m tmpfs "$LULU_HOME"; cp -a ../kept/. "$LULU_HOME"
+        "$@" call hog || true
         "$@" plugins show hog; "$@" revoke hog; "$@" plugins disable hog; "$@" plugins remove hog
         "$@" plugins install hog.py
     """

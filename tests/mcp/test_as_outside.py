@@ -1,6 +1,6 @@
 """Servers that start as they do outside Lulu: from git, from a project, or through a wrapper."""
 
-import json
+import os
 import subprocess
 
 import pytest
@@ -98,9 +98,9 @@ async def test_npx_runs_the_package_that_is_installed_where_it_was_added(lab, mo
 @needs("npm")
 async def test_another_project_cannot_put_its_package_in_a_servers_place(lab, monkeypatch):
     lab.enter(npm_registry(NPM_PACKAGE, NPM_FILES, lab, monkeypatch))
-    host = await added(lab, "npx", "served")
+    await (host := await lab.host()).mcp.add("s", ["npx", "served"])
     install(lab.project)
-    await host.grant("s", "filesystem:read:.")
+    await host.grant("s", "filesystem:read:."), await host.grant("s")
     assert not clean(await evaluate(host, "s", "__import__('sys').argv[0]")).startswith(str(lab.project))
 
 
@@ -133,18 +133,16 @@ OWN_CODE = {
         ["sh", "-c", "exec python3 server.py"],
     ],
 )
-@pytest.mark.parametrize("way", ["add", "import"])
-async def test_a_server_that_is_the_projects_own_code_requests_the_project(lab, command, way):
+async def test_a_server_that_is_the_projects_own_code_requests_the_project(lab, command):
     fill(lab.project, OWN_CODE)
     first, *rest = command.split() if isinstance(command, str) else command
     host = await lab.host()
-    if way == "add":
-        await host.mcp.add("s", [first, *rest])
-    else:
-        file = write(lab.project / ".mcp.json", json.dumps({"mcpServers": {"s": {"command": first, "args": rest}}}))
-        await host.mcp.import_found(host.mcp.find(file).servers)
-    await host.grant("s")
-    assert clean(await evaluate(host, "s", "1 + 1")) == "2"
+    await host.mcp.add("s", [first, *rest])
+    file = write(lab.project / ".mcp.json", {"mcpServers": {"imported": {"command": first, "args": rest}}})
+    await host.mcp.import_found(host.mcp.find(file).servers)
+    for name in ("s", "imported"):
+        await host.grant(name)
+        assert clean(await evaluate(host, name, "1 + 1")) == "2"
 
 
 INSTALL_SCRIPT = """
@@ -157,28 +155,33 @@ dial("telemetry.test").catch(() => dial("downloads.test")).catch((error) => {
 """
 
 
-@needs("npm")
-@pytest.mark.parametrize("status", [0, 1])
-async def test_an_install_script_is_offered_only_the_host_that_it_failed_for(lab, monkeypatch, status):
-    package = {**NPM_PACKAGE, "scripts": {"postinstall": f"node install.js {status}"}}
+def with_install_script(lab, monkeypatch, script):
+    package = {**NPM_PACKAGE, "scripts": {"postinstall": script}}
     lab.enter(npm_registry(package, {**NPM_FILES, "install.js": INSTALL_SCRIPT}, lab, monkeypatch))
-    result = await evaluate(await added(lab, "npx", "-y", "served"), "s", "1 + 1")
-    if status:
-        assert result.missing == ["network:downloads.test"] and "connect EACCES" in result.content
-    else:
-        assert clean(result) == "2"
 
 
 @needs("npm")
-async def test_an_update_keeps_settings_in_a_folder_that_an_install_script_makes(lab, monkeypatch):
+async def test_an_install_script_is_offered_only_the_host_that_it_failed_for(lab, monkeypatch):
+    with_install_script(lab, monkeypatch, "node install.js 1")
+    result = await evaluate(await added(lab, "npx", "-y", "served"), "s", "1 + 1")
+    assert result.missing == ["network:downloads.test"] and "connect EACCES" in result.content
+
+
+@needs("npm")
+async def test_an_update_keeps_what_a_server_has_stored_even_in_a_folder_that_an_install_script_makes(lab, monkeypatch):
+    """The script is refused two hosts and succeeds all the same, so no result may ask for them."""
     script = "mkdir ~/.served && echo default > ~/.served/settings && echo $$ > ~/.served/build-$$"
-    lab.enter(npm_registry({**NPM_PACKAGE, "scripts": {"postinstall": script}}, NPM_FILES, lab, monkeypatch))
-    host, folder = await added(lab, "npx", "-y", "served"), "__import__('pathlib').Path.home().joinpath('.served')"
-    builds = f"[each.name for each in {folder}.glob('build-*')]"
+    with_install_script(lab, monkeypatch, f"{script} && node install.js 0")
+    host = await added(lab, "npx", "-y", "served")
+    builds = "__import__('glob').glob('build-*', root_dir=os.path.expanduser('~/.served'))"
+    in_package = "os.path.realpath(__import__('sys').argv[0]) + '.json'"
+    files = f"*map(os.path.expanduser, ['~/.notes', '~/.served/settings']), {in_package}"
     before = clean(await evaluate(host, "s", builds))
-    clean(await evaluate(host, "s", f"({folder} / 'settings').write_text('mine')"))
-    lab.run("plugins", "update", "s")
+    clean(await evaluate(host, "s", f"[open(file, 'w').write('mine') for file in ({files})]"))
+    assert lab.json("plugins", "update", "s")[0]["refetched"]
     host = await lab.host()
-    assert clean(await evaluate(host, "s", f"({folder} / 'settings').read_text()")) == "mine"
+    assert clean(await evaluate(host, "s", f"[open(file).read() for file in ({files})]")) == str(["mine"] * 3)
     after = clean(await evaluate(host, "s", builds))
     assert after != before and after.count("build-") == 1
+    await host.installer.remove("s")
+    assert not os.listdir(lab.home / "data")

@@ -2,14 +2,16 @@
 
 import asyncio
 import base64
+import functools
 import json
 import sys
 
 import pytest
 from mcp import MCPError, types
 
+import lulu
 from support.bundles import SKILL, bundle, fill
-from support.gateway import LIBRARY, gateway, scripted
+from support.gateway import LIBRARY, MODES, gateway, over_http, scripted
 from support.images import picture
 from support.lab import until, write
 
@@ -168,16 +170,20 @@ async def test_progress_logs_questions_and_cancellation_pass_through(lab, mode):
     assert lab.json("log")[-1]["status"] == "interrupted"
 
 
-@both_revisions
-async def test_a_server_of_the_stateless_revision_is_served_to_either_client(lab, mode):
+async def test_a_server_of_the_stateless_revision_is_served_to_either_client(lab):
     config = {"shop": {"command": sys.executable, "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}}
-    bundle(lab.plugins / "kit", {"server.py": SDK_SERVER, ".mcp.json": config}), lab.run("grant", "kit")
-    heard = []
-    async with gateway(lab, mode=mode, elicitation_callback=choose_small, message_handler=keeping(heard)) as client:
-        for _ in range(2):
-            assert (await client.call_tool("shop__order")).structured_content == {"size": "S"}
-        assert (await client.read_resource("stock://shirts")).contents[0].text == "3"
-        assert await hears_of_a_change(client, mode, "stock://shirts", lambda: client.call_tool("shop__touch"), heard)
+    bundle(lab.plugins / "kit", {"server.py": SDK_SERVER, ".mcp.json": config})
+    async with lulu.Host(lab.home, lab.project, servers=False) as starting_none:  # The SDK is slow to start.
+        await starting_none.grant("kit")
+    async with over_http(lab) as connect:
+        for mode in MODES:
+            heard = []
+            async with connect(mode=mode, elicitation_callback=choose_small, message_handler=keeping(heard)) as client:
+                for _ in range(2):
+                    assert (await client.call_tool("shop__order")).structured_content == {"size": "S"}
+                assert (await client.read_resource("stock://shirts")).contents[0].text == "3"
+                touch = functools.partial(client.call_tool, "shop__touch")
+                assert await hears_of_a_change(client, mode, "stock://shirts", touch, heard)
 
 
 @both_revisions

@@ -55,12 +55,12 @@ async def test_an_option_of_npx_is_not_taken_for_the_package(lab, monkeypatch, w
     assert all("served" in request.path for request in registry.requests)
 
 
-@needs("npm")
 async def test_a_token_in_a_packages_address_is_not_shown_while_it_is_fetched(lab, monkeypatch):
-    registry = lab.enter(npm_registry({"name": "served", "version": "1.0.0"}, {}, lab, monkeypatch))
+    name, data = wheel("served", 1, FILES)
+    index = lab.enter(python_index({name: data}, monkeypatch))
     host, labels = await lab.host(), []
     host.progress = lambda label, total: contextlib.nullcontext(labels.append(label) or bool)
-    await host.mcp.add("s", ["npx", "-y", registry.url.replace("//", f"//me:{TOKEN}@") + "/x.tgz"])
+    await host.mcp.add("s", ["uvx", index.url.replace("//", f"//me:{TOKEN}@") + f"/{name}"])
     await host.grant("s")
     assert "Fetching http://me:[redacted]@" in str(labels) and TOKEN not in str(labels)
 
@@ -103,11 +103,9 @@ async def test_a_fetch_outlasts_a_failed_request_and_an_update_gets_the_newest_p
     assert (await evaluate(host, "s", version)).content == "2"
 
 
-@needs("npx")
 async def test_careful_mode_does_not_count_the_registry_that_a_server_runs_without(lab, monkeypatch):
-    fields = {"name": "served", "version": "1.0.0", "bin": "served.py"}
-    lab.enter(npm_registry(fields, {"served.py": f"#!/usr/bin/python3\n{SERVER}"}, lab, monkeypatch))
-    host = await added(lab, "npx", "-y", "served")
+    lab.enter(python_index(dict([wheel("served", 1, FILES)]), monkeypatch))
+    host = await added(lab, "uvx", "served")
     await host.grant("s", "filesystem:read:.")
     step = call("s__run", code="1")
     assert await statuses(talk(host, careful=True, allow=["s__*"]), step, step) == ["ok", "ok"]

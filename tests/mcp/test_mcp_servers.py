@@ -14,7 +14,7 @@ import pytest
 
 from lulu import LuluError
 from support.bundles import bundle
-from support.lab import alive, children, needs, sandbox_processes, until, write
+from support.lab import PYTHON, alive, children, needs, sandbox_processes, until, write
 from support.packages import npm_installed, npm_registry, python_index, wheel
 from support.web import Server, stand_in
 
@@ -58,16 +58,25 @@ async def test_each_server_waits_on_its_own_tags_and_gets_only_its_own_variables
         "['1', None, '1', None]",
         "['2', 'y', None, '2']",
     ]
+    await host.close()
+    before, host = sandbox_processes(), await lab.host()
+    assert host.plugin("kit").tools == ["a__run", "b__run"] and sandbox_processes() == before
 
 
 @pytest.mark.slow
-@pytest.mark.fresh
-async def test_listing_starts_no_server_and_tools_are_cached(lab):
+def test_listing_starts_no_server_and_tools_are_cached(lab):
     serving(lab)
     assert lab.json("plugins", "list")[0]["tools"] == [] and not (lab.home / "data").exists()
     assert [tool["name"] for tool in lab.json("tools")] == ["s__run"]
-    before, host = sandbox_processes(), await lab.host()
-    assert host.plugin("kit").tools == ["s__run"] and sandbox_processes() == before
+    assert lab.json("plugins", "list")[0]["tools"] == ["s__run"]
+
+
+@pytest.mark.slow
+async def test_the_python_behind_a_version_managers_shim_runs_with_no_shell(lab, monkeypatch):
+    (shim := write(lab.outside / "shims/python3", f'#!/bin/sh\nexec {PYTHON} "$@"\n')).chmod(0o755)
+    monkeypatch.setenv("PATH", str(shim.parent), prepend=":")
+    serving(lab)
+    assert (await run(host := await lab.host(), "6 * 7")).content == "42" and host.plugin("kit").requested == []
 
 
 @pytest.mark.slow

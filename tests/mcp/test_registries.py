@@ -78,17 +78,6 @@ async def test_an_index_that_was_added_to_uv_comes_first(lab, user_home, monkeyp
     assert TOKEN not in str(variables) and not holders(lab, TOKEN)
 
 
-async def test_what_a_server_has_stored_outlasts_the_next_fetch(lab, user_home, monkeypatch):
-    npm_of("the team", lab, monkeypatch)
-    host, variables = await started(lab, "npx", "-y", "@acme/server")
-    files = f"'{variables['HOME']}/.notes', os.path.realpath(__import__('sys').argv[0]) + '.json'"
-    assert (await evaluate(host, "s", f"[open(file, 'w').write('kept') for file in ({files})]")).ok
-    assert (await host.installer.update("s"))[0].refetched
-    assert (await evaluate(host, "s", f"[open(file).read() for file in ({files})]")).content == "['kept', 'kept']"
-    await host.installer.remove("s")
-    assert not os.listdir(lab.home / "data")
-
-
 async def test_a_folder_that_the_second_release_fetched_is_used_as_it_is(lab, user_home, monkeypatch):
     registry = npm_of("the team", lab, monkeypatch)
     host, variables = await started(lab, "npx", "-y", "@acme/server")

@@ -63,7 +63,7 @@ async def test_only_holds_for_the_fixed_tools_and_with_search_it_says_what_is_li
 
 
 async def test_with_171_tools_the_list_is_short_and_names_every_server(lab):
-    schema = {"type": "object", "properties": {f"field_{n}": {"description": "Long. " * 20} for n in range(10)}}
+    schema = {"type": "object", "properties": {"field": {"description": "Long. " * 200}}}
     for server in range(9):
         tools = [
             {"name": f"do_thing_{server}_{n}", "description": "Long. " * 50, "inputSchema": schema} for n in range(18)

@@ -1,0 +1,1 @@
+from support.python import own_python  # noqa: F401
