@@ -81,7 +81,7 @@ def undeclared(entry: Path, files: Iterable[Path], named: Sequence[str], sources
     for file in files:
         own = [*map(Path, sources), *([entry.parent, file.parent] if entry.stem == "index" else [])]
         for module in _imports(file):
-            if module in told or not _is_third_party(module, own):
+            if module in told or key_of(_package(module)) in have or not _is_third_party(module, own):
                 continue
             told.add(module)
             beside_lulu = find_installed()
