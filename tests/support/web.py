@@ -1,7 +1,9 @@
 """Loopback servers that record what reaches them."""
 
+import contextlib
 import http.server
 import json
+import socket
 import ssl
 import threading
 from dataclasses import dataclass
@@ -40,12 +42,27 @@ class Server:
             authority.issue_cert(*([tls] if isinstance(tls, str) else tls)).configure_cert(self.context)
 
     def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=[0.01], daemon=True).start()
+        self._closing = False
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
         return self
 
     def __exit__(self, *_):
-        self._http.shutdown()
-        self._http.server_close()
+        if not self._closing:
+            self._closing = True
+            socket.create_connection(self._http.server_address).close()  # This wakes the thread.
+            self._accepting.join()
+            self._http.server_close()
+
+    def _accept(self):
+        """`serve_forever` would have to poll, in order to notice the end."""
+        while not self._closing:
+            with contextlib.suppress(ConnectionError):
+                request, address = self._http.get_request()
+                if self._closing:
+                    request.close()
+                else:
+                    self._http.process_request(request, address)
 
 
 class _Http(http.server.ThreadingHTTPServer):
