@@ -27,7 +27,14 @@ def forge(lab, monkeypatch):
 def index(lab, monkeypatch):
     server = lab.enter(python_index(files := greeting("1.0"), monkeypatch))
     server.files = files
-    monkeypatch.setenv("UV_NO_CACHE", "1")
+    # uv then asks the index each time, and still keeps what it has learnt about Python, which is slow to find out.
+    answer = server.answer
+
+    def uncached(request):
+        status, headers, body = given if isinstance(given := answer(request), tuple) else (200, {}, given)
+        return status, {**headers, "Cache-Control": "no-store"}, body
+
+    server.answer = uncached
     return server
 
 

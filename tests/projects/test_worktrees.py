@@ -72,11 +72,8 @@ def test_a_link_in_a_worktree_does_not_lead_a_grant_elsewhere(lab, work):
     reads(lab, work, "other/a", code=1)
 
 
-@pytest.mark.parametrize("claim", ["pointer", "link", "git folder", "commondir", "own state", "same path"])
-def test_a_folder_that_claims_to_be_a_worktree_inherits_nothing(lab, work, claim):
-    lab.run("trust", cwd=work)
-    assert states(lab) == {"reader": "ready"}
-    shutil.copytree(work / ".lulu", (fake := lab.root / "fake") / ".lulu")
+def claiming(lab, work, claim):
+    shutil.copytree(work / ".lulu", (fake := lab.root / f"fake {claim}") / ".lulu")
     if claim == "pointer":
         shutil.copy(work / ".git", fake)
     elif claim in ("link", "git folder"):
@@ -89,8 +86,15 @@ def test_a_folder_that_claims_to_be_a_worktree_inherits_nothing(lab, work, claim
         write(fake / ".git", "gitdir: x/.git/worktrees/w")
     else:
         shutil.rmtree(work), git(fake := fake.rename(work), "init", "-q")
-    [plugin] = lab.json("plugins", "list", cwd=fake)
-    assert (plugin["status"], plugin["granted"]) == ("untrusted", [])
+    return fake
+
+
+def test_a_folder_that_claims_to_be_a_worktree_inherits_nothing(lab, work):
+    lab.run("trust", cwd=work)
+    for claim in ("pointer", "link", "git folder", "commondir", "own state", "same path"):  # The last replaces `work`.
+        assert states(lab) == {"reader": "ready"}
+        [plugin] = lab.json("plugins", "list", cwd=claiming(lab, work, claim))
+        assert (plugin["status"], plugin["granted"]) == ("untrusted", []), claim
 
 
 def test_a_worktree_that_an_earlier_release_trusted_keeps_its_own_grants(lab, work):
