@@ -62,6 +62,8 @@ def _own_world(tmp_path, monkeypatch):
     monkeypatch.setattr("lulu.common.boundary._untrusted", weakref.WeakKeyDictionary())
     monkeypatch.setenv("LULU_HOME", str(tmp_path / "lulu home"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    # The machine's python3 may be a version manager's shim, which takes longer to start than most tests do.
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
 
 
 @pytest.fixture
@@ -92,10 +94,10 @@ def model():
 
 @pytest.fixture
 def lulu_on_path(tmp_path, monkeypatch):
-    """For shell scripts: `python` is this one, and `lulu` is forked."""
+    """For shell scripts: `lulu` is forked."""
     script = write(tmp_path / "programs/lulu", f'#!/bin/sh\nexec {shlex.join(forking.LULU)} "$@"\n')
     script.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{script.parent}:{os.path.dirname(sys.executable)}", prepend=":")
+    monkeypatch.setenv("PATH", str(script.parent), prepend=os.pathsep)
 
 
 def pytest_addoption(parser):

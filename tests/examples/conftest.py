@@ -1,7 +1,6 @@
 import pytest
 
 from support.examples import LASTING_CACHE
-from support.python import own_python  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ from lulu.cli.command import cancel_on_hangup, only_option, prompter, unless_sub
 from lulu.cli.commands import servers
 from lulu.cli.commands.chat import allow_option, base_url_option, careful_option, model_option
 from lulu.cli.terminal import output, reports
+from lulu.common.display import counted
 from lulu.errors import LuluError
 from lulu.secrets.redaction import MARK
 
@@ -119,7 +120,7 @@ async def export(host: "lulu.Host", agent: str, folder: str, as_json: bool) -> N
     if as_json:
         output.say_json(asdict(exported))
         return
-    output.note(f"Wrote {len(exported.files)} files, and removed {len(exported.removed)}.")
+    output.note(f"Wrote {counted(len(exported.files), 'file')}, and removed {len(exported.removed)}.")
     if exported.args:
         output.note(f"Lulu does not confine the servers that {agent} starts. Start it with these arguments:")
         output.say(shlex.join(exported.args))

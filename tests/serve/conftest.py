@@ -1,1 +1,0 @@
-from support.python import own_python  # noqa: F401
