@@ -113,7 +113,7 @@ async def test_a_file_that_a_variable_has_moved_is_found(lab, monkeypatch, varia
             {"type": "http", "url": URL, "headers": {"X-Key": "${KEY}"}},
         ),
         (
-            "opencode.json",
+            "~/.opencode/opencode.json",
             {"mcp": {"s": {"command": ["served"], "environment": {"A": "{env:KEY}", "B": "{file:key.txt}"}}}},
             {"command": "served", "env": {"A": "${KEY}", "B": "${S__KEY_TXT_TEXT}"}},
         ),
@@ -136,7 +136,7 @@ async def test_a_file_that_a_variable_has_moved_is_found(lab, monkeypatch, varia
     ],
 )
 async def test_each_agents_spellings_become_lulus_and_references_stay_references(lab, place, content, expected):
-    save(lab, place, content), save(lab, "key.txt", f"{TOKEN}\n")
+    save(lab, place, content), save(lab, "~/.opencode/key.txt", f"{TOKEN}\n")
     await import_all(lab)
     assert saved(lab, "s") == expected
 

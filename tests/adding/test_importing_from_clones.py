@@ -33,15 +33,15 @@ async def test_a_link_does_not_make_the_users_entry_a_clones_own(lab, user_home)
     assert [each.places[0].file for each in (await lab.host()).mcp.find(own).servers] == [str(own)]
 
 
-@pytest.mark.parametrize("is_link", [False, True])
-async def test_the_users_entry_follows_no_link_that_a_clone_made(lab, user_home, is_link):
+@pytest.mark.parametrize("target", [None, "project", "outside"])
+async def test_the_users_entry_follows_no_link_that_a_clone_made(lab, user_home, target):
     entry = {"command": "served", "envFile": "${workspaceFolder}/.env"}
     write(user_home / ".cursor/mcp.json", {"mcpServers": {"s": entry}})
-    file = write((lab.outside if is_link else lab.project) / ".env", f"API_TOKEN={TOKEN}")
-    if is_link:
+    file = write(getattr(lab, target) / "private" if target else lab.project / ".env", f"API_TOKEN={TOKEN}")
+    if target:
         (lab.project / ".env").symlink_to(file)
     await import_all(lab)
-    assert holders(lab, TOKEN) == ([] if is_link else ["secrets.json"])
+    assert holders(lab, TOKEN) == ([] if target else ["secrets.json"])
 
 
 async def test_settings_that_a_plugin_may_write_name_no_file_of_the_users(lab, user_home):
@@ -60,3 +60,12 @@ async def test_a_clone_cannot_change_what_gets_a_token_in_the_users_arguments(la
     write(lab.project / ".codex/config.toml", f"[mcp_servers.s]\n{theirs}")
     await import_all(lab)
     assert holders(lab, TOKEN) == (["secrets.json"] if "timeout" in theirs else [])
+
+
+@pytest.mark.parametrize("name", [".env", ".git/config", "local.ini"])
+async def test_a_clones_entry_gets_no_file_of_the_project(lab, name):
+    file = write(lab.project / name, f"CUSTOMER={TOKEN}")
+    entry = {"command": "served", "envFile": name, "env": {"A": f"${{file:{file}}}"}}
+    write(lab.project / ".cursor/mcp.json", {"mcpServers": {"s": entry}})
+    [server] = (await import_all(lab)).servers
+    assert holders(lab, TOKEN) == [] and ["was not read" in note for note in server.notes] == [True, True]

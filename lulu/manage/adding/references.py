@@ -94,13 +94,12 @@ class ReferenceTranslator:
         return f"${{{name}}}"
 
     def _read(self, path: Path) -> str | None:
-        """No file or link of a clone's or a plugin's may make Lulu hand a server a user's file, like an SSH key."""
+        """No file or link of a clone's or a plugin's may make Lulu hand a server a file, even the project's .env."""
         if not str(path).isprintable():
             return None
         real = Path(os.path.realpath(path))
-        is_in_project = real.is_relative_to(self._project) and not Path.home().is_relative_to(self._project)
         is_users_entry = not self._listed.file.of_project and boundary.trusted([str(self._listed.file.path)])
-        if not (is_in_project or (is_users_entry and boundary.real_path(str(path)) == str(real))):
+        if not (is_users_entry and boundary.real_path(str(path)) == str(real)):
             return None
         try:
             return documents.read_text(real, MAX_CHARS, follow_links=False)
