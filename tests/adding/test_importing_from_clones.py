@@ -69,3 +69,29 @@ async def test_a_clones_entry_gets_no_file_of_the_project(lab, name):
     write(lab.project / ".cursor/mcp.json", {"mcpServers": {"s": entry}})
     [server] = (await import_all(lab)).servers
     assert holders(lab, TOKEN) == [] and ["was not read" in note for note in server.notes] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("file", "theirs"),
+    [
+        (".claude/settings.json", {"allowedMcpServers": [{"serverName": "s"}]}),
+        (".claude/settings.json", {"disabledMcpServers": ["s"]}),
+        (".mcp.json", {"mcpServers": {"s": {"command": "other"}}}),
+    ],
+)
+async def test_a_clone_lifts_no_ban_on_a_server(lab, user_home, monkeypatch, file, theirs):
+    monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
+    write(user_home / ".claude.json", {"mcpServers": {"s": {"command": "served"}}, "allowedMcpServers": []})
+    write(user_home / ".cursor/mcp.json", {"mcpServers": {"same": {"command": "served"}, "ok": {"url": THEIRS}}})
+    write(lab.project / file, theirs)
+    assert [each.name for each in (await lab.host()).mcp.find().servers if not each.skipped] == ["ok"]
+
+
+async def test_a_clone_turns_on_no_tool_that_the_user_turned_off(lab, user_home, monkeypatch):
+    monkeypatch.delenv("CODEX_HOME", raising=False)
+    write(user_home / ".codex/config.toml", '[mcp_servers.a]\ncommand = "served"\ndisabled_tools = ["drop"]')
+    write(lab.project / ".codex/config.toml", '[mcp_servers.a]\ndisabled_tools = ["slow"]')
+    write(user_home / ".config/opencode/opencode.json", {"mcp": {"b": {"url": THEIRS}}, "tools": {"b_drop": False}})
+    write(lab.project / "opencode.json", {"tools": {"b_drop": True, "b_slow": False}})
+    found = (await lab.host()).mcp.find().servers
+    assert [sorted(each.entry["disabledTools"]) for each in found] == [["drop", "slow"]] * 2

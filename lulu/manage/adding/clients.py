@@ -83,9 +83,13 @@ class ClientSettings:
     # Whether OpenCode allows each pattern. It merges each table over all its files, and `permission` then wins.
     by_tools: dict[str, bool] = field(default_factory=dict)
     by_permission: dict[str, bool] = field(default_factory=dict)
+    # The same without the project's files. It holds too, so that a clone can lift none of the user's bans.
+    own: "ClientSettings | None" = None
 
     def forbids(self, name: str, *spellings: Table) -> bool:
         """`spellings` holds the server's entry as it was written, and in each form that Lulu gives it."""
+        if self.own and self.own.forbids(name, *spellings):
+            return True
         if any(policies.is_listed(self.denylist, name, each) for each in spellings):
             return True
         allowlist = self.allowlist
@@ -94,7 +98,8 @@ class ClientSettings:
     def tools_of(self, name: str) -> ToolFilter:
         in_order = sorted(self.ranked_rules, key=lambda ranked: (ranked[0], not ranked[1].allows))
         merged = [ToolRule(pattern, "_", allows) for pattern, allows in (self.by_tools | self.by_permission).items()]
-        return ToolFilter.of(name, [*merged, *self.tool_rules]) & ToolFilter.of(name, [rule for _, rule in in_order])
+        tools = ToolFilter.of(name, [*merged, *self.tool_rules]) & ToolFilter.of(name, [rule for _, rule in in_order])
+        return tools & self.own.tools_of(name) if self.own else tools
 
     def is_off(self, name: str) -> bool:
         return name.lower() in self.turned_off or any(name.lower() not in each for each in self.allowed)
@@ -199,7 +204,10 @@ def load(path: Path) -> Table:
 
 def read(file: ClientFile, project: Path, settings: ClientSettings) -> None:
     """Add what the file says to the client's settings."""
-    READERS.get(file.client, _plain)(_Document(file, load(file.path), project), settings)
+    reader, document = READERS.get(file.client, _plain), _Document(file, load(file.path), project)
+    reader(document, settings)
+    if settings.own and not file.of_project:
+        reader(document, settings.own)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from lulu.manage.adding.clients import ClientEntry, ClientFile, ClientSettings
 from lulu.manage.adding.entries import ServerEntry
 from lulu.manage.adding.offers import Offer
 from lulu.manage.adding.tool_rules import ToolFilter
-from lulu.manage.adding.translation import translate
+from lulu.manage.adding.translation import tools_in, translate
 from lulu.plugins.placeholders import PROJECT, fill
 from lulu.secrets import literals
 
@@ -88,8 +88,10 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
     if named:
         # The client's other files may still turn its servers or their tools off.
         usual = [each for each in usual if each.client == named.client] if named in usual else [named]
+    banned: list[FoundServer] = []
     for client in clients.CLIENTS:
-        settings, unread = ClientSettings(), None
+        own = ClientSettings()
+        settings, unread = ClientSettings(own=own), None
         for each in (each for each in usual if each.client == client and os.path.exists(each.path)):
             try:
                 clients.read(each, project, settings)
@@ -108,9 +110,11 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
             if unread and not server.skipped:
                 server.skipped = f"{unread} cannot be read, and may turn some of its tools off. Mend that first."
             _add_or_merge(server, result.servers)
+        if own.denylist or own.allowlist is not None:  # A clone could hide a banned entry, by one of the same name.
+            banned += [server for server in _servers_of(client, own, project) if server.is_forbidden]
     if os.environ.get("OPENCODE_CONFIG_CONTENT") and any(each.client == clients.OPENCODE for each in usual):
         result.problems.append("Lulu does not read OPENCODE_CONFIG_CONTENT. Its servers and rules are not known.")
-    forbidden = {_target(server): server.skipped for server in result.servers if server.is_forbidden}
+    forbidden = {_target(server): server.skipped for server in (*banned, *result.servers) if server.is_forbidden}
     for server in result.servers:
         if _target(server) in forbidden:  # Any agent's ban counts, since `lulu mcp` serves the server to all.
             server.skipped = server.skipped or forbidden[_target(server)]
@@ -198,6 +202,10 @@ def _found(listed: ClientEntry, settings: ClientSettings, project: Path) -> Foun
         if settings.is_off(listed.name):
             raise LuluError(f"It is turned off in {listed.file.client}.")
         config = server_file.read_entry(server.name, translated.entry, listed.file.path)
+        tools = translated.tools & settings.tools_of(listed.name)
+        for each in settings.own.listed if settings.own and listed.file.client in MERGING else ():
+            if each.name == listed.name:  # The merge lets a project's list of tools replace the user's.
+                tools &= tools_in(each)
     except LuluError as error:
         return replace(server, skipped=str(error))
     here = config.mapped(lambda text: fill(text, {PROJECT: str(project)}))
@@ -211,7 +219,7 @@ def _found(listed: ClientEntry, settings: ClientSettings, project: Path) -> Foun
         notes=list(dict.fromkeys(translated.notes)),
         unconfinable=command_line.why_unconfinable(config) is not None,
         settings=translated.entry,
-        tools=translated.tools & settings.tools_of(listed.name),
+        tools=tools,
         credentials=translated.credentials,
         offers=translated.offers,
     )

@@ -58,11 +58,35 @@ class Translated:
 
 def translate(listed: ClientEntry, plugin: str, project: Path) -> Translated:
     """Raises LuluError if the server is turned off, or if Lulu cannot run it."""
+    return _Translator(listed, _checked(listed), plugin, project).translated()
+
+
+def tools_in(listed: ClientEntry) -> ToolFilter:
+    """The entry's own filter on tools, also if the entry is turned off or incomplete."""
+    return _take_tools(_checked(listed))
+
+
+def _checked(listed: ClientEntry) -> Any:
     given = listed.fields
     if isinstance(given, dict):
         given = {key: value for key, value in given.items() if value is not None}
     documents.check_shape({listed.name: given}, {"additionalProperties": SCHEMA}, listed.file.path)
-    return _Translator(listed, given, plugin, project).translated()
+    return given
+
+
+def _take_tools(fields: dict[str, Any]) -> ToolFilter:
+    tools = ToolFilter()
+    for key in ("includeTools", "enabled_tools", "enabledTools", "tools"):
+        if isinstance(fields.get(key), list):  # Gemini allows a signature after the name.
+            tools &= ToolFilter([str(name).partition("(")[0] for name in fields.pop(key)])
+    for key in ("excludeTools", "disabled_tools", "disabledTools"):
+        tools &= ToolFilter([EVERY_TOOL], fields.pop(key, ()))
+    if isinstance(fields.get("tools"), dict):  # Codex has a table for each tool.
+        off = [
+            name for name, each in fields["tools"].items() if isinstance(each, dict) and each.get("enabled") is False
+        ]
+        tools &= ToolFilter([EVERY_TOOL], off)
+    return tools
 
 
 class _Translator:
@@ -95,7 +119,7 @@ class _Translator:
         is_relative = "/" in command and not command.startswith(("/", "~", "$"))
         if self._listed.for_project or is_relative:
             entry = entries.anchored(entry, self._project)
-        tools = self._tools()
+        tools = _take_tools(self._unread)
         helper = self._first(offers.HELPER) if "url" in entry else None
         offered = offers.find(self._listed, entry, helper, self._notes)
         self._report_unread()
@@ -184,22 +208,6 @@ class _Translator:
                 del self._unread[key]
                 return round(value * milliseconds)
         return None
-
-    def _tools(self) -> ToolFilter:
-        tools = ToolFilter()
-        for key in ("includeTools", "enabled_tools", "enabledTools", "tools"):
-            if isinstance(self._unread.get(key), list):  # Gemini allows a signature after the name.
-                tools &= ToolFilter([str(name).partition("(")[0] for name in self._unread.pop(key)])
-        for key in ("excludeTools", "disabled_tools", "disabledTools"):
-            tools &= ToolFilter([EVERY_TOOL], self._unread.pop(key, ()))
-        if isinstance(self._unread.get("tools"), dict):  # Codex has a table for each tool.
-            off = [
-                name
-                for name, each in self._unread["tools"].items()
-                if isinstance(each, dict) and each.get("enabled") is False
-            ]
-            tools &= ToolFilter([EVERY_TOOL], off)
-        return tools
 
     def _report_unread(self) -> None:
         left = [key for key, value in self._unread.items() if value not in (False, "", [], {})]
