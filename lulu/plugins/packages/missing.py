@@ -97,7 +97,7 @@ def _imports(entry: Path) -> Iterator[str]:
     """The top-level modules that the file imports. Imports inside a `try` are optional, so they are left out."""
     pending: list[ast.AST] = []
     with (
-        contextlib.suppress(LuluError, SyntaxError, ValueError, RecursionError),
+        contextlib.suppress(LuluError, SyntaxError, ValueError, RecursionError, MemoryError),
         warnings.catch_warnings(action="ignore"),
     ):
         pending.append(ast.parse(documents.read_bytes(entry, limits.PARSED_BYTES)))
@@ -106,10 +106,17 @@ def _imports(entry: Path) -> Iterator[str]:
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module.partition(".")[0]
-        elif isinstance(node, ast.If) and NEVER_TRUE.fullmatch(ast.unparse(node.test)):
+        elif isinstance(node, ast.If) and _is_never_true(node.test):
             pending += node.orelse
         elif not isinstance(node, ast.Try):
             pending += ast.iter_child_nodes(node)
+
+
+def _is_never_true(test: ast.expr) -> bool:
+    try:
+        return bool(NEVER_TRUE.fullmatch(ast.unparse(test)))
+    except (RecursionError, ValueError):  # Python runs longer expressions and numbers than it can write out.
+        return False
 
 
 def _is_third_party(module: str, own: Sequence[Path]) -> bool:
