@@ -50,7 +50,8 @@ class Server:
     def __exit__(self, *_):
         if not self._closing:
             self._closing = True
-            socket.create_connection(self._http.server_address).close()  # This wakes the thread.
+            with socket.socket() as waking:  # Some tests take the resolver away, so this uses none.
+                waking.connect(self._http.server_address)
             self._accepting.join()
             self._http.server_close()
 
