@@ -177,3 +177,11 @@ async def test_a_package_inside_a_proposal_cannot_name_others_unasked(lab, monke
 
     await results(await lab.host(), call("propose_plugin", files=files), review=review)
     assert (len(index.requests), shown) == (0, ["padding" if language == "py" else "padding@1"])
+
+
+@pytest.mark.slow
+async def test_a_check_names_an_import_that_works_only_because_lulu_has_it(lab):
+    head = "import json, yaml\ntry:\n    import rich\nexcept ImportError:\n    pass\n"
+    report = await lab.unloaded_host().check(write(lab.project / "mine.py", head + DOUBLE))
+    [warning] = [each for each in report.warnings if "does not declare" in each]
+    assert "imports yaml" in warning and 'Add "pyyaml"' in warning
