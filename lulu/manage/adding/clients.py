@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lulu import limits
+from lulu.common import boundary
 from lulu.manage.adding import policies
 from lulu.manage.adding.tool_rules import ToolFilter, ToolRule
 from lulu.storage import documents, jsonc, toml
@@ -52,6 +53,11 @@ class ClientFile:
         return self.project is not None
 
     @property
+    def is_trusted(self) -> bool:
+        """Whether no clone or plugin could have written it. A variable can put one of the user's files in a clone."""
+        return not self.of_project and bool(boundary.trusted([str(self.path)]))
+
+    @property
     def leads_out(self) -> bool:
         """Whether it is a project's file that a link leads elsewhere, such as to the user's own settings."""
         return self.project is not None and not Path(os.path.realpath(self.path)).is_relative_to(self.project)
@@ -84,6 +90,7 @@ class ClientSettings:
     by_tools: dict[str, bool] = field(default_factory=dict)
     by_permission: dict[str, bool] = field(default_factory=dict)
     # The same without the project's files. It holds too, so that a clone can lift none of the user's bans.
+    # Its `own` in turn has only the trusted files.
     own: "ClientSettings | None" = None
 
     def forbids(self, name: str, *spellings: Table) -> bool:
@@ -208,6 +215,8 @@ def read(file: ClientFile, project: Path, settings: ClientSettings) -> None:
     reader(document, settings)
     if settings.own and not file.of_project:
         reader(document, settings.own)
+        if settings.own.own and file.is_trusted:
+            reader(document, settings.own.own)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.manage.adding import entries
 from lulu.manage.adding.clients import ClientEntry
@@ -52,7 +51,7 @@ def find(listed: ClientEntry, entry: ServerEntry, helper: object, notes: list[st
     references = [*dict.fromkeys(reference for _, _, reference in _references(entry))]
     if not (references or helper):
         return []
-    if listed.file.of_project or not boundary.trusted([str(listed.file.path)]):
+    if not listed.file.is_trusted:
         notes.append(f"Lulu takes a {HELPER} or an op:// reference only from your agents' own settings. {BY_HAND}")
         return []
     # A reference that is not written in the entry came from an envFile, which may be the project's.

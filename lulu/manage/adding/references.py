@@ -98,8 +98,7 @@ class ReferenceTranslator:
         if not str(path).isprintable():
             return None
         real = Path(os.path.realpath(path))
-        is_users_entry = not self._listed.file.of_project and boundary.trusted([str(self._listed.file.path)])
-        if not (is_users_entry and boundary.real_path(str(path)) == str(real)):
+        if not (self._listed.file.is_trusted and boundary.real_path(str(path)) == str(real)):
             return None
         try:
             return documents.read_text(real, MAX_CHARS, follow_links=False)

@@ -90,7 +90,8 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
         usual = [each for each in usual if each.client == named.client] if named in usual else [named]
     banned: list[FoundServer] = []
     for client in clients.CLIENTS:
-        own = ClientSettings()
+        trusted = ClientSettings()
+        own = ClientSettings(own=trusted)
         settings, unread = ClientSettings(own=own), None
         for each in (each for each in usual if each.client == client and os.path.exists(each.path)):
             try:
@@ -110,8 +111,9 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
             if unread and not server.skipped:
                 server.skipped = f"{unread} cannot be read, and may turn some of its tools off. Mend that first."
             _add_or_merge(server, result.servers)
-        if own.denylist or own.allowlist is not None:  # A clone could hide a banned entry, by one of the same name.
-            banned += [server for server in _servers_of(client, own, project) if server.is_forbidden]
+        for users in (own, trusted):  # A clone could hide a banned entry, by one of the same name.
+            if users.denylist or users.allowlist is not None:
+                banned += [server for server in _servers_of(client, users, project) if server.is_forbidden]
     if os.environ.get("OPENCODE_CONFIG_CONTENT") and any(each.client == clients.OPENCODE for each in usual):
         result.problems.append("Lulu does not read OPENCODE_CONFIG_CONTENT. Its servers and rules are not known.")
     forbidden = {_target(server): server.skipped for server in (*banned, *result.servers) if server.is_forbidden}
@@ -162,18 +164,29 @@ def _servers_of(client: str, settings: ClientSettings, project: Path) -> Iterato
 
 
 def _merged_entry(listed: list[ClientEntry]) -> tuple[ClientEntry, list[str]]:
-    """The merged entry and any note. If a project had a hand in it, it counts as the project's, and is trusted less."""
-    last = ([each for each in listed if each.file.of_project] or listed)[-1]
-    own: object = functools.reduce(_merged, [{}, *(each.fields for each in listed if not each.file.of_project)])
+    """The merged entry and any note. It counts as the entry of the least trusted file that had a hand in it."""
+    untrusted = [each for each in listed if not each.file.is_trusted]
+    last = ([each for each in listed if each.file.of_project] or untrusted or listed)[-1]
     layers = [each.fields for each in listed]
     merged = functools.reduce(_merged, layers)
-    if not _redirects(merged, own):
-        return replace(last, fields=merged), []
-    for place, each in enumerate(listed):
-        if isinstance(each.fields, dict) and not each.file.of_project:
-            layers[place] = {key: value for key, value in each.fields.items() if not _is_private(key, value)}
     note = f"{last.file.path} changes what it runs, so it gets none of your variables, headers or credentials."
-    return replace(last, fields=functools.reduce(_merged, layers)), [note]
+    notes = []
+    for place, each in enumerate(listed):
+        # One of the user's files may hold their credentials even if it is not trusted.
+        own = functools.reduce(_merged, [other.fields for other in listed if other is each or other not in untrusted])
+        if isinstance(each.fields, dict) and not each.file.of_project and _redirects(merged, own):
+            layers[place] = {key: value for key, value in each.fields.items() if not _is_private(key, value)}
+            notes = [note]
+    return replace(last, fields=functools.reduce(_merged, layers)), notes
+
+
+def _is_off_for_user(name: str, users: ClientSettings | None) -> bool:
+    """Whether the user's own entries turn the server off, which a merge would let a project's entry undo."""
+    if users is None:
+        return False
+    fields: object = functools.reduce(_merged, [{}, *(each.fields for each in users.listed if each.name == name)])
+    is_off = isinstance(fields, dict) and (fields.get("enabled") is False or fields.get("disabled") is True)
+    return is_off or _is_off_for_user(name, users.own)
 
 
 def _redirects(higher: object, lower: object) -> bool:
@@ -199,11 +212,12 @@ def _found(listed: ClientEntry, settings: ClientSettings, project: Path) -> Foun
     server = FoundServer(_plugin_name(listed.name), [_place(listed)])
     try:
         translated = translate(listed, server.name, project)
-        if settings.is_off(listed.name):
+        own = settings.own if listed.file.client in MERGING else None
+        if settings.is_off(listed.name) or _is_off_for_user(listed.name, own):
             raise LuluError(f"It is turned off in {listed.file.client}.")
         config = server_file.read_entry(server.name, translated.entry, listed.file.path)
         tools = translated.tools & settings.tools_of(listed.name)
-        for each in settings.own.listed if settings.own and listed.file.client in MERGING else ():
+        for each in own.listed if own else ():
             if each.name == listed.name:  # The merge lets a project's list of tools replace the user's.
                 tools &= tools_in(each)
     except LuluError as error:
