@@ -76,7 +76,11 @@ class FetchFolders:
             return None
         mark = Path(self._legacy_folder + MARKER_SUFFIX)
         is_fetched = mark.is_file() and not mark.is_symlink() and not mark.stat().st_size
-        os.rename(self._legacy_folder, self._folder / "released")
+        os.rename(self._legacy_folder, moved := self._folder / "released")
+        # The plugin may have put a link there since the check, and a server gets all that its home leads to.
+        if moved.is_symlink() or not moved.is_dir():
+            moved.unlink()
+            return None
         os.symlink(self.home, self._legacy_folder)  # The installed scripts have the old path in their `#!` lines.
         self._make_current(FetchRecord("released", None, "" if is_fetched else None))
         return self.current()
