@@ -34,6 +34,11 @@ SEARCH_PATHS = (
 )
 # The variables that name a program to run.
 PROGRAM_VARIABLES = ("BROWSER", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_PROXY_COMMAND", "GIT_ASKPASS", "SSH_ASKPASS")
+# The variables that say where the settings of git, npm, uv or pip are. npm takes its own in any case.
+SETTINGS_VARIABLES = (
+    *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "UV_CONFIG_FILE", "PIP_CONFIG_FILE"),
+    *("NPM_CONFIG_USERCONFIG", "NPM_CONFIG_GLOBALCONFIG"),
+)
 # What git, npm and uv look for on the PATH.
 HELPER = re.compile(r"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|(python|pypy)[\d.]*t?")
 LOADS_CODE = re.compile(r"(?<![\w-])(-r|--require|--import|--(experimental[-_])?loader)\b")  # In NODE_OPTIONS.
@@ -106,8 +111,11 @@ def on_path(name: str) -> list[str]:
 
 
 def environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """The same variables, without untrusted programs, and without the untrusted entries of search paths."""
+    """The same variables, without untrusted programs or settings, or the untrusted entries of search paths."""
     cleaned = dict(variables)
+    for name, value in variables.items():
+        if name.upper() in SETTINGS_VARIABLES and not trusted([os.path.expanduser(value)]):
+            del cleaned[name]
     if LOADS_CODE.search(cleaned.get("NODE_OPTIONS", "")):
         del cleaned["NODE_OPTIONS"]
     for name in variables.keys() & PROGRAM_VARIABLES:

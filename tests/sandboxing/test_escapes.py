@@ -219,6 +219,17 @@ async def settings_for_uv_lie_above_lulus_home(lab, home, monkeypatch, control):
 
 
 @row
+async def a_variable_names_settings_in_the_project(lab, home, monkeypatch, control):
+    planted_index = lab.enter(python_index({}, monkeypatch))
+    lab.enter(python_index(dict([wheel("madeup", 1, {"madeup.py": ""})]), monkeypatch))
+    file = write((home if control else lab.project) / "own.toml", f'[[index]]\nurl = "{planted_index.url}/simple"')
+    monkeypatch.setenv("UV_CONFIG_FILE", str(file))
+    lab.tool("a", "return 1", head='# /// script\n# dependencies = ["madeup"]\n# ///')
+    assert lab.run("call", "a").stdout == "1\n"
+    return bool(planted_index.requests)
+
+
+@row
 async def settings_for_npm_lie_above_lulus_home(lab, home, monkeypatch, control):
     registry = lab.enter(npm_registry({"name": "madeup", "version": "1.0.0"}, {}, lab, monkeypatch))
     folder = write(lab.plugins / "a/package.json", {"name": "a", "dependencies": {"madeup": "*"}}).parent

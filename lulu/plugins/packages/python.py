@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lulu import limits
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.plugins.packages import local
 from lulu.plugins.packages.local import LocalPackage
@@ -76,13 +76,17 @@ def uv() -> str:
 
 
 def uv_settings_files() -> list[Path]:
-    if given := os.environ.get("UV_CONFIG_FILE"):
+    if given := _trusted_setting("UV_CONFIG_FILE"):
         return [Path(given)]
     return [_settings_folder() / "uv/uv.toml", Path("/etc/uv/uv.toml")]
 
 
+def _trusted_setting(variable: str) -> str:
+    return boundary.environment({variable: os.environ.get(variable, "")}).get(variable, "")
+
+
 def _settings_folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
+    return Path(_trusted_setting("XDG_CONFIG_HOME") or "~/.config").expanduser()
 
 
 def uv_environment() -> dict[str, str]:
@@ -96,7 +100,7 @@ def uv_environment() -> dict[str, str]:
     own_files = ["~/.pip/pip.conf", f"~{on_macos}", str(_settings_folder() / "pip/pip.conf")]
     files = ["/etc/pip.conf", on_macos, *map(os.path.expanduser, own_files)]
     try:
-        pip.read([*files, os.environ.get("PIP_CONFIG_FILE", "")])
+        pip.read([*files, _trusted_setting("PIP_CONFIG_FILE")])
     except configparser.Error as error:
         raise LuluError(f"Cannot tell which package index to use. Mend pip's settings: {error}") from None
     indexes = {
