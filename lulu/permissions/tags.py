@@ -5,6 +5,7 @@ for everything: an act is itself a narrow tag, which a grant allows by covering 
 request by granting a tag that the request covers.
 """
 
+import functools
 import ipaddress
 import posixpath
 import re
@@ -148,6 +149,7 @@ class Located(NamedTuple):
     real: Tag
 
 
+@functools.lru_cache(maxsize=4096)  # Stored grants are parsed at every look at them.
 def parse(text: str) -> Tag:
     text = text.strip()
     if len(text) > MAX_CHARS or not text.isprintable():

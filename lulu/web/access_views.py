@@ -27,7 +27,7 @@ def permissions(site: Site, query: Mapping[str, str]) -> dict[str, Any]:
     listed = sorted(name for name in words if words[name])
     if query.get("waiting"):
         listed = [name for name in listed if name in plugins and plugins[name].status == PluginStatus.NEEDS_PERMISSION]
-    answers = host.who_reaches(search := query.get("search", ""))
+    answers = host.who_reaches(search) if (search := query.get("search", "")) else []
     for name in {each.grant.plugin for answer in answers for each in answer.found if each.reaches}:
         words[name].append(search)
     page = paged(listed, query, lambda name: " ".join([name, *words[name]]), PLUGINS_WITH_GRANTS)
