@@ -89,13 +89,13 @@ class ClientSettings:
     # Whether OpenCode allows each pattern. It merges each table over all its files, and `permission` then wins.
     by_tools: dict[str, bool] = field(default_factory=dict)
     by_permission: dict[str, bool] = field(default_factory=dict)
-    # The same without the project's files. It holds too, so that a clone can lift none of the user's bans.
-    # Its `own` in turn has only the trusted files.
-    own: "ClientSettings | None" = None
+    # The settings from fewer files: first without the project's, and then with only the trusted ones. They hold too,
+    # so that a clone can lift none of the user's bans.
+    more_trusted: "ClientSettings | None" = None
 
     def forbids(self, name: str, *spellings: Table) -> bool:
         """`spellings` holds the server's entry as it was written, and in each form that Lulu gives it."""
-        if self.own and self.own.forbids(name, *spellings):
+        if self.more_trusted and self.more_trusted.forbids(name, *spellings):
             return True
         if any(policies.is_listed(self.denylist, name, each) for each in spellings):
             return True
@@ -106,7 +106,7 @@ class ClientSettings:
         in_order = sorted(self.ranked_rules, key=lambda ranked: (ranked[0], not ranked[1].allows))
         merged = [ToolRule(pattern, "_", allows) for pattern, allows in (self.by_tools | self.by_permission).items()]
         tools = ToolFilter.of(name, [*merged, *self.tool_rules]) & ToolFilter.of(name, [rule for _, rule in in_order])
-        return tools & self.own.tools_of(name) if self.own else tools
+        return tools & self.more_trusted.tools_of(name) if self.more_trusted else tools
 
     def is_off(self, name: str) -> bool:
         return name.lower() in self.turned_off or any(name.lower() not in each for each in self.allowed)
@@ -213,10 +213,10 @@ def read(file: ClientFile, project: Path, settings: ClientSettings) -> None:
     """Add what the file says to the client's settings."""
     reader, document = READERS.get(file.client, _plain), _Document(file, load(file.path), project)
     reader(document, settings)
-    if settings.own and not file.of_project:
-        reader(document, settings.own)
-        if settings.own.own and file.is_trusted:
-            reader(document, settings.own.own)
+    if (users := settings.more_trusted) and not file.of_project:
+        reader(document, users)
+        if users.more_trusted and file.is_trusted:
+            reader(document, users.more_trusted)
 
 
 @dataclass(frozen=True)

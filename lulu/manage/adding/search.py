@@ -91,8 +91,8 @@ def search(project: Path, file: Path | None, taken: Collection[str]) -> SearchRe
     banned: list[FoundServer] = []
     for client in clients.CLIENTS:
         trusted = ClientSettings()
-        own = ClientSettings(own=trusted)
-        settings, unread = ClientSettings(own=own), None
+        own = ClientSettings(more_trusted=trusted)
+        settings, unread = ClientSettings(more_trusted=own), None
         for each in (each for each in usual if each.client == client and os.path.exists(each.path)):
             try:
                 clients.read(each, project, settings)
@@ -186,7 +186,7 @@ def _is_off_for_user(name: str, users: ClientSettings | None) -> bool:
         return False
     fields: object = functools.reduce(_merged, [{}, *(each.fields for each in users.listed if each.name == name)])
     is_off = isinstance(fields, dict) and (fields.get("enabled") is False or fields.get("disabled") is True)
-    return is_off or _is_off_for_user(name, users.own)
+    return is_off or _is_off_for_user(name, users.more_trusted)
 
 
 def _redirects(higher: object, lower: object) -> bool:
@@ -212,7 +212,7 @@ def _found(listed: ClientEntry, settings: ClientSettings, project: Path) -> Foun
     server = FoundServer(_plugin_name(listed.name), [_place(listed)])
     try:
         translated = translate(listed, server.name, project)
-        own = settings.own if listed.file.client in MERGING else None
+        own = settings.more_trusted if listed.file.client in MERGING else None
         if settings.is_off(listed.name) or _is_off_for_user(listed.name, own):
             raise LuluError(f"It is turned off in {listed.file.client}.")
         config = server_file.read_entry(server.name, translated.entry, listed.file.path)
