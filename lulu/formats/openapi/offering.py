@@ -86,7 +86,7 @@ def complete(declared: dict[str, Any], launch: Launch) -> None:
 
     # A request that is still open counts as granted, since it is a call that asks the user about it.
     policy = launch.spec.policy
-    policy = replace(policy, granted=policy.granted | {tag for tag in requests if not policy.answers(tag, requests)})
+    policy = policy.with_tags([tag for tag in requests if not policy.answers(tag, requests)])
     # A server is usually granted whole, and then its thousand operations need no judging.
     whole = {each for each in servers if not policy.refused and policy.serves(replace(each, kind=tags.HTTP_WRITE))}
     refused = {name for name, route in routes.items() if route.server not in whole and not route.is_allowed(policy)}

@@ -145,11 +145,11 @@ def read_source(plugin: Plugin, file: str | None) -> str:
     if path.is_file():
         return f"{path.name}:\n{documents.read_text(path, limits.FILE_BYTES)}"
     found_in = contents.check(path, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules"))
-    listed = {
-        f"{path.name}/{each.relative_to(path)}": real
-        for each, real in found_in.real_paths.items()
-        if _may_be_shown(each.relative_to(path)) and _may_be_shown(real.relative_to(path.resolve()))
-    }
+    real_root, listed = path.resolve(), {}
+    for each, real in found_in.real_paths.items():
+        name = each.relative_to(path)
+        if _may_be_shown(name) and _may_be_shown(real.relative_to(real_root)):
+            listed[f"{path.name}/{name}"] = real
     if file is None:
         return "\n".join(listed)
     if found := listed.get(file) or listed.get(f"{path.name}/{file}"):
