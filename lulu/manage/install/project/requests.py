@@ -5,7 +5,6 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from lulu import limits
@@ -39,7 +38,7 @@ async def waiting(loader: PluginLoader, plugin: Plugin, revision: Revision, atte
     requests = [real[tag] for tag in (*requested, *likely)]
     # The project may suggest a part of a request, such as one host in place of `network`.
     policy, narrower = plugin.spec.policy, {real[tag] for tag in suggested}
-    narrowed = replace(policy, granted=policy.granted | narrower)
+    narrowed = policy.with_tags(narrower)
     return [
         ReviewedTag(
             str(tag),
