@@ -7,7 +7,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +50,24 @@ def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES, follow_links: boo
 
 
 def _open_without_links(path: Path) -> int:
-    descriptor = os.open(path.root, TRAVERSE_FLAGS)
-    for name, flags in [*((folder, TRAVERSE_FLAGS) for folder in path.parts[1:-1]), (path.name, READ_FLAGS)]:
-        folder = descriptor
-        try:
-            descriptor = os.open(name, flags | os.O_NOFOLLOW, dir_fd=folder)
-        finally:
-            os.close(folder)
-    return descriptor
+    with folder_without_links(path.parent) as folder:
+        return os.open(path.name, READ_FLAGS | os.O_NOFOLLOW, dir_fd=folder)
+
+
+@contextlib.contextmanager
+def folder_without_links(path: Path, make: bool = False) -> Iterator[int]:
+    """A descriptor of the folder at this real path. Raises OSError if a link has taken the place of any step."""
+    folder = os.open(path.root, TRAVERSE_FLAGS)
+    try:
+        for name in path.parts[1:]:
+            if make and not os.access(name, os.F_OK, dir_fd=folder):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            folder, outer = os.open(name, TRAVERSE_FLAGS | os.O_NOFOLLOW, dir_fd=folder), folder
+            os.close(outer)
+        yield folder
+    finally:
+        os.close(folder)
 
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES, follow_links: bool = True) -> str:

@@ -130,6 +130,25 @@ def write_atomically(path: Path, content: str | bytes, mode: int = 0o600, durabl
         Path(temporary).unlink(missing_ok=True)
 
 
+def write_without_links(path: Path, content: bytes, mode: int) -> None:
+    """Replace a file at its real path, where a plugin could swap a folder for a link. Missing folders are made."""
+    temporary = f".{path.name}.{os.urandom(4).hex()}"
+    try:
+        with documents.folder_without_links(path.parent, make=True) as folder:
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(content)
+                    os.fchmod(descriptor, mode)
+                os.replace(temporary, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(temporary, dir_fd=folder)
+    except OSError as error:
+        cure = "Check that its folder is writable, and that no symbolic link is on the way."
+        raise LuluError(f"Cannot write {path}: {error.strerror}. {cure}") from None
+
+
 def _remove_temporary_files(path: Path) -> None:
     """A writer that was killed leaves its temporary file behind, which may hold a secret."""
     target = path.resolve()

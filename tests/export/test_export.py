@@ -1,12 +1,14 @@
 """Bundles, put into a worktree for another agent."""
 
 import json
+import os
 import shlex
 import tomllib
 
 import pytest
 import yaml
 
+from lulu.errors import LuluError
 from support.bundles import SKILL, bundle, commit, fill, git
 from support.lab import needs, write
 
@@ -92,6 +94,23 @@ async def test_it_replaces_and_removes_only_what_it_wrote(lab, tree):
     assert (await host.export("claude", tree)).args == []
     assert [(tree / path).read_text() for path in files(tree)] == ["Edited", "Committed"]
     assert exclude.read_text() == "mine\n"
+
+
+async def test_no_link_leads_it_out_of_the_project_even_one_made_after_the_checks(lab, tree, monkeypatch):
+    host, folder = await lab.host(), tree / "work"
+    folder.symlink_to(lab.outside)
+    with pytest.raises(LuluError, match="To export there, give that path"):
+        await host.export("claude", folder)
+    folder.unlink(), folder.mkdir()
+
+    def swap(descriptor):  # Lulu syncs its record between its checks and its first write.
+        if not folder.is_symlink():
+            folder.rmdir(), folder.symlink_to(lab.outside)
+
+    monkeypatch.setattr(os, "fsync", swap)
+    with pytest.raises(LuluError, match="no symbolic link is on the way"):
+        await host.export("claude", folder)
+    assert not list(lab.outside.iterdir())
 
 
 async def test_a_skill_keeps_its_arguments_and_codex_does_not_start_it_unasked(lab):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.manage.install import git
-from lulu.storage import files
+from lulu.storage import documents, files
 from lulu_sandbox.sensitive.repositories import git_folder_of
 
 
@@ -24,12 +24,11 @@ class Repository:
         """Worktrees share the file, so each folder has a block of its own."""
         first, last = (f"# {word} of Lulu's export to {json.dumps(str(self.folder))}\n" for word in ("Start", "End"))
         patterns = ["/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", self.prefix + path) + "\n" for path in paths]
-        old = os.fsdecode(self.file.read_bytes()) if self.file.exists() else ""
+        old = os.fsdecode(documents.read_bytes(self.file, follow_links=False)) if self.file.exists() else ""
         rest = re.sub(f"{re.escape(first)}.*?{re.escape(last)}", "", old, flags=re.DOTALL)
         block = "".join([first, *patterns, last]) if patterns else ""
         if (new := rest + ("\n" if block and rest[-1:] not in ("", "\n") else "") + block) != old:
-            self.file.parent.mkdir(exist_ok=True)
-            files.write_atomically(self.file, os.fsencode(new), 0o644)
+            files.write_without_links(self.file, os.fsencode(new), 0o644)
 
 
 async def find(folder: Path) -> Repository | None:
@@ -48,4 +47,4 @@ async def find(folder: Path) -> Repository | None:
         raise LuluError(
             f"{folder / file} is behind a symbolic link, which Lulu does not write through. Remove the link."
         )
-    return Repository(folder, prefix, folder / file, set(tracked.split("\0")))
+    return Repository(folder, prefix, (folder / file).resolve(), set(tracked.split("\0")))

@@ -3,12 +3,12 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from lulu.manage.export.layout import Unit
-from lulu.storage import files
+from lulu.storage import documents, files
 from lulu.storage.files import JsonStore
 from lulu.storage.home import Home
 
@@ -52,8 +52,7 @@ class Worktree:
             for path in removed:
                 self._remove(path)
             for path, (_, file) in wanted.items():
-                (self._folder / path).parent.mkdir(parents=True, exist_ok=True)
-                files.write_atomically(self._folder / path, file.content, file.mode, durable=False)
+                files.write_without_links(self._folder / path, file.content, file.mode)
             self._save(kept := {**elsewhere, **records})
         return sorted(wanted), removed, sorted({entry["unit"] for entry in kept.values()})
 
@@ -95,10 +94,14 @@ class Worktree:
         return {**entry, "digests": [*entry["digests"], *self._written.get(path, {}).get("digests", [])]}
 
     def _remove(self, path: str) -> None:
-        (self._folder / path).unlink()
+        self._at(Path(path), os.unlink)
         with contextlib.suppress(OSError):
             for parent in Path(path).parents[:-1]:
-                (self._folder / parent).rmdir()
+                self._at(parent, os.rmdir)
+
+    def _at(self, path: Path, act: Callable[..., None]) -> None:
+        with documents.folder_without_links(self._folder / path.parent) as folder:
+            act(path.name, dir_fd=folder)
 
     def _save(self, written: dict[str, Any]) -> None:
         with self._store.edit() as folders:
