@@ -88,3 +88,23 @@ for path in {[*packages, *others]}:
     await fetching(lab, "npx", "-y", "served")
     sent = {each.path: bool(each.headers["Authorization"]) for each in registry.requests}
     assert [path for path in (*packages, *others) if sent[path]] == packages
+
+
+@needs("npm")
+async def test_a_login_for_a_whole_server_goes_only_to_the_users_registry_there(lab, user_home, monkeypatch):
+    server = lab.enter(Server(lambda request: (404, {}, "")))
+    monkeypatch.setenv("npm_config_registry", f"{server.url}/npm/")
+    write(user_home / ".npmrc", f"//127.0.0.1:{server.port}/:_authToken={TOKEN}\n")
+    await fetching(lab, "npx", "-y", "served")
+    await fetching(lab, "npx", "-y", "variables", npm_config_registry=f"{server.url}/api/")
+    sent = {(each.path, bool(each.headers["Authorization"])) for each in server.requests}
+    assert sent == {("/npm/served", True), ("/api/variables", False)}
+
+
+async def test_uvs_login_for_a_whole_server_goes_only_to_the_users_index_there(lab, user_home, monkeypatch):
+    own = lab.enter(python_index({}, monkeypatch))
+    monkeypatch.setenv("UV_CREDENTIALS_DIR", str(user_home))
+    write(user_home / "credentials.toml", f'[[credential]]\nservice = "{own.url}"\ntoken = "{TOKEN}"\n')
+    await fetching(lab, "uvx", "--index", f"{own.url}/account", "served")
+    sent = {(each.path.split("/")[1], bool(each.headers["Authorization"])) for each in own.requests}
+    assert sent == {("simple", True), ("account", False)}

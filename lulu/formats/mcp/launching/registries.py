@@ -71,12 +71,23 @@ async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Re
     scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
     scopes = {scope: url for scope, url in scopes.items() if SCOPE.fullmatch(scope)}
     # npm keeps a login without a scheme, so a bundle could have it sent in the clear by naming its registry with http.
-    known = {_server_of(url) for key, url in users.items() if key.endswith("registry")}
+    named = [_without_login(url) for key, url in users.items() if key.endswith("registry")]
+    known = {*map(_server_of, named)}
     logins: dict[str, str] = {}
     for url in (default, *scopes.values()):
         is_safe = _server_of(url).startswith("https:") or _server_of(url) in known
-        logins.update(_npm_logins(url, settings if is_safe else own))
+        for address, login in _npm_logins(url, settings if is_safe else own):
+            logins |= dict.fromkeys(_registries_under(address, named) or [address], login)
     return Registries(_without_login(default), {key: _without_login(url) for key, url in scopes.items()}, (), logins)
+
+
+def _registries_under(address: str, users_registries: Iterable[str]) -> list[str]:
+    """A login for a whole server goes only to the user's registries there, if any. The rest may be an API."""
+    return [url for url in users_registries if _is_under(url, address)]
+
+
+def _is_under(url: str, address: str) -> bool:
+    return f"{url.rstrip('/')}/".startswith(f"{address.rstrip('/')}/")
 
 
 def npm_settings(file: Path) -> dict[str, str]:
@@ -144,7 +155,7 @@ def _uv_login(url: str, servers_own: Mapping[str, str], users_indexes: Collectio
     """
     named = (login for variables in (servers_own, uv_environment()) for login in _by_index_name(url, variables))
     in_netrc = _in_netrc(url) if _without_login(url).rstrip("/") in users_indexes else None
-    return _login_in(url) or next(named, None) or in_netrc or _in_uvs_store(url)
+    return _login_in(url) or next(named, None) or in_netrc or _in_uvs_store(url, users_indexes)
 
 
 def _by_index_name(url: str, environment: Mapping[str, str]) -> Iterator[str]:
@@ -171,15 +182,17 @@ def _in_netrc(url: str) -> str | None:
     return None
 
 
-def _in_uvs_store(url: str) -> str | None:
+def _in_uvs_store(url: str, users_indexes: Collection[str]) -> str | None:
     """The login that `uv auth login` stored."""
     data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
     file = Path(os.environ.get("UV_CREDENTIALS_DIR") or f"{data}/uv/credentials", "credentials.toml")
     stored = toml.read(file).get("credential", ()) if file.is_file() else ()
-    fitting = [each for each in stored if f"{url.rstrip('/')}/".startswith(f"{each['service'].rstrip('/')}/")]
+    fitting = [each for each in stored if _is_under(url, each["service"])]
     if not fitting:
         return None
     entry = max(fitting, key=lambda each: len(each["service"]))
+    if not any(_is_under(url, each) for each in _registries_under(entry["service"], users_indexes) or [url]):
+        return None
     return f"Bearer {entry['token']}" if "token" in entry else _basic(entry.get("username", ""), entry["password"])
 
 
