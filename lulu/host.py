@@ -230,6 +230,9 @@ class Host(Wiring):
     def tool_changes(self, plugin: str) -> list[ToolChanges]:
         return self._permissions.tool_changes(plugin)
 
+    def has_accepted(self, changes: ToolChanges) -> bool:
+        return self._permissions.has_accepted(changes)
+
     def accept_tool_changes(self, shown: ToolChanges) -> None:
         self._permissions.accept_tool_changes(shown)
 

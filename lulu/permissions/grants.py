@@ -251,10 +251,6 @@ class Grants:
             if identity in records and (server not in records[identity].setdefault("server_tools", {}) or accepted):
                 records[identity]["server_tools"][server] = dict(tools)
 
-    def forget_server_tools(self, identity: str) -> None:
-        with self._store.edit() as records:
-            records.get(identity, {}).pop("server_tools", None)
-
     def rules(self) -> list[tuple[str, StoredRule]]:
         """The approval rules of every plugin in every project, each with its plugin's identity."""
         return [(key, each) for key, record in self.records().items() for each in stored_rules.read(key, record)]

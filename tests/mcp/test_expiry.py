@@ -111,3 +111,17 @@ async def test_a_stale_list_stays_while_its_server_is_down(lab):
     await asyncio.sleep(0.01)
     await host.reload()
     assert names(host) == ["r__first"] and host.plugin("r").status == "ready"
+
+
+@pytest.mark.parametrize("tags", [(), ("filesystem:read:.",)])
+async def test_a_grant_accepts_the_tools_that_were_shown_and_none_that_come_with_its_load(lab, tags):
+    host = await (remote := Remote(lab, ttl=1)).added(lab)
+    remote.tools.append("shown")
+    await asyncio.sleep(0.01)
+    await host.reload()
+    assert [each["name"] for each in host.plugin("r").unaccepted] == ["shown"]
+    remote.tools.append("unseen")
+    done = lab.run("grant", "r", *([*host.plugin("r").granted, *tags] if tags else []))
+    await host.reload()
+    assert names(host) == ["r__first", "r__shown"]
+    assert "New tool shown" in done.stderr and "New tool unseen" not in done.stderr

@@ -32,7 +32,9 @@ async def grant(
         await host.offer_guard(prompter())
     asked = [host.access().permission(plugin, tag) for tag in tags]
     to_be_made = [each.to_be_made for each in asked if each.to_be_made and not read_only]
+    waiting = host.tool_changes(plugin)
     given = await host.grant(plugin, *tags, here=here, read_only=read_only)
+    reports.accepted(host, waiting)
     for caution in to_be_made:
         output.warn(caution)
     if as_json:

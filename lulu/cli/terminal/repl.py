@@ -199,10 +199,11 @@ class Repl(Completer):
     async def _grant(self, rest: str) -> None:
         name, *given = _words(rest, "/grant PLUGIN [TAG ...]")
         await self._host.reload(name)
-        plugin = self._host.plugin(name)
+        plugin, waiting = self._host.plugin(name), self._host.tool_changes(name)
         asked = [tag for tag in dict.fromkeys([*plugin.requested, *plugin.missing]) if tag not in plugin.granted]
         if given or not asked:
             reports.granted(self._host, name, await self._host.grant(name, *given))
+            reports.accepted(self._host, waiting)
         else:
             await self._host.ask_consent(name, asked, self._session.prompter)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import lulu
-from lulu.cli.terminal import output
+from lulu.cli.terminal import details, output
 from lulu.cli.terminal.output import note, say, styled, warn
 from lulu.common.display import arguments, local_time, one_line, size
 from lulu.permissions import descriptions
@@ -13,7 +13,7 @@ from lulu.plugins.listing.status import PluginStatus
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from lulu.calls.questions import Prompter
+    from lulu.calls.questions import Prompter, ToolChanges
     from lulu.calls.tool import HostTool
     from lulu.manage.install.project.trusting import Trusted
     from lulu.plugins.listing.listing import PluginInfo
@@ -107,6 +107,14 @@ def plugin_problems(plugin: "PluginInfo", told: Sequence[str] = ()) -> None:
 def unanswered(plugin: "PluginInfo") -> list[str]:
     """The tags that the plugin lacks, and that the user has not refused."""
     return [tag for tag in plugin.missing if tag not in plugin.refused]
+
+
+def accepted(host: "lulu.Host", waiting: Sequence["ToolChanges"]) -> None:
+    """Show which of the changes that were waiting a grant has accepted, since the user may have read older ones."""
+    for changes in waiting:
+        if host.has_accepted(changes):
+            note(f"This accepted what the server {changes.server} of {changes.plugin} has changed:")
+            details.draw(changes.details())
 
 
 def granted(host: "lulu.Host", name: str, given: list[str]) -> None:

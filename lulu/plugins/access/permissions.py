@@ -46,6 +46,7 @@ class PluginPermissions:
         requested: list[tags.Tag] = []
         # A server's requests are known without it, so one that hangs is waited for only if it is granted something.
         has_code = any(not (part.server or part.built_in) for part in self._scanned(name).parts)
+        shown = self.tool_changes(name)  # Taken before any load, at which a server could say something else.
         if not chosen:
             await self._catalogue.load([name], has_code)  # Only its code knows all that it requests.
             plugin = self._catalogue.listing.plugin(name)
@@ -64,8 +65,8 @@ class PluginPermissions:
         else:
             plugin.grants.answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest, here=here, agreed=agreed)
         accepts_changes = not given or set(chosen) >= set(tool_changes.tags_to_accept(plugin.decisions))
-        if plugin.decisions.server_tools and accepts_changes and not read_only:
-            self._grants.forget_server_tools(plugin.identity)
+        for changes in shown if accepts_changes and not read_only else ():
+            self.accept_tool_changes(changes)
         logger.debug("Granted to %s: %s", name, ", ".join(map(str, chosen)))
         await self._catalogue.load([name], wait_for_slow=has_code or bool(chosen))
         return [str(tag) for tag in chosen]
@@ -217,6 +218,9 @@ class PluginPermissions:
         plugin = self._catalogue.refresh().by_name.get(name)
         runners = self._catalogue.runners_of(plugin) if plugin else ()
         return [changes for runner in runners if (changes := tool_changes.question(runner))]
+
+    def has_accepted(self, changes: ToolChanges) -> bool:
+        return self._scanned(changes.plugin).decisions.server_tools.get(changes.server) == changes.digests
 
     def accept_tool_changes(self, changes: ToolChanges) -> None:
         self._grants.note_server_tools(changes.identity, changes.server, changes.digests, accepted=True)
