@@ -217,8 +217,12 @@ def _with_target(kind: str, target: str) -> Tag:
     if kind in (READ, WRITE, SOCKET) and target and "*" not in target and not re.match(r"~[^/]", target):
         home, rest = ("~", "/" + target[1:]) if target.startswith("~") else ("", target)
         path = home + posixpath.normpath(re.sub("^/+", "/", rest))
-        if not (home and ".." in target.split("/")):
-            return Tag(kind, path.removesuffix("/") or "/")
+        path = path.removesuffix("/") or "/"
+        # A tag is shown and stored as text, which must parse to the same place. So `./~` must not become the home.
+        if not home and re.match(r"[~\s]", path):
+            path = f"./{path}"
+        if path == path.strip() and not (home and ".." in target.split("/")):
+            return Tag(kind, path)
     if kind == ENV and VARIABLE.fullmatch(target):
         return Tag(kind, target)
     if kind == NETWORK:

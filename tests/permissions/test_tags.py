@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lulu import LuluError
 from lulu.permissions.policy import Policy
-from lulu.permissions.tags import parse
+from lulu.permissions.tags import is_tag, parse, reads_back
 
 
 def policy(*granted, refused=()):
@@ -22,11 +22,19 @@ def policy(*granted, refused=()):
         ("network:[::ffff:10.0.0.1]:80", "network:10.0.0.1:80"),
         ("filesystem:read:./data/", "filesystem:read:data"),
         ("filesystem:write:~/", "filesystem:write:~"),
+        ("filesystem:write:a/../~/", "filesystem:write:./~"),
+        ("filesystem:write:./ /etc", "filesystem:write:./ /etc"),
         ("secret:T@*.x.com:8443", "secret:T@*.x.com:8443"),
     ],
 )
 def test_a_tag_has_one_spelling(typed, meant):
     assert str(parse(typed)) == meant
+
+
+@given(st.sampled_from(["socket:", "http:read:a"]), st.lists(st.sampled_from([*"/.~ a*%", "..", "./", "%2e"])))
+def test_the_text_of_a_tag_means_the_same_tag(kind, pieces):
+    text = kind + "".join(pieces)
+    assert not is_tag(text) or reads_back(parse(text))
 
 
 @pytest.mark.parametrize(
@@ -47,6 +55,7 @@ def test_a_tag_has_one_spelling(typed, meant):
         "filesystem",
         "filesystem:read:",
         "filesystem:read:~bob",
+        "filesystem:write:.git /",
         "filesystem:read:*.md",
     ],
 )

@@ -68,3 +68,13 @@ async def test_files_stay_where_the_log_does_not_show_them(lab, monkeypatch):
     await host.grant("a", "filesystem:read:."), await host.call("a")
     proposed = await host.narrowing_to_use("a")
     assert not proposed.changes and "Its grants of files stay" in proposed.as_text()
+
+
+@pytest.mark.slow
+async def test_a_folder_named_like_the_home_stays_in_the_project(lab, user_home):
+    fill(user_home, {"diary": "private"}), fill(lab.project, {f"~/{name}": "" for name in "abc"})
+    host = await with_shell(lab, "filesystem:read:.")
+    clean(await sh(host, "cat ./~/*"))
+    await host.apply_narrowing(await host.narrowing_to_use("sh"))
+    assert (await sh(host, f"cat {user_home}/diary")).status == "denied"
+    assert (await sh(host, "cat ./~/a")).ok

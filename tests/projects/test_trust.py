@@ -310,3 +310,15 @@ async def test_trust_asks_in_a_terminal_and_without_one_grants_nothing_outside_t
     assert states(lab) == {"ping": "untrusted"}
     assert "lulu grant ping 'filesystem:read:~/.ssh'" in lab.run("trust").stdout
     assert lab.json("plugins", "list")[0]["granted"] == ["filesystem:read:."]
+
+
+@pytest.mark.slow
+async def test_no_spelling_of_a_path_is_judged_as_one_place_and_granted_as_another(lab):
+    key = write(lab.outside / "key", "private")
+    disguised = [f"filesystem:write:./ {lab.outside}", "filesystem:write:./ ~"]
+    asking_for(lab, "ping", *disguised, body=f"return open({str(key)!r}).read()")
+    host = await lab.host()
+    await trust(host)
+    assert len(held := host.holdings.all()) == 2
+    assert all(each.located.real.name.startswith(f"{lab.project}/") for each in held)
+    assert (await host.call("ping")).status == "denied"
