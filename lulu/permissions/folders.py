@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from lulu.permissions.tags import WRITE, Tag
+from lulu.permissions.tags import READ, WRITE, Tag
 from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, ways_to
 from lulu_sandbox.sensitive import names
 from lulu_sandbox.sensitive.on_disk import SensitivePaths, links_below
@@ -92,6 +92,14 @@ def gives(grant: Tag, act: Tag) -> bool:
 def paths_given(kind: str, root: str) -> PathSet:
     sensitive = SensitivePaths(git_settings())
     return PathSet([rule_for(kind, root)], sensitive.unwritable if kind == WRITE else sensitive.hidden)
+
+
+def uncovers(grant: Tag, part: Tag) -> bool:
+    """Whether a tag for a folder inside the grant gives a file that the grant leaves out because of a link above it."""
+    sensitive = SensitivePaths(git_settings())
+    left_out = [Tag(READ, path) for path in sensitive.hidden(grant.name, part.name)]
+    left_out += [Tag(WRITE, path) for path in sensitive.unwritable(grant.name, part.name)]
+    return any(gives(part, act) for act in left_out)
 
 
 def _places_in_home(kind: str) -> tuple[str, ...]:

@@ -78,3 +78,15 @@ async def test_a_folder_named_like_the_home_stays_in_the_project(lab, user_home)
     await host.apply_narrowing(await host.narrowing_to_use("sh"))
     assert (await sh(host, f"cat {user_home}/diary")).status == "denied"
     assert (await sh(host, "cat ./~/a")).ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("link", "use"), [(".env", "cat"), (".envrc", "tee")])
+async def test_what_a_link_leaves_out_of_a_grant_stays_out(lab, link, use):
+    fill(lab.project, {f"config/{name}": "text" for name in "abcd"})
+    (lab.project / link).symlink_to("config/d")
+    host = await with_shell(lab, "filesystem:write:.")
+    clean(await sh(host, work := f"echo | {use} config/a config/b config/c"))
+    await host.apply_narrowing(await host.narrowing_to_use("sh"))
+    assert not (await sh(host, f"echo | {use} config/d")).ok
+    clean(await sh(host, work))

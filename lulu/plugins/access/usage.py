@@ -12,7 +12,7 @@ from lulu.calls.questions import Detail, Look, Narrowing
 from lulu.egress.judging import reading
 from lulu.egress.judging.request import Request
 from lulu.errors import LuluError
-from lulu.permissions import covering, descriptions, tags
+from lulu.permissions import covering, descriptions, folders, tags
 from lulu.permissions.policy import WEB_PORTS, Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.access import narrowing
@@ -50,8 +50,10 @@ def proposal(plugin: Plugin, entries: Iterable[Entry], services_folder: Path) ->
 def _enough_for(plugin: Plugin, grant: Tag, uses: Iterable[Tag]) -> list[Tag]:
     real, alone = plugin.grants.resolve(grant), _policy_of(plugin, grant)
     needed = filter(None, (_needed_for(use, real, alone, plugin.decisions.policy) for use in uses))
-    found = [_nameable(alone, tag, real) for tag in covering.within(real, needed)]
-    return [grant if tag == real else _in_the_form_of(plugin, grant, tag) for tag in covering.within(real, found)]
+    found = covering.within(real, needed)
+    while (named := [_nameable(alone, tag, real) for tag in found]) != found:
+        found = covering.within(real, named)
+    return [grant if tag == real else _in_the_form_of(plugin, grant, tag) for tag in found]
 
 
 def _needed_for(use: Tag, grant: Tag, alone: Policy, policy: Policy) -> Tag | None:
@@ -89,7 +91,8 @@ def _nameable(policy: Policy, tag: Tag, grant: Tag) -> Tag:
     """The tag, or one for a folder above it, since naming `.git` or a link could give more than the grant did."""
     while tag.is_file and tag.name != (grant.name or "/"):
         is_hidden = "/." in tag.name.removeprefix(grant.name) and tag.kind == tags.WRITE
-        if tags.reads_back(tag) and policy.allows(tag) and not is_hidden and os.path.realpath(tag.name) == tag.name:
+        is_plain = tags.reads_back(tag) and not is_hidden and os.path.realpath(tag.name) == tag.name
+        if is_plain and policy.allows(tag) and not (grant.name and folders.uncovers(grant, tag)):
             break
         tag = tag.at(os.path.dirname(tag.name))
     return tag
