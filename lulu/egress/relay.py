@@ -128,7 +128,7 @@ class _Relay:
 
         def check(request: h11.Request) -> None:
             for name in http.names(request):
-                if name is None and self._is_judged:  # The server would choose one of its sites.
+                if name is None and exactly:  # The server would choose one of its sites.
                     self._refuse(f"A request to {self._host} must be HTTP/1.1, and name its host.")
                 self._check_name(name, exactly)
             self._egress.audit.reached(self._host, self._port)

@@ -108,6 +108,13 @@ async def test_no_other_host_and_no_plain_connection_gets_it(lab, run):
     assert len(api.requests) == 1 and "named another host" in result.content
 
 
+async def test_a_request_that_names_no_host_does_not_get_it(lab, run):
+    server = lab.enter(Server(tls="api.test"))
+    body = 'client.get("https://api.test:8443/"), client.get("https://api.test:8443/", headers={"Host": ""})'
+    result, _ = await run(body, {"api.test:8443": server})
+    assert len(server.requests) == 1 and "name its host" in result.content
+
+
 @pytest.mark.parametrize("impostor", [{"tls": "other.test"}, {"tls": "api.test", "authority": trustme.CA()}])
 async def test_a_server_that_fails_the_hosts_check_gets_nothing(lab, run, impostor):
     server = lab.enter(Server(**impostor))
