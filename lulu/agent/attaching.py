@@ -12,6 +12,7 @@ from lulu.calls.attachments import AttachmentStore, CheckedImage, as_image
 from lulu.calls.context import Caller
 from lulu.calls.events import Notice
 from lulu.calls.questions import Choice, Confirmation
+from lulu.common import boundary
 from lulu.common.display import listed
 from lulu.errors import LuluError
 from lulu.models.protocol import Message
@@ -33,7 +34,8 @@ class AttachedFile(NamedTuple):
 
     @classmethod
     def read(cls, path: StrPath) -> "AttachedFile":
-        return cls.of(os.fspath(path), documents.read_bytes(expanded(path), limits.FILE_BYTES))
+        real = boundary.unmoved(expanded(path))
+        return cls.of(os.fspath(path), documents.read_bytes(real, limits.FILE_BYTES, follow_links=False))
 
     @classmethod
     def of(cls, name: str, data: bytes) -> "AttachedFile":

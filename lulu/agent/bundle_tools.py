@@ -9,6 +9,7 @@ from lulu import limits
 from lulu.agent.library import Library, PromptIndex
 from lulu.calls.built_in import BuiltIn
 from lulu.calls.tool import TEXT
+from lulu.common import boundary
 from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.plugins.files import contents
@@ -100,9 +101,9 @@ def about_programs(prompt: Prompt, text: str) -> str:
 
 def _read(skill: Prompt, file: str) -> str:
     """Read a file by its path from the skill's folder. It may lie anywhere within the plugin."""
-    root = skill.root if skill.plugin else skill.path.parent
-    relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root.resolve())
-    return documents.read_text(contents.within(root, relative, skill.full_name), limits.FILE_BYTES)
+    root = skill.root.resolve() if skill.plugin else boundary.unmoved(skill.path.parent)
+    relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root)
+    return documents.read_text(contents.within(root, relative, skill.full_name), limits.FILE_BYTES, follow_links=False)
 
 
 def _offer(

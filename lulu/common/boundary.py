@@ -13,6 +13,7 @@ These are all the places where the host, the template or a keeper depends on suc
 - Fetching for npx or uvx: each fetch starts in a new folder, and its record lies where no worker reaches.
 - Resolving a tag's path: it is judged both as written and as it resolves. If a link has moved it, it is set aside.
 - Reading AGENTS.md or an @file, exporting, and measuring or removing a plugin's folders: no link leads them astray.
+- Using a path that the user named, such as an attachment, a local source or a working copy: `unmoved`.
 - Taking a plugin's word: `read_only`, and a server's tools and instructions, count as they were at the grant.
 """
 
@@ -22,6 +23,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 from lulu import import_paths
 from lulu.errors import LuluError
@@ -86,6 +88,15 @@ def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:
             steps[:0] = os.path.join(os.path.dirname(real), os.readlink(real)).split("/")
             real, links = "/", links + 1
     return real
+
+
+def unmoved(path: str | os.PathLike[str]) -> Path:
+    """The real path, to be opened through no link. Raises LuluError if a link in an untrusted place leads there."""
+    written = str(Path(path).absolute())
+    if (real := os.path.realpath(written)) != real_path(written):
+        cause = f"A link that a plugin or a clone could have made leads {path} to {real}."
+        raise LuluError(f"{cause} If you mean that place, name it by its own path.")
+    return Path(real)
 
 
 def find_program(name: str) -> str | None:

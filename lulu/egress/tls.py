@@ -6,7 +6,10 @@ import ssl
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lulu import limits
+from lulu.common import boundary
 from lulu.errors import LuluError, describe
+from lulu.storage import documents
 
 if TYPE_CHECKING:
     from lulu.egress.authority import Authority
@@ -34,10 +37,12 @@ class Trust:
     def for_worker(self, scratch: str) -> str:
         """A file of all the roots that the worker should trust."""
         extra = [self._extra_roots(), self._authority.certificate if self._authority else ""]
+        roots = system_roots()
         if not any(extra):
-            return system_roots()
+            return roots
         bundle = Path(scratch, ".lulu-roots.pem")
-        bundle.write_bytes("\n".join([*extra, ""]).encode() + Path(system_roots()).read_bytes())
+        usual = documents.read_bytes(Path(roots), limits.FILE_BYTES, follow_links=False)
+        bundle.write_bytes("\n".join([*extra, ""]).encode() + usual)
         return str(bundle)
 
     def _extra_roots(self) -> str:
@@ -58,7 +63,8 @@ class Trust:
 def system_roots() -> str:
     import certifi
 
-    return os.path.realpath(ssl.get_default_verify_paths().cafile or certifi.where())
+    named = ssl.get_default_verify_paths().cafile  # SSL_CERT_FILE may name a file in a project, and workers read it.
+    return str(boundary.unmoved(named)) if named else os.path.realpath(certifi.where())
 
 
 @functools.lru_cache(maxsize=4)

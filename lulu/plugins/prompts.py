@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from lulu import limits
+from lulu.common import boundary
 from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.plugins import front_matter
@@ -38,7 +39,10 @@ class Prompt:
         return f"{self.plugin}:{self.name}" if self.plugin else self.name
 
     def source(self) -> str:
-        return documents.read_text(self.path, limits.FILE_BYTES)
+        if self.plugin:
+            return documents.read_text(self.path, limits.FILE_BYTES)
+        # A skill of the user's own may be a link into a project.
+        return documents.read_text(boundary.unmoved(self.path), limits.FILE_BYTES, follow_links=False)
 
     @functools.cached_property
     def error(self) -> str | None:

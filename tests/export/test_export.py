@@ -99,7 +99,7 @@ async def test_it_replaces_and_removes_only_what_it_wrote(lab, tree):
 async def test_no_link_leads_it_out_of_the_project_even_one_made_after_the_checks(lab, tree, monkeypatch):
     host, folder = await lab.host(), tree / "work"
     folder.symlink_to(lab.outside)
-    with pytest.raises(LuluError, match="To export there, give that path"):
+    with pytest.raises(LuluError, match="name it by its own path"):
         await host.export("claude", folder)
     folder.unlink(), folder.mkdir()
 

@@ -28,7 +28,7 @@ class Exported:
 async def export(home: Home, plugins: Sequence[PluginInfo], agent: str, folder: Path, snapshot: Snapshot) -> Exported:
     if agent not in layout.SKILLS:
         raise LuluError(f"{agent} is not an agent that Lulu exports to. They are: {', '.join(layout.SKILLS)}.")
-    folder = _real_folder(folder)
+    folder = boundary.unmoved(os.path.expanduser(folder))
     if not folder.is_dir():
         raise LuluError(f"{folder} is not a folder. Give the worktree that the agent will run in.")
     enabled = [plugin for plugin in plugins if plugin.enabled and plugin.status != PluginStatus.UNTRUSTED]
@@ -51,15 +51,6 @@ async def export(home: Home, plugins: Sequence[PluginInfo], agent: str, folder: 
     if repository:
         repository.exclude(kept)
     return Exported(args if agent != "claude" or servers.CONFIG in files else [], files, removed, notices)
-
-
-def _real_folder(given: Path) -> Path:
-    """A link that a clone or a plugin could have made would let it choose where the files go."""
-    written = str(Path(os.path.expanduser(given)).absolute())
-    if (real := os.path.realpath(written)) != boundary.real_path(written):
-        cause = f"A link that a plugin or a clone could have made leads {given} to {real}."
-        raise LuluError(f"{cause} To export there, give that path.")
-    return Path(real)
 
 
 def _placeholders(plugin: Plugin, worktree: Path, snapshot: Snapshot) -> Placeholders:

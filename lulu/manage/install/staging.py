@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lulu import limits
+from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.formats.bundle import layouts
 from lulu.manage.install import git, marketplace, submodules, transaction
@@ -109,13 +110,19 @@ def _top_of(origin: Origin, fetched: Path) -> Path:
 
 
 def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
+    # A plugin may have put a link in place of a local source since it was installed, and may do so during the copy.
+    real_top = boundary.unmoved(top or source) if os.path.isabs(origin.source) else (top or source).resolve()
     if not source.is_dir():
         limit = limits.PLUGIN_BYTES if OPENAPI_FILE.fullmatch(source.name) else limits.FILE_BYTES
-        draft.write_bytes(documents.read_bytes(source, limit))
+        real = _below(real_top, source.resolve(), source)
+        draft.write_bytes(documents.read_bytes(real, limit, follow_links=False))
     elif has_manifest(source) or layouts.is_bundle(source) or origin.entry:
         # pip compiles the examples as it installs Lulu, differently each time.
         is_code = (source / manifest.FILE_NAME).exists() or origin.source.startswith(EXAMPLE)
-        contents.check(source, origin.copy_links, BUILD_ARTIFACTS if is_code else (), top).copy_to(draft)
+        files = contents.check(source, origin.copy_links, BUILD_ARTIFACTS if is_code else (), top)
+        for path, real in files.real_paths.items():
+            _below(real_top, real, path)
+        files.copy_to(draft)
     if origin.entry:
         try:  # The copy is read, since the source's manifest may by now be a link to a private file.
             merged = marketplace.as_manifest(origin.entry, draft)
@@ -124,6 +131,12 @@ def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
         _write_manifest(draft / layouts.MANIFEST, merged)
     if (source / marketplace.FILE).exists() and has_manifest(draft):
         marketplace.Marketplace(source)  # Raises LuluError if the marketplace's file is not valid.
+
+
+def _below(top: Path, real: Path, path: Path) -> Path:
+    if not real.is_relative_to(top):
+        raise LuluError(f"{path} leads out of {top} through a symbolic link. Remove the link.")
+    return real
 
 
 def _write_manifest(file: Path, content: object) -> None:

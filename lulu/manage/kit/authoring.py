@@ -11,6 +11,7 @@ from lulu import limits
 from lulu.calls.context import CallContext
 from lulu.calls.questions import Choice
 from lulu.calls.reviews import Proposal
+from lulu.common import boundary
 from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.manage.checking import Report
@@ -141,13 +142,13 @@ async def _packages(source: Source | None) -> list[tuple[str, str]]:
 
 def read_source(plugin: Plugin, file: str | None) -> str:
     """The text of one of a plugin's files or, without `file`, the list of them, with paths as `propose` takes them."""
-    path = plugin.path
+    path, real_root = plugin.path, boundary.unmoved(plugin.path)
     if path.is_file():
-        return f"{path.name}:\n{documents.read_text(path, limits.FILE_BYTES)}"
-    found_in = contents.check(path, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules"))
-    real_root, listed = path.resolve(), {}
+        return f"{path.name}:\n{documents.read_text(real_root, limits.FILE_BYTES, follow_links=False)}"
+    found_in = contents.check(real_root, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules"))
+    listed = {}
     for each, real in found_in.real_paths.items():
-        name = each.relative_to(path)
+        name = each.relative_to(real_root)
         if _may_be_shown(name) and _may_be_shown(real.relative_to(real_root)):
             listed[f"{path.name}/{name}"] = real
     if file is None:

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lulu.storage import toml
+from lulu.common import boundary
+from lulu.storage import documents, toml
 
 
 class Settings(NamedTuple):
@@ -23,9 +24,9 @@ def read(folder: Path, bundle: Path) -> Settings:
     project = next((each for each in places if (each / "pyproject.toml").is_file()), None)
     if project is None:
         return NO_SETTINGS
-    fields = toml.read(project / "pyproject.toml")
+    fields = _read(project, "pyproject.toml")
     own = _table(_table(fields, "tool"), "uv")
-    settings = toml.read(project / "uv.toml") if (project / "uv.toml").is_file() else own
+    settings = _read(project, "uv.toml") if (project / "uv.toml").is_file() else own
     indexes = [each for each in _list(settings.get("index")) if isinstance(each, dict)]
     defaults = [*(each.get("url") for each in indexes if each.get("default")), settings.get("index-url")]
     named = [
@@ -36,6 +37,13 @@ def read(folder: Path, bundle: Path) -> Settings:
     ]
     urls = re.findall(r"https?://[^\s'\"]+", str(named))
     return Settings(str(project), next((url for url in defaults if isinstance(url, str)), None), tuple(urls))
+
+
+def _read(project: Path, name: str) -> dict[str, Any]:
+    """The server is told the index that the file names, and it has been granted only the project."""
+    real = (project / name).resolve()
+    real = real if real.is_relative_to(project) else boundary.unmoved(project / name)
+    return toml.parse(documents.read_text(real, follow_links=False), str(project / name))
 
 
 def _table(fields: dict[str, Any], key: str) -> dict[str, Any]:

@@ -1,0 +1,81 @@
+"""A link that a clone or a plugin could have made does not lead Lulu to one of the user's files."""
+
+import shutil
+
+import pytest
+
+from lulu.testing import ScriptedModel, call
+from support.bundles import SERVER, SKILL, bundle, marketplace
+from support.lab import of_type, turn, write
+
+PRIVATE = "The user's private text."
+
+
+def swap(path, target):
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+    path.symlink_to(target)
+
+
+async def results(host, *calls):
+    events = await turn(host.conversation(ScriptedModel(*calls, "Done.")), "Look.")
+    return [each.content for each in of_type(events, "tool_result")]
+
+
+async def test_an_attachment_is_read_through_the_users_own_links_only(lab):
+    key, host = write(lab.outside / "key", PRIVATE), await lab.host()
+    for folder, is_sent in ((lab.outside, True), (lab.project, False)):
+        (folder / "notes").symlink_to(key), (folder / "docs").symlink_to(lab.outside)
+        for name in ("notes", "docs/key"):
+            conversation = host.conversation(model := ScriptedModel("Seen."))
+            events = [event async for event in conversation.send("Look.", [folder / name])]
+            assert (PRIVATE in str(model.requests)) == is_sent
+            assert is_sent or str(key) in events[-1].error
+
+
+async def test_the_model_reads_no_file_that_takes_the_place_of_a_working_copy_or_a_skill(lab):
+    code, skill = write(lab.project / "tool.py", "# Code."), write(lab.project / "one/SKILL.md", SKILL)
+    lab.plugins.mkdir(parents=True, exist_ok=True), (lab.home / "skills").mkdir()
+    (lab.plugins / "tool.py").symlink_to(code), (lab.home / "skills/one").symlink_to(skill.parent)
+    write(lab.home / "skills/other/SKILL.md", SKILL)
+    host, calls = await lab.host(), [call("read_plugin_source", plugin="tool"), call("load_skill", name="one")]
+    source, text = await results(host, *calls)
+    assert "# Code." in source and SKILL.splitlines()[-1] in text
+    for file in (code, skill):
+        swap(file, write(lab.outside / "key", PRIVATE))
+    assert [PRIVATE in each for each in await results(host, *calls)] == [False, False]
+
+
+async def test_an_update_copies_no_folder_that_takes_the_place_of_its_source(lab):
+    market = marketplace(lab.project / "market", [{"name": "kit", "source": "./notes", "strict": False}])
+    write(market / "notes/skills/one/SKILL.md", SKILL), write(lab.outside / "notes/diary.txt", PRIVATE)
+    host = await lab.host()
+    await host.installer.install(market)
+    assert not (await host.installer.update())[0].error
+    swap(market, lab.outside)
+    [update] = await host.installer.update()
+    assert not (lab.plugins / "kit/diary.txt").exists() and str(lab.outside) in update.error
+
+
+@pytest.mark.slow
+async def test_a_worker_gets_no_file_that_takes_the_place_of_the_root_certificates(lab, monkeypatch):
+    key, body = write(lab.outside / "key", PRIVATE), "return open(os.environ['SSL_CERT_FILE']).read()"
+    lab.tool("roots", body, head="import os", permissions=["network:example.test"])
+    for folder, is_given in ((lab.outside, True), (lab.project, False)):
+        (roots := folder / "roots.crt").symlink_to(key)
+        monkeypatch.setenv("SSL_CERT_FILE", str(roots))
+        await (host := await lab.host()).grant("roots", "network:example.test")
+        content = (await host.call("roots", {})).content
+        assert (PRIVATE in content) == is_given and (is_given or str(key) in content)
+        await host.close()
+
+
+@pytest.mark.slow
+async def test_a_uv_project_takes_no_settings_from_a_file_outside_it(lab):
+    write(lab.project / "pyproject.toml", '[project]\nname = "a"\nversion = "1"\n')
+    settings = write(lab.project / "uv.toml", 'index-url = "https://own.example.test/simple"')
+    server = {"command": "uv", "args": ["run", "--directory", str(write(lab.project / "s.py", SERVER).parent), "s.py"]}
+    bundle(lab.plugins / "kit", {".mcp.json": {"s": server}})
+    assert "network:own.example.test" in str((await lab.host()).plugin("kit").requested)
+    swap(settings, write(lab.outside / "uv.toml", 'index-url = "https://private.example.test/simple"'))
+    write(lab.plugins / "kit/README.md", "A change has the plugin read again.")
+    assert "private.example.test" not in str((await lab.host()).plugin("kit").requested)
