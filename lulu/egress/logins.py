@@ -1,8 +1,8 @@
 """The user's logins at package registries, which the host adds to the requests of a fetch.
 
 A package's install script runs during the fetch, and could misuse a login. So a login is added only to GET and HEAD
-requests, and only for paths under its own URL or for packages on the same server. That server may also hold
-repositories and an API, and the ending of a path says little about what it will answer.
+requests, and only for packages and their listings. The same server, and even the registry's own URL, may also hold
+repositories and the user's account, and the ending of a path says little about what it will answer.
 """
 
 import re
@@ -11,12 +11,18 @@ from collections.abc import Mapping
 
 from lulu.permissions.policy import WEB_PORTS
 
-ARCHIVES = (".tgz", ".whl", ".tar.gz", ".zip", ".whl.metadata")
+ARCHIVES = (".tgz", ".whl", ".tar.gz", ".tar.bz2", ".zip", ".whl.metadata")
 WHEEL = re.compile(r".*/[\w.]+-\d[\w.!+]*(-[\w.]+){3,4}\.whl(\.metadata)?")
 # Where GitLab, Azure Artifacts and devpi keep packages, which is not beside the index that lists them.
 PACKAGE_FOLDERS = re.compile(
     r"(/[^/]+)?/api/v4/(projects/[^/]+|groups/[^/]+/-)/packages/(npm|pypi)/|(/[^/]+){0,2}/_packaging/|(/[^/]+){2}/\+[ef]/"
 )
+STEP = r"\w[\w.~+!-]{0,255}"  # It cannot be `-`, under which npm's registries keep their API.
+# From a login's address: a listing by name, by scope or in an index.
+LISTING = re.compile(rf"{STEP}/?|({STEP}/)*(@{STEP}/{STEP}|\+?simple/{STEP}/?)")
+DOWNLOAD = re.compile(rf"/download/@{STEP}(/{STEP}){{3}}")  # GitHub's npm packages have no ending.
+# A whole server is no place for packages, so an archive there must be named as npm and Python name theirs.
+NAMED_ARCHIVE = re.compile(rf"(?!.*/archive/)(/[@+]?{STEP})*(/-(/@{STEP})?/{STEP}\.tgz|/{STEP}-\d[\w.+!-]*)")
 INDEX_FOLDER = re.compile(r"\+?simple/$")
 ENDS_A_PATH = re.compile(r"[;#?\\\x00-\x1f]")  # A server may ignore what follows one of these.
 
@@ -37,15 +43,24 @@ def for_request(by_path: Mapping[str, str], method: bytes, target: bytes) -> str
     steps_out = ".." in urllib.parse.unquote(path).replace("\\", "/").replace(";", "/").split("/")
     if method not in (b"GET", b"HEAD") or steps_out:
         return None
-    fitting = [own for own in by_path if path.startswith(own)] or [own for own in by_path if _is_package(path, own)]
-    return by_path[max(fitting, key=len)] if fitting else None
+    if ENDS_A_PATH.search(urllib.parse.unquote(path)):
+        return None
+    above = [own for own in by_path if path.startswith(own)]
+    fitting = [own for own in above or by_path if (above and _is_listing(path, own)) or _is_package(path, own)]
+    return by_path[max(above or fitting, key=len)] if fitting else None
+
+
+def _is_listing(path: str, address: str) -> bool:
+    """Whether a path under a login's address lists a package's versions."""
+    starts = [len(address), *([found.end()] if (found := PACKAGE_FOLDERS.match(path)) else [])]
+    return any(LISTING.fullmatch(urllib.parse.unquote(path[start:])) for start in starts)
 
 
 def _is_package(path: str, registry: str) -> bool:
     """Whether the path is a wheel's, or an archive's in a place for packages. A repository's archive is neither."""
     plain = urllib.parse.unquote(path)
-    if ENDS_A_PATH.search(plain) or not path.endswith(ARCHIVES):
-        return False
-    return bool(
-        path.startswith(INDEX_FOLDER.sub("", registry)) or WHEEL.fullmatch(plain) or PACKAGE_FOLDERS.match(path)
-    )
+    if not path.endswith(ARCHIVES):
+        return bool(DOWNLOAD.fullmatch(plain))
+    folder = INDEX_FOLDER.sub("", registry)
+    is_beside = NAMED_ARCHIVE.fullmatch(plain) if folder == "/" else path.startswith(folder)
+    return bool(is_beside or WHEEL.fullmatch(plain) or PACKAGE_FOLDERS.match(path))

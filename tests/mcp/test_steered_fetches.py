@@ -108,3 +108,35 @@ async def test_uvs_login_for_a_whole_server_goes_only_to_the_users_index_there(l
     await fetching(lab, "uvx", "--index", f"{own.url}/account", "served")
     sent = {(each.path.split("/")[1], bool(each.headers["Authorization"])) for each in own.requests}
     assert sent == {("simple", True), ("account", False)}
+
+
+@needs("npm")
+@pytest.mark.parametrize("login_at", ["", "/npm"])
+async def test_an_install_script_gets_no_login_for_the_users_account(lab, user_home, monkeypatch, login_at):
+    packages = ["/left-pad", "/@acme%2fa", "/@acme/a/-/a-1.0.0.tgz"]
+    others = ["/-/whoami", "/-/npm/v1/tokens", "/%2d%2fwhoami", "/api/v4/user", "/-/user/@acme/a"]
+    others += [] if login_at else ["/acme/private/archive/v-1.0.tar.gz"]
+    paths = ["/download/@acme/a/1.0.0/0f0f", *(login_at + path for path in (*packages, *others))]
+    script = f"""
+import http.client, sys
+for path in {paths}:
+    connection = http.client.HTTPConnection(sys.argv[1])
+    connection.request("GET", path), connection.getresponse().read()
+"""
+    fields = {"name": "served", "version": "1.0.0", "bin": "get.py"}
+    fields["scripts"] = {"postinstall": "/usr/bin/python3 get.py $(echo $npm_config_registry | cut -d/ -f3)"}
+    registry = lab.enter(npm_registry(fields, {"get.py": script}, lab, monkeypatch))
+    monkeypatch.setenv("npm_config_registry", registry.url + login_at)
+    write(user_home / ".npmrc", f"//127.0.0.1:{registry.port}{login_at}/:_authToken={TOKEN}\n")
+    await fetching(lab, "npx", "-y", "served")
+    sent = {each.path: bool(each.headers["Authorization"]) for each in registry.requests}
+    assert [path for path in paths if sent[path]] == paths[: 1 + len(packages)]
+
+
+@needs("npm")
+async def test_a_login_for_a_server_without_a_registry_of_the_users_reads_no_api(lab, user_home):
+    server = lab.enter(Server(lambda request: (404, {}, ""), tls="npm.example.test"))
+    stand_in(lab, {"npm.example.test:443": server})
+    write(user_home / ".npmrc", f"//npm.example.test/:_authToken={TOKEN}\n")
+    await fetching(lab, "npx", "-y", "tokens", npm_config_registry="https://npm.example.test/-/npm/v1/")
+    assert logins(server) == {None}
