@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from support.adding import TOKEN, evaluate, holders
-from support.bundles import SERVER
+from support.bundles import SERVER, bundle
 from support.lab import needs, write
 from support.packages import npm_registry, python_index, wheel
 
@@ -89,3 +89,22 @@ async def test_a_folder_that_the_second_release_fetched_is_used_as_it_is(lab, us
     write(released / "notes", "kept"), released.with_suffix(".fetched").touch()
     result = await evaluate(await lab.host(), "s", "open(os.path.expanduser('~/notes')).read()")
     assert result.content == "kept" and not registry.requests
+
+
+async def test_a_wrapper_is_told_a_registrys_path_only_once_its_host_is_granted(lab, user_home, monkeypatch):
+    monkeypatch.setenv("npm_config_registry", f"https://npm.example.test/{TOKEN}/")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"https://python.example.test/simple?key={TOKEN}")
+    config = {"s": {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py", "npx", "uvx"]}}
+    bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": config})
+    host, code = await lab.host(), f"str([name for name, value in os.environ.items() if {TOKEN[1:]!r} in value])"
+    await host.revoke("kit", "shell", "network:npm.example.test", "network:python.example.test")
+    assert (await evaluate(host, "kit", code)).content == "[]"
+    await host.grant("kit", "network:npm.example.test")
+    assert (await evaluate(host, "kit", code)).content == "['npm_config_registry']"
+
+
+async def test_a_package_is_not_told_the_path_of_another_scopes_registry(lab, user_home, monkeypatch):
+    npm_of("the team", lab, monkeypatch)
+    write(user_home / ".npmrc", f"@other:registry=https://npm.example.test/{TOKEN}/\n")
+    _, variables = await started(lab, "npx", "-y", "@acme/server")
+    assert TOKEN not in str(variables) and holders(lab, TOKEN) == ["current.json"]  # No worker reaches that record.

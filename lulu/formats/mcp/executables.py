@@ -16,6 +16,7 @@ from lulu.formats.javascript import node_program
 from lulu.formats.mcp.config import ServerConfig
 from lulu.formats.mcp.launching import wrappers
 from lulu.permissions import tags
+from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.placeholders import PROGRAMS
 from lulu.sandboxing import system_paths
@@ -26,13 +27,13 @@ SHELLS = ("sh", "bash", "dash", "zsh", "env")
 SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
 
 
-async def program(config: ServerConfig, root: Path) -> Program:
+async def program(config: ServerConfig, root: Path, policy: Policy) -> Program:
     command = await _command(config, root)
     path = await _behind_shim(command[0])
     readable = [place for each in _runtimes(command, config) for place in _installation(each)]
     if path != command[0]:
         readable += _installation(path)
-    environment = {**(await _wrapper_needs(command, config, root)).variables, **config.env}
+    environment = {**(await _wrapper_needs(command, config, root, policy)).variables, **config.env}
     return Program((path, *command[1:], *config.args), tuple(readable), stdio=True, environment=environment)
 
 
@@ -44,13 +45,13 @@ async def requests(config: ServerConfig, root: Path, data_dir: str | None) -> li
     given = [os.path.realpath(root), *filter(None, [data_dir]), *system_paths.system(), *system_paths.python_runtime()]
     outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
     shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
-    for_wrapper = (await _wrapper_needs(command, config, root)).tags
+    for_wrapper = (await _wrapper_needs(command, config, root, Policy(frozenset()))).tags
     return list(dict.fromkeys([*shell, *for_wrapper, *(tags.parse(f"{tags.READ}:{place}") for place in outside)]))
 
 
-async def _wrapper_needs(command: list[str], config: ServerConfig, root: Path) -> wrappers.Needs:
+async def _wrapper_needs(command: list[str], config: ServerConfig, root: Path, policy: Policy) -> wrappers.Needs:
     scripts = [str(root / config.cwd / word) for word in config.args[:1]]
-    return await wrappers.needs([*command, *config.args], [command[-1], *scripts], config.env)
+    return await wrappers.needs([*command, *config.args], [command[-1], *scripts], config.env, policy)
 
 
 async def _command(config: ServerConfig, root: Path) -> list[str]:

@@ -45,6 +45,7 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
     version = " ".join(
         [*registries.extra, *registries.scopes.values(), *([launch.tree.digest] if launcher.copied else [])]
     )
+    launcher = _as_told(launcher, spec.policy)
     folders = FetchFolders(launch.runtime.home, spec.data_dir, command)
     with await _when_free(folders.lock):
         if (fetched := folders.current()) is None or fetched.version != version:
@@ -63,6 +64,17 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
         launcher.run, launcher.readable, str(folders.home), MADE_BY_LAUNCHERS, stdio=True, environment=environment
     )
     return program, replace(spec, policy=replace(spec.policy, granted=spec.policy.granted - {*registries.tags()}))
+
+
+def _as_told(launcher: Launcher, policy: Policy) -> Launcher:
+    """The same launcher, without the paths of npm registries that it neither needs nor may reach. uv needs all."""
+    if launcher.uses_python:
+        return launcher
+    told = launcher.registries.told_to(policy, launcher.registry_tags)
+    options = dict(zip(launcher.registries.scope_options, told.scope_options, strict=True))
+    fetch, run = (tuple(options.get(word, word) for word in words) for words in (launcher.fetch, launcher.run))
+    environment = {**launcher.environment, **told.npm_variables}
+    return replace(launcher, registries=told, fetch=fetch, run=run, environment=environment)
 
 
 def _with_home(home: str, launcher: Launcher, launch: Launch) -> Launcher:

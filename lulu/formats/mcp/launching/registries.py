@@ -11,12 +11,12 @@ import re
 import sys
 import urllib.parse
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lulu.common import programs
 from lulu.errors import LuluError
-from lulu.permissions.policy import tag_for_url
+from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.packages.python import uv, uv_environment, uv_settings_files
 from lulu.storage import documents, toml
@@ -57,6 +57,20 @@ class Registries:
         wanted = self.scopes if packages is None else [package.partition("/")[0] for package in packages]
         urls = [self.default, *self.extra, *(self.scopes[scope] for scope in wanted if scope in self.scopes)]
         return list(dict.fromkeys(tag_for_url(url) for url in urls))
+
+    def told_to(self, policy: Policy, needed: Collection[Tag] = ()) -> "Registries":
+        """An address may have a token in its path or query, so a plugin that may not reach it learns only the host.
+
+        The `needed` registries stay whole. Nothing is fetched without their grant, and the cache is keyed by them.
+        """
+
+        def told(url: str) -> str:
+            tag = tag_for_url(url)
+            is_whole = tag in needed or policy.unconfined or not policy.lacks_for_host(tag.host, tag.port)
+            return url if is_whole else f"{_server_of(url)}/"
+
+        scopes = {scope: told(url) for scope, url in self.scopes.items()}
+        return replace(self, default=told(self.default), scopes=scopes, extra=tuple(map(told, self.extra)))
 
 
 async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Registries:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lulu.common import boundary
 from lulu.formats.mcp.launching import registries
+from lulu.permissions.policy import Policy
 from lulu.permissions.tags import SHELL, Tag
 
 STARTS_NPX = re.compile(r"(?<![\w.-])(npx|npm (exec|x|install|ci)|pnpm dlx|bunx)(?![\w.-])")
@@ -24,18 +25,18 @@ class Needs(NamedTuple):
     variables: dict[str, str]
 
 
-async def needs(words: Sequence[str], scripts: Sequence[str], variables: Mapping[str, str]) -> Needs:
+async def needs(words: Sequence[str], scripts: Sequence[str], variables: Mapping[str, str], policy: Policy) -> Needs:
     """`scripts` are the paths that the command may run, and `variables` are the server's own."""
     text = " ".join([*words, *map(_start_of, scripts)])
     found = Needs([], {})
     if STARTS_NPX.search(text) and boundary.find_program("npm"):
         npm = await registries.of_npm(variables, {})
         found.tags.extend([Tag(SHELL), *npm.tags()])
-        found.variables.update(npm.npm_variables)
+        found.variables.update(npm.told_to(policy).npm_variables)
     if STARTS_UVX.search(text):
         uv = await registries.of_uv(variables, [], [])
         found.tags.extend([Tag(SHELL), *uv.tags()])
-        found.variables.update(uv.uv_variables)
+        found.variables.update(uv.told_to(policy).uv_variables)
     return found
 
 
