@@ -1,5 +1,6 @@
 """Rules about paths, which the host writes and the gate and the broker apply. All paths are absolute and real."""
 
+import functools
 import os
 import re
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 IGNORES_CASE = sys.platform == "darwin"
+REMEMBERED_NAMES = 4096
 
 # Given a rule's root and a path beneath it, returns further paths that the rule excludes.
 FindExcluded = Callable[[str, str], Iterable[str]]
@@ -62,11 +64,12 @@ class _PartialRule:
         self.prefix = _prefix(rule.root)
         self._root = rule.root.rstrip("/")
         self._holes = tuple(map(_folded, rule.excluded))
-        self._guarded = re.compile(rule.guarded, re.IGNORECASE | re.ASCII) if rule.guarded else None
+        self._guarded = rule.guarded
         self._find_excluded = find_excluded if rule.guarded else None
 
     def allows(self, path: str, with_contents: bool, is_folder: Callable[[str], bool]) -> bool:
-        if self._guards(path, is_folder):
+        below = path[len(self._root) :]
+        if _is_guarded(self._guarded, below) and (_is_guarded(self._guarded, f"{below}/") or not is_folder(path)):
             return False
         holes = self._holes
         if self._find_excluded and (found := self._find_excluded(self._root, path)):
@@ -76,11 +79,11 @@ class _PartialRule:
         folded = _folded(path)
         return not (folded.startswith(holes) or (with_contents and any(hole.startswith(folded) for hole in holes)))
 
-    def _guards(self, path: str, is_folder: Callable[[str], bool]) -> bool:
-        below = path[len(self._root) :].casefold()
-        if not (self._guarded and self._guarded.search(below)):
-            return False
-        return bool(self._guarded.search(f"{below}/")) or not is_folder(path)
+
+@functools.lru_cache(REMEMBERED_NAMES)
+def _is_guarded(pattern: str, path: str) -> bool:
+    """The search is slow, and programs open the same files again and again."""
+    return bool(pattern and re.search(pattern, path.casefold(), re.IGNORECASE | re.ASCII))
 
 
 def inside(path: str, roots: Iterable[str]) -> bool:

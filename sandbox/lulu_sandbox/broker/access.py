@@ -54,6 +54,8 @@ class FileAccess:
         self.landlock_judges_reads = not inodes["run"]
         self.private_memory = rules["shared_memory"]
         self._readable = PathSet(rules["read"], sensitive.hidden)
+        whole = {root for root, excluded, guarded in rules["read"] if not (excluded or guarded)}
+        self._needing_no_grant = tuple(f"{root}/" for root in whole.difference(rules["granted_read"]))
         self._readable_with_sensitive = PathSet(PathRule(*rule[:2]) for rule in rules["read"])
         self._writable_with_sensitive = PathSet(PathRule(*rule[:2]) for rule in rules["write"])
         self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
@@ -66,10 +68,15 @@ class FileAccess:
         self.homes = Homes(rules["home"])
 
     def may_read(self, path: str, is_file: bool = False) -> bool:
-        if process := lookup.IN_PROCESS.match(path):
-            return tree.is_own(int(process[1]))
+        if path.startswith(GENERATED):
+            if process := lookup.IN_PROCESS.match(path):
+                return tree.is_own(int(process[1]))
+            if FACTS.fullmatch(path):
+                return True
+        if path.startswith(self._needing_no_grant):
+            return True
         holds = self._readable.holds_file if is_file else self._readable.__contains__
-        return bool(FACTS.fullmatch(path)) or self._reads.note_if(_holds_even_if_deleted(path, holds), path)
+        return self._reads.note_if(_holds_even_if_deleted(path, holds), path)
 
     def may_write(self, path: str) -> bool:
         return self._writes.note_if(_holds_even_if_deleted(path, self.writable.__contains__), path)

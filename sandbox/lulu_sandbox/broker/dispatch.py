@@ -22,6 +22,7 @@ from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.opening import Opener
 from lulu_sandbox.broker.placeholder import Placeholder
 from lulu_sandbox.broker.programs import Programs
+from lulu_sandbox.broker.reading import Reader
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.shared_memory import SharedMemory
 from lulu_sandbox.kernel.rules import TUNING
@@ -50,18 +51,21 @@ class Broker:
         # Even under root, the broker can then do to a file only what the worker could have done.
         kernel.drop_capabilities(keep=kernel.CAP_SYS_PTRACE)
         handover: Handover = json.loads(data)
-        access = FileAccess(handover, self._reports)
-        git = Git(access, self._reports, handover["rules"]["temporary"], handover["rules"]["guesses"])
-        handlers = self._handlers(handover, access, git)
+        rules, access = handover["rules"], FileAccess(handover, self._reports)
+        git = Git(access, self._reports, rules["temporary"], rules["guesses"])
+        state, placeholder = GitState(access), Placeholder(access, self._reports)
+        opener = Opener(access, git, state, placeholder, self.memory, rules["substitutes"])
+        reader = Reader(access, opener, placeholder, rules["substitutes"])
+        handlers = self._handlers(handover, access, git, state, opener)
 
         # Some rules depend on what a path's folders hold, so no worker may change one while another's call is judged.
         # All brokers therefore lock the folder of plugins' data.
-        common_folder = os.open(os.path.dirname(handover["rules"]["own"][0]), os.O_RDONLY)
+        common_folder = os.open(os.path.dirname(rules["own"][0]), os.O_RDONLY)
 
         def handle(call: Notification) -> None:
             if call.name == "openat" and not (call.arguments[2] & CHANGING_FLAGS or git.drafts):
                 # Most calls only read. They are judged by the pinned file, so they need no lock.
-                return handlers[call.name](call)
+                return reader.open(call)
             fcntl.flock(common_folder, fcntl.LOCK_EX if call.name in ENTRY_CALLS else fcntl.LOCK_SH)
             try:
                 if git.drafts:
@@ -74,11 +78,11 @@ class Broker:
         for call in notifications.receive(listeners[0]):
             call.run(handle)
 
-    def _handlers(self, handover: Handover, access: FileAccess, git: Git) -> dict[str, Handler]:
+    def _handlers(
+        self, handover: Handover, access: FileAccess, git: Git, state: GitState, opener: Opener
+    ) -> dict[str, Handler]:
         rules = handover["rules"]
-        state = GitState(access)
         attributes = Attributes(access, git, state)
-        opener = Opener(access, git, state, Placeholder(access, self._reports), self.memory, rules["substitutes"])
         network = SocketCalls(rules, access, self._reports)
         entries = Entries(access, Moves(access, rules), git, state, handover["abi"], network.unix.is_own)
         programs = Programs(access, self._reports, handover["shell"], rules["execs"])

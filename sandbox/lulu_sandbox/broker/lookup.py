@@ -4,6 +4,7 @@ The kernel would resolve /proc/self to the keeper, and would follow the links in
 paths without links are left to the kernel. This module walks the others, one name at a time.
 """
 
+import ctypes
 import errno
 import os
 import re
@@ -19,8 +20,9 @@ AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 O_PATH = 0o10000000  # Python has this name only on Linux.
 OPENAT2, RESOLVE_NO_SYMLINKS = 437, 4
 FOLLOWING, NOT_FOLLOWING = (struct.pack("QQQ", O_PATH | each, 0, RESOLVE_NO_SYMLINKS) for each in (0, os.O_NOFOLLOW))
-PLAIN = re.compile(r"(?:/(?!\.\.?(?:/|\Z))[^/]+)+")  # An absolute path with no `.`, `..` or empty step.
+NOT_PLAIN = re.compile(r"/\.{0,2}/")  # A `.`, a `..` or an empty step.
 MAX_LINKS = 40
+PROC_FILE_SYSTEM = 0x9FA0
 SET_ID = stat.S_ISUID | stat.S_ISGID
 IN_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
 
@@ -30,12 +32,15 @@ class Pinned:
 
     def __init__(self, descriptor: int, real_path: str = "") -> None:
         self.descriptor = descriptor
-        self.link = f"/proc/self/fd/{descriptor}"
         try:
             self.path = real_path or os.readlink(self.link)
         except OSError:
             self.close()
             raise
+
+    @property
+    def link(self) -> str:
+        return f"/proc/self/fd/{self.descriptor}"
 
     @property
     def nameless(self) -> bool:
@@ -45,6 +50,16 @@ class Pinned:
     def stat(self) -> os.stat_result:
         return os.fstat(self.descriptor)
 
+    def is_safe_to_reopen(self, status: os.stat_result) -> bool:
+        """A granted folder may hold a device, or a second mount of /proc. The broker opens neither."""
+        if stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFBLK):
+            return self.path.startswith("/dev/")
+        if os.major(status.st_dev) or f"{self.path}/".startswith("/proc/"):
+            return True
+        facts = ctypes.create_string_buffer(256)
+        libc.call("fstatfs", self.descriptor, ctypes.addressof(facts))
+        return bool(struct.unpack_from("l", facts.raw)[0] != PROC_FILE_SYSTEM)
+
     def close(self) -> None:
         os.close(self.descriptor)
 
@@ -52,7 +67,7 @@ class Pinned:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        os.close(self.descriptor)
 
 
 class PinnedEntry(Pinned):
@@ -62,7 +77,7 @@ class PinnedEntry(Pinned):
         super().__init__(descriptor)
         self.name = name
         self.folder = self.path
-        self.path = os.path.join(self.folder, name)
+        self.path = f"{self.folder.removesuffix('/')}/{name}"
 
     def stat(self) -> os.stat_result:
         return os.stat(self.name, dir_fd=self.descriptor, follow_symlinks=False)
@@ -73,16 +88,18 @@ class PinnedEntry(Pinned):
 
 def find(call: Notification, folder: int, path: str, follow: bool = True) -> Pinned:
     """Pin a file. A relative path starts at the caller's descriptor `folder`, and an empty path means `folder`."""
-    if PLAIN.fullmatch(path) and (found := _without_links(AT_FDCWD, path, follow)) is not None:
-        return Pinned(found, path)
+    plain = path.removesuffix("/")
+    is_plain = plain.startswith("/") and not NOT_PLAIN.search(f"{plain}/")
+    if is_plain and (found := _without_links(AT_FDCWD, path, follow)) is not None:
+        return Pinned(found, plain)
     return Pinned(_resolve(call, folder, path, follow))
 
 
 def find_entry(call: Notification, folder: int, path: str) -> PinnedEntry:
-    parent, name = os.path.split(path.rstrip("/"))
+    parent, slash, name = path.rstrip("/").rpartition("/")
     if name in ("", ".", ".."):
         raise OSError(errno.EINVAL, "not the name of an entry")
-    entry = PinnedEntry(_resolve(call, folder, os.path.join(parent, "."), follow=True), name)
+    entry = PinnedEntry(_resolve(call, folder, f"{parent}{slash}.", follow=True), name)
     if path.endswith("/") and entry.exists() and not stat.S_ISDIR(entry.stat().st_mode):
         entry.close()
         raise NotADirectoryError(errno.ENOTDIR, "not a folder")
@@ -112,12 +129,12 @@ def _resolve_from(call: Notification, start: int, path: str, follow: bool) -> in
 def _without_links(start: int, path: str, follow: bool) -> int | None:
     """Open a path with O_PATH. Returns None if that would follow a link."""
     how = FOLLOWING if follow else NOT_FOLLOWING
-    try:
-        return libc.call("syscall", OPENAT2, start, os.fsencode(path), how, len(how))
-    except OSError as error:
-        if error.errno != errno.ELOOP:
-            raise
-        return None
+    found: int = libc.functions.syscall(OPENAT2, start, path.encode("utf-8", "surrogateescape"), how, len(how))
+    if found >= 0:
+        return found
+    if (error := libc.last_error()).errno != errno.ELOOP:
+        raise error
+    return None
 
 
 def _walk(call: Notification, here: int, path: str, follow: bool) -> int:

@@ -47,9 +47,10 @@ class Notification:
         """Up to `size` bytes of the caller's memory."""
         if address >= 1 << 62:
             raise OSError(errno.EFAULT, "not an address")
-        buffer = ctypes.create_string_buffer(size)
+        buffer = (ctypes.c_char * size)()
         ours, theirs = IO_VECTOR.pack(ctypes.addressof(buffer), size), IO_VECTOR.pack(address, size)
-        length = libc.call("process_vm_readv", self.thread, ours, 1, theirs, 1, 0)
+        if (length := libc.functions.process_vm_readv(self.thread, ours, 1, theirs, 1, 0)) < 0:
+            raise libc.last_error()
         return buffer.raw[:length]
 
     def write(self, address: int, data: bytes) -> None:
@@ -63,7 +64,7 @@ class Notification:
             text, end, _ = self.read(self.arguments[index], PATH_MAX).partition(b"\0")
         if not end:
             raise OSError(errno.ENAMETOOLONG, "not a path")
-        return text.decode(errors="surrogateescape")
+        return text.decode("utf-8", "surrogateescape")
 
     def nonempty_path(self, index: int) -> str:
         """Like `path`, for a call in which an empty path is an error."""

@@ -1,10 +1,8 @@
 """A worker's `open`. The broker opens a file that the policy allows and Landlock does not, and hands it over."""
 
-import ctypes
 import errno
 import os
 import stat
-import struct
 from typing import NamedTuple, NoReturn
 
 from lulu_sandbox import libc
@@ -19,7 +17,6 @@ from lulu_sandbox.broker.shared_memory import SharedMemory
 from lulu_sandbox.broker.terminals import Terminals
 
 TEMPORARY = 0o20000000  # O_TMPFILE, without the O_DIRECTORY that goes with it.
-PROC_FILE_SYSTEM = 0x9FA0
 OWN_SETTINGS = ("/oom_score_adj", "/comm")  # The files that a process may write in its own part of /proc.
 
 
@@ -125,7 +122,7 @@ class Opener:
         if writing and not allowed and (draft := self._git.rewrite(call, found)):
             return self._give(call, request, draft, path)
         allowed = allowed or (writing and self._state.is_own_lock(found))
-        if not ((allowed or found.nameless) and _is_safe_to_reopen(found, status)):
+        if not ((allowed or found.nameless) and found.is_safe_to_reopen(status)):
             self._refuse(call, found, writing)
         if stat.S_ISFIFO(status.st_mode):  # Opening a FIFO waits for its other end.
             kept = Pinned(os.dup(found.descriptor))
@@ -196,14 +193,3 @@ def _check_file_type(mode: int, flags: int) -> None:
         raise OSError(errno.ELOOP, "a link")
     if stat.S_ISDIR(mode) and flags & (os.O_ACCMODE | os.O_CREAT) and not flags & TEMPORARY:
         raise IsADirectoryError(errno.EISDIR, "a folder")
-
-
-def _is_safe_to_reopen(found: Pinned, status: os.stat_result) -> bool:
-    """A granted folder may hold a device, or a second mount of /proc. The broker opens neither."""
-    if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
-        return found.path.startswith("/dev/")
-    if os.major(status.st_dev) or f"{found.path}/".startswith("/proc/"):
-        return True
-    facts = ctypes.create_string_buffer(256)
-    libc.call("fstatfs", found.descriptor, ctypes.addressof(facts))
-    return bool(struct.unpack_from("l", facts.raw)[0] != PROC_FILE_SYSTEM)

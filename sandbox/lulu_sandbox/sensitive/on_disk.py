@@ -49,10 +49,16 @@ class SensitivePaths:
         """
         if (now := time.monotonic()) > self._expiry:
             self._recently_hidden, self._expiry = {}, now + KEPT_SECONDS
-        if (key := (root, path.rpartition("/")[0])) not in self._recently_hidden:
-            linked = (each for top in self._granted | _tops(root, path) for each in self._linked_credentials.get(top))
-            self._recently_hidden[key] = [each for each in linked if beneath(each, root)]
-        return self._recently_hidden[key]
+        if (found := self._recently_hidden.get((root, path.rpartition("/")[0]))) is not None:
+            return found
+        found = []
+        for folder in reversed([*ancestors(path), ""]):  # Each folder's answer builds on that of the one above it.
+            if (root, folder) not in self._recently_hidden:
+                tops = filter(_is_repository, [folder]) if folder else {root, *self._granted}
+                linked = (each for top in tops for each in self._linked_credentials.get(top))
+                self._recently_hidden[root, folder] = [*found, *(each for each in linked if beneath(each, root))]
+            found = self._recently_hidden[root, folder]
+        return found
 
     def unwritable(self, root: str, path: str) -> list[str]:
         found = [each for top in self._granted | _tops(root, path) for each in self._autorun.get(top)]
@@ -98,8 +104,12 @@ def _is_credential(link: str) -> bool:
 
 def _tops(root: str, path: str) -> set[str]:
     """The granted folder, and the top of each repository that holds the path."""
-    tops = {folder for folder in ancestors(path) if os.access(f"{folder}/.git", os.F_OK)}
+    tops = set(filter(_is_repository, ancestors(path)))
     return tops if path == root and not os.path.isdir(root) else {root, *tops}
+
+
+def _is_repository(folder: str) -> bool:
+    return os.access(f"{folder}/.git", os.F_OK)
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:

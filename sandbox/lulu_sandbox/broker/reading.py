@@ -1,0 +1,49 @@
+"""The commonest call by far: an `openat` that only reads an ordinary file or a folder, which the policy allows.
+
+A run of tests makes thousands of them, so this case skips all that cannot apply to it. Every other case goes to
+`Opener`, which starts afresh.
+"""
+
+import os
+import stat
+from collections.abc import Container
+
+from lulu_sandbox.broker import lookup
+from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.opening import Opener
+from lulu_sandbox.broker.placeholder import Placeholder
+
+
+class Reader:
+    def __init__(
+        self, access: FileAccess, opener: Opener, placeholder: Placeholder, substituted: Container[str]
+    ) -> None:
+        self._access = access
+        self._opener = opener
+        self._placeholder = placeholder
+        self._substituted = substituted
+        self._own_descriptors = os.open("/proc/self/fd", lookup.O_PATH)
+
+    def open(self, call: Notification) -> None:
+        try:
+            path = call.path(1)
+        except OSError:
+            return self._opener.open(call)
+        if not path or path in self._substituted or self._access.redirect(path) != path:
+            return self._opener.open(call)
+        access, flags = self._access, call.integer(2)
+        with lookup.find(call, call.integer(0), path, follow=not flags & os.O_NOFOLLOW) as found:
+            if flags & os.O_DIRECTORY and access.may_read(found.path) and found.path in access.landlock_list:
+                return call.let_through()
+            status = os.fstat(found.descriptor)
+            is_ordinary = stat.S_ISREG(status.st_mode) and found.is_safe_to_reopen(status)
+            if not (is_ordinary and access.may_read(found.path, is_file=True)):
+                return self._opener.open(call)
+            if status.st_nlink > 1:
+                access.check_other_names(call, found, writing=False)
+            if access.landlock_judges_reads and found.path in access.landlock_read:
+                return call.let_through()
+            self._placeholder.note_open(call, found.path)
+            opened = os.open(str(found.descriptor), flags & ~os.O_NOFOLLOW, dir_fd=self._own_descriptors)
+            return call.give(opened, bool(flags & os.O_CLOEXEC), read_only=True)
