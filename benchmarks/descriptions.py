@@ -76,7 +76,7 @@ async def openapi(folder: Path) -> None:
         host = host_with(folder, {"a.py": subjects.plugin("echo"), **{file.name: file.read_text() for file in saved}})
         async with host:
             homes[name] = host.home.path
-    for words in (["call", "echo", "text=hello"], ["plugins", "list"], ["mcp"]):
+    for words in (["call", "echo", "text=hello"], ["log"], ["plugins", "list"], ["mcp"]):
         commands = {name: functools.partial(_command, home, folder, words) for name, home in homes.items()}
         report(f"lulu {' '.join(words)}", await medians(commands, 15), "without")
 

@@ -76,13 +76,14 @@ class Wiring:
         self.models = Models(extensions.model, self._settings, self.secrets, self._report_progress)
 
         self._runtime = Runtime(self.home, self.project)
-        entries = EntryReader(self.home.plugins, self._read_plugin, self._transactions.finish_pending)
+        cache, finish_changes = Cache(self.home.cache), self._transactions.finish_pending
+        entries = EntryReader(self.home.plugins, self._read_plugin, finish_changes, hash_large=cache.file_hash)
         stores = StoreReader(
             self._settings, self.secrets, self._grants, self._registry, self._trust, self.project, self.redactor
         )
         self._project_reader = ProjectReader(layout, self.home, self._read_plugin)
         scanner = Scanner(self.home, entries, self._project_reader, stores, self._grants, self._runtime.backends)
-        starter = Starter(self._runtime, Cache(self.home.cache), tokens, self.redactor, self._report_progress)
+        starter = Starter(self._runtime, cache, tokens, self.redactor, self._report_progress)
         pool = WorkerPool(scanner.snapshot, BackgroundLog(self.log, self.redactor))
         self._catalogue = Catalogue(scanner, starter, pool, servers)
         self._watcher = Watcher(self._catalogue)

@@ -43,6 +43,7 @@ class Catalogue:
         self._all_loaded_at = -1  # The last `change_count` at which every runner was loaded.
         self._all_fresh_until = math.inf  # When the first of their lists would then go stale.
         self._index: Index | None = None
+        self._partial: Index | None = None
         self._listing: Listing | None = None
         self._failed: list[list[Runner]] | None = None  # Cache: the runners of each plugin with a failed part.
 
@@ -59,6 +60,14 @@ class Catalogue:
         if self._index is None:
             self._index = Index(self.runners, self)
         return self._index
+
+    def index_for(self, name: str) -> Index:
+        """An index to look this name up in. It leaves out generated tools if it can, since there may be thousands."""
+        if self._index is None and any(runner.part.generated for runner in self.runners):
+            self._partial = self._partial or Index([each for each in self.runners if not each.part.generated], self)
+            if (tool := self._partial.by_name.get(name)) and name in tool.names:
+                return self._partial
+        return self.index
 
     @property
     def listing(self) -> Listing:
@@ -205,7 +214,7 @@ class Catalogue:
 
     def _changed(self) -> None:
         self.change_count += 1
-        self._index = self._listing = self._failed = None
+        self._index = self._partial = self._listing = self._failed = None
 
 
 def _is_reusable(runner: Runner, plugin: Plugin) -> bool:

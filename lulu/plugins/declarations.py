@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,7 +50,7 @@ class ServerFacts:
 class Declared:
     """What one part of a plugin declared as it loaded. The field names are stored in the cache of tools."""
 
-    tools: tuple[ToolSpec, ...] = ()
+    tools: Sequence[ToolSpec] = ()
     permissions: tuple[Tag, ...] = ()
     lacked: tuple[Tag, ...] = ()  # What it tried and was refused while loading.
     notices: tuple[str, ...] = ()

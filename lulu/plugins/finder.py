@@ -52,14 +52,14 @@ class ToolFinder:
     async def find_any(self, name: str, context: CallContext, retry: bool = False) -> PluginTool | NotFound:
         """Like `find`, but also finds a tool that the user has turned off."""
         catalogue = self._catalogue
-        tool = catalogue.index.by_name.get(name)
+        tool = catalogue.index_for(name).by_name.get(name)
         cold = tool and not tool.runner.warm
         # Check the plugin's files if a new worker would read them. A project's plugin is checked at every call,
         # because it is trusted only while its files stay the same. So is a large one that the last scan skipped.
         plugins = [tool.runner.plugin] if tool else []
         to_check = [each for each in plugins if cold or each.member or catalogue.was_skipped(each)]
         catalogue.refresh(to_check).require_readable_stores()
-        unchanged = tool is catalogue.index.by_name.get(name)
+        unchanged = tool is catalogue.index_for(name).by_name.get(name)
         if tool and unchanged and not cold and tool.runner.state == RunnerState.LOADED:
             return tool
         if tool is None or tool.runner.retired:
@@ -67,7 +67,7 @@ class ToolFinder:
         for _ in range(LOAD_ROUNDS):
             await self._load_for(name, context, retry)
             catalogue.refresh().require_readable_stores()
-            tool = catalogue.index.by_name.get(name)
+            tool = catalogue.index_for(name).by_name.get(name)
             if tool and tool.runner.state == RunnerState.LOADED:
                 return tool
             catalogue.scan()  # The plugin may have been saved again while it loaded.
@@ -122,7 +122,7 @@ class ToolFinder:
         for plugin in {runner.plugin.name for runner in loads.under_way(likely) if loads.is_slow(runner)}:
             context.emit(Notice(context.redactor.message(f"Waiting for the plugin {plugin}, which is still loading.")))
         await loads.wait(likely, for_slow=True)
-        if name not in catalogue.index.by_name and SEPARATOR not in name:
+        if name not in catalogue.index_for(name).by_name and SEPARATOR not in name:
             # Any plugin could compute this name as it loads, so load them all, without waiting for slow ones.
             loads.start(catalogue.runners)
             await loads.wait(catalogue.runners, for_slow=False, enough=lambda runner: _declares(runner, name))
@@ -144,12 +144,12 @@ class ToolFinder:
         if not separator:
             code = [runner for runner in open_runners if not runner.part.server]
             likely = [runner for runner in code if _declares(runner, name) or _seems_to_define(runner.part.entry, name)]
-            if likely or name in catalogue.index.by_name:
+            if likely or name in catalogue.index_for(name).by_name:
                 return likely
             return [runner for runner in code if runner.plugin.name == name]
-        if server := catalogue.index.servers.get(prefix):
+        if server := catalogue.index_for(name).servers.get(prefix):
             return [server]
-        if tool := catalogue.index.by_name.get(name):
+        if tool := catalogue.index_for(name).by_name.get(name):
             return [tool.runner]
         return [runner for runner in open_runners if name.startswith(runner.plugin.name + SEPARATOR)]
 

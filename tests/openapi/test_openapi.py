@@ -1,5 +1,6 @@
 """An OpenAPI description as a plugin, with a loopback server for its service."""
 
+import asyncio
 import base64
 import email
 import json
@@ -248,6 +249,22 @@ async def test_a_bad_file_or_operation_gets_its_cause_and_the_rest_work(lab):
     plugin = host.plugin("shop")
     assert len(plugin.tools) == 1001 and plugin.tools[0].startswith("shop__same_")
     assert [notice.split()[2] for notice in plugin.notices] == ["odd", "far"] and not elsewhere.connections
+
+
+async def test_a_large_description_is_read_again_only_when_it_has_changed(lab, monkeypatch):
+    def save(operation):
+        lab.save("shop.openapi.json", described({"/": {"get": op(operation)}}, info={"description": "a" * 2**20}))
+
+    save("old"), lab.tool("echo", "return 1")
+    await asyncio.sleep(0.1)  # The stamp of a file that has just been written proves nothing.
+    await (await lab.host()).close()
+    with monkeypatch.context() as patch:
+        patch.setattr("lulu.plugins.files.inventory.file_hash", lambda path: pytest.fail(f"{path} was read"))
+        host = lab.unloaded_host()
+        assert clean(await host.call("echo")) == "1"
+        assert (await host.call("shop__old")).status == "needs_permission"
+    save("new")
+    assert [tool.name for tool in (await lab.host()).tools] == ["echo", "shop__new"]
 
 
 async def test_it_installs_from_a_url_updates_and_is_shared_with_a_project(lab, shop, monkeypatch):

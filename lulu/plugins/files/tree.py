@@ -9,8 +9,10 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+from lulu import limits
 from lulu.errors import LuluError, describe
 from lulu.plugins.files.inventory import file_hash
 from lulu.plugins.files.walk import Found, walk
@@ -30,13 +32,18 @@ NODE_MODULES = "node_modules"
 LARGE = 200  # A lazy refresh looks only at the top of a tree with this many entries, unless it is due.
 PAUSE = 100  # It is due after this many times as long as its last refresh took.
 CODE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts")
+LARGE_FILE_BYTES = limits.MIB
+
+HashFile = Callable[[str], bytes]
 
 
 class Tree:
     """A plugin's files at one moment. `error` is set if they could not all be read."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, hash_large: HashFile = file_hash) -> None:
+        """`hash_large` gets the files that take long to read, so that it can remember their hashes."""
         self._path = path
+        self._hash_large = hash_large
         self.root = os.path.realpath(path)
         self.links = [str(path)] if os.path.islink(path) else []
         self.folder_inode = 0  # Sandbox rules bind to the inode, so a replaced folder needs a new worker.
@@ -66,10 +73,10 @@ class Tree:
         self.was_skipped = lazily and start < self._due
         for path, taken in self._stamps[:1] if self.was_skipped else self._stamps:
             if stamp(path) != taken:
-                return type(self)(self._path)
+                return type(self)(self._path, self._hash_large)
         if not self.was_skipped and self.size >= LARGE:
             self._due = start + PAUSE * (time.monotonic() - start)
-        return self if self._stamps_are_reliable else type(self)(self._path)
+        return self if self._stamps_are_reliable else type(self)(self._path, self._hash_large)
 
     def can_be_watched(self, device: int) -> bool:
         """Whether inotify on its folders would see every change. It would miss some through links or mounts."""
@@ -105,7 +112,8 @@ class Tree:
             self.links.append(found.path)
             self._hash.update(name + b" " + os.fsencode(os.readlink(found.path)))
         if found.is_file:
-            self._hash.update(name + b"\0" + file_hash(found.path))
+            hash_file = self._hash_large if found.status.st_size >= LARGE_FILE_BYTES else file_hash
+            self._hash.update(name + b"\0" + hash_file(found.path))
         elif not found.is_folder:
             self._hash.update(name)
         elif not is_walked(found):

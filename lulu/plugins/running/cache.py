@@ -1,9 +1,10 @@
 """What each plugin declared, kept on disk so that listing its tools starts no process."""
 
 import dataclasses
+import functools
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,9 +13,12 @@ from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import Declared, ServerFacts
+from lulu.plugins.files import inventory
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.database import Damaged, Database
+from lulu.storage.stamps import is_reliable
 from lulu.version import __version__
+from lulu_sandbox.paths import stamp
 
 T = TypeVar("T")
 
@@ -34,16 +38,16 @@ class Cache:
         """The part's last declaration, with the `key_for` value that it was made under."""
         for key, text in self._execute("SELECT key, value FROM declared WHERE part = ?", [part]):
             try:
-                return str(key), _declared(*text.split("\n"))
+                return str(key), _declared(text)
             except (ValueError, TypeError, KeyError) as error:
                 logger.debug("The cached tools of %s cannot be read: %r", part, error)
         return None
 
     def put(self, part: str, key: str, declared: Declared) -> None:
-        """Each schema has a line of its own, so that a command parses only those that it uses."""
-        value = {**vars(declared), "tools": [tool.without_schema for tool in declared.tools]}
+        """The tools have a line of their own, and so has each schema, so that a command parses only what it uses."""
         lines = [
-            json.dumps(value, default=dataclasses.asdict),
+            json.dumps({**vars(declared), "tools": None}, default=dataclasses.asdict),
+            json.dumps([tool.without_schema for tool in declared.tools]),
             *(tool.schema_text for tool in declared.tools),
         ]
         self._execute("REPLACE INTO declared VALUES (?, ?, ?)", (part, key, "\n".join(lines)))
@@ -63,6 +67,16 @@ class Cache:
                 logger.debug("The cached record %s cannot be read: %r", row, error)
         return None
 
+    def file_hash(self, path: str) -> bytes:
+        """A file's hash. As in git's index, the file is read again only when its stamp has changed."""
+        taken, row = stamp(path), ascii(["hash", path])
+        if known := self.noted(row, str(taken), lambda record: bytes.fromhex(record["sha256"])):
+            return known
+        is_settled, digest = is_reliable(taken), inventory.file_hash(path)
+        if is_settled and stamp(path) == taken:
+            self.note(row, str(taken), {"sha256": digest.hex()})
+        return digest
+
     def offered(self) -> list[str]:
         rows = self._execute(
             "SELECT json_each.value FROM declared, json_each(declared.value) WHERE part = ?", [OFFERED]
@@ -70,8 +84,9 @@ class Cache:
         return [str(name) for (name,) in rows]
 
     def note_offered(self, names: list[str]) -> None:
-        if names != self.offered():
-            self._execute("REPLACE INTO declared VALUES (?, '', ?)", (OFFERED, json.dumps(names)))
+        row = OFFERED, json.dumps(names)
+        if not self._execute("SELECT 1 FROM declared WHERE part = ? AND value = ?", row):
+            self._execute("REPLACE INTO declared VALUES (?, '', ?)", row)
 
     def _execute(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
         try:
@@ -100,11 +115,35 @@ def key_for(digest: str, spec: SandboxSpec) -> str:
     return f"{digest} {hashlib.sha256(ascii([__version__, FORM, given]).encode()).hexdigest()}"
 
 
-def _declared(head: str, *schemas: str) -> Declared:
-    value = json.loads(head)
-    stored = (StoredSpec.of(*each) for each in zip(value["tools"], schemas, strict=True))
+class StoredTools(Sequence[ToolSpec]):
+    """Tools that stay text until one is needed. A plugin can have thousands."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @functools.cached_property
+    def _all(self) -> tuple[ToolSpec, ...]:
+        _, tools, *schemas = self._text.split("\n")
+        return tuple(StoredSpec.of(*each) for each in zip(json.loads(tools), schemas, strict=True))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._all[index]
+
+    def __iter__(self) -> Iterator[ToolSpec]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def __eq__(self, other: object) -> bool:
+        return self._all == other
+
+
+def _declared(text: str) -> Declared:
+    value = json.JSONDecoder().raw_decode(text)[0]  # The first line.
+    older = value["tools"]  # A row from release 0.1 has its tools in this line.
     return Declared(
-        tools=tuple(stored if schemas else (ToolSpec(**tool) for tool in value["tools"])),  # Older rows are one line.
+        tools=StoredTools(text) if older is None else tuple(ToolSpec(**tool) for tool in older),
         permissions=tuple(Tag(**tag) for tag in value["permissions"]),
         lacked=tuple(Tag(**tag) for tag in value["lacked"]),
         notices=tuple(value.get("notices", ())),

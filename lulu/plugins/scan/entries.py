@@ -10,7 +10,8 @@ from pathlib import Path
 from lulu.common.diagnostics import logger
 from lulu.common.display import encodable
 from lulu.errors import LuluError, describe
-from lulu.plugins.files.tree import LEFTOVERS, Tree
+from lulu.plugins.files.inventory import file_hash
+from lulu.plugins.files.tree import LEFTOVERS, HashFile, Tree
 from lulu.plugins.scan import registry
 from lulu.plugins.source import Source, name_from
 from lulu.storage.inotify import Inotify
@@ -44,12 +45,18 @@ class Entry:
 
 class EntryReader:
     def __init__(
-        self, folder: Path, read: ReadPlugin, finish_changes: Callable[[list[str]], bool], most: float = math.inf
+        self,
+        folder: Path,
+        read: ReadPlugin,
+        finish_changes: Callable[[list[str]], bool],
+        most: float = math.inf,
+        hash_large: HashFile = file_hash,
     ) -> None:
         """`finish_changes` gets the folder's names, completes any half-done install, and returns whether it did."""
         self._folder = folder
         self._read = read
         self._most = most
+        self._hash_large = hash_large
         self._finish_changes = finish_changes
         self._paths = Watched(folder, self._list)
         self._entries: dict[str, Entry] = {}
@@ -87,7 +94,7 @@ class EntryReader:
         changed = {}
         for name, path in paths.items():
             known = self._trees.get(name)
-            tree = known.refreshed(lazily) if known else Tree(path)
+            tree = known.refreshed(lazily) if known else Tree(path, self._hash_large)
             if tree is not known:
                 self._trees[name] = tree
                 if known is None or not tree.same_as(known):

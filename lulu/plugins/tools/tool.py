@@ -1,7 +1,7 @@
 """A plugin's tool, as the pipeline calls it."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -30,29 +30,35 @@ class ToolCatalogue(Protocol):
 
 
 class PluginTool(RunnableTool):
+    disabled = False
+    disabling_patterns: Sequence[str] = ()
+    suggested_limits: Sequence[rules.Rule] = ()  # Those that its project gives it.
+
     def __init__(self, name: str, spec: ToolSpec, runner: Runner, catalogue: ToolCatalogue) -> None:
         super().__init__(name, spec)
-        settings = runner.plugin.spec.settings
+        plugin, server = runner.plugin, runner.part.server
+        settings, own = plugin.spec.settings, plugin.decisions.tools
         self.runner = runner
-        self.key = SEPARATOR.join(filter(None, [runner.part.server, spec.name]))
-        self.plugin = runner.plugin.name
-        self.identity = runner.plugin.identity
+        self.key = f"{server}{SEPARATOR}{spec.name}" if server else spec.name
+        self.plugin = plugin.name
+        self.identity = plugin.identity
         self.hidden = runner.part.built_in is not None or spec.name in server_methods.SPECS
         self.output_kb = settings.output_kb
-        self.project = runner.plugin.spec.project
-        self.rules = runner.plugin.rules
+        self.project = plugin.spec.project
+        self.rules = plugin.rules
         self.sends_input = spec.name not in server_methods.ONLY_LIST
         # The user's setting overrides the tool's own, and no progress extends it.
         self._timeout = settings.timeout or spec.timeout or DEFAULT_TIMEOUT
         self._extendable = not settings.timeout
         self._catalogue = catalogue
+        # A plugin can have thousands of tools, and usually nothing restricts them.
+        if own.disabled or own.limits or plugin.member or catalogue.snapshot.disabled:
+            self._restrict(catalogue.snapshot.disabled)
 
-        own, member = runner.plugin.decisions.tools, runner.plugin.member
-        self.disabling_patterns = [
-            each
-            for each in catalogue.snapshot.disabled
-            if rules.EVERY_TOOL in each and not self.hidden and self.fits(each)
-        ]
+    def _restrict(self, disabled: Iterable[str]) -> None:
+        own, member = self.runner.plugin.decisions.tools, self.runner.plugin.member
+        patterns = (each for each in disabled if rules.EVERY_TOOL in each)
+        self.disabling_patterns = [each for each in patterns if not self.hidden and self.fits(each)]
         self.disabled = self.key in own.disabled or not own.is_exempt(self.key, self.disabling_patterns)
         self.suggested_limits = [rule for rule in member.revision.limits if self.fits(rule.tool)] if member else []
         is_exempt = own.is_exempt(self.key, self.suggested_limits)
