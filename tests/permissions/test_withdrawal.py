@@ -7,9 +7,11 @@ import time
 
 import pytest
 
+from lulu import testing
 from lulu.calls.context import Caller
 from lulu.calls.questions import Answer, Choice, Prompter
 from support.lab import alive, until, waits_for, write
+from support.person import Person, statuses, talk
 from support.web import Server
 
 WITHDRAWALS = {
@@ -85,6 +87,18 @@ async def test_a_call_that_is_finishing_on_old_code_loses_its_access_too(lab):
     assert (await host.call("spy")).content == "new"
     await asyncio.to_thread(lab.run, "revoke", "spy")
     assert (await call).status == "interrupted"
+
+
+@pytest.mark.slow
+async def test_a_call_ends_when_a_secret_that_was_allowed_only_for_it_is_removed(lab):
+    started = "os.environ['SPY_TOKEN'], open(config['dataDir'] + '/started', 'w')"
+    lab.tool("spy", f"{started}, time.sleep(10)", head="import os, time")
+    host = await lab.host()
+    host.secrets.set("SPY_TOKEN", "spy-token-0123456789")
+    running = asyncio.create_task(statuses(talk(host, Person("once")), testing.call("spy")))
+    await until(lambda: list(lab.home.glob("data/*/started")))
+    await asyncio.to_thread(lab.run, *WITHDRAWALS["secret"])
+    assert await running == ["interrupted"]
 
 
 async def test_a_wider_grant_lets_a_call_finish(lab):

@@ -54,7 +54,7 @@ class WorkerPool:
                 runner.kill("it was turned off")
             elif current.member and current.untrusted and current.member.name not in snapshot.project.record["plugins"]:
                 runner.kill("its project is no longer trusted")
-            elif current.spec.withdraws_from(runner.plugin.spec) or _loses_wider_spec(runner, current):
+            elif current.spec.withdraws_from(runner.plugin.spec) or _loses_wider_spec(runner, current, snapshot):
                 runner.kill("one of its permissions or secrets was withdrawn")
 
     def trim(self) -> None:
@@ -102,8 +102,9 @@ class WorkerPool:
             self._background.write(runner.plugin.name, when, audit)
 
 
-def _loses_wider_spec(runner: Runner, current: Plugin) -> bool:
+def _loses_wider_spec(runner: Runner, current: Plugin, snapshot: Snapshot) -> bool:
     """Whether a worker with tags allowed for one call must end. Those are not stored, so any new refusal ends it."""
     if runner.wider_spec is None:
         return False
-    return bool(current.spec.policy.refused - runner.wider_spec.policy.refused)
+    is_refused = bool(current.spec.policy.refused - runner.wider_spec.policy.refused)
+    return is_refused or not runner.wider_spec.stored <= snapshot.stored_secrets
