@@ -12,7 +12,7 @@ from lulu_sandbox.broker.access import FileAccess
 from lulu_sandbox.broker.git import Git
 from lulu_sandbox.broker.git_state import MADE_BY_A_PLUGIN, GitState
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_NOFOLLOW
-from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.notifications import VISIBLE, Notification
 
 TWO_TIMESPECS = 32
 
@@ -31,7 +31,7 @@ class Attributes:
         else:
             folder, path, mode = call.integer(0), call.nonempty_path(1), call.arguments[2]
         with self._target(call, folder, path, mode=mode) as target:
-            if os.path.isdir(target) and ~mode & 0o500 and self._access.is_guarded(os.readlink(target)):
+            if os.path.isdir(target) and ~mode & VISIBLE and self._access.is_guarded(os.readlink(target)):
                 raise PermissionError(errno.EPERM, "the broker must be able to see what the folder holds")
             if os.path.isdir(target):
                 os.chmod(target, mode & 0o3777)

@@ -12,7 +12,7 @@ from lulu_sandbox.broker.git import Git
 from lulu_sandbox.broker.git_state import GitState
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_FOLLOW, Pinned, PinnedEntry
 from lulu_sandbox.broker.moves import Moves
-from lulu_sandbox.broker.notifications import Notification
+from lulu_sandbox.broker.notifications import VISIBLE, Notification
 from lulu_sandbox.kernel import landlock, syscalls
 
 AT_REMOVEDIR = 0x200
@@ -82,7 +82,7 @@ class Entries:
             if not (self._access.may_make_folder(entry.path) or self._git.may_make_folder(call, entry)):
                 self._access.refuse(call, "folder", entry.path)
             self._take_over(call, entry)
-            os.mkdir(entry.name, call.arguments[2] & 0o1777, dir_fd=entry.descriptor)
+            os.mkdir(entry.name, call.arguments[2] & 0o1777 | VISIBLE, dir_fd=entry.descriptor)
 
     def _make_node(self, call: Notification) -> None:
         mode = call.arguments[2]

@@ -71,7 +71,8 @@ class GitState:
 
 
 def create(entry: PinnedEntry, mode: int, access: int = os.O_WRONLY) -> int:
-    return os.open(entry.name, access | os.O_CREAT | os.O_EXCL, mode, dir_fd=entry.descriptor)
+    """Make a guarded file. The broker must be able to read it, since the user's git may, if that runs as root."""
+    return os.open(entry.name, access | os.O_CREAT | os.O_EXCL, mode | stat.S_IRUSR, dir_fd=entry.descriptor)
 
 
 def replace_with_copy(target: PinnedEntry, content: bytes, status: os.stat_result, mode: int) -> None:

@@ -27,6 +27,7 @@ CAN_ANSWER_AT_ONCE = not os.uname().release.startswith("5.13.")
 SYNC_WAKE_UP = 1  # Since Linux 6.6: the broker runs on the caller's processor, which is much quicker.
 PIDFD_OPEN, PIDFD_GETFD = 434, 438  # The same on every architecture.
 PATH_MAX = 4096
+VISIBLE = 0o500  # The broker finds what is guarded by reading and searching, so the owner must keep those rights.
 
 
 class Notification:
@@ -81,7 +82,7 @@ class Notification:
         return os.path.basename(os.readlink(f"/proc/{self.thread}/exe"))
 
     def adopt_umask(self) -> None:
-        os.umask(int(self._field("status", "Umask"), 8))
+        os.umask(int(self._field("status", "Umask"), 8) & ~VISIBLE)
 
     def has_signal(self) -> bool:
         """Whether the caller has a signal to handle. A signal for the whole process counts for its first thread."""
