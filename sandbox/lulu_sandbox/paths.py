@@ -106,6 +106,13 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
+def link_target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
 def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
     """Each real path, and every symbolic link on the way to it, since replacing a link redirects the path."""
     pending = [os.fspath(path) for path in paths]

@@ -13,15 +13,16 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from lulu_sandbox.paths import Stamp, ancestors, beneath, stamp, ways_to
+from lulu_sandbox.paths import Stamp, ancestors, beneath, link_target, stamp, ways_to
 from lulu_sandbox.sensitive import names, repositories
 
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
 REMEMBERED = 1000
 SEARCHED_ENTRIES = 2000
 KEPT_SECONDS = 0.05
+CLOCK_TICK_NS = 10_000_000
 
 # Given a folder, returns the paths that it found, and the files and folders that it read to find them.
 Search = Callable[[str], tuple[list[str], list[str]]]
@@ -73,7 +74,13 @@ class SensitivePaths:
         links = [entry.path for folder in folders for entry in _entries(folder) if entry.is_symlink()]
         links += [link for folder in folders for link in self._links_below(folder)]
         links += [link for link in self._links_below(top) if AUTORUN.search(f"{link.removeprefix(top)}/")]
-        return [*ways_to([*filter(os.path.islink, by_name), *configured, *links])], [top, *settings, *folders]
+        # A folder of hooks counts as a source even before it exists.
+        return [*ways_to([*filter(os.path.islink, by_name), *configured, *links])], [
+            top,
+            *settings,
+            *by_name,
+            *configured,
+        ]
 
     def _search_for_credentials(self, top: str) -> tuple[list[str], list[str]]:
         links = [*(entry.path for entry in _entries(top) if entry.is_symlink()), *self._links_below(top)]
@@ -117,19 +124,34 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
         yield from entries
 
 
+class _Findings(NamedTuple):
+    paths: list[str]
+    stamps: dict[str, Stamp]  # Of all that the search read.
+    links: dict[str, str | None]  # The target of each step on the way to the paths, or None if it is no link.
+
+    def still_hold(self) -> bool:
+        is_same = all(stamp(path) == taken for path, taken in self.stamps.items())
+        return is_same and all(link_target(step) == target for step, target in self.links.items())
+
+
 class _Cached:
-    """Caches a search until a file or folder that it read has changed."""
+    """Caches a search until a file or folder that it read has changed, or a link on the way to what it found."""
 
     def __init__(self, search: Search) -> None:
         self._search = search
-        self._known: dict[str, tuple[list[str], dict[str, Stamp]]] = {}
+        self._known: dict[str, _Findings] = {}
 
     def get(self, top: str) -> list[str]:
-        found, stamps = self._known.get(top, ([], {}))
-        if stamps and all(stamp(path) == taken for path, taken in stamps.items()):
-            return found
+        if (known := self._known.get(top)) and known.still_hold():
+            return known.paths
         if len(self._known) >= REMEMBERED:
             self._known.clear()
+        self._known.pop(top, None)
+        settled = time.time_ns() - CLOCK_TICK_NS
         found, sources = self._search(top)
-        self._known[top] = found, {path: stamp(path) for path in sources}
+        stamps = {path: stamp(path) for path in sources}
+        steps = {step for path in found for step in (path, *ancestors(path)) if beneath(step, top)}
+        # A stamp shows neither a change during the search, nor a second change within one tick of the kernel's clock.
+        if not any(taken and settled < taken[0] <= time.time_ns() for taken in stamps.values()):
+            self._known[top] = _Findings(found, stamps, {step: link_target(step) for step in steps})
         return found
