@@ -26,7 +26,7 @@ from lulu_sandbox.broker.git_state import create, replace_with_copy
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
-from lulu_sandbox.paths import ancestors
+from lulu_sandbox.paths import ancestors, beneath, link_target, ways_to
 from lulu_sandbox.sensitive import names, repositories
 from lulu_sandbox.sensitive.on_disk import AUTORUN, CREDENTIAL
 from lulu_sandbox.sensitive.repositories import WorkTree
@@ -123,10 +123,12 @@ class Git:
 
     def may_make_link(self, call: Notification, entry: PinnedEntry, target: str) -> bool:
         original = self._original_of_new(entry) if self._is_git_in_grant(call, entry) else None
-        if original is None or _link_target(original) != target:
+        if original is None or link_target(original) != target:
             return False
         # The link's target becomes guarded only now, so the plugin may already have changed it.
         linked = os.path.join(entry.folder, target)
+        if not self._leads_as_in_main_tree(entry, linked):
+            return False
         if not (os.path.lexists(linked) and self._access.may_write(os.path.realpath(linked))):
             return True
         is_comparable = os.path.isfile(linked) and self._access.may_read(os.path.realpath(original))
@@ -135,6 +137,18 @@ class Git:
         # A fresh copy defeats any descriptor that the plugin has open.
         with lookup.find_entry(call, AT_FDCWD, os.path.realpath(linked)) as file:
             replace_with_copy(file, content, file.stat(), file.stat().st_mode & 0o777)
+        return True
+
+    def _leads_as_in_main_tree(self, link: PinnedEntry, linked: str) -> bool:
+        """Whether the plugin has put no link of its own on the way, and can change no step outside the worktree."""
+        tree = self._added_around(link.path)
+        assert tree
+        for step in ways_to([linked]):
+            if not beneath(step, tree.top):
+                if self._access.may_write(step):  # A worktree's links guard only what lies within it.
+                    return False
+            elif (target := link_target(step)) and target != link_target(tree.in_main_tree(step)):
+                return False
         return True
 
     def may_remove(self, call: Notification, entry: PinnedEntry) -> bool:
@@ -200,9 +214,12 @@ class Git:
                 return True
         return False
 
+    def _added_around(self, path: str) -> WorkTree | None:
+        return next((WorkTree.at(top) for top in ancestors(path) if top in self._added), None)
+
     def _original_of_new(self, entry: PinnedEntry) -> str | None:
-        top = next((top for top in ancestors(entry.path) if top in self._added), None)
-        original = self._original(entry, WorkTree.at(top)) if top else None
+        tree = self._added_around(entry.path)
+        original = self._original(entry, tree) if tree else None
         if original is None or os.path.realpath(os.path.dirname(original)) != os.path.dirname(original):
             return None
         return None if self._access.may_write(original) else original
@@ -211,7 +228,7 @@ class Git:
         """The same path in the main work tree. Git's own files are never checked out, so they have none."""
         if not tree.is_linked or any(repositories.guarded_entries(entry.path)):
             return None
-        return os.path.join(os.path.dirname(tree.common_folder), os.path.relpath(entry.path, tree.top))
+        return tree.in_main_tree(entry.path)
 
     def _is_replaceable(self, entry: PinnedEntry, tree: WorkTree) -> bool:
         """Whether this file of a worktree can be removed without loss, because a copy exists elsewhere."""
@@ -219,7 +236,7 @@ class Git:
         if (original := self._original(entry, tree)) is None:
             return False
         if os.path.islink(own):
-            return _link_target(own) == _link_target(original)
+            return link_target(own) == link_target(original)
         if os.path.isdir(own):  # Only an empty one can be removed.
             return True
         if self._access.may_read(entry.path) and self._access.may_read(os.path.realpath(original)):
@@ -280,7 +297,3 @@ def _is_open_in(thread: int, file: int) -> bool:
 
 def _content(descriptor: int) -> bytes:
     return repositories.read(f"/proc/self/fd/{descriptor}")
-
-
-def _link_target(path: str) -> str | None:
-    return os.readlink(path) if os.path.islink(path) else None

@@ -75,6 +75,10 @@ class WorkTree(NamedTuple):
     def is_linked(self) -> bool:
         return self.git_folder != self.common_folder
 
+    def in_main_tree(self, path: str) -> str:
+        """The same path in the repository's main work tree."""
+        return os.path.join(os.path.dirname(self.common_folder), os.path.relpath(path, self.top))
+
     def has_indexed(self, path: str, content: bytes) -> bool:
         """Whether the index has exactly this content for the file. Always False for version 4, which shortens names."""
         name = os.fsencode(os.path.relpath(path, self.top))

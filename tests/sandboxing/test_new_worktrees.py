@@ -1,0 +1,65 @@
+"""A plugin may add a worktree, whose hooks are copies of the user's. It must not get to choose what they run."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+from support.bundles import commit, fill, git
+from support.lab import needs, sh, with_shell, write
+
+pytestmark = [needs("git"), needs("perl"), needs("make"), pytest.mark.slow]
+
+# Any program can call itself git. Each hook is a link to a script, and pre-commit leads through a second link.
+START = """
+as_git() { cp "$(command -v "$1")" "$TMPDIR/git"; "$TMPDIR/git" "${@:2}"; }
+add() { git worktree add -q --no-checkout --detach "$1"; mkdir "$1/tools"; }
+link() { as_git ln -s "$(readlink "$2")" "$1/$2"; }
+plant() { printf '#!/bin/sh\\ntouch ran\\n' > "$1"; chmod +x "$1"; }
+"""
+WAYS = {
+    "late": """
+        add late; mkdir late/tools/bin; as_git mkdir late/tools/hooks; link late tools/hooks/post-commit
+        plant late/tools/bin/hook""",
+    "unlisted": """
+        add unlisted; as_git mkdir -m 300 unlisted/tools/hooks; link unlisted tools/hooks/post-commit
+        mkdir unlisted/tools/bin; touch unlisted/a; plant unlisted/tools/bin/hook""",
+    "masked": """
+        add masked; cp /bin/mkdir "$TMPDIR/git"; (umask 477; "$TMPDIR/git" masked/tools/hooks)
+        link masked tools/hooks/post-commit; mkdir masked/tools/bin; touch masked/a; plant masked/tools/bin/hook""",
+    "outside": """
+        add outside; mkdir elsewhere; ln -s ../../elsewhere outside/tools/bin; as_git mkdir outside/tools/hooks
+        link outside tools/hooks/post-commit; touch outside/a; plant elsewhere/hook""",
+    "redirected": """
+        add redirected; mkdir redirected/tools/bin; ln -s "$(command -v make)" redirected/tools/bin/hook
+        echo 'all: ; touch ran' > redirected/Makefile; as_git mkdir redirected/tools/hooks
+        link redirected tools/hooks/post-commit""",
+    "chained": """
+        add chained; as_git mkdir chained/tools/hooks; link chained tools/hooks/pre-commit; touch chained/a
+        link chained tools/lib; mkdir chained/tools/bin; plant chained/tools/bin/hook""",
+}
+# Only root's git can read a file that its owner may not.
+UNREADABLE = """
+    git worktree add -q --no-checkout --detach first; mkdir unreadable
+    as_git perl -e 'sysopen F, "unreadable/.git", 65, 0; print F "gitdir: $ENV{PWD}/.git/worktrees/first\\n"; close F'
+    mkdir -p unreadable/tools/hooks; plant unreadable/tools/hooks/post-commit"""
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+async def test_the_users_commit_in_a_plugins_worktree_runs_nothing_of_the_plugins(lab, user_home, control):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n")
+    tools = fill(lab.project / "tools", {"bin/hook": "", "hooks/keep": ""})
+    for link, target in {"hooks/post-commit": "../bin/hook", "hooks/pre-commit": "../lib/hook", "lib": "bin"}.items():
+        (tools / link).symlink_to(target)
+    commit(lab.project), git(lab.project, "config", "core.hooksPath", "tools/hooks")
+    host = await with_shell(lab, "unconfined" if control else "filesystem:write:.")
+    ways = WAYS | ({"unreadable": UNREADABLE} if os.geteuid() == 0 else {})
+    for name, script in ways.items():
+        await sh(host, START + script)
+        subprocess.run(["git", "commit", "--allow-empty", "-m", "a"], cwd=lab.project / name, capture_output=True)
+        with contextlib.suppress(OSError):
+            (lab.project / name / "tools/hooks").chmod(0o700)
+    assert [name for name in ways if (lab.project / name / "ran").exists()] == (list(ways) if control else [])
+    (tools / "hooks/pre-commit").unlink(), git(lab.project, "commit", "-qam", "One link.")
+    assert (await sh(host, "git worktree add -q --detach whole; cat whole/tools/hooks/post-commit")).ok
