@@ -154,11 +154,15 @@ class RemotePart(ServerPart):
         own, server = super().with_own_variables(spec)
         allowed = {name: value for name, value in own.secrets.items() if spec.policy.allows(self._secret(name))}
         real = self._config.expanded({**own.variables, **allowed})
+        if self._host and _host_in(real.url) != self._host:  # A slash in a placeholder's value can end the host early.
+            return own, server
         return own, replace(server, url=real.url) if real.url.startswith("https://") else real
 
     def _secret(self, variable: str) -> Tag:
         """Falls back to an `env:` tag if a variable chooses the host, or if the value goes to a sign-in service."""
-        if self._host is None or variable in replace(self._config, url="", headers={}).variables:
+        # A sign-in service is told the URL. That matters if the file chooses the service, in place of the server.
+        told = self._config.url if self._config.oauth.get("authServerMetadataUrl") else ""
+        if self._host is None or variable in replace(self._config, url=told, headers={}).variables:
             return Tag(tags.ENV, variable)
         return Tag(tags.SECRET, variable, self._host.host, self._host.port)
 
@@ -187,8 +191,12 @@ def _left_to_server(server: ServerConfig) -> set[str]:
 
 
 def _host_of(server: ServerConfig) -> Tag | None:
+    return _host_in(config.VARIABLE.sub("$", server.url))
+
+
+def _host_in(url: str) -> Tag | None:
     try:
-        return tag_for_url(config.VARIABLE.sub("$", server.url))
+        return tag_for_url(url)
     except ValueError:
         return None
 
