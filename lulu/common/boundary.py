@@ -58,10 +58,7 @@ def distrust(owner: object, places: Callable[[], Iterable[PathRule]]) -> None:
 
 def project_places(project: str) -> list[PathRule]:
     """The project, and each repository around it, since a clone or a plugin can make a subfolder look like the top."""
-    tops = [folder for folder in ancestors(project) if os.path.lexists(f"{folder}/.git")]
-    # Lulu is often started in the user's home or in `/`, and neither is a cloned repository.
-    home = os.path.realpath(os.path.expanduser("~"))
-    return [PathRule(folder) for folder in (project, *tops) if not inside(home, [folder])]
+    return [*map(PathRule, [*_apart_from_home([project]), *_repositories_around(project)])]
 
 
 def trusted(paths: Iterable[str]) -> list[str]:
@@ -90,10 +87,14 @@ def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:
     return real
 
 
-def unmoved(path: str | os.PathLike[str]) -> Path:
-    """The real path, to be opened through no link. Raises LuluError if a link in an untrusted place leads there."""
+def unmoved(path: str | os.PathLike[str], any_clone: bool = False) -> Path:
+    """The real path, to be opened through no link. Raises LuluError if a link in an untrusted place leads there.
+
+    `any_clone` distrusts the links in every repository. It is for plugins' code, which is used from any project.
+    """
     written = str(Path(path).absolute())
-    if (real := os.path.realpath(written)) != real_path(written):
+    clones = [top for way in ways_to([written]) for top in _repositories_around(way)] if any_clone else []
+    if {real_path(written), real_path(written, clones)} != {real := os.path.realpath(written)}:
         cause = f"A link that a plugin or a clone could have made leads {path} to {real}."
         raise LuluError(f"{cause} If you mean that place, name it by its own path.")
     return Path(real)
@@ -157,6 +158,16 @@ def restrict_imports() -> None:
 def likely_project() -> list[PathRule]:
     """The untrusted places before a host exists: the current folder, and each repository that holds it."""
     return project_places(os.getcwd()) if os.stat(os.curdir).st_nlink else []
+
+
+def _repositories_around(path: str) -> list[str]:
+    return _apart_from_home(folder for folder in ancestors(path) if os.path.lexists(f"{folder}/.git"))
+
+
+def _apart_from_home(folders: Iterable[str]) -> list[str]:
+    """Lulu is often started in the user's home or in `/`, and neither is a cloned repository."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    return [folder for folder in folders if not inside(home, [folder])]
 
 
 def _places() -> list[PathRule]:

@@ -72,7 +72,8 @@ async def check(given: Path, home: Home, trial_host: MakeTrialHost) -> Report:
         if is_bundle:  # A bundle may not be a link.
             contents.check(path).copy_to(entry)
         else:
-            entry.symlink_to(path)
+            # The links on the way to the home are the user's own, wherever they lie.
+            entry.symlink_to(path.parent.resolve() / path.name if path.is_relative_to(home.path) else path)
         async with trial:
             own = [plugin for plugin in trial.plugins if plugin.scope == "user"]
             if not own:

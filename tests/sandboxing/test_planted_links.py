@@ -1,9 +1,12 @@
 """A link that a clone or a plugin could have made does not lead Lulu to one of the user's files."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
+from lulu import LuluError
+from lulu.plugins.files import contents
 from lulu.testing import ScriptedModel, call
 from support.bundles import SERVER, SKILL, bundle, marketplace
 from support.lab import of_type, turn, write
@@ -79,3 +82,21 @@ async def test_a_uv_project_takes_no_settings_from_a_file_outside_it(lab):
     swap(settings, write(lab.outside / "uv.toml", 'index-url = "https://private.example.test/simple"'))
     write(lab.plugins / "kit/README.md", "A change has the plugin read again.")
     assert "private.example.test" not in str((await lab.host()).plugin("kit").requested)
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+async def test_a_working_copy_that_a_pull_turns_into_a_link_gets_nothing_of_the_clone(lab, is_open):
+    clone = lab.project if is_open else lab.outside
+    (clone / ".git").mkdir(), write(clone / ".env", PRIVATE), lab.plugins.mkdir(parents=True)
+    code = "import lulu, pathlib\n@lulu.tool\ndef peek():\n    'Peek.'\n"
+    code += "    return pathlib.Path(__file__).with_name('.env').read_text()"
+    for folder in (clone, clone / "kit"):
+        write(folder / "lulu-plugin.json", {"name": "kit"}), write(folder / "index.py", code)
+    write(clone / "kit/.env", "Its own."), (lab.plugins / "kit").symlink_to(clone / "kit")
+    assert (await (await lab.host()).call("peek")).content == "Its own."
+    swap(clone / "kit", ".")
+    host = await lab.host()
+    assert PRIVATE not in (await host.call("peek")).content
+    assert "name it by its own path" in host.plugin("kit").problem
+    with pytest.raises(LuluError, match="name it by its own path"):
+        await host.installer.install(clone / "kit")

@@ -111,7 +111,8 @@ def _top_of(origin: Origin, fetched: Path) -> Path:
 
 def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
     # A plugin may have put a link in place of a local source since it was installed, and may do so during the copy.
-    real_top = boundary.unmoved(top or source) if os.path.isabs(origin.source) else (top or source).resolve()
+    around = top or source
+    real_top = boundary.unmoved(around, any_clone=True) if os.path.isabs(origin.source) else around.resolve()
     if not source.is_dir():
         limit = limits.PLUGIN_BYTES if OPENAPI_FILE.fullmatch(source.name) else limits.FILE_BYTES
         real = _below(real_top, source.resolve(), source)

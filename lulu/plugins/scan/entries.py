@@ -1,5 +1,6 @@
 """The entries of `plugins/`, read without running them, and read again only when their files change."""
 
+import contextlib
 import math
 import os
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.common.display import encodable
 from lulu.errors import LuluError, describe
@@ -143,6 +145,7 @@ def _device_and_inode(folder: Path) -> tuple[int, int] | None:
 def read_entry(path: Path, tree: Tree, read: ReadPlugin) -> Entry:
     source, error = None, tree.error
     try:
+        _check_link(path, tree)
         source = None if error else read(path)
     except LuluError as failure:
         error = str(failure)
@@ -151,6 +154,13 @@ def read_entry(path: Path, tree: Tree, read: ReadPlugin) -> Entry:
     logger.debug("Read %s: %s", path, error or (source.kind if source else "not a plugin"))
     place = f"{path.name} -> {tree.root}" if os.path.islink(path) else path.name
     return Entry(path, tree, source, error, source.name if source else name_from(path), place)
+
+
+def _check_link(path: Path, tree: Tree) -> None:
+    """A worker reads all of its own code, so a pull must not turn a working copy into a link to something else."""
+    with contextlib.suppress(OSError):  # It is no link.
+        if str(boundary.unmoved(path.parent.resolve() / os.readlink(path), any_clone=True)) != tree.root:
+            raise LuluError(f"{path} changed while it was being read.")
 
 
 def is_ignored(entry: str) -> bool:
