@@ -129,3 +129,15 @@ async def test_a_private_submodule_comes_from_a_server_that_redirects_as_gitlab_
     with_submodule(bundle(server.root / "acme/kit"), "../private", pinned)
     await (await lab.host()).installer.install(f"{server.url}/acme/kit")
     assert "plan.txt" in holders(lab, TOKEN)
+
+
+@pytest.mark.parametrize("source", ["./.ssh", "./to-keys", "./to-app", "./to-env.py", "./to-git.py"])
+async def test_a_marketplaces_entry_is_no_credential_and_leads_to_none(lab, source):
+    top = marketplace(lab.outside / "market", [{"name": "kit", "source": source, **SERVERS}])
+    fill(cloned_with_a_token(top), {".ssh/config": TOKEN, "app/.env": f"KEY='{TOKEN}'"})
+    links = {"to-keys": ".ssh", "to-app": "app", "to-env.py": "app/.env", "to-git.py": ".git/config"}
+    for link, target in links.items():
+        (top / link).symlink_to(target)
+    with pytest.raises(LuluError, match=r"credential|may hold a login"):
+        await (await lab.host()).installer.install(top, plugin="kit")
+    assert holders(lab, TOKEN) == []

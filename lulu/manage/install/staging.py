@@ -116,6 +116,7 @@ def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
     if not source.is_dir():
         limit = limits.PLUGIN_BYTES if OPENAPI_FILE.fullmatch(source.name) else limits.FILE_BYTES
         real = _below(real_top, source.resolve(), source)
+        contents.check_file(source, real, real_top)
         draft.write_bytes(documents.read_bytes(real, limit, follow_links=False))
     elif has_manifest(source) or layouts.is_bundle(source) or origin.entry:
         # pip compiles the examples as it installs Lulu, differently each time.

@@ -24,6 +24,7 @@ def check(
     `top` is the repository or the marketplace that the plugin is a part of, in which its links may lead elsewhere.
     """
     own, around = root.resolve(), (top or root).resolve()
+    is_moved = bool(top and root.is_relative_to(top) and own != around / root.relative_to(top))
 
     def wanted(name: str) -> bool:
         return name != ".git" and not any(map(PurePosixPath(name).match, passed_over))
@@ -32,12 +33,12 @@ def check(
         """Returns the real path that was checked. A plugin may be changing the links, so it is resolved only once."""
         real = Path(os.path.realpath(own / found.name)) if found.is_link or copy_links else own / found.name
         is_linked = found.is_link or real != own / found.name
-        # A worktree may itself lie in a git folder, so only the part of the path below the top counts.
-        steps = real.relative_to(around.parent).parts if real.is_relative_to(around) else ()
-        if ".git" in steps and (is_linked or not found.name):
-            raise LuluError(f"{found.path} is .git or a symbolic link into it, and may hold a login. Remove it.")
-        if not real.is_relative_to(own):
-            _check_borrowed(found.path, real, own, around)
+        if is_linked or is_moved or not found.name:
+            _check_not_git(found.path, real, around)
+        if real != own and own.is_relative_to(real) and real.is_relative_to(around):
+            raise LuluError(f"{found.path} is a symbolic link to a folder that holds the plugin itself. Remove it.")
+        if is_moved or not found.name or not real.is_relative_to(own):
+            _check_no_credential(found.path, real, around)
         if is_linked or not real.is_relative_to(around):
             _check_link(found.path, real, around, copy_links)
         if found.is_file:
@@ -55,14 +56,23 @@ def within(root: Path, given: str, place: object) -> Path:
     return path
 
 
-def _check_borrowed(path: str, real: Path, own: Path, around: Path) -> None:
-    """A marketplace on this machine may hold the user's private files, which a link must not bring into a plugin."""
-    if not real.is_relative_to(around):
-        return
-    if own.is_relative_to(real):
-        raise LuluError(f"{path} is a symbolic link to a folder that holds the plugin itself. Remove it.")
-    if not folders.gives(Tag(READ, str(around)), Tag(READ, str(real))):
-        raise LuluError(f"{path} leads through a symbolic link to a credential file. Remove the link.")
+def check_file(path: Path, real: Path, around: Path) -> None:
+    """Check a plugin of one file. `real` is its real path, and `around` is that of its repository or marketplace."""
+    if real != around:
+        _check_not_git(str(path), real, around)
+        _check_no_credential(str(path), real, around)
+
+
+def _check_not_git(path: str, real: Path, around: Path) -> None:
+    # A worktree may itself lie in a git folder, so only the part of the path below the top counts.
+    if real.is_relative_to(around) and ".git" in real.relative_to(around.parent).parts:
+        raise LuluError(f"{path} is .git or a symbolic link into it, and may hold a login. Remove it.")
+
+
+def _check_no_credential(path: str, real: Path, around: Path) -> None:
+    """A marketplace on this machine may hold the user's private files, which must not be brought into a plugin."""
+    if real.is_relative_to(around) and not folders.gives(Tag(READ, str(around)), Tag(READ, str(real))):
+        raise LuluError(f"{path} holds credentials, or a symbolic link leads it to some. Remove the link or the entry.")
 
 
 def _check_link(path: str, target: Path, around: Path, copy_links: bool) -> None:
