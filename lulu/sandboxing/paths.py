@@ -12,6 +12,7 @@ from lulu.permissions.tags import Tag
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.backends.base import AllowedPaths
 from lulu.sandboxing.spec import SandboxSpec
+from lulu.storage import documents
 from lulu.storage.home import Home
 from lulu_sandbox.paths import PathRule, beneath, inside, ways_to
 from lulu_sandbox.sensitive import names
@@ -147,8 +148,11 @@ def _make(path: str) -> None:
     target = Path(path)
     if os.path.lexists(target) or os.path.realpath(target) != path or git_folder_of(path):
         return
-    with contextlib.suppress(OSError):  # The plugin meets the same error when it writes there.
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if not re.search(f"{names.CREDENTIAL_PATTERN}|{names.AUTORUN_PATTERN}", f"/{target.name}"):
-            make = target.touch if target.suffix else target.mkdir
-            make()
+    # The plugin meets the same error when it writes there. Another plugin may be putting a link on the way.
+    with contextlib.suppress(OSError), documents.folder_without_links(target.parent, make=True) as folder:
+        if re.search(f"{names.CREDENTIAL_PATTERN}|{names.AUTORUN_PATTERN}", f"/{target.name}"):
+            return
+        if target.suffix:
+            os.close(os.open(target.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder))
+        else:
+            os.mkdir(target.name, dir_fd=folder)

@@ -100,3 +100,15 @@ async def test_a_working_copy_that_a_pull_turns_into_a_link_gets_nothing_of_the_
     assert "name it by its own path" in host.plugin("kit").problem
     with pytest.raises(LuluError, match="name it by its own path"):
         await host.installer.install(clone / "kit")
+
+
+async def test_a_granted_path_is_made_through_no_link_that_comes_after_the_check(lab, monkeypatch):
+    def swapping(path):
+        if "swapped" in path:
+            (lab.project / "swapped").symlink_to(lab.outside)
+
+    monkeypatch.setattr("lulu.sandboxing.paths.git_folder_of", swapping)  # It is the last of the checks.
+    lab.tool("make", "return 'done'")
+    await (await lab.host()).grant("make", "filesystem:write:kept/a/b.txt", "filesystem:write:swapped/c.txt")
+    assert (lab.project / "kept/a/b.txt").is_file() and (lab.project / "swapped").is_symlink()
+    assert list(lab.outside.iterdir()) == []
