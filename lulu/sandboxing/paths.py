@@ -83,7 +83,8 @@ class ProtectedPaths:
         """What a worker can read without a grant. `runtime` is checked, since a plugin may have influenced it."""
         spec = self._spec
         real = {path: os.path.realpath(path) for path in runtime}
-        supplied = [path for path in real.values() if any(beneath(path, folder) for folder in self._supplies)]
+        # Lulu names its supplies by their real paths. A link to one may be a plugin's.
+        supplied = [path for path in runtime if path == real[path] and any(beneath(path, at) for at in self._supplies)]
         if os.path.dirname(spec.root) == self._plugins or (spec.project and inside(spec.root, [self._project_copies])):
             supplied.append(spec.root)
         home = folders.user_home()

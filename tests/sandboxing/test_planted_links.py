@@ -112,3 +112,14 @@ async def test_a_granted_path_is_made_through_no_link_that_comes_after_the_check
     await (await lab.host()).grant("make", "filesystem:write:kept/a/b.txt", "filesystem:write:swapped/c.txt")
     assert (lab.project / "kept/a/b.txt").is_file() and (lab.project / "swapped").is_symlink()
     assert list(lab.outside.iterdir()) == []
+
+
+@pytest.mark.slow
+async def test_a_link_beside_a_servers_program_opens_nothing_in_the_home(lab, monkeypatch):
+    other = write(lab.home / "cache/code/other/index.py", PRIVATE)
+    program = write(lab.outside / "bin/peek", f'#!/bin/sh\nread line < "{other}"; echo "Got: $line" > got.txt')
+    program.chmod(0o755), (lab.outside / "lib").symlink_to(other.parent)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+    lab.save("peek.mcp.json", {"command": "peek"})
+    await (await lab.host()).grant("peek", "shell", "filesystem:write:got.txt")
+    assert (lab.project / "got.txt").read_text() == "Got: \n"
