@@ -114,6 +114,18 @@ async def test_a_granted_path_is_made_through_no_link_that_comes_after_the_check
     assert list(lab.outside.iterdir()) == []
 
 
+async def test_no_readme_is_shown_and_no_file_is_hashed_through_a_later_link(lab):
+    kit, host = bundle(lab.plugins / "kit", {"README.md": "Its own."}), await lab.host()
+    write(lab.outside / "README.md", PRIVATE)
+    assert host.readme("kit") == "Its own."
+    listed = contents.check(kit, passed_over=(".claude-plugin",))
+    swap(kit, lab.outside)
+    with pytest.raises(LuluError, match="Cannot read"):
+        host.readme("kit")
+    with pytest.raises(LuluError, match="Cannot read"):
+        assert listed.digest
+
+
 @pytest.mark.slow
 async def test_a_link_beside_a_servers_program_opens_nothing_in_the_home(lab, monkeypatch):
     other = write(lab.home / "cache/code/other/index.py", PRIVATE)

@@ -47,9 +47,15 @@ class Inventory:
     @functools.cached_property
     def hashes(self) -> dict[str, str]:
         return {
-            name: file_hash(path).hex() + (EXECUTABLE if _is_executable(path) else "")
+            name: self._hash_of(path) + (EXECUTABLE if _is_executable(path) else "")
             for name, path in self.files.items()
         }
+
+    def _hash_of(self, path: Path) -> str:
+        """A file that was checked is read through no link made since."""
+        if real := self.real_paths.get(path):
+            return hashlib.sha256(documents.read_bytes(real, limits.PLUGIN_BYTES, follow_links=False)).hexdigest()
+        return file_hash(path).hex()
 
     @property
     def digest(self) -> str:

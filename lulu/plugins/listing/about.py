@@ -1,6 +1,7 @@
 """Details of a plugin beyond its listing: its README and licence, and the size of its data."""
 
 import shlex
+from pathlib import Path
 
 from lulu import limits
 from lulu.common import display
@@ -14,9 +15,9 @@ LICENSE = ("LICENSE", "LICENSE.md", "LICENSE.txt", "LICENCE", "COPYING")
 
 
 def document(plugin: Plugin, names: tuple[str, ...]) -> str | None:
-    for path in (plugin.path / name for name in names):
+    for path in (Path(plugin.spec.root, name) for name in names):
         if plugin.source and path.is_file() and not path.is_symlink():
-            return documents.decode(documents.read_bytes(path, limits.FILE_BYTES), "replace")
+            return documents.decode(documents.read_bytes(path, limits.FILE_BYTES, follow_links=False), "replace")
     return None
 
 
