@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # The variables that tell OpenSSL, httpx, requests, curl, git and Node.js which certificates to trust.
 VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
+CERTIFICATE = re.compile(r"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----[^-]*-----END \1-----")
 
 
 class Trust:
@@ -38,26 +40,29 @@ class Trust:
         """A file of all the roots that the worker should trust."""
         extra = [self._extra_roots(), self._authority.certificate if self._authority else ""]
         roots = system_roots()
-        if not any(extra):
+        if not any(extra) and boundary.trusted([roots]):  # A worker is given no other file by its own path.
             return roots
         bundle = Path(scratch, ".lulu-roots.pem")
         usual = documents.read_bytes(Path(roots), limits.FILE_BYTES, follow_links=False)
-        bundle.write_bytes("\n".join([*extra, ""]).encode() + usual)
+        bundle.write_text("\n".join([*extra, _certificates_in(usual.decode("latin-1"))]), "latin-1")
         return str(bundle)
 
     def _extra_roots(self) -> str:
         if self._ca_file is None:
             return ""
         try:
-            # Only the certificates are copied, since the file may also hold a key and workers can read the copy.
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.load_verify_locations(self._ca_file)
-            blocks = self._ca_file.read_text("latin-1").split(ssl.PEM_HEADER)[1:]
+            return _certificates_in(self._ca_file.read_text("latin-1"))
         except OSError as error:
             raise LuluError(
                 f"Cannot use ca_file {self._ca_file} ({describe(error)}). It must hold PEM certificates."
             ) from None
-        return "".join(f"{ssl.PEM_HEADER}{block.partition(ssl.PEM_FOOTER)[0]}{ssl.PEM_FOOTER}\n" for block in blocks)
+
+
+def _certificates_in(text: str) -> str:
+    """Only the certificates are copied, since a file may also hold a key and workers can read the copy."""
+    return "".join(f"{found[0]}\n" for found in CERTIFICATE.finditer(text))
 
 
 def system_roots() -> str:

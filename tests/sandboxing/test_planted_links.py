@@ -126,6 +126,14 @@ async def test_no_readme_is_shown_and_no_file_is_hashed_through_a_later_link(lab
         assert listed.digest
 
 
+async def test_a_worker_gets_the_certificates_of_a_file_in_the_project_and_not_its_key(lab, monkeypatch, one_root):
+    certificate = Path(one_root).read_text()
+    monkeypatch.setenv("SSL_CERT_FILE", str(write(lab.project / "roots.crt", PRIVATE + "\n" + certificate)))
+    lab.tool("roots", "return open(os.environ['SSL_CERT_FILE']).read()", head="import os")
+    await (host := await lab.host()).grant("roots", "network:example.test")
+    assert (await host.call("roots", {})).content.strip() == certificate.strip()
+
+
 @pytest.mark.slow
 async def test_a_link_beside_a_servers_program_opens_nothing_in_the_home(lab, monkeypatch):
     other = write(lab.home / "cache/code/other/index.py", PRIVATE)
