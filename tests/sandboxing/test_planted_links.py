@@ -134,6 +134,13 @@ async def test_a_worker_gets_the_certificates_of_a_file_in_the_project_and_not_i
     assert (await host.call("roots", {})).content.strip() == certificate.strip()
 
 
+async def test_sharing_a_plugin_writes_through_no_link_of_the_clones(lab):
+    source, target = write(lab.root / "tool.py", "# Code."), lab.project / ".lulu/plugins/tool.py"
+    target.parent.mkdir(parents=True), target.with_name(".tool.py").symlink_to(lab.outside)
+    await (await lab.host()).installer.install(source, shared=True)
+    assert list(lab.outside.iterdir()) == [] and target.read_text() == "# Code."
+
+
 @pytest.mark.slow
 async def test_a_link_beside_a_servers_program_opens_nothing_in_the_home(lab, monkeypatch):
     other = write(lab.home / "cache/code/other/index.py", PRIVATE)

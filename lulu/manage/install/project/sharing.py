@@ -48,6 +48,7 @@ class SharedPlugins:
             if revision.file:
                 draft = path.with_name(f".{path.name}")  # Scans ignore this name, so they never see half a copy.
                 folders.remove(draft)
+                draft.unlink(missing_ok=True)  # A clone may have a link of this name.
                 shutil.move(staged.path, draft)
                 draft.rename(path)
         await self._suggest(revision)
