@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import lulu
-from lulu.cli.terminal import details, output
+from lulu.cli.terminal import output
 from lulu.cli.terminal.output import note, say, styled, warn
 from lulu.common.display import arguments, local_time, one_line, size
 from lulu.permissions import descriptions
@@ -113,6 +113,8 @@ def accepted(host: "lulu.Host", waiting: Sequence["ToolChanges"]) -> None:
     """Show which of the changes that were waiting a grant has accepted, since the user may have read older ones."""
     for changes in waiting:
         if host.has_accepted(changes):
+            from lulu.cli.terminal import details  # It imports rich, which is slow.
+
             note(f"This accepted what the server {changes.server} of {changes.plugin} has changed:")
             details.draw(changes.details())
 
