@@ -72,6 +72,8 @@ async def screens(lab, model):
 async def show(page, screen):
     await page.evaluate("screen => { location.hash = '/' + screen }", screen)
     await expect(page.locator(f"main.{screen.partition('?')[0]}")).to_be_visible()
+    if screen == "updates":  # It checks the sources as it opens, and is then drawn again.
+        await expect(page.get_by_role("button", name="Review")).to_be_visible()
     await page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
 
 
