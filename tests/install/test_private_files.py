@@ -141,3 +141,26 @@ async def test_a_marketplaces_entry_is_no_credential_and_leads_to_none(lab, sour
     with pytest.raises(LuluError, match=r"credential|may hold a login"):
         await (await lab.host()).installer.install(top, plugin="kit")
     assert holders(lab, TOKEN) == []
+
+
+@pytest.mark.parametrize("source", [None, "./", "./app"])
+async def test_a_local_source_gives_only_the_credential_files_that_its_repository_ships(lab, source):
+    top = marketplace(lab.outside / "kit", [{"name": "kit", "source": source or "./", **SERVERS}])
+    own = fill(top / (source or ""), {".gitignore": ".env", "shipped.key": "Shipped.", "filled.env": "KEY="})
+    commit(top if source else bundle(top))
+    fill(own, {".env": TOKEN, "filled.env": TOKEN, ".ssh/config": TOKEN, "vendor/a": "Vendored."})
+    cloned_with_a_token(own / "vendor")
+    installer = (await lab.host()).installer
+    report = await installer.install(top, plugin=source and "kit")
+    assert holders(lab, TOKEN) == []
+    assert "shipped.key" in holders(lab, "Shipped.") and "a" in holders(lab, "Vendored.")
+    assert [each["name"] for each in report.skipped] == ["kit/.env", "kit/.ssh/config", "kit/filled.env"]
+    write(own / "README.md", "A change.")
+    [update] = await installer.update("kit")
+    assert holders(lab, TOKEN) == [] and ".env" in update.note
+
+
+async def test_a_repository_of_dotfiles_ships_no_credential_file(lab, user_home):
+    fill(bundle(user_home / "kit"), {".env": TOKEN}), commit(user_home)
+    await (await lab.host()).installer.install(user_home / "kit")
+    assert holders(lab, TOKEN) == []

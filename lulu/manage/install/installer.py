@@ -13,7 +13,7 @@ from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.formats.openapi import format as openapi
 from lulu.manage.checking import Report
-from lulu.manage.install import cleaning, lemonlime, marketplace, own_secrets, transaction
+from lulu.manage.install import cleaning, lemonlime, marketplace, own_secrets, private_files, transaction
 from lulu.manage.install.baselines import Baselines
 from lulu.manage.install.cleaning import Cleaned
 from lulu.manage.install.comparison import Update
@@ -51,6 +51,9 @@ class Installed:
             yield
         except LuluError as error:
             self.skipped.append({"name": name, "reason": str(error)})
+
+    def note_left_out(self, staged: Staged) -> None:
+        self.skipped += [{"name": f"{staged.name}/{file}", "reason": private_files.WHY} for file in staged.left_out]
 
 
 class Installer:
@@ -118,9 +121,11 @@ class Installer:
                         f"{source} is the one plugin {staged.name}, and no marketplace. Leave out --plugin."
                     )
                 if shared:
-                    return Installed([await self._shared.add(staged, Origin.recorded(staged.record) or origin)])
+                    report.installed = [await self._shared.add(staged, Origin.recorded(staged.record) or origin)]
+                    report.note_left_out(staged)
+                    return report
                 self._commit_staged(stage, [staged], report, enabled=staged.starts_on)
-                if report.skipped:
+                if not report.installed:
                     raise LuluError(report.skipped[0]["reason"])
         await self._loader.load(report.installed)
         return report
@@ -280,6 +285,7 @@ class Installer:
                     if each.name in taken or os.path.lexists(self._home.plugins / each.path.name):
                         raise LuluError(_already_installed(each.name, enabled=taken.get(each.name, True)))
                     steps.append(each.step(**fields, **self._baselines.note(each.path)))
+                    report.note_left_out(each)
             if steps:
                 self._transactions.commit(stage.folder, steps)
         report.installed = [step.name for step in steps]

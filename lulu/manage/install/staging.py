@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from lulu import limits
 from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.formats.bundle import layouts
-from lulu.manage.install import git, marketplace, submodules, transaction
+from lulu.manage.install import git, marketplace, private_files, submodules, transaction
 from lulu.manage.install.origin import EXAMPLE, Fetcher, Origin
 from lulu.plugins import manifest
 from lulu.plugins.files import contents
@@ -20,7 +21,7 @@ from lulu.plugins.source import OPENAPI_FILE, Source
 from lulu.storage import documents
 from lulu_sandbox import folders
 
-# Left out when a code plugin is installed. A bundle is copied whole.
+# Left out when a code plugin is installed. A bundle keeps them.
 BUILD_ARTIFACTS = ("__pycache__", ".venv", ".*_cache", "node_modules/.bin")
 
 
@@ -30,6 +31,7 @@ class Staged:
     path: Path  # Its last component is its entry in `plugins/`.
     record: Record
     starts_on: bool = True
+    left_out: Sequence[str] = ()  # The credential files of a local source that were not copied.
 
     def step(self, **fields: object) -> transaction.Step:
         return transaction.Step(self.name, self.path.name, {**self.record, **fields})
@@ -67,7 +69,7 @@ class Stage:
         draft = self.folder / "draft" / _usual_name(source, origin)
         draft.parent.mkdir(exist_ok=True)
         try:
-            _copy(source, draft, origin, top)
+            left_out = _copy(source, draft, origin, top)
             found = self._read(draft, source)
             entry = found.name if draft.is_dir() else draft.name
             if is_ignored(entry):
@@ -78,7 +80,8 @@ class Stage:
         finally:
             folders.remove(draft.parent)
         file = {} if path.is_dir() else {"file": entry}
-        return Staged(found.name, path, {"version": found.version, "updatedAt": now(), **file}, found.starts_on)
+        record = {"version": found.version, "updatedAt": now(), **file}
+        return Staged(found.name, path, record, found.starts_on, left_out)
 
     def _read(self, draft: Path, source: Path) -> Source:
         try:
@@ -109,7 +112,9 @@ def _top_of(origin: Origin, fetched: Path) -> Path:
     return Path(listed_in) if is_local_entry else fetched
 
 
-def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
+def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> list[str]:
+    """Returns the names of the credential files that it has left out."""
+    left_out: list[str] = []
     # A plugin may have put a link in place of a local source since it was installed, and may do so during the copy.
     around = top or source
     real_top = boundary.unmoved(around, any_clone=True) if os.path.isabs(origin.source) else around.resolve()
@@ -124,6 +129,9 @@ def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
         files = contents.check(source, origin.copy_links, BUILD_ARTIFACTS if is_code else (), top)
         for path, real in files.real_paths.items():
             _below(real_top, real, path)
+        # Without a `top`, the folder is a plugin that LemonLime has installed already.
+        if top and os.path.isabs(origin.source):
+            files, left_out = private_files.without(files, real_top)
         files.copy_to(draft)
     if origin.entry:
         try:  # The copy is read, since the source's manifest may by now be a link to a private file.
@@ -133,6 +141,7 @@ def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> None:
         _write_manifest(draft / layouts.MANIFEST, merged)
     if (source / marketplace.FILE).exists() and has_manifest(draft):
         marketplace.Marketplace(source)  # Raises LuluError if the marketplace's file is not valid.
+    return left_out
 
 
 def _below(top: Path, real: Path, path: Path) -> Path:

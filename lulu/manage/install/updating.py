@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from lulu.common.display import listed
 from lulu.errors import LuluError
 from lulu.formats.mcp import server_file
 from lulu.formats.mcp.launching import fetched
@@ -150,6 +151,9 @@ class Updater:
         edits = [file for file in self.baselines.edits(plugin.path, record) if file in update.files]
         if is_same and edits:
             note = note or f"Your edits to {', '.join(edits)} stay."
+        if staged.left_out and not is_same:
+            private = f"These may hold your credentials, so they are not copied: {listed(staged.left_out)}."
+            note = " ".join(filter(None, [note, private]))
         update = Update(name) if is_same else replace(update, edits=edits)
         versions = {"version": staged.record["version"], "previous": record.get("version")}
         return Candidate(staged, replace(update, **versions, commit=commit, note=note), is_unlisted)
