@@ -100,6 +100,12 @@ def unmoved(path: str | os.PathLike[str], any_clone: bool = False) -> Path:
     return Path(real)
 
 
+def file_in(folder: Path, name: str) -> Path:
+    """The real path of a granted folder's file. Like `unmoved`, but any link may lead within the folder."""
+    real = Path(os.path.realpath(folder / name))
+    return real if real.is_relative_to(os.path.realpath(folder)) else unmoved(folder / name)
+
+
 def find_program(name: str) -> str | None:
     """The first program of that name on the PATH that is trusted."""
     return next(iter(trusted(on_path(name))), None)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lulu import limits
+from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.plugins.packages import local
 from lulu.plugins.packages.local import LocalPackage
@@ -30,7 +31,9 @@ def named_in(folder: Path) -> tuple[Named, tuple[LocalPackage, ...]]:
     file = folder / "package.json"
     if not file.is_file() or (folder / "node_modules").exists():
         return (), ()
-    fields = documents.read_json(file)
+    fields = documents.parse_json(
+        documents.read_text(boundary.file_in(folder, file.name), follow_links=False), str(file)
+    )
     documents.check_shape(fields, {"type": "object", "properties": {"dependencies": TABLE}}, file)
     named = tuple(sorted(fields.get("dependencies", {}).items()))
     if len(named) > limits.DEPENDENCIES:

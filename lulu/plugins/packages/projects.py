@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.plugins.packages import header
 from lulu.plugins.packages.local import LocalPackage
@@ -47,7 +48,8 @@ def read_all(packages: Sequence[LocalPackage]) -> list[Project]:
 def _read(package: LocalPackage) -> Project:
     folder = Path(package.path)
     file = folder / "pyproject.toml"
-    fields = toml.read(file) if file.is_file() else {}
+    text = documents.read_text(boundary.file_in(folder, file.name), follow_links=False) if file.is_file() else ""
+    fields = toml.parse(text, str(file))
     documents.check_shape(fields, SCHEMA, file)
     project = fields.get("project", {})
     header.check_python(project.get("requires-python", ""), file)

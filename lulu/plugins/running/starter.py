@@ -1,6 +1,7 @@
 """Starts one part of a plugin, checks what it declares, and remembers that in the cache."""
 
 import hashlib
+import os
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -145,6 +146,8 @@ async def _pins_for(plugin: Plugin, part: Part) -> tuple[Pins | None, str | None
     if plugin.member is None:
         return None, None
     pins = plugin.member.revision.pins.get(part.server or CODE)
+    if any(os.path.realpath(path) not in plugin.spec.local_code for path in part.local_paths):
+        return pins, None  # Its packages may not be read yet, and starting it asks for that grant.
     if part.built_in or not (problem := mismatch(plugin.name, await part.packages(), pins)):
         return pins, None
     if not plugin.member.followed:

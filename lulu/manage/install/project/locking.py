@@ -1,7 +1,8 @@
 """Fetches and pins a project's plugin as plugins.lock says, and records the result in the lock and in trust.json."""
 
 import json
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from lulu.errors import LuluError
 from lulu.manage.install import git, marketplace
 from lulu.manage.install.origin import Origin
 from lulu.manage.install.staging import Stage, Staged
+from lulu.permissions.tags import READ, Tag
 from lulu.plugins.packages import environments
 from lulu.plugins.scan.project import lock
 from lulu.plugins.scan.project.copies import files_of
@@ -19,10 +21,12 @@ from lulu.plugins.scan.project.reader import Member, ProjectReader
 from lulu.plugins.scan.project.revision import CODE, Revision, mismatch, needs_pinning
 from lulu.plugins.scan.project.trust import TrustRecord, TrustStore
 from lulu.plugins.scan.snapshot import Plugin
+from lulu.plugins.source import Part
 from lulu.plugins.views import PluginLoader
 from lulu.storage import documents, files
 from lulu.storage.home import Home
 from lulu_sandbox import folders
+from lulu_sandbox.paths import inside
 
 
 @dataclass
@@ -66,24 +70,24 @@ class Locker:
             self._fetched[member.revision.digest] = fetched
         return fetched
 
-    async def as_locked(self, member: Member, stage: Stage) -> Revision:
+    async def as_locked(self, member: Member, stage: Stage, agreed: Collection[Tag]) -> Revision:
         """Fetch what the lock names, and pin what it lacks. Raises LuluError if the files do not match the lock."""
         locked = member.revision
         if locked.file:
-            return await self.pin(member)
+            return await self.pin(member, agreed=agreed)
         member = replace(member, revision=await self.fetch(member, stage))
         self._fetched.pop(locked.digest, None)
         # If the commit was pinned, the review showed only the lock's packages, so no others may be added.
-        return await self.pin(member, may_add=not locked.commit)
+        return await self.pin(member, may_add=not locked.commit, agreed=agreed)
 
     async def newest(self, member: Member, stage: Stage) -> tuple[Revision, Staged | None]:
         """Fetch the source's latest commit and pin its packages afresh. A plugin in `.lulu/plugins/` stages nothing."""
-        revision, staged = replace(member.revision, pins={}), None
+        revision, staged = member.revision, None
         if not revision.file:
             staged = await stage.add(origin_of(revision), revision.name)
             entry = {"entry": json.dumps(staged.record["entry"])} if staged.record.get("entry") else {}
             revision = self._verify_and_copy(replace(revision, origin={**revision.origin, **entry}), staged, None)
-        return await self.pin(replace(member, revision=revision)), staged
+        return await self.pin(replace(member, revision=revision), afresh=True), staged
 
     def copy(self, revision: Revision, staged: Staged) -> Revision:
         """Keep a copy of the staged files, and return the revision that has them."""
@@ -94,13 +98,23 @@ class Locker:
             self.reader.copies.add(revision.name, revision.to_record(), staged.path, trusted)
         return revision
 
-    async def pin(self, member: Member, may_add: bool = True) -> Revision:
-        """Pin each part's packages. Code's are also installed, which checks their hashes; a server's come later."""
-        plugin, pins = self.preview(member), dict(member.revision.pins)
+    async def pin(
+        self, member: Member, may_add: bool = True, afresh: bool = False, agreed: Collection[Tag] = ()
+    ) -> Revision:
+        """Pin each part's packages. Code's are also installed, which checks their hashes; a server's come later.
+
+        `agreed` holds the tags that the user is granting with this trust.
+        """
+        plugin, locked = self.preview(member), member.revision.pins
+        pins = {} if afresh else dict(locked)
         if plugin.source is None:
             raise LuluError(plugin.with_known_paths(plugin.entry.error or "It is not a plugin."))
         for part in (part for part in plugin.source.parts if not part.built_in):
-            key, wanted = part.server or CODE, await part.packages()
+            key = part.server or CODE
+            if not self._may_read_packages(plugin, part, agreed):  # Loading compares them with the lock, once granted.
+                pins |= {key: locked[key]} if key in locked else {}
+                continue
+            wanted = await part.packages()
             if may_add and key not in pins and wanted and wanted.requires and wanted.can_be_pinned:
                 pins[key] = await environments.resolve(wanted, self.home, self.progress)
             if problem := mismatch(plugin.name, wanted, pins.get(key)):
@@ -127,6 +141,14 @@ class Locker:
             else:
                 record["plugins"][revision.name] = revision.to_record()
                 record.get("refused", {}).pop(revision.name, None)
+
+    def _may_read_packages(self, plugin: Plugin, part: Part, agreed: Collection[Tag]) -> bool:
+        """The lock is shared, so it must not list what an ungranted folder outside the project depends on."""
+        policy = plugin.spec.policy.with_tags(map(plugin.grants.resolve, agreed))
+        paths = map(os.path.realpath, part.local_paths)
+        return all(
+            inside(real, [os.path.realpath(self.layout.root)]) or policy.allows(Tag(READ, real)) for real in paths
+        )
 
     def _verify_and_copy(self, wanted: Revision, staged: Staged, content: str | None) -> Revision:
         try:

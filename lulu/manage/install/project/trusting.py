@@ -222,7 +222,8 @@ class ProjectTrust:
         revision, problem = member.revision, shown.problem
         try:
             if not problem:
-                ready = await self._locker.as_locked(member, stage)
+                agreed = [tags.parse(each.tag) for each in shown.tags if not each.withheld]
+                ready = await self._locker.as_locked(member, stage, agreed)
                 if ready != revision:
                     self._locker.write_lock({member.name: ready})
                 revision = ready
