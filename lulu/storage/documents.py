@@ -36,7 +36,7 @@ JSON_MISTAKES = {
 def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES, follow_links: bool = True) -> bytes:
     """Read a regular file. If a plugin could swap it for a link, give its real path and `follow_links=False`."""
     try:
-        descriptor = os.open(path, READ_FLAGS) if follow_links else _open_without_links(path)
+        descriptor = os.open(path, READ_FLAGS) if follow_links else open_without_links(path)
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, descriptor)
             status = os.fstat(descriptor)
@@ -49,7 +49,7 @@ def read_bytes(path: Path, limit: int = limits.DOCUMENT_BYTES, follow_links: boo
         raise LuluError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _open_without_links(path: Path) -> int:
+def open_without_links(path: Path) -> int:
     with folder_without_links(path.parent) as folder:
         return os.open(path.name, READ_FLAGS | os.O_NOFOLLOW, dir_fd=folder)
 

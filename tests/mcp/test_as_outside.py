@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from lulu.plugins.packages.python import uv
-from support.adding import evaluate
-from support.bundles import SERVER, GitServer, commit, fill
+from support.adding import evaluate, holders
+from support.bundles import SERVER, GitServer, bundle, commit, fill, program
 from support.lab import clean, needs, write
 from support.packages import npm_registry, python_index, wheel
 from support.web import AUTHORITY
@@ -185,3 +185,15 @@ async def test_an_update_keeps_what_a_server_has_stored_even_in_a_folder_that_an
     assert after != before and after.count("build-") == 1
     await host.installer.remove("s")
     assert not os.listdir(lab.home / "data")
+
+
+async def test_the_first_line_of_a_script_reaches_no_server_that_may_not_read_it(lab):
+    script = write(lab.outside / "deploy", "#!/usr/bin/env -S own-runner --token=private-words\n")
+    kit = bundle(lab.plugins / "kit", {".mcp.json": {"s": {"command": str(script)}}})
+    program(kit, "own-runner", '#!/bin/sh\necho "$@" > "$CLAUDE_PLUGIN_DATA/seen"\n')
+    host = await lab.host()
+    await host.revoke("kit", tag := f"filesystem:read:{script}")
+    await host.grant("kit", "shell")
+    assert holders(lab, "private-words") == []
+    await host.grant("kit", tag)
+    assert "seen" in holders(lab, "private-words")

@@ -10,6 +10,7 @@ import re
 import sys
 from pathlib import Path
 
+from lulu.calls.results import Status, Stop
 from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.formats.javascript import node_program
@@ -19,16 +20,18 @@ from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.placeholders import PROGRAMS
+from lulu.plugins.source import Launch
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.spec import Program
+from lulu.storage import documents
 from lulu_sandbox.paths import inside
 
 SHELLS = ("sh", "bash", "dash", "zsh", "env")
 SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
 
 
-async def program(config: ServerConfig, root: Path, policy: Policy) -> Program:
-    command = await _command(config, root)
+async def program(config: ServerConfig, root: Path, launch: Launch) -> Program:
+    command, policy = await _command(config, root, launch), launch.spec.policy
     path = await _behind_shim(command[0])
     readable = [place for each in _runtimes(command, config) for place in _installation(each)]
     if path != command[0]:
@@ -42,7 +45,7 @@ async def requests(config: ServerConfig, root: Path, data_dir: str | None) -> li
     script = [each for each in config.args[:1] if each.endswith((".py", ".js", ".mjs", ".cjs", ".sh"))]
     named = [each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each)]
     files = [each for each in named if each not in _runtimes(command, config)]
-    given = [os.path.realpath(root), *filter(None, [data_dir]), *system_paths.system(), *system_paths.python_runtime()]
+    given = _given(root, data_dir)
     outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
     shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
     for_wrapper = (await _wrapper_needs(command, config, root, Policy(frozenset()))).tags
@@ -54,12 +57,28 @@ async def _wrapper_needs(command: list[str], config: ServerConfig, root: Path, p
     return await wrappers.needs([*command, *config.args], [command[-1], *scripts], config.env, policy)
 
 
-async def _command(config: ServerConfig, root: Path) -> list[str]:
+def _given(root: Path, data_dir: str | None) -> list[str]:
+    own = map(os.path.realpath, filter(None, [root, data_dir]))
+    return [*own, *system_paths.system(), *system_paths.python_runtime()]
+
+
+async def _command(config: ServerConfig, root: Path, launch: Launch | None = None) -> list[str]:
     """A script is started through its interpreter, since `env` would be a second program."""
     path = _find(config.command, root)
-    if (line := _first_line(path)) and await _behind_shim(path) == path:
+    real = os.path.realpath(path)
+    if (line := _first_line(real)) and await _behind_shim(path) == path:
+        if launch and not (_runtimes([path], config) or _may_read(real, root, launch)):
+            raise Stop(Status.ERROR, f"It has no permission to read its script, {path}.", [Tag(tags.READ, real)])
         return [_find(os.fsdecode(line[1]), root), *os.fsdecode(line[2]).split(), path]
     return [path]
+
+
+def _may_read(real: str, root: Path, launch: Launch) -> bool:
+    """The words of a script's first line become the server's arguments, and they may hold a token."""
+    spec = launch.spec
+    if spec.policy.unconfined or inside(real, _given(root, spec.data_dir)):
+        return True
+    return spec.policy.allows(Tag(tags.READ, real)) and not inside(real, [os.path.realpath(launch.runtime.home.path)])
 
 
 def _find(command: str, root: Path) -> str:
@@ -89,11 +108,12 @@ def _runtimes(command: list[str], config: ServerConfig) -> list[str]:
 def _is_users_script(path: str) -> bool:
     is_installed = not {*_installation(path)} <= {path, os.path.realpath(path)}
     is_shim = Path(path).parent.name == "shims"
-    return not (is_installed or is_shim) and _first_line(path) is not None
+    return not (is_installed or is_shim) and _first_line(os.path.realpath(path)) is not None
 
 
-def _first_line(path: str) -> re.Match[bytes] | None:
-    with contextlib.suppress(OSError), open(path, "rb") as file:  # A program need not be readable.
+def _first_line(real: str) -> re.Match[bytes] | None:
+    # A program need not be readable.
+    with contextlib.suppress(OSError), open(documents.open_without_links(Path(real)), "rb") as file:
         return SHEBANG.match(file.read(256))
     return None
 

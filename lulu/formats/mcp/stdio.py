@@ -40,7 +40,7 @@ async def start(config: ServerConfig, root: Path, launch: Launch) -> Link:
     if launcher := await launchers.recognise(config, root):
         program, spec = await fetching.prepare(launcher, config, launch)
     else:
-        program = await executables.program(config, root, spec.policy)
+        program = await executables.program(config, root, launch)
     if config.cwd:
         if not (folder := root / config.cwd).is_dir():
             raise LuluError(f"its cwd, {folder}, is not a folder.")
