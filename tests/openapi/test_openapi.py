@@ -188,6 +188,15 @@ async def test_the_grants_and_the_services_rules_decide_what_is_offered_and_what
     assert "fnid" in host.plugin("shop").notices[0]
 
 
+async def test_a_query_that_is_written_in_the_path_counts_for_approval_and_for_grants(lab):
+    queries = ["view=all", "method=list", "q={q}", "_method=DELETE", "a=1;%5Fmethod=PUT", "method={m}", "{name}=PUT"]
+    paths = {f"/x?{query}": {"get": op(f"get{n}")} for n, query in enumerate(queries)}
+    host = await granted(lab, described(paths))
+    assert [tool.name[-1] for tool in host.tools if not tool.needs_approval] == [*"012"]
+    await host.grant("shop", read_only=True)
+    assert [tool.name[-1] for tool in host.tools] == [*"01256"]
+
+
 async def test_keys_are_the_plugins_own_and_go_through_stand_ins(lab, shop):
     schemes = {
         "bearer": {"type": "http", "scheme": "Bearer"},

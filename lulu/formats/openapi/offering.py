@@ -32,6 +32,7 @@ class Route:
     rules: services.HostRules
     method: str
     path: str  # From the top of the host. A * stands for an argument.
+    fixed: str  # The part of its query that every request has.
     query: str  # The names of its parameters, with & between them.
     headers: str  # The same, with spaces.
     has_body: bool
@@ -61,7 +62,8 @@ class Route:
         headers = [(name.lower(), ANY_VALUE) for name in names]
         if self.has_body:
             headers += [("content-type", "application/json"), ("content-length", str(len(READING_BODY)))]
-        fields = "&".join(f"{name}=post" for name in query if name)  # The value counts for a parameter named `method`.
+        filled = [f"{name}=post" for name in query if name]  # The value counts for a parameter named `method`.
+        fields = "&".join(filter(None, [self.fixed, *filled]))
         for path in filter(None, (_led_to(self.path, each) for each in ("", *patterns))):
             yield Request(self.method, f"{path}?{fields}", headers, READING_BODY if self.has_body else None)
 

@@ -155,15 +155,19 @@ class Reader:
             advice = f"Its key goes {cause}, where a stand-in cannot work. To send the real {variable}: {grant}"
             self._advice[advice] = None
         url = urllib.parse.urlsplit(server)
-        path = PLACEHOLDER.sub("*", re.split(r"[?#]", operation.path)[0])
-        parameters = operation.parameters.values()
+        path, _, written = operation.path.partition("#")[0].partition("?")
+        parameters, fields = operation.parameters.values(), re.split("[&;]", written)
+        # An argument may fill a field that is written in the path. One that fills its name can make it any field.
+        filled = [field.partition("=")[0] for field in fields if PLACEHOLDER.search(field)]
+        names = ["_method" if "{" in name else name for name in filled]
         return {
             "server": url.netloc + url.path,
             "port": url.port or access.PORTS[url.scheme],
             "secrets": secrets,
             "method": operation.method,
-            "path": url.path + path,
-            "query": "&".join(each.name for each in parameters if each.place == "query"),
+            "path": url.path + PLACEHOLDER.sub("*", path),
+            "fixed": "&".join(field for field in fields if not PLACEHOLDER.search(field)),
+            "query": "&".join([*names, *(each.name for each in parameters if each.place == "query")]),
             "headers": " ".join(each.name for each in parameters if each.place == "header"),
             "has_body": operation.body is not None,
         }
