@@ -230,6 +230,10 @@ class Host(Wiring):
     def tool_changes(self, plugin: str) -> list[ToolChanges]:
         return self._permissions.tool_changes(plugin)
 
+    def note_shown(self, plugin: str) -> None:
+        """Record that the user has read its servers' changes, so that the next grant accepts no newer ones."""
+        self._permissions.note_shown(plugin)
+
     def has_accepted(self, changes: ToolChanges) -> bool:
         return self._permissions.has_accepted(changes)
 

@@ -35,6 +35,7 @@ class Catalogue:
         self.pool = pool
         self.was_skipped = scanner.was_skipped
         starter.redactor.names = lambda: self.listing.names
+        self.note_shown, self.shown = starter.note_shown, starter.shown
         self._scanner = scanner
         self._starter = starter
         self._starts_servers = servers

@@ -125,3 +125,16 @@ async def test_a_grant_accepts_the_tools_that_were_shown_and_none_that_come_with
     await host.reload()
     assert names(host) == ["r__first", "r__shown"]
     assert "New tool shown" in done.stderr and "New tool unseen" not in done.stderr
+
+
+async def test_a_grant_accepts_what_show_printed_though_a_session_has_seen_more_since(lab):
+    host = await (remote := Remote(lab, ttl=1)).added(lab)
+    for name in ("shown", "unseen"):
+        remote.tools.append(name)
+        await asyncio.sleep(0.01)
+        await host.reload()
+        assert name == "unseen" or "shown" in lab.run("plugins", "show", "r").stdout
+    assert "has the new tool unseen" in lab.run("grant", "r").stderr
+    await host.reload()
+    assert names(host) == ["r__first", "r__shown"]
+    assert "New tool unseen" in lab.run("grant", "r").stderr

@@ -39,6 +39,8 @@ async def show(host: "lulu.Host", name: str, wait: bool, as_json: bool) -> None:
     """Show one plugin: what it gives, what it may do, and its README."""
     await load(host, name, wait=wait)
     plugin, readme, data_bytes = host.plugin(name), host.readme(name), host.data_bytes(name)
+    if plugin.unaccepted:
+        host.note_shown(name)
     if as_json:
         output.say_json({**plugin.to_json(), "readme": readme, "data_bytes": data_bytes})
         return

@@ -1,6 +1,7 @@
 """Granting and revoking, by a plugin's name. Revoking runs no plugin code, and works if other stores are damaged."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from lulu.calls.log import Log
 from lulu.calls.log_filter import LogFilter
@@ -46,7 +47,7 @@ class PluginPermissions:
         requested: list[tags.Tag] = []
         # A server's requests are known without it, so one that hangs is waited for only if it is granted something.
         has_code = any(not (part.server or part.built_in) for part in self._scanned(name).parts)
-        shown = self.tool_changes(name)  # Taken before any load, at which a server could say something else.
+        shown = self._as_shown(name)  # Taken before any load, at which a server could say something else.
         if not chosen:
             await self._catalogue.load([name], has_code)  # Only its code knows all that it requests.
             plugin = self._catalogue.listing.plugin(name)
@@ -218,6 +219,20 @@ class PluginPermissions:
         plugin = self._catalogue.refresh().by_name.get(name)
         runners = self._catalogue.runners_of(plugin) if plugin else ()
         return [changes for runner in runners if (changes := tool_changes.question(runner))]
+
+    def note_shown(self, name: str) -> None:
+        for runner in self._catalogue.runners_of(self._catalogue.listing.plugin(name)):
+            if changes := tool_changes.question(runner):
+                self._catalogue.note_shown(runner.plugin, runner.part, changes.digests)
+
+    def _as_shown(self, name: str) -> list[ToolChanges]:
+        """The changes that a grant accepts. Another process may have seen newer ones since the user read them."""
+        plugin = self._catalogue.refresh().by_name.get(name)
+        return [
+            replace(changes, digests=self._catalogue.shown(runner.plugin, runner.part) or changes.digests)
+            for runner in (self._catalogue.runners_of(plugin) if plugin else ())
+            if (changes := tool_changes.question(runner))
+        ]
 
     def has_accepted(self, changes: ToolChanges) -> bool:
         return self._scanned(changes.plugin).decisions.server_tools.get(changes.server) == changes.digests

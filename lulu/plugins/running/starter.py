@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from lulu.secrets.oauth_tokens import OAuthTokens
 from lulu.secrets.redaction import MARK, Redactor
 
 ACCEPTED = " accepted"  # The suffix of the cache row that holds a server's accepted declaration.
+SHOWN = " shown"  # The suffix of the row that holds which of its changes the user has been shown.
 FAILED = " failed"  # The suffix of the row that holds how a server would fail to start.
 
 
@@ -69,6 +71,13 @@ class Starter:
         """The declaration that the user accepted, which is cached if the server has changed it since."""
         cached = self.cache.get(_cache_row(plugin, part) + ACCEPTED)
         return cached[1] if cached else Declared()
+
+    def note_shown(self, plugin: Plugin, part: Part, digests: Mapping[str, str]) -> None:
+        """Keep the digests of the tools that the user has been shown, until they accept any."""
+        self.cache.note(_cache_row(plugin, part) + SHOWN, _accepted_key(plugin, part), dict(digests))
+
+    def shown(self, plugin: Plugin, part: Part) -> dict[str, str] | None:
+        return self.cache.noted(_cache_row(plugin, part) + SHOWN, _accepted_key(plugin, part), dict)
 
     def last_failure(self, plugin: Plugin, part: Part) -> Outcome | None:
         """How a server last failed to start in any process, unless its files, grants or sign-ins have changed since."""
@@ -153,6 +162,10 @@ async def _pins_for(plugin: Plugin, part: Part) -> tuple[Pins | None, str | None
     if not plugin.member.followed:
         raise LuluError(problem)
     return None, f"Its packages are not pinned. {problem}"
+
+
+def _accepted_key(plugin: Plugin, part: Part) -> str:
+    return ascii(sorted(plugin.decisions.server_tools.get(part.server or "", {}).items()))
 
 
 def _failure_key(plugin: Plugin, sign_ins: list[object]) -> str:
