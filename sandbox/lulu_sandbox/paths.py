@@ -115,18 +115,21 @@ def link_target(path: str) -> str | None:
 
 def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
     """Each real path, and every symbolic link on the way to it, since replacing a link redirects the path."""
-    pending = [os.fspath(path) for path in paths]
-    seen = set()
-    while pending:
-        path = pending.pop()
-        yield os.path.realpath(path)
-        for step in filter(os.path.islink, (path, *ancestors(path))):
-            folder, name = os.path.split(step)
-            link = os.path.join(os.path.realpath(folder), name)
-            if link not in seen:
-                seen.add(link)
-                yield link
-                pending.append(os.path.join(os.path.dirname(link), os.readlink(link)))
+    for given in paths:
+        pending, links, passed = [os.fspath(given)], [], []
+        while pending:
+            path = pending.pop()
+            passed.append(os.path.realpath(path))
+            for step in filter(os.path.islink, (path, *ancestors(path))):
+                folder, name = os.path.split(step)
+                link = os.path.join(os.path.realpath(folder), name)
+                if link not in links:
+                    links.append(link)
+                    pending.append(os.path.join(os.path.dirname(link), os.readlink(link)))
+        real, *targets = passed
+        yield from (ways := [real, *links])
+        # A linked folder above one of these is no different from any other folder above it. A `..` may leave one.
+        yield from (target for target in targets if not any(inside(way, [target]) for way in ways))
 
 
 def _prefix(path: str) -> str:
