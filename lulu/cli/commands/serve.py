@@ -18,10 +18,6 @@ from lulu.secrets.redaction import MARK
 
 PORT = click.IntRange(0, 65535)
 TOKEN = "LULU_MCP_TOKEN"
-FIXED_PORT = (
-    "A page that a plugin or another program has served on this port can stay in your browser, and would see the "
-    "link. If you may have opened one, use a private window."
-)
 
 
 @click.group(commands=[servers.add, servers.import_servers], invoke_without_command=True)
@@ -98,8 +94,6 @@ async def web(
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         output.report(as_json, {"url": url}, url, indent=None)
         output.note("Open this link in your browser. Whoever has it can grant permissions. Ctrl-C stops the server.")
-        if port:
-            output.warn(FIXED_PORT)
         cancel_on_hangup()
         await serve(Site(host, model, base_url, careful), listener, token)
 
