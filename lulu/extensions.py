@@ -16,13 +16,14 @@ from lulu.formats.mcp import server_file
 from lulu.formats.openapi import format as openapi
 from lulu.models import providers
 from lulu.plugins.source import Source, merge_sources
+from lulu_sandbox.hooks import HookManager
 
 BUILT_IN = (bundles, server_file, openapi, javascript, python, providers)
 
 
 class Extensions:
     def __init__(self) -> None:
-        manager = pluggy.PluginManager("lulu")
+        manager = HookManager()
         manager.add_hookspecs(hookspecs)
         for module in BUILT_IN:
             manager.register(module)

@@ -109,6 +109,7 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(INHERITED) or name.lower().endswith("_proxy"):
             del os.environ[name]
+    forking.spare_work()
     if not hasattr(config, "workerinput"):
         config.add_cleanup((running := contextlib.ExitStack()).close)
         os.environ["FORKING_SERVER"] = running.enter_context(forking.command_server())

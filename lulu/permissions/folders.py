@@ -3,9 +3,10 @@
 `lulu_sandbox.sensitive` has the names that are sensitive anywhere. This module adds the places in the user's home.
 """
 
+import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from lulu.permissions.tags import READ, WRITE, Tag
 from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, ways_to
@@ -57,7 +58,7 @@ def rule_for(kind: str, root: str) -> PathRule:
         return PathRule("/")
     rule, home = rule_by_names(kind, root), user_home()
     # Many people link these places, or files in them, to a folder of dotfiles. Lulu's own links lead to plugins.
-    places = [os.path.join(home, place) for place in _places_in_home(kind)]
+    places = _present(home, _places_in_home(kind))
     links = [link for place in places if not place.endswith("/.lulu") for link in links_below(place, depth=2)]
     if kind == WRITE:
         links += [link for link in links_below(home, depth=1) if os.path.basename(link).startswith(".")]
@@ -68,16 +69,14 @@ def rule_for(kind: str, root: str) -> PathRule:
 def rule_by_names(kind: str, root: str) -> PathRule:
     """The same rule, but it leaves in what links lead to. A plugin may have written that before the link was made."""
     home = user_home()
-    credentials = [os.path.join(home, place) for place in CREDENTIALS_IN_HOME]
     # A user who grants `~/.ssh` by name means to grant the keys in it.
-    is_named = inside(root, [*credentials, *ways_to(_linked(credentials))])
+    is_named = inside(root, [*_in_home(home, READ), *ways_to(_linked(_present(home, CREDENTIALS_IN_HOME)))])
     patterns = [] if is_named or os.path.basename(root) in names.CREDENTIAL_FOLDERS else [names.CREDENTIAL_PATTERN]
     if kind == WRITE:
         patterns.append(names.AUTORUN_PATTERN)
         if inside(home, [root]):
             patterns.append("^" + _literal(home.removeprefix(root.rstrip("/")).casefold()) + r"/\.")
-    places = (os.path.join(home, place) for place in _places_in_home(kind))
-    return PathRule(root, [path for path in places if beneath(path, root)], "|".join(patterns))
+    return PathRule(root, [path for path in _in_home(home, kind) if beneath(path, root)], "|".join(patterns))
 
 
 def gives(grant: Tag, act: Tag) -> bool:
@@ -104,6 +103,18 @@ def uncovers(grant: Tag, part: Tag) -> bool:
 
 def _places_in_home(kind: str) -> tuple[str, ...]:
     return (*CREDENTIALS_IN_HOME, *AUTORUN_IN_HOME) if kind == WRITE else CREDENTIALS_IN_HOME
+
+
+@functools.cache
+def _in_home(home: str, kind: str) -> list[str]:
+    return [os.path.join(home, place) for place in _places_in_home(kind)]
+
+
+def _present(home: str, places: Sequence[str]) -> list[str]:
+    """The paths of the places whose first step exists. No other can lead elsewhere, and most homes have few."""
+    tops = {place.partition("/")[0] for place in places}
+    present = {top for top in tops if os.access(f"{home}/{top}", os.F_OK, follow_symlinks=False)}
+    return [os.path.join(home, place) for place in places if place.partition("/")[0] in present]
 
 
 def _real(paths: list[str]) -> list[str]:

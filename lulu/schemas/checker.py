@@ -12,7 +12,7 @@ from lulu import limits
 from lulu.errors import suggestion
 from lulu.schemas.structure import References, Schema, dialect_of, subschemas
 from lulu.schemas.validation import compile_pattern
-from lulu.storage.shapes import surely_valid
+from lulu.storage.shapes import is_surely_valid
 
 MAX_LINES = 20
 # A check that takes longer than this is begun again in a thread, where it holds up no other call.
@@ -25,11 +25,10 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 class Checker:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._surely_valid = surely_valid(schema)
 
     async def problems(self, input: dict[str, Any]) -> list[str]:
         """One short line for each field that is wrong."""
-        if self._surely_valid(input):
+        if is_surely_valid(input, self._schema):
             return []
         problems = self._problems_within(INLINE_SECONDS, input)
         if problems is TOO_SLOW:

@@ -13,7 +13,7 @@ from typing import Any
 
 from lulu import limits
 from lulu.errors import LuluError, suggestion
-from lulu.storage.shapes import surely_valid
+from lulu.storage.shapes import is_surely_valid
 
 READ_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY  # Without O_NONBLOCK, opening a pipe waits for its writer.
 TRAVERSE_FLAGS = os.O_DIRECTORY | getattr(os, "O_PATH", os.O_RDONLY)
@@ -119,7 +119,7 @@ def check_nesting(value: Any, source: str) -> None:
 
 def check_shape(value: Any, schema: Mapping[str, Any], source: object) -> None:
     """Check a document against one of Lulu's own schemas, whose `description`s are used in error messages."""
-    if surely_valid(schema)(value):
+    if is_surely_valid(value, schema):
         return
     import jsonschema
 

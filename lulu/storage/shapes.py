@@ -3,10 +3,7 @@
 jsonschema takes a fifth of the time of a warm call, and importing it takes a sixth of a whole command.
 """
 
-from collections.abc import Callable, Mapping
 from typing import Any
-
-Test = Callable[[Any], bool]
 
 TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -17,24 +14,18 @@ TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
+ANY_TYPE = {kind for kinds in TYPES.values() for kind in kinds}
 UNDERSTOOD = {"type", "properties", "required", "additionalProperties", "items", "title", "description", "default"}
 
 
-def surely_valid(schema: object) -> Test:
-    if isinstance(schema, bool):
-        return lambda value: schema
-    if not isinstance(schema, Mapping) or schema.keys() - UNDERSTOOD or not isinstance(schema.get("type", ""), str):
-        return lambda value: False
-    kinds = TYPES.get(schema["type"], ()) if "type" in schema else tuple(k for each in TYPES.values() for k in each)
-    fields = {name: surely_valid(field) for name, field in schema.get("properties", {}).items()}
-    other, item = surely_valid(schema.get("additionalProperties", True)), surely_valid(schema.get("items", True))
-    required = frozenset(schema.get("required", ()))
-
-    def test(value: Any) -> bool:
-        if type(value) not in kinds:
-            return False
-        if type(value) is dict:
-            return value.keys() >= required and all(fields.get(key, other)(each) for key, each in value.items())
-        return type(value) is not list or all(map(item, value))
-
-    return test
+def is_surely_valid(value: Any, schema: Any) -> bool:
+    if type(schema) is not dict or not schema.keys() <= UNDERSTOOD:
+        return schema is True
+    kinds = TYPES.get(str(schema["type"]), ()) if "type" in schema else ANY_TYPE
+    if type(value) not in kinds:
+        return False
+    if type(value) is dict:
+        fields, other = schema.get("properties", {}), schema.get("additionalProperties", True)
+        has_required = all(key in value for key in schema.get("required", ()))
+        return has_required and all(is_surely_valid(each, fields.get(key, other)) for key, each in value.items())
+    return type(value) is not list or all(is_surely_valid(each, schema.get("items", True)) for each in value)

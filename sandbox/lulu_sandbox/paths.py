@@ -30,9 +30,13 @@ class PathSet:
 
     def __init__(self, rules: Iterable[PathRule], find_excluded: FindExcluded | None = None) -> None:
         """`find_excluded` adds exclusions to each rule that has a `guarded` pattern."""
-        rules = [PathRule(*rule) for rule in rules]  # JSON has made lists of them.
-        self._whole = tuple(_prefix(rule.root) for rule in rules if not (rule.excluded or rule.guarded))
-        self._partial = [_PartialRule(rule, find_excluded) for rule in rules if rule.excluded or rule.guarded]
+        whole, self._partial = [], []
+        for root, excluded, guarded in rules:  # JSON may have made lists of them.
+            if excluded or guarded:
+                self._partial.append(_PartialRule(PathRule(root, excluded, guarded), find_excluded))
+            else:
+                whole.append(root)
+        self._whole = _prefixes(*whole)
 
     def __contains__(self, path: str) -> bool:
         return self._allows(path, False, os.path.isdir)
@@ -87,7 +91,7 @@ def _is_guarded(pattern: str, path: str) -> bool:
 
 
 def inside(path: str, roots: Iterable[str]) -> bool:
-    return _prefix(path).startswith(tuple(map(_prefix, roots)))
+    return _prefix(path).startswith(_prefixes(*roots))
 
 
 def beneath(path: str, root: str) -> bool:
@@ -135,6 +139,11 @@ def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
 def _prefix(path: str) -> str:
     prefix = path.rstrip("/") + "/"
     return prefix.casefold() if IGNORES_CASE else prefix
+
+
+@functools.lru_cache(REMEMBERED_NAMES)
+def _prefixes(*paths: str) -> tuple[str, ...]:
+    return tuple(map(_prefix, paths))
 
 
 def _folded(path: str) -> str:

@@ -29,7 +29,7 @@ from lulu.schemas.adaptation import adapt_schema, wire_name
 from lulu.schemas.checker import Checker
 from lulu.secrets.redaction import Redactor
 from lulu.settings import NetworkSettings
-from lulu.storage.shapes import TYPES, surely_valid
+from lulu.storage.shapes import TYPES, is_surely_valid
 from lulu_sandbox.broker.sockets import endpoint_of
 from lulu_sandbox.protocol import ACTS
 from lulu_sandbox.sensitive import index
@@ -66,7 +66,7 @@ RICH = schemas(
 @settings(max_examples=400)
 @given(schemas() | RICH, VALUES)
 def test_the_shortcut_accepts_nothing_that_jsonschema_refuses(schema, value):
-    assert jsonschema.Draft202012Validator(schema).is_valid(value) or not surely_valid(schema)(value)
+    assert jsonschema.Draft202012Validator(schema).is_valid(value) or not is_surely_valid(value, schema)
 
 
 @pytest.mark.slow

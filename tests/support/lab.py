@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import lulu
+from support import forking
 from support.forking import FRESH_LULU, LULU
 
 # For shell commands. The plugins of pytest that are installed here take a second to import.
@@ -79,9 +80,13 @@ class Lab:
         return await self.unloaded_host().__aenter__()
 
     def run(self, *arguments, input="", code=0, fresh=False, **options):
-        done = subprocess.run(
+        done, options = None, {"cwd": self.project, "env": os.environ, **options}
+        is_plain = options.keys() == {"cwd", "env"} and len(input) < 4096 and "FORKING_SERVER" in options["env"]
+        if is_plain and not fresh:
+            done = forking.run(arguments, input, **options)
+        done = done or subprocess.run(
             [*(FRESH_LULU if fresh else LULU), *map(str, arguments)],
-            **{"input": input, "capture_output": True, "text": True, "cwd": self.project, "timeout": 120, **options},
+            **{"input": input, "capture_output": True, "text": True, "timeout": 120, **options},
         )
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == code, done.stdout + done.stderr

@@ -29,6 +29,7 @@ from lulu_sandbox.kernel.rules import TUNING
 from lulu_sandbox.protocol import Handover
 
 Handler = Callable[[Notification], None]
+ALL_SIGNALS = signal.valid_signals()
 CHANGING_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 
 
@@ -41,7 +42,7 @@ class Broker:
         threading.Thread(target=self._serve, args=[worker], daemon=True).start()
 
     def _serve(self, worker: socket.socket) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        signal.pthread_sigmask(signal.SIG_BLOCK, ALL_SIGNALS)
         with worker:
             data, listeners, _, _ = socket.recv_fds(worker, 1, 1)
             while more := worker.recv(1 << 16):

@@ -7,6 +7,7 @@ of the copy is judged by itself.
 """
 
 import errno
+import functools
 import itertools
 import os
 import stat
@@ -31,11 +32,14 @@ class Moves:
         self._roots = [rule[0] for rule in (*rules["read"], *rules["write"])]
         self._socket_roots = [rule[0] for rule in rules["sockets"]["unix"]]
         self._by_name = PathSet(rules["read"]), PathSet(rules["write"])
-        # The names of the folders in which some plugin can write any file, or could have shipped any.
-        self._unguarded_names = {"proc", ".git", *(os.path.basename(path).casefold() for path in self._own)}
+
+    @functools.cached_property
+    def _unguarded_names(self) -> set[str]:
+        """The names of the folders in which some plugin can write any file, or could have shipped any."""
+        own = {os.path.basename(path).casefold() for path in self._own}
         lulu_home = os.path.dirname(os.path.dirname(self._own[0]))
         in_use = {name for root in self._roots if not inside(root, [lulu_home]) for name in root.casefold().split("/")}
-        self._unguarded_names |= {os.path.basename(lulu_home).casefold()} - in_use
+        return {"proc", ".git", *own, *({os.path.basename(lulu_home).casefold()} - in_use)}
 
     def check_rename(self, source: Pinned, target: str) -> None:
         status = source.stat()

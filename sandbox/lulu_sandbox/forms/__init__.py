@@ -18,6 +18,7 @@ import pluggy
 
 from lulu_sandbox.forms.base import LoadedModule
 from lulu_sandbox.forms.own import OwnForms, PlainFunctions
+from lulu_sandbox.hooks import HookManager
 
 Declaration = Mapping[str, Any]
 
@@ -53,7 +54,7 @@ def _import(module: str, name: str) -> Any:
 
 
 def _collect(*implementations: object) -> list[Declaration]:
-    manager = pluggy.PluginManager("lulu")
+    manager = HookManager()
     manager.add_hookspecs(Hooks)
     for each in implementations:
         manager.register(each, "the plugin" if inspect.ismodule(each) else None)

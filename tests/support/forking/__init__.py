@@ -5,6 +5,9 @@ real processes all the same. A test that is marked `fresh` takes no shortcut.
 """
 
 import contextlib
+import gc
+import marshal
+import os
 import socket
 import subprocess
 import sys
@@ -28,6 +31,12 @@ def shared_template():
         yield lambda *_: (handle, control.dup())
 
 
+def spare_work():
+    """No test cuts the power, and none lives long enough to need frequent searches for garbage."""
+    os.fsync = lambda descriptor: None
+    gc.set_threshold(50_000)
+
+
 def no_extensions(manager, group):
     """Takes the place of the search of every installed package. A test adds an extension through PYTHONPATH."""
 
@@ -46,3 +55,26 @@ def command_server():
             )
         with server:
             yield address
+
+
+def run(arguments, input, cwd, env):
+    """Like `subprocess.run` for LULU, without the client's process. Returns None if that is needed after all."""
+    arguments, (reading, writing) = [*map(str, arguments)], os.pipe()
+    with (
+        socket.socket(socket.AF_UNIX) as server,
+        server.makefile("rwb", buffering=0) as channel,
+        open(reading) as stdin,
+        tempfile.TemporaryFile("w+") as stdout,
+        tempfile.TemporaryFile("w+") as stderr,
+    ):
+        with open(writing, "w") as pipe:
+            pipe.write(input)
+        server.settimeout(120)
+        server.connect(env["FORKING_SERVER"])
+        socket.send_fds(server, [b"."], [each.fileno() for each in (stdin, stdout, stderr)])
+        server.sendall(marshal.dumps((arguments, {**env}, os.path.realpath(cwd))))
+        if not marshal.load(channel):
+            return None
+        status = marshal.loads(channel.read())
+        stdout.seek(0), stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())

@@ -21,7 +21,7 @@ import pluggy
 import lulu
 from lulu.__main__ import main
 from lulu.sandboxing import template
-from support.forking import no_extensions, shared_template
+from support.forking import no_extensions, shared_template, spare_work
 
 # What the libraries import only when they are first used.
 LIBRARIES = """
@@ -101,6 +101,7 @@ if __name__ == "__main__":
             importlib.import_module(name)
     gc.freeze()
     gc.enable()
+    spare_work()
     listener = socket.socket(fileno=int(sys.argv[1]))
     # Each `lulu web` would compile the same templates again.
     compiled = jinja2.FileSystemBytecodeCache(os.path.dirname(listener.getsockname()))

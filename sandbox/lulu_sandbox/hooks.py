@@ -1,0 +1,18 @@
+"""The pluggy manager for Lulu's hooks, in the host and in a worker."""
+
+from typing import Any
+
+import pluggy
+
+
+class HookManager(pluggy.PluginManager):
+    """pluggy looks at every attribute of an object for hooks. Passing over Python's own halves its time."""
+
+    def __init__(self) -> None:
+        super().__init__("lulu")
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        return None if name.startswith("__") else super().parse_hookimpl_opts(plugin, name)
+
+    def parse_hookspec_opts(self, module_or_class: Any, name: str) -> pluggy.HookspecOpts | None:
+        return None if name.startswith("__") else super().parse_hookspec_opts(module_or_class, name)
