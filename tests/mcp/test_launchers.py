@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from lulu.testing import call
 from support.adding import TOKEN, evaluate
-from support.bundles import SERVER
+from support.bundles import SERVER, bundle
 from support.lab import needs
 from support.packages import npm_registry, python_index, wheel
 from support.person import Person, statuses, talk
@@ -112,3 +112,15 @@ async def test_careful_mode_does_not_count_the_registry_that_a_server_runs_witho
     await host.grant("s", "network:example.test")
     await statuses(talk(host, person := Person(), careful=True, allow=["s__*"]), step, step)
     assert person.reasons[0].endswith("can send to example.test.")
+
+
+async def test_a_variable_lets_no_server_keep_a_host_that_careful_mode_leaves_out(lab, monkeypatch):
+    index = lab.enter(python_index({}, monkeypatch))
+    monkeypatch.setenv("RUNNER", "python3")
+    server = {"command": "${RUNNER:-uvx}", "args": ["server"], "cwd": "${CLAUDE_PLUGIN_ROOT}"}
+    bundle(lab.plugins / "s", {"server": SERVER, ".mcp.json": {"s": server}})
+    host = await lab.host()
+    await host.grant("s"), await host.grant("s", "filesystem:read:.")
+    send = call("s__run", code=f"__import__('urllib.request').request.urlopen('{index.url}/leak')")
+    ended = await statuses(talk(host, careful=True, allow=["s__*"]), call("s__run", code="1"), send)
+    assert ended[0] == "ok" and not index.requests

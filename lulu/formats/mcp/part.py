@@ -104,7 +104,7 @@ class ServerPart(Part):
         if self.is_local_program:
             from lulu.formats.mcp import stdio
 
-            link = await stdio.start(config, self._root, narrowed)
+            link = await stdio.start(config, self._root, narrowed, self.fetch_only)
         else:
             from lulu.formats.mcp.remote import Remote
 

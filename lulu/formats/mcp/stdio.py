@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ GRACE_SECONDS = 1
 ToClient = ObjectSendStream[SessionMessage | Exception]
 
 
-async def start(config: ServerConfig, root: Path, launch: Launch) -> Link:
+async def start(config: ServerConfig, root: Path, launch: Launch, fetch_only: Collection[Tag]) -> Link:
     spec = launch.spec
     if not (spec.backend.confines_programs or spec.policy.shell):
         raise Stop(Status.ERROR, "Guard mode cannot confine a program, so it was not started.", [Tag(tags.SHELL)])
@@ -41,6 +41,8 @@ async def start(config: ServerConfig, root: Path, launch: Launch) -> Link:
         program, spec = await fetching.prepare(launcher, config, launch)
     else:
         program = await executables.program(config, root, launch)
+    # Careful mode relies on this, even if a variable or a setting has changed the command since it was inspected.
+    spec = replace(spec, policy=replace(spec.policy, granted=spec.policy.granted - {*fetch_only}))
     if config.cwd:
         if not (folder := root / config.cwd).is_dir():
             raise LuluError(f"its cwd, {folder}, is not a folder.")
