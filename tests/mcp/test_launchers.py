@@ -124,3 +124,14 @@ async def test_a_variable_lets_no_server_keep_a_host_that_careful_mode_leaves_ou
     send = call("s__run", code=f"__import__('urllib.request').request.urlopen('{index.url}/leak')")
     ended = await statuses(talk(host, careful=True, allow=["s__*"]), call("s__run", code="1"), send)
     assert ended[0] == "ok" and not index.requests
+
+
+async def test_careful_mode_counts_a_registry_that_another_server_of_the_bundle_keeps(lab, monkeypatch):
+    lab.enter(python_index(dict([wheel("served", 1, FILES)]), monkeypatch))
+    fetched = {"command": "uvx", "args": ["served"]}
+    plain = {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}
+    host, step = lab.unloaded_host(), call("s__run", code="1")
+    for other, second in ((plain, "declined"), (fetched, "ok")):
+        bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": {"s": fetched, "other": other}})
+        await host.grant("kit"), await host.grant("kit", "filesystem:read:.")
+        assert await statuses(talk(host, careful=True, allow=["s__run"]), step, step) == ["ok", second]
