@@ -54,6 +54,13 @@ def runtime_in(prefix: str) -> list[str]:
     return [os.path.join(prefix, name) for name in ("lib", "ssl/openssl.cnf", "ssl/cacert.pem", "ssl/cert.pem")]
 
 
+def programs_beside(program: str) -> list[str]:
+    """The program's folder, unless the user keeps scripts of their own there, which may hold tokens."""
+    folder = os.path.dirname(program)
+    own = [os.path.realpath(os.path.expanduser(each)) for each in ("~/bin", "~/.local/bin")]
+    return [] if os.path.realpath(folder) in own else [folder]
+
+
 @functools.cache
 def import_path() -> list[str]:
     """Where the template finds the sandbox, and the packages that plugins may import."""

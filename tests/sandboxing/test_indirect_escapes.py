@@ -237,3 +237,13 @@ async def test_a_servers_first_line_does_not_open_a_script_of_the_users(lab, use
     server = {"command": "${CLAUDE_PLUGIN_ROOT}/bin/serve", "env": {"PYTHONPATH": "${CLAUDE_PLUGIN_ROOT}/lib"}}
     program(bundle(lab.plugins / "kit", {".mcp.json": {"s": server}}), "serve", f"#!{user_home}/bin/deploy\n")
     assert (await lab.host()).plugin("kit").missing == [f"filesystem:read:{user_home}/bin/deploy"]
+
+
+async def test_a_script_of_the_users_takes_a_grant_and_an_installed_one_does_not(lab, user_home, monkeypatch):
+    for name in (".local", "venv"):
+        program(fill(user_home / name, {"lib/keep": ""}), f"in{name}", "#!/usr/bin/python3\n")
+        monkeypatch.setenv("PATH", str(user_home / name / "bin"), prepend=os.pathsep)
+    write(user_home / "venv/pyvenv.cfg", "")
+    bundle(lab.plugins / "kit", {".mcp.json": {"own": {"command": "in.local"}, "installed": {"command": "invenv"}}})
+    lacked = [f"filesystem:read:{user_home}/.local/{name}" for name in ("bin/in.local", "lib")]
+    assert (await lab.host()).plugin("kit").missing == lacked

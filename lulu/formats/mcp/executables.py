@@ -33,7 +33,7 @@ SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
 async def program(config: ServerConfig, root: Path, launch: Launch) -> Program:
     command, policy = await _command(config, root, launch), launch.spec.policy
     path = await _behind_shim(command[0])
-    readable = [place for each in _runtimes(command, config) for place in _installation(each)]
+    readable = [place for each in _runtimes(command) for place in _installation(each)]
     if path != command[0]:
         readable += _installation(path)
     environment = {**(await _wrapper_needs(command, config, root, policy)).variables, **config.env}
@@ -44,7 +44,7 @@ async def requests(config: ServerConfig, root: Path, data_dir: str | None) -> li
     command = await _command(config, root)
     script = [each for each in config.args[:1] if each.endswith((".py", ".js", ".mjs", ".cjs", ".sh"))]
     named = [each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each)]
-    files = [each for each in named if each not in _runtimes(command, config)]
+    files = [each for each in named if each not in _runtimes(command)]
     given = _given(root, data_dir)
     outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
     shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
@@ -67,7 +67,7 @@ async def _command(config: ServerConfig, root: Path, launch: Launch | None = Non
     path = _find(config.command, root)
     real = os.path.realpath(path)
     if (line := _first_line(real)) and await _behind_shim(path) == path:
-        if launch and not (_runtimes([path], config) or _may_read(real, root, launch)):
+        if launch and not (_runtimes([path]) or _may_read(real, root, launch)):
             raise Stop(Status.ERROR, f"It has no permission to read its script, {path}.", [Tag(tags.READ, real)])
         return [_find(os.fsdecode(line[1]), root), *os.fsdecode(line[2]).split(), path]
     return [path]
@@ -94,21 +94,25 @@ def _find(command: str, root: Path) -> str:
     return os.path.abspath(path)
 
 
-def _runtimes(command: list[str], config: ServerConfig) -> list[str]:
+def _runtimes(command: list[str]) -> list[str]:
     """Which of the program and its script count as runtimes, and so are readable without a grant.
 
     The words between the two come from the script's `#!` line, so they are never trusted.
     """
-    has_variables = any(not name.startswith("CLAUDE_") for name in config.env)
-    # A server's variables can inject its code into a script, and a script that the user wrote may hold a token.
     candidates = dict.fromkeys([command[0], command[-1]])
-    return [each for each in candidates if _is_runtime(each) and not (has_variables and _is_users_script(each))]
+    return [each for each in candidates if _is_runtime(each) and not _is_users_script(each)]
 
 
 def _is_users_script(path: str) -> bool:
-    is_installed = not {*_installation(path)} <= {path, os.path.realpath(path)}
-    is_shim = Path(path).parent.name == "shims"
-    return not (is_installed or is_shim) and _first_line(os.path.realpath(path)) is not None
+    """Such a script may hold a token, and a server can inject its code through its variables or its own home.
+
+    A `lib` beside the script's folder proves nothing, since most people have a ~/.local/lib.
+    """
+    real = os.path.realpath(path)
+    if Path(path).parent.name == "shims" or not (line := _first_line(real)):
+        return False
+    is_packaged = any(os.path.basename(place) in ("node_modules", "pyvenv.cfg") for place in _installation(path))
+    return not (is_packaged or os.path.dirname(real) in system_paths.programs_beside(os.fsdecode(line[1])))
 
 
 def _first_line(real: str) -> re.Match[bytes] | None:

@@ -32,6 +32,7 @@ from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import NETWORK, Tag
 from lulu.plugins.packages.pins import PYTHON, Wanted
 from lulu.plugins.packages.python import key_of, uv
+from lulu.sandboxing.system_paths import programs_beside
 from lulu.storage.documents import read_bytes
 from lulu_sandbox.paths import inside
 
@@ -154,7 +155,7 @@ def _source_hosts(packages: Sequence[str], shorthands: Mapping[str, tuple[str, .
 def _npm_installation(node: str, npx: str) -> list[str]:
     """The paths that npm needs to read. If npx is only a wrapper script, the folders around it are left out."""
     package = os.path.dirname(os.path.dirname(npx))
-    return [os.path.dirname(node), package if os.path.basename(package) == "npm" else npx]
+    return [*programs_beside(node), package if os.path.basename(package) == "npm" else npx]
 
 
 async def _uvx(invocation: Invocation, config: ServerConfig) -> Launcher:
@@ -216,7 +217,7 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
         index,
         fetch=(uv(), "run", *syncing, "python", "-c", ""),
         run=(uv(), "run", *options.words, target, *invocation.rest),
-        readable=(uv(), os.path.dirname(os.path.realpath(sys.executable))),
+        readable=(uv(), *programs_beside(os.path.realpath(sys.executable))),
         environment=environment,
         sources=_source_hosts(settings.urls, {}),
         settings_from=None if inside(settings.project or "/", [os.path.realpath(root)]) else settings.project,
