@@ -6,7 +6,7 @@ import pluggy
 
 
 class HookManager(pluggy.PluginManager):
-    """pluggy looks at every attribute of an object for hooks. Passing over Python's own halves its time."""
+    """pluggy searches every attribute of an object for hooks, which is slow. This passes over Python's own."""
 
     def __init__(self) -> None:
         super().__init__("lulu")

@@ -30,13 +30,9 @@ class PathSet:
 
     def __init__(self, rules: Iterable[PathRule], find_excluded: FindExcluded | None = None) -> None:
         """`find_excluded` adds exclusions to each rule that has a `guarded` pattern."""
-        whole, self._partial = [], []
-        for root, excluded, guarded in rules:  # JSON may have made lists of them.
-            if excluded or guarded:
-                self._partial.append(_PartialRule(PathRule(root, excluded, guarded), find_excluded))
-            else:
-                whole.append(root)
-        self._whole = _prefixes(*whole)
+        rules = list(rules)  # JSON may have made a list of each.
+        self._whole = tuple(_prefix(root) for root, excluded, guarded in rules if not (excluded or guarded))
+        self._partial = [_PartialRule(PathRule(*rule), find_excluded) for rule in rules if any(rule[1:])]
 
     def __contains__(self, path: str) -> bool:
         return self._allows(path, False, os.path.isdir)
@@ -91,7 +87,7 @@ def _is_guarded(pattern: str, path: str) -> bool:
 
 
 def inside(path: str, roots: Iterable[str]) -> bool:
-    return _prefix(path).startswith(_prefixes(*roots))
+    return _prefix(path).startswith(tuple(map(_prefix, roots)))
 
 
 def beneath(path: str, root: str) -> bool:
@@ -139,11 +135,6 @@ def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
 def _prefix(path: str) -> str:
     prefix = path.rstrip("/") + "/"
     return prefix.casefold() if IGNORES_CASE else prefix
-
-
-@functools.lru_cache(REMEMBERED_NAMES)
-def _prefixes(*paths: str) -> tuple[str, ...]:
-    return tuple(map(_prefix, paths))
 
 
 def _folded(path: str) -> str:

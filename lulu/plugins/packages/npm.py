@@ -31,9 +31,8 @@ def named_in(folder: Path) -> tuple[Named, tuple[LocalPackage, ...]]:
     file = folder / "package.json"
     if not file.is_file() or (folder / "node_modules").exists():
         return (), ()
-    fields = documents.parse_json(
-        documents.read_text(boundary.file_in(folder, file.name), follow_links=False), str(file)
-    )
+    text = documents.read_text(boundary.file_in(folder, file.name), follow_links=False)
+    fields = documents.parse_json(text, str(file))
     documents.check_shape(fields, {"type": "object", "properties": {"dependencies": TABLE}}, file)
     named = tuple(sorted(fields.get("dependencies", {}).items()))
     if len(named) > limits.DEPENDENCIES:

@@ -141,7 +141,7 @@ class StoredTools(Sequence[ToolSpec]):
 
 def _declared(text: str) -> Declared:
     value = json.JSONDecoder().raw_decode(text)[0]  # The first line.
-    older = value["tools"]  # A row from release 0.1 has its tools in this line.
+    older = value["tools"]  # An older row has its tools in this line, and may be all that is left of accepted ones.
     return Declared(
         tools=StoredTools(text) if older is None else tuple(ToolSpec(**tool) for tool in older),
         permissions=tuple(Tag(**tag) for tag in value["permissions"]),

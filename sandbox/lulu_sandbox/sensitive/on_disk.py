@@ -74,13 +74,8 @@ class SensitivePaths:
         links = [entry.path for folder in folders for entry in _entries(folder) if entry.is_symlink()]
         links += [link for folder in folders for link in self._links_below(folder)]
         links += [link for link in self._links_below(top) if AUTORUN.search(f"{link.removeprefix(top)}/")]
-        # A folder of hooks counts as a source even before it exists.
-        return [*ways_to([*filter(os.path.islink, by_name), *configured, *links])], [
-            top,
-            *settings,
-            *by_name,
-            *configured,
-        ]
+        sources = [top, *settings, *by_name, *configured]  # A folder of hooks counts even before it exists.
+        return [*ways_to([*filter(os.path.islink, by_name), *configured, *links])], sources
 
     def _search_for_credentials(self, top: str) -> tuple[list[str], list[str]]:
         links = [*(entry.path for entry in _entries(top) if entry.is_symlink()), *self._links_below(top)]

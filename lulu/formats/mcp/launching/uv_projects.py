@@ -41,9 +41,7 @@ def read(folder: Path, bundle: Path) -> Settings:
 
 def _read(project: Path, name: str) -> dict[str, Any]:
     """The server is told the index that the file names, and it has been granted only the project."""
-    real = (project / name).resolve()
-    real = real if real.is_relative_to(project) else boundary.unmoved(project / name)
-    return toml.parse(documents.read_text(real, follow_links=False), str(project / name))
+    return toml.parse(documents.read_text(boundary.file_in(project, name), follow_links=False), str(project / name))
 
 
 def _table(fields: dict[str, Any], key: str) -> dict[str, Any]:
