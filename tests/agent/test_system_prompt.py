@@ -78,16 +78,22 @@ async def test_a_long_file_is_cut_with_a_warning(lab):
     assert "First." in system and "Last." not in system and "gets the first 32,768" in notices[1]
 
 
+@pytest.mark.slow
 async def test_no_link_leads_out_of_the_project_or_to_a_hidden_file(lab):
+    lab.tool("a", "return 1")
     host, link = await lab.host(), lab.project / "AGENTS.md"
+    await host.grant("a", "filesystem:write:.", "filesystem:read:kept.md")
+    await host.revoke("a", "filesystem:write:revoked.md", "filesystem:write:kept.md")
     for target, said in [
+        (lab.project / "revoked.md", "hidden file"),
+        (lab.project / "kept.md", "Read AGENTS.md (a link to"),
         (lab.outside / "key.md", "leads out of the project"),
         (lab.project / ".env", "hidden file"),
         (lab.project / ".github/rules.md", "Read AGENTS.md (a link to"),
     ]:
         link.unlink(missing_ok=True)
         link.symlink_to(write(target, "The text."))
-        system, (notice,) = await briefing(host)
+        system, (*_, notice) = await briefing(host)
         assert said in notice and ("The text." in system) == said.startswith("Read")
 
 

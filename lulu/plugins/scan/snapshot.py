@@ -120,9 +120,16 @@ class Snapshot:
             raise LuluError(self.error)
 
     def hides(self, path: str) -> bool:
-        """Whether the user has refused some plugin read access to this real path in the project."""
-        refusals = (tag for plugin in self.plugins for tag in plugin.decisions.policy.refused if tag.kind == tags.READ)
-        return inside(path, (tag.name for tag in refusals if beneath(tag.name, str(self.project.root))))
+        """Whether a refusal keeps some plugin from reading this real path in the project.
+
+        A refusal to write does so too, unless another grant lets the plugin read the path.
+        """
+        return any(
+            tag.kind == tags.READ or not plugin.decisions.policy.allows(Tag(tags.READ, path))
+            for plugin in self.plugins
+            for tag in plugin.decisions.policy.refused
+            if tag.is_file and beneath(tag.name, str(self.project.root)) and inside(path, [tag.name])
+        )
 
     def has_value(self, variable: str) -> bool:
         return variable in self.stored_secrets or variable in os.environ
