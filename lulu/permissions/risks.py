@@ -13,6 +13,8 @@ from lulu_sandbox.socket_rules import hands_over_account
 
 # The variables that hold model providers' keys.
 MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "LULU_API_KEY")
+# Whoever holds this token can call every tool of `lulu mcp --http`, and answer its questions.
+MCP_TOKEN = "LULU_MCP_TOKEN"
 
 
 def is_redirected(located: Located, project: str, folder: str) -> bool:

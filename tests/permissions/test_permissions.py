@@ -139,7 +139,7 @@ async def test_a_request_is_answered_by_a_grant_a_narrower_one_or_a_refusal(lab)
 
 
 async def test_grant_all_passes_over_what_must_be_named(lab, way_in):
-    lab.tool("a", "return 1", permissions=["unconfined", "env:OPENAI_API_KEY", "env:X", "shell"])
+    lab.tool("a", "return 1", permissions=["unconfined", "env:OPENAI_API_KEY", "env:LULU_MCP_TOKEN", "env:X", "shell"])
     assert await (await lab.host()).grant("a") == ["env:X", "shell"][: 2 if way_in == "kernel" else 1]
 
 

@@ -14,10 +14,10 @@ from lulu.cli.commands.chat import allow_option, base_url_option, careful_option
 from lulu.cli.terminal import output, reports
 from lulu.common.display import counted
 from lulu.errors import LuluError
+from lulu.permissions.risks import MCP_TOKEN
 from lulu.secrets.redaction import MARK
 
 PORT = click.IntRange(0, 65535)
-TOKEN = "LULU_MCP_TOKEN"
 
 
 @click.group(commands=[servers.add, servers.import_servers], invoke_without_command=True)
@@ -63,14 +63,14 @@ async def mcp(
     if port is None:
         await tool_server.over_stdio(greeting)
         return
-    kept = await host.secrets.fetch(TOKEN)
+    kept = await host.secrets.fetch(MCP_TOKEN)
     token = kept or secrets.token_urlsafe(24)
     with loopback.listen(port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        shown = MARK if TOKEN in host.secrets.commands() else token  # This output often goes to a log.
+        shown = MARK if MCP_TOKEN in host.secrets.commands() else token  # This output often goes to a log.
         output.report(as_json, {"url": url, "token": shown}, f"{url}\nAuthorization: Bearer {shown}", indent=None)
         if not kept:
-            output.note(f"The token is new at each start. To keep one: lulu secrets set {TOKEN}")
+            output.note(f"The token is new at each start. To keep one: lulu secrets set {MCP_TOKEN}")
         await tool_server.over_http(listener, token)
 
 

@@ -20,6 +20,8 @@ def why_named(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> str | None:
         return f"A link leads it to {located.real.name}"
     if tag.is_variable and tag.name in risks.MODEL_KEYS:
         return "It is your model provider's key"
+    if tag.is_variable and tag.name == risks.MCP_TOKEN:
+        return "It is the token of `lulu mcp`, which can call all your tools"
     if tag.is_variable and _belongs_to_another(tag, plugin, snapshot):
         return "That secret belongs to another plugin"
     return None
