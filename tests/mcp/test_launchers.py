@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from lulu.testing import call
 from support.adding import TOKEN, evaluate
-from support.bundles import SERVER, bundle
+from support.bundles import SERVER, SKILL, bundle
 from support.lab import needs
 from support.packages import npm_registry, python_index, wheel
 from support.person import Person, statuses, talk
@@ -126,12 +126,13 @@ async def test_a_variable_lets_no_server_keep_a_host_that_careful_mode_leaves_ou
     assert ended[0] == "ok" and not index.requests
 
 
-async def test_careful_mode_counts_a_registry_that_another_server_of_the_bundle_keeps(lab, monkeypatch):
+async def test_careful_mode_counts_a_registry_that_another_part_of_the_bundle_keeps(lab, monkeypatch):
     lab.enter(python_index(dict([wheel("served", 1, FILES)]), monkeypatch))
     fetched = {"command": "uvx", "args": ["served"]}
     plain = {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}
     host, step = lab.unloaded_host(), call("s__run", code="1")
-    for other, second in ((plain, "declined"), (fetched, "ok")):
-        bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": {"s": fetched, "other": other}})
+    skill = {"skills/x/SKILL.md": SKILL}
+    for other, more, second in ((plain, {}, "declined"), (fetched, {}, "ok"), (fetched, skill, "declined")):
+        bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": {"s": fetched, "other": other}, **more})
         await host.grant("kit"), await host.grant("kit", "filesystem:read:.")
         assert await statuses(talk(host, careful=True, allow=["s__run"]), step, step) == ["ok", second]

@@ -82,7 +82,7 @@ class PluginTool(RunnableTool):
     def reach(self) -> Reach:
         plugin = self.runner.plugin
         # The parts share a data folder, so one that keeps a registry could send what another has put there.
-        local = [part for part in plugin.parts if not (part.built_in or part.is_remote_server)]
+        local = [part for part in plugin.parts if not part.is_remote_server]
         fetch_only = tuple(tag for tag in self.runner.part.fetch_only if all(tag in part.fetch_only for part in local))
         return replace(plugin.reach, fetch_only=fetch_only) if fetch_only else plugin.reach
 
