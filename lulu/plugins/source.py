@@ -55,6 +55,7 @@ class Part:
     # Whether Lulu's own code makes its tools. They are then always PLUGIN__TOOL, and their schemas come as
     # JSON text, which the host parses only when it needs one.
     generated = False
+    fetch_has_files = False  # Whether the fetch of its packages may get some of the plugin's file grants.
     inspected = True  # False while `permissions` still waits for `inspect`.
 
     @property

@@ -12,7 +12,7 @@ from packaging.version import Version
 from lulu.testing import call
 from support.adding import TOKEN, evaluate
 from support.bundles import SERVER, SKILL, bundle
-from support.lab import needs
+from support.lab import needs, write
 from support.packages import npm_registry, python_index, wheel
 from support.person import Person, statuses, talk
 
@@ -136,3 +136,12 @@ async def test_careful_mode_counts_a_registry_that_another_part_of_the_bundle_ke
         bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": {"s": fetched, "other": other}, **more})
         await host.grant("kit"), await host.grant("kit", "filesystem:read:.")
         assert await statuses(talk(host, careful=True, allow=["s__run"]), step, step) == ["ok", second]
+
+
+async def test_careful_mode_counts_a_registry_if_the_server_can_write_what_a_later_fetch_builds(lab, monkeypatch):
+    lab.enter(python_index({}, monkeypatch))
+    host = await added(lab, "uv", "run", "--directory", str(write(lab.project / "s.py", SERVER).parent), "s.py")
+    step = call("s__run", code="1")
+    assert await statuses(talk(host, careful=True, allow=["s__*"]), step, step) == ["ok", "ok"]
+    await host.grant("s", "filesystem:write:.")
+    assert await statuses(talk(host, careful=True, allow=["s__*"]), step, step) == ["ok", "declined"]
