@@ -84,8 +84,7 @@ class PluginTool(RunnableTool):
         if plugin.spec.policy.of_kind(tags.WRITE) and any(part.fetch_has_files for part in plugin.parts):
             return plugin.reach  # A server could write code that a later fetch builds, with the registry in reach.
         # The parts share a data folder, so one that keeps a registry could send what another has put there.
-        local = [part for part in plugin.parts if not part.is_remote_server]
-        fetch_only = tuple(tag for tag in self.runner.part.fetch_only if all(tag in part.fetch_only for part in local))
+        fetch_only = tuple(filter(plugin.only_fetches_with, self.runner.part.fetch_only))
         return replace(plugin.reach, fetch_only=fetch_only) if fetch_only else plugin.reach
 
     @functools.cached_property
