@@ -14,7 +14,7 @@ from lulu.permissions import grants
 from lulu.permissions.tags import Tag
 from lulu.plugins.catalogue import LOAD_ROUNDS, Catalogue
 from lulu.plugins.declarations import SEPARATOR
-from lulu.plugins.listing.listing import describe_failure
+from lulu.plugins.listing.listing import StatusReport, describe_failure
 from lulu.plugins.listing.status import PluginStatus
 from lulu.plugins.running import tool_changes
 from lulu.plugins.running.lifecycle import RunnerState
@@ -103,9 +103,10 @@ class ToolFinder:
             return NotFound(Status.NEEDS_PERMISSION, content, server.plugin.name, awaits_acceptance=True)
         others = []
         for plugin in catalogue.snapshot.by_name.values():
-            if found := self._explain_plugin(plugin, name):
+            report = catalogue.listing.status_of(plugin)
+            if found := _explain_plugin(plugin, report, name):
                 return found
-            if aside := self._why_tools_are_unknown(plugin, name):
+            if aside := _why_tools_are_unknown(plugin, report, name):
                 others.append(aside)
         long_names = [f"{giver}{SEPARATOR}{name}" for giver in catalogue.index.givers.get(name, [])]
         near = suggestion(name[:200], (tool.name for tool in catalogue.index.offered))
@@ -153,37 +154,6 @@ class ToolFinder:
             return [tool.runner]
         return [runner for runner in open_runners if name.startswith(runner.plugin.name + SEPARATOR)]
 
-    def _explain_plugin(self, plugin: Plugin, name: str) -> NotFound | None:
-        """Why a plugin that seems to define this tool does not give it, or None if it is not such a plugin."""
-        if _awaits_review(plugin):
-            content = keep_remedy(f"{name[:200]} did not run. {UNTRUSTED}", UNTRUSTED)
-            return NotFound(Status.NEEDS_PERMISSION, content) if _mentions(plugin, name) else None
-        status, problem, missing = self._catalogue.listing.status_of(plugin)
-        if not ((problem or status == PluginStatus.DISABLED) and _mentions(plugin, name)):
-            return None
-        if status == PluginStatus.NEEDS_PERMISSION:
-            return NotFound(Status.NEEDS_PERMISSION, f"{plugin.name} could not load: {problem}", plugin.name, missing)
-        content = f"No tool is named {name}. The plugin {plugin.name} is "
-        if plugin.enabled:
-            return NotFound(Status.UNKNOWN_TOOL, f"{content}broken: {problem}", plugin.name)
-        enable = Remedy("The user can turn it on with", Action.ENABLE, [plugin.name])
-        return NotFound(Status.UNKNOWN_TOOL, with_remedy(f"{content}off.", enable), plugin.name)
-
-    def _why_tools_are_unknown(self, plugin: Plugin, name: str) -> str | None:
-        """A hint for a name that matches nothing, since this plugin might give it if it had loaded."""
-        if _awaits_review(plugin):
-            return UNTRUSTED
-        status, problem, missing = self._catalogue.listing.status_of(plugin)
-        if status == PluginStatus.BROKEN:
-            return f"The plugin {plugin.name} is broken: {problem}"
-        if status == PluginStatus.NEEDS_PERMISSION and problem:
-            lead = f"The plugin {plugin.name} needs permission to load"
-            return with_remedy("", Remedy(lead, Action.GRANT, [plugin.name, *missing]))
-        if status == PluginStatus.LOADING and SEPARATOR not in name:
-            long_name = f"{plugin.name}{SEPARATOR}{name[:200]}"
-            return f"The plugin {plugin.name} is still loading. To wait for it, call {long_name}."
-        return None
-
     def _explain_server(self, runner: Runner) -> NotFound:
         catalogue, plugin = self._catalogue, runner.plugin
         lacked = catalogue.snapshot.worth_reporting(runner.missing_at_load, plugin.spec.policy)
@@ -192,6 +162,39 @@ class ToolFinder:
         why = f"did not start: {cause}" if runner.load_error else "has not been started."
         status = Status.NEEDS_PERMISSION if missing else Status.ERROR
         return NotFound(status, keep_remedy(f"The server {runner.part.server} {why}", cause), plugin.name, missing)
+
+
+def _explain_plugin(plugin: Plugin, report: StatusReport, name: str) -> NotFound | None:
+    """Why a plugin that seems to define this tool does not give it, or None if it is not such a plugin."""
+    if _awaits_review(plugin):
+        content = keep_remedy(f"{name[:200]} did not run. {UNTRUSTED}", UNTRUSTED)
+        return NotFound(Status.NEEDS_PERMISSION, content) if _mentions(plugin, name) else None
+    status, problem, missing = report
+    if not ((problem or status == PluginStatus.DISABLED) and _mentions(plugin, name)):
+        return None
+    if status == PluginStatus.NEEDS_PERMISSION:
+        return NotFound(Status.NEEDS_PERMISSION, f"{plugin.name} could not load: {problem}", plugin.name, missing)
+    content = f"No tool is named {name}. The plugin {plugin.name} is "
+    if plugin.enabled:
+        return NotFound(Status.UNKNOWN_TOOL, f"{content}broken: {problem}", plugin.name)
+    enable = Remedy("The user can turn it on with", Action.ENABLE, [plugin.name])
+    return NotFound(Status.UNKNOWN_TOOL, with_remedy(f"{content}off.", enable), plugin.name)
+
+
+def _why_tools_are_unknown(plugin: Plugin, report: StatusReport, name: str) -> str | None:
+    """A hint for a name that matches nothing, since this plugin might give it if it had loaded."""
+    if _awaits_review(plugin):
+        return UNTRUSTED
+    status, problem, missing = report
+    if status == PluginStatus.BROKEN:
+        return f"The plugin {plugin.name} is broken: {problem}"
+    if status == PluginStatus.NEEDS_PERMISSION and problem:
+        lead = f"The plugin {plugin.name} needs permission to load"
+        return with_remedy("", Remedy(lead, Action.GRANT, [plugin.name, *missing]))
+    if status == PluginStatus.LOADING and SEPARATOR not in name:
+        long_name = f"{plugin.name}{SEPARATOR}{name[:200]}"
+        return f"The plugin {plugin.name} is still loading. To wait for it, call {long_name}."
+    return None
 
 
 def _declares(runner: Runner, name: str) -> bool:

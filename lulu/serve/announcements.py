@@ -66,7 +66,7 @@ class Announcer:
         peer = ClientPeer(
             self._scope.new_caller(), lambda uri: self._in_background(self._bus.publish(ResourceUpdated(uri)))
         )
-        uris, caller = [], self._scope.conversations.caller(peer, meta_in(context))
+        uris, caller = [], self._scope.clients.caller(peer, meta_in(context))
         try:
             for uri in params.notifications.resource_subscriptions or []:
                 with contextlib.suppress(MCPError):  # The acknowledgement tells the client which ones it has.

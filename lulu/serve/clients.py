@@ -36,7 +36,7 @@ class ClientPeer:
     level: str = "debug"
 
 
-class Conversations:
+class ClientStates:
     """Careful mode's record for each client, or for each conversation where the client names one.
 
     Where Lulu cannot tell which conversation has read something, it counts as read by all that could have.

@@ -14,7 +14,7 @@ from lulu.plugins.listing.listing import PluginInfo
 from lulu.plugins.listing.status import PluginStatus
 from lulu.plugins.tools.servers import ServerInfo
 from lulu.schemas.adaptation import wire_name
-from lulu.serve.clients import Conversations
+from lulu.serve.clients import ClientStates
 
 if TYPE_CHECKING:  # `exchange` imports the SDK, which `early_answers` must not wait for.
     from lulu.serve.exchange import ClientExchange
@@ -29,7 +29,7 @@ class ServedScope:
         self.selection = host.select(()) if search else named
         self.listed = named if named.names or not search else None
         self.search = search
-        self.conversations = Conversations(approvals)
+        self.clients = ClientStates(approvals)
         self.host = host
         self.sole_server = sole_server
         self._own_names: tuple[object, dict[str, str]] = None, {}

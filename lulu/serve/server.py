@@ -95,7 +95,7 @@ class ToolServer(Server[Any]):
     def _exchange(self, context: Context) -> ClientExchange:
         """The exchange for a request that the model may have written."""
         peer, meta = self._announcer.peer(context), meta_in(context)
-        return ClientExchange(peer, self._scope.conversations.caller(peer, meta), abilities_in(context), meta)
+        return ClientExchange(peer, self._scope.clients.caller(peer, meta), abilities_in(context), meta)
 
     async def _list_tools(self, context: Context, _: object) -> types.ListToolsResult:
         await self._scope.load()

@@ -63,7 +63,7 @@ class Install:
 
 
 @dataclass
-class Proposal:
+class PendingChange:
     question: Narrowing | Revocation
     id: str = field(default_factory=lambda: secrets.token_hex(8))  # An answer names it, so it fits no later one.
 
@@ -88,7 +88,7 @@ class Site:
         self.found: SearchResult | None = None  # The servers in other agents' files, until some are imported.
         self.imported: ImportedServers | None = None
         self.installs: dict[str, Install] = {}  # By the names of their jobs.
-        self.proposals: dict[tuple[str, str], Proposal] = {}  # By plugin, and by the grant if they are about one.
+        self.proposals: dict[tuple[str, str], PendingChange] = {}  # By plugin, and by the grant if they are about one.
         self._versions: dict[str, object] = {}
         host.progress = self._progress
         host.terminal = False  # The user is at the browser, and would not see git's prompt.

@@ -24,6 +24,7 @@ SSH = re.compile(
     rf"|\w[\w.-]*@\w[\w.-]*:(?![-:]){PATH}",
     re.ASCII,
 )
+ADDRESS = re.compile(r"(?P<start>(?:\w+://)?(?:[^@/]+@)?(?P<host>\[[^/]+\]|[^:/]+)(?::\d+/|[:/]))(?P<path>.*)")
 # Lulu passes only https and SSH URLs, but a redirect or the user's `insteadOf` could lead to another protocol.
 SETTINGS = {
     "protocol.http.allow": "never",

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -144,7 +143,7 @@ class Fetcher:
 
 
 def _host(url: str) -> str:
-    return re.split(r"/|:(?!\d)", url.rpartition("://")[2])[0]
+    return address["host"] if (address := git.ADDRESS.fullmatch(url)) else ""
 
 
 def examples() -> dict[str, Path]:

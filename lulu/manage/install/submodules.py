@@ -1,6 +1,5 @@
 """Fills in the submodules that a plugin needs, each at the commit to which its repository pins it."""
 
-import re
 import shutil
 import urllib.parse
 from pathlib import Path
@@ -14,7 +13,6 @@ from lulu.manage.install.origin import Fetcher, Origin
 
 FILE = ".gitmodules"
 GITLINK = "160000"  # The mode of a submodule in git's index.
-ADDRESS = re.compile(r"(?P<start>(?:\w+://)?(?:[^@/]+@)?(?P<host>\[[^/]+\]|[^:/]+)(?::\d+/|[:/]))(?P<path>.*)")
 
 
 class Submodule(NamedTuple):
@@ -66,7 +64,7 @@ async def _listed(clone: Path, url: str, place: Path) -> list[Submodule]:
 
 def _address(given: str, parent: str) -> str:
     """The URL to fetch. The user's SSH keys are used only on a host that the user has chosen to reach with them."""
-    own, other = ADDRESS.fullmatch(parent), ADDRESS.fullmatch(given)
+    own, other = git.ADDRESS.fullmatch(parent), git.ADDRESS.fullmatch(given)
     if own and given.startswith(("./", "../")):
         base = f"/{own['path'].strip('/')}/"
         root = "/" if own["path"].startswith("/") else ""

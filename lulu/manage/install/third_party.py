@@ -13,7 +13,6 @@ from lulu.common import programs
 from lulu.errors import LuluError
 from lulu.manage.install import git
 
-OWNER = re.compile(r"(?:\w+://)?(?:[^@/]+@)?(\[[^/]+\]|[^:/]+)(?::\d+)?[:/]+([^/]+)/(?!.*(?:\.\.|%))")
 # The user's settings that git needs to reach a host. None signs in to it.
 TO_CONNECT = ("http.sslcainfo", "http.sslcapath", "http.sslverify", "http.proxy")
 NO_REDIRECTS = ("-c", "http.followRedirects=false")
@@ -25,15 +24,18 @@ async def route_to(url: str, chosen: str, folder: Path) -> git.Route:
     try:
         return await _anonymous(url, folder)
     except programs.Failed as error:
-        if url == chosen or _have_same_owner(url, chosen):
+        if url == chosen or (_owner(url) and _owner(url) == _owner(chosen)):
             return await _without_redirects(url, folder)
         cause = "is private" if git.WANTS_SIGN_IN in str(error) else f"cannot be read without signing in ({error})"
         raise LuluError(f"{url} {cause}, and another owner's plugin names it. If you trust it, install it.") from None
 
 
-def _have_same_owner(url: str, chosen: str) -> bool:
-    theirs, ours = OWNER.match(url), OWNER.match(chosen)
-    return bool(git.is_url(chosen) and theirs and ours and theirs.groups() == ours.groups())
+def _owner(url: str) -> tuple[str, str] | None:
+    """The host and the first step of the path. None if the rest of the path could lead to another owner."""
+    if not (git.is_url(url) and (address := git.ADDRESS.fullmatch(url))):
+        return None
+    owner, slash, rest = address["path"].lstrip("/").partition("/")
+    return (address["host"], owner) if slash and ".." not in rest and "%" not in rest else None
 
 
 async def _without_redirects(url: str, folder: Path) -> git.Route:

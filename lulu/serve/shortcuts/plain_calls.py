@@ -59,7 +59,7 @@ class Shortcut:
             self._to_sdk(line)
             return
         peer, meta = self._accepted.peer, request["params"].get("_meta", {})
-        exchange = ClientExchange(peer, self._scope.conversations.caller(peer, meta), self._accepted.abilities, meta)
+        exchange = ClientExchange(peer, self._scope.clients.caller(peer, meta), self._accepted.abilities, meta)
         exchange.before_sending = lambda: self._hand_over_if_running(exchange)
         work = asyncio.create_task(self._call(request, exchange))
         self._running = Running(request["id"], line, exchange, work)

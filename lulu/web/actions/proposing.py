@@ -5,7 +5,7 @@ import hashlib
 from lulu.calls.questions import Choice, Narrowing, ToolChanges
 from lulu.errors import LuluError
 from lulu.web.actions.forms import Done, Form, needed, plugin_in
-from lulu.web.site import Proposal, Site
+from lulu.web.site import PendingChange, Site
 
 
 async def read_only(site: Site, form: Form) -> Done | None:
@@ -23,7 +23,7 @@ async def revoke(site: Site, form: Form) -> Done | None:
     holdings, plugin, tag = site.host.holdings, plugin_in(form), needed(form, "tag")
     proposed = holdings.revocation(grant := holdings.find(plugin, tag, form.get("grant")))
     if any(proposed.details()):
-        site.proposals[plugin, form.get("grant") or tag] = Proposal(proposed)
+        site.proposals[plugin, form.get("grant") or tag] = PendingChange(proposed)
         return None
     await holdings.revoke(proposed)
     return Done(f"Revoked {tag} from {plugin}, {grant.scope}.")
@@ -60,7 +60,7 @@ def _show(site: Site, proposed: Narrowing, if_empty: str) -> Done | None:
     site.proposals.pop((proposed.plugin, ""), None)
     if not proposed.changes:
         return Done(if_empty)
-    site.proposals[proposed.plugin, ""] = Proposal(proposed)
+    site.proposals[proposed.plugin, ""] = PendingChange(proposed)
     return None
 
 
