@@ -77,14 +77,8 @@ def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:
     """Like `os.path.realpath`, but it follows no link in these folders, which by default are all untrusted places."""
     if os.path.realpath(path) == (written := os.path.normpath(path)):
         return written
-    folders = [rule.root for rule in _places()] if untrusted is None else [*untrusted]
-    real, steps, links = "/", path.split("/"), 0
-    while steps:
-        real = os.path.normpath(os.path.join(real, steps.pop(0)))
-        if links < MOST_LINKS and not inside(real, folders) and os.path.islink(real):
-            steps[:0] = os.path.join(os.path.dirname(real), os.readlink(real)).split("/")
-            real, links = "/", links + 1
-    return real
+    folders = [rule.root for rule in _places()] if untrusted is None else untrusted
+    return _resolved(path, PathSet(map(PathRule, folders)))
 
 
 def unmoved(path: str | os.PathLike[str], any_clone: bool = False) -> Path:
@@ -94,7 +88,9 @@ def unmoved(path: str | os.PathLike[str], any_clone: bool = False) -> Path:
     """
     written = str(Path(path).absolute())
     clones = [top for way in ways_to([written]) for top in _repositories_around(way)] if any_clone else []
-    if {real_path(written), real_path(written, clones)} != {real := os.path.realpath(written)}:
+    # A link that a grant leaves out is the user's own, as one in ~/.lulu is under a grant of the whole home.
+    untrusted = PathSet([*_places(), *map(PathRule, clones)])
+    if _resolved(written, untrusted) != (real := os.path.realpath(written)):
         cause = f"A link that a plugin or a clone could have made leads {path} to {real}."
         raise LuluError(f"{cause} If you mean that place, name it by its own path.")
     return Path(real)
@@ -164,6 +160,16 @@ def restrict_imports() -> None:
 def likely_project() -> list[PathRule]:
     """The untrusted places before a host exists: the current folder, and each repository that holds it."""
     return project_places(os.getcwd()) if os.stat(os.curdir).st_nlink else []
+
+
+def _resolved(path: str, untrusted: PathSet) -> str:
+    real, steps, links = "/", path.split("/"), 0
+    while steps:
+        real = os.path.normpath(os.path.join(real, steps.pop(0)))
+        if links < MOST_LINKS and os.path.islink(real) and real not in untrusted:
+            steps[:0] = os.path.join(os.path.dirname(real), os.readlink(real)).split("/")
+            real, links = "/", links + 1
+    return real
 
 
 def _repositories_around(path: str) -> list[str]:

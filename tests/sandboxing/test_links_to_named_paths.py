@@ -48,6 +48,18 @@ async def test_the_model_reads_no_file_that_takes_the_place_of_a_working_copy_or
     assert [PRIVATE in each for each in await results(host, *calls)] == [False, False]
 
 
+async def test_a_grant_of_the_home_leaves_the_links_in_its_hidden_folders_the_users_own(lab, user_home):
+    notes, skill = write(lab.outside / "notes", PRIVATE), write(lab.outside / "one/SKILL.md", SKILL)
+    lab.home = user_home / ".lulu"
+    write(lab.home / "plugins/tool.py", "# Code."), (lab.home / "skills").mkdir()
+    (lab.home / "skills/one").symlink_to(skill.parent), (user_home / "notes").symlink_to(notes)
+    await (host := await lab.host()).grant("tool", "filesystem:write:~")
+    [text] = await results(host, call("load_skill", name="one"))
+    assert SKILL.splitlines()[-1] in text
+    events = [event async for event in host.conversation(ScriptedModel("Seen.")).send("Look.", [user_home / "notes"])]
+    assert "name it by its own path" in events[-1].error
+
+
 async def test_an_update_copies_no_folder_that_takes_the_place_of_its_source(lab):
     market = marketplace(lab.project / "market", [{"name": "kit", "source": "./notes", "strict": False}])
     write(market / "notes/skills/one/SKILL.md", SKILL), write(lab.outside / "notes/diary.txt", PRIVATE)
