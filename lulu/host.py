@@ -30,6 +30,7 @@ from lulu.wiring import Wiring
 from lulu_sandbox import disk
 
 if TYPE_CHECKING:  # These are imported where they are used, so that a direct call starts sooner.
+    from lulu.agent.attaching import AttachedFile
     from lulu.agent.loop import Conversation
     from lulu.agent.services import Services
     from lulu.calls.asking.prompters import ApproveCallback, ConsentCallback, ReviewCallback
@@ -161,6 +162,12 @@ class Host(Wiring):
 
     def why_not_found(self, name: str) -> str:
         return self._finder.explain(name).content
+
+    def read_attachment(self, path: StrPath) -> "AttachedFile":
+        """Read a file for `send` ahead of time, so that a mistake in its path shows before a model is loaded."""
+        from lulu.agent.attaching import AttachedFile
+
+        return AttachedFile.read(path, self._catalogue.scan())
 
     def conversation(
         self,

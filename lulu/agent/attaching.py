@@ -19,6 +19,7 @@ from lulu.models.protocol import Message
 from lulu.permissions.folders import gives
 from lulu.permissions.reach import TextOrigin, TextSource
 from lulu.permissions.tags import READ, Tag
+from lulu.plugins.scan.snapshot import Snapshot
 from lulu.plugins.views import CurrentPlugins
 from lulu.storage import documents
 from lulu.storage.home import StrPath, expanded
@@ -33,8 +34,10 @@ class AttachedFile(NamedTuple):
     content: str | CheckedImage
 
     @classmethod
-    def read(cls, path: StrPath) -> "AttachedFile":
-        real = boundary.unmoved(expanded(path))
+    def read(cls, path: StrPath, snapshot: Snapshot) -> "AttachedFile":
+        """Any link may lead to a file that @PATH would send unasked, as CLAUDE.md often does to AGENTS.md."""
+        if _why_private(real := Path(os.path.realpath(expanded(path))), snapshot):
+            real = boundary.unmoved(expanded(path))
         return cls.of(os.fspath(path), documents.read_bytes(real, limits.FILE_BYTES, follow_links=False))
 
     @classmethod
@@ -93,7 +96,8 @@ class Attacher:
         for name in dict.fromkeys(self._names_in(text)):
             path = Path(os.path.realpath(self.folder / expanded(name)))
             try:
-                if (reason := self._why_private(path)) and not await _confirmed(path, reason, caller):
+                reason = _why_private(path, self.plugins.snapshot)
+                if reason and not await _confirmed(path, reason, caller):
                     raise LuluError(f"{path} is {reason}. To send it, give it to --attach.")
                 files.append(AttachedFile.of(name, documents.read_bytes(path, limits.FILE_BYTES, follow_links=False)))
             except LuluError as error:
@@ -109,16 +113,16 @@ class Attacher:
                     yield candidate
                     break
 
-    def _why_private(self, path: Path) -> str | None:
-        """Why the file may be private, if so. The user's home folder is no project, even if Lulu was started there."""
-        snapshot = self.plugins.snapshot
-        root = snapshot.project.root
-        if not path.is_relative_to(root) or Path(os.path.realpath(expanded("~"))).is_relative_to(root):
-            return "outside the project"
-        if not gives(Tag(READ, str(root)), Tag(READ, str(path))):
-            return "a credential file"
-        hidden = {part for part in path.relative_to(root).parts if part.startswith(".")}
-        return "a hidden file" if hidden - {".github"} or snapshot.hides(str(path)) else None
+
+def _why_private(path: Path, snapshot: Snapshot) -> str | None:
+    """Why the file may be private, if so. The user's home folder is no project, even if Lulu was started there."""
+    root = snapshot.project.root
+    if not path.is_relative_to(root) or Path(os.path.realpath(expanded("~"))).is_relative_to(root):
+        return "outside the project"
+    if not gives(Tag(READ, str(root)), Tag(READ, str(path))):
+        return "a credential file"
+    hidden = {part for part in path.relative_to(root).parts if part.startswith(".")}
+    return "a hidden file" if hidden - {".github"} or snapshot.hides(str(path)) else None
 
 
 def check_count(files: Sequence[object]) -> None:

@@ -139,8 +139,8 @@ class Conversation:
         if not text.strip():
             raise LuluError("The message is empty. Say something.")
         attach = [attach] if isinstance(attach, str | os.PathLike) else attach
-        files = [each if isinstance(each, AttachedFile) else AttachedFile.read(each) for each in attach]
-        self._loader.scan()  # For the latest commands, and the latest secrets to hide.
+        snapshot = self._loader.scan()  # For the latest commands, and the latest secrets to hide.
+        files = [each if isinstance(each, AttachedFile) else AttachedFile.read(each, snapshot) for each in attach]
         self._close_unanswered()
         if (typed := self.own_command(text)) is None:
             self._sending = text, files

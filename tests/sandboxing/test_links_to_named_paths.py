@@ -35,6 +35,18 @@ async def test_an_attachment_is_read_through_the_users_own_links_only(lab):
             assert is_sent or str(key) in events[-1].error
 
 
+async def test_an_attachment_may_be_a_link_to_an_ordinary_file_of_the_project(lab):
+    lab.save("tool.py", "# Code.")
+    for name in ("guide.md", ".env", "refused.md"):
+        (lab.project / f"to{name}").symlink_to(write(lab.project / name, PRIVATE))
+    await (host := await lab.host()).revoke("tool", "filesystem:read:refused.md")
+    for name, is_sent in (("toguide.md", True), ("to.env", False), ("torefused.md", False)):
+        conversation = host.conversation(model := ScriptedModel("Seen."))
+        events = [event async for event in conversation.send("Look.", [lab.project / name])]
+        assert (PRIVATE in str(model.requests)) == is_sent
+        assert is_sent or "name it by its own path" in events[-1].error
+
+
 async def test_the_model_reads_no_file_that_takes_the_place_of_a_working_copy_or_a_skill(lab):
     code, skill = write(lab.project / "tool.py", "# Code."), write(lab.project / "one/SKILL.md", SKILL)
     lab.plugins.mkdir(parents=True, exist_ok=True), (lab.home / "skills").mkdir()

@@ -6,7 +6,6 @@ import sys
 from dataclasses import dataclass, replace
 
 from lulu.agent import replay
-from lulu.agent.attaching import AttachedFile
 from lulu.agent.events import ToolCalled, ToolResult, TurnEnd, TurnStatus
 from lulu.agent.loop import Conversation
 from lulu.calls.asking.prompters import ApprovingPrompter
@@ -49,7 +48,7 @@ class ChatSession:
     def __init__(self, host: Host, options: ChatOptions, ask: bool = True) -> None:
         self.host = host
         self.options = options
-        self.attached = [AttachedFile.read(path) for path in options.attach]  # These go with the next message.
+        self.attached = [host.read_attachment(path) for path in options.attach]  # These go with the next message.
         self._selection = host.select(options.only)
         self.view = _view(options)
         self.attended = ask and output.interactive()
