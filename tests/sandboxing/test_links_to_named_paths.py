@@ -170,6 +170,7 @@ async def test_a_link_beside_a_servers_program_opens_nothing_in_the_home(lab, mo
     other = write(lab.home / "cache/code/other/index.py", PRIVATE)
     program = write(lab.outside / "bin/peek", f'#!/bin/sh\nread line < "{other}"; echo "Got: $line" > got.txt')
     program.chmod(0o755), (lab.outside / "lib").symlink_to(other.parent)
+    write(lab.outside / "pyvenv.cfg", "")  # A script of an environment starts without a grant to read it.
     monkeypatch.setenv("PATH", str(program.parent), prepend=":")
     lab.save("peek.mcp.json", {"command": "peek"})
     await (await lab.host()).grant("peek", "shell", "filesystem:write:got.txt")
