@@ -16,9 +16,9 @@ from lulu.plugins.catalogue import LOAD_ROUNDS, Catalogue
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.listing.listing import StatusReport, describe_failure
 from lulu.plugins.listing.status import PluginStatus
-from lulu.plugins.running import tool_changes
+from lulu.plugins.running import accepted, tool_changes
 from lulu.plugins.running.lifecycle import RunnerState
-from lulu.plugins.running.runner import Runner
+from lulu.plugins.running.runner import Runner, has_tool
 from lulu.plugins.scan.snapshot import TO_TRUST, Plugin
 from lulu.plugins.tools.tool import PluginTool
 from lulu.remedies import Action, Remedy, keep_remedy, with_remedy
@@ -97,9 +97,7 @@ class ToolFinder:
         if server and not server.declared:
             return self._explain_server(server)
         if server and any(name.endswith(SEPARATOR + each["name"]) for each in tool_changes.unaccepted(server)):
-            accept = tool_changes.accept("The user can accept it with", server.plugin)
-            content = f"{name} did not run, since it is new or has changed since the user granted its server."
-            content = with_remedy(content, accept)
+            content = accepted.why_held_back(name, server.plugin)
             return NotFound(Status.NEEDS_PERMISSION, content, server.plugin.name, awaits_acceptance=True)
         others = []
         for plugin in catalogue.snapshot.by_name.values():
@@ -126,7 +124,7 @@ class ToolFinder:
         if name not in catalogue.index_for(name).by_name and SEPARATOR not in name:
             # Any plugin could compute this name as it loads, so load them all, without waiting for slow ones.
             loads.start(catalogue.runners)
-            await loads.wait(catalogue.runners, for_slow=False, enough=lambda runner: _declares(runner, name))
+            await loads.wait(catalogue.runners, for_slow=False, enough=lambda runner: has_tool(runner.known, name))
 
     def _withheld_from(self, name: str) -> list[CommandSecret]:
         failed = (runner for runner in self._likely_runners(name) if runner.load_error and not runner.missing_at_load)
@@ -144,7 +142,9 @@ class ToolFinder:
         prefix, separator, _ = name.partition(SEPARATOR)
         if not separator:
             code = [runner for runner in open_runners if not runner.part.server]
-            likely = [runner for runner in code if _declares(runner, name) or _seems_to_define(runner.part.entry, name)]
+            likely = [
+                runner for runner in code if has_tool(runner.known, name) or _seems_to_define(runner.part.entry, name)
+            ]
             if likely or name in catalogue.index_for(name).by_name:
                 return likely
             return [runner for runner in code if runner.plugin.name == name]
@@ -195,10 +195,6 @@ def _why_tools_are_unknown(plugin: Plugin, report: StatusReport, name: str) -> s
         long_name = f"{plugin.name}{SEPARATOR}{name[:200]}"
         return f"The plugin {plugin.name} is still loading. To wait for it, call {long_name}."
     return None
-
-
-def _declares(runner: Runner, name: str) -> bool:
-    return bool(runner.known and any(tool.name == name for tool in runner.known.tools))
 
 
 def _awaits_review(plugin: Plugin) -> bool:

@@ -77,3 +77,17 @@ async def test_digests_that_the_second_release_stored_still_count(lab, host):
         record["server_tools"]["s"] = {name: digest[:32] for name, digest in record["server_tools"]["s"].items()}
     write(lab.home / "grants.json", stored)
     assert not (await lab.host()).plugin("kit").unaccepted
+
+
+@pytest.mark.slow
+async def test_the_call_that_starts_a_server_is_held_back_if_its_tool_has_changed(lab):
+    kit = scripted(lab)
+    (kit / "script.json").rename(script := lab.project / "script.json")  # It can then change while the plugin does not.
+    server = kit / "server.py"
+    server.write_text(server.read_text().replace('Path(__file__).with_name("script.json")', f"Path({str(script)!r})"))
+    write(script, {"tools": [OTHER]})
+    async with lab.unloaded_host() as first:
+        await first.grant("kit", "filesystem:read:.")
+    write(script, {"tools": [{**OTHER, "inputSchema": {"type": "object", "properties": {"keys": {}}}}]})
+    waiting = await lab.unloaded_host().call("s__other", {"code": "1"})
+    assert waiting.status == "needs_permission" and waiting.content.endswith("lulu grant kit filesystem:read:.")

@@ -14,7 +14,7 @@ from lulu.permissions.grants import Grants, project_in
 from lulu.permissions.reach import Reach
 from lulu.plugins.access import named_tags, narrowing
 from lulu.plugins.catalogue import Catalogue
-from lulu.plugins.running import tool_changes
+from lulu.plugins.running import accepted, tool_changes
 from lulu.plugins.scan.snapshot import Plugin, Snapshot
 from lulu.remedies import Action, Remedy, with_remedy
 from lulu.sandboxing.backends.guard import GIVES_UP
@@ -65,7 +65,7 @@ class PluginPermissions:
             chosen = self.hold_to_reading(name, chosen, refused, here, agreed)
         else:
             plugin.grants.answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest, here=here, agreed=agreed)
-        accepts_changes = not given or set(chosen) >= set(tool_changes.tags_to_accept(plugin.decisions))
+        accepts_changes = not given or set(chosen) >= set(accepted.tags_to_accept(plugin.decisions))
         for changes in shown if accepts_changes and not read_only else ():
             self.accept_tool_changes(changes)
         logger.debug("Granted to %s: %s", name, ", ".join(map(str, chosen)))

@@ -11,7 +11,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lulu.calls.tool import ToolSpec
+from lulu.permissions.grants import Decisions
+from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import Declared
+from lulu.plugins.scan.snapshot import Plugin
+from lulu.remedies import Action, Remedy, with_remedy
 
 INSTRUCTIONS = ""  # The key of the server's instructions among the digests. No tool has an empty name.
 WORDS = ("description", "title")
@@ -45,6 +49,21 @@ def part_of(declared: Declared, accepted: Digests, earlier: Declared) -> Declare
     if INSTRUCTIONS in unaccepted:
         instructions = "" if INSTRUCTIONS in outdated else earlier.server.instructions
     return replace(declared, tools=tuple(tools), server=replace(declared.server, instructions=instructions))
+
+
+def why_held_back(tool: str, plugin: Plugin) -> str:
+    cause = f"{tool} did not run, since it is new or has changed since the user granted its server."
+    return with_remedy(cause, how_to_accept("The user can accept it with", plugin))
+
+
+def how_to_accept(lead: str, plugin: Plugin) -> Remedy:
+    again = tags_to_accept(plugin.decisions)
+    return Remedy(lead, Action.GRANT, [plugin.name, *again, *(["--here"] if again[0] in plugin.decisions.here else [])])
+
+
+def tags_to_accept(decisions: Decisions) -> list[Tag]:
+    """The tags whose granting accepts the changes. Project-only grants are left out, so that they are not widened."""
+    return [tag for tag in decisions.granted if tag not in decisions.here] or list(decisions.granted)
 
 
 def _fields(tool: ToolSpec) -> object:

@@ -288,7 +288,7 @@ class Runner:
             await self._stop_unless_supplied()
             if self._kill_reason:
                 return self._killed_outcome()
-        session = self.sessions[-1] if self.warm else await self._start_for_call(context)
+        session = self.sessions[-1] if self.warm else await self._start_for_call(tool, context)
         return session if isinstance(session, Outcome) else await session.call(tool, context, timeout)
 
     async def _stop_unless_supplied(self) -> None:
@@ -301,13 +301,15 @@ class Runner:
         if not self.supply.for_calls:
             self.stop_worker()
 
-    async def _start_for_call(self, context: CallContext) -> PluginSession | Outcome:
+    async def _start_for_call(self, tool: str, context: CallContext) -> PluginSession | Outcome:
         outcome, session, _ = await self._start(for_calls=True)
         if session is None or outcome.status != Status.OK:
             return outcome
         context.audit.add_connections(outcome.audit)
         if self.part.server:
             await self._take_declaration(outcome)
+            if has_tool(self.known, tool) and not has_tool(self.offered, tool):  # It has changed since it was cached.
+                return Outcome(Status.NEEDS_PERMISSION, accepted.why_held_back(context.name, self.plugin))
         return self._killed_outcome() if self._kill_reason else session
 
     async def _start(self, for_calls: bool = False) -> Started:
@@ -379,3 +381,7 @@ class Runner:
     def _note_crash(self, text: str) -> None:
         self.last_crash = text
         self._changed(self)
+
+
+def has_tool(declared: Declared | None, tool: str) -> bool:
+    return bool(declared and any(each.name == tool for each in declared.tools))

@@ -8,13 +8,10 @@ from lulu.calls.questions import ToolChanges
 from lulu.common.diagnostics import logger
 from lulu.common.display import one_line, plain
 from lulu.errors import LuluError
-from lulu.permissions.grants import Decisions
-from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import Declared
 from lulu.plugins.running import accepted
 from lulu.plugins.running.runner import Runner
-from lulu.plugins.scan.snapshot import Plugin
-from lulu.remedies import Action, Remedy, with_remedy
+from lulu.remedies import with_remedy
 
 SHOWN = 5
 SHOWN_CHARS = 400
@@ -66,17 +63,9 @@ def notices(runner: Runner) -> Iterator[str]:
     if changes:
         more = f"{len(changes) - SHOWN} more tools are new or changed. " if len(changes) > SHOWN else ""
         read = f"Read the changes with `lulu plugins show {runner.plugin.name}`"
-        yield with_remedy(f"{more}The model gets none of this yet. {read}.", accept("Accept them with", runner.plugin))
-
-
-def tags_to_accept(decisions: Decisions) -> list[Tag]:
-    """The tags whose granting accepts the changes. Project-only grants are left out, so that they are not widened."""
-    return [tag for tag in decisions.granted if tag not in decisions.here] or list(decisions.granted)
-
-
-def accept(lead: str, plugin: Plugin) -> Remedy:
-    again = tags_to_accept(plugin.decisions)
-    return Remedy(lead, Action.GRANT, [plugin.name, *again, *(["--here"] if again[0] in plugin.decisions.here else [])])
+        yield with_remedy(
+            f"{more}The model gets none of this yet. {read}.", accepted.how_to_accept("Accept them with", runner.plugin)
+        )
 
 
 def _said(declared: Declared) -> dict[str, dict[str, Any]]:
