@@ -157,3 +157,4 @@ async def test_read_only_narrows_a_registry_that_another_part_of_the_bundle_keep
     await evaluate(host, "other", f"__import__('urllib.request').request.urlopen('{index.url}/change', b'data')")
     assert (await evaluate(host, "s", "1")).ok
     assert "/change" not in [request.path for request in index.requests]
+    assert "nothing to take" in lab.run("grant", "kit", "--used").stdout  # The next fetch needs the registry.

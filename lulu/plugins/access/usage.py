@@ -33,7 +33,8 @@ def proposal(plugin: Plugin, entries: Iterable[Entry], services_folder: Path) ->
     traces_files = any(entry["traces_files"] for entry in ran)
     # A server needs these to start, whether or not a call has used them.
     fixed = {tag for part in plugin.parts if part.server for tag in part.permissions if tag.is_file}
-    fixed.update(tag for part in plugin.parts for tag in part.fetch_only)
+    hosts = [tag for part in plugin.parts if part.is_local_program for tag in (*part.permissions, *part.fetch_only)]
+    fixed.update(form for tag in hosts if tag.connects for form in (tag, replace(tag, kind=tags.HTTP_READ)))
     changes = {}
     for grant in plugin.decisions.granted:
         if (grant.connects or (grant.is_file and traces_files)) and grant not in fixed:
