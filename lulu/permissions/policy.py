@@ -61,6 +61,14 @@ class Policy:
         """What one grant allows by itself. `private-network` stays, since it only says where other grants lead."""
         return replace(self, granted=frozenset([grant, *self.of_kind(PRIVATE_NETWORK)]))
 
+    def with_read_forms(self, hosts: Collection[Tag]) -> tuple[Tag, ...]:
+        """These `network:` tags, and the `http:read` tags that narrowing them may have left.
+
+        Narrowing refuses the tag, and undoing that grants it again. With neither, the user named `http:read` itself.
+        """
+        answered = self.granted | self.refused
+        return (*hosts, *(replace(tag, kind=HTTP_READ) for tag in hosts if tag in answered))
+
     def withdraws_from(self, earlier: "Policy") -> bool:
         """Whether the earlier policy allows an act that this one may not."""
         lost = any(not self.serves(grant) for grant in earlier.granted - self.granted)

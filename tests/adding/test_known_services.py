@@ -86,9 +86,9 @@ async def test_a_stored_server_requests_no_more_than_it_did(lab, monkeypatch):
 
 
 @needs("npx")
-async def test_a_token_among_a_packages_arguments_does_not_make_its_registry_a_host_to_read(lab, monkeypatch):
+async def test_a_token_among_a_packages_arguments_gives_its_service_and_its_registry_as_hosts_to_read(lab, monkeypatch):
     monkeypatch.setenv("npm_config_registry", "https://registry.test")
     host = await lab.host()
     await host.mcp.add("sentry", ["npx", "@sentry/mcp-server", f"--access-token={TOKEN}"])
     for_reading = {str(each.for_reading) for each in host.access().of("sentry") if each.tag.connects}
-    assert for_reading == {"network:registry.test", *(f"http:read:{each}" for each in SENTRY)}
+    assert for_reading == {f"http:read:{each}" for each in ("registry.test", *SENTRY)}

@@ -147,14 +147,16 @@ async def test_careful_mode_counts_a_registry_if_the_server_can_write_what_a_lat
     assert await statuses(talk(host, careful=True, allow=["s__*"]), step, step) == ["ok", "declined"]
 
 
-async def test_read_only_narrows_a_registry_that_another_part_of_the_bundle_keeps(lab, monkeypatch):
+async def test_read_only_narrows_a_registry_which_a_later_part_of_the_bundle_would_keep(lab, monkeypatch):
     index = lab.enter(python_index(dict([wheel("served", 1, FILES)]), monkeypatch))
-    plain = {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}
-    servers = {"s": {"command": "uvx", "args": ["served"]}, "other": plain}
+    servers = {"s": {"command": "uvx", "args": ["served"]}}
     bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": servers})
-    host = lab.unloaded_host()
+    host, send = lab.unloaded_host(), f"__import__('urllib.request').request.urlopen('{index.url}/change'"
     await host.grant("kit", read_only=True)
-    await evaluate(host, "other", f"__import__('urllib.request').request.urlopen('{index.url}/change', b'data')")
-    assert (await evaluate(host, "s", "1")).ok
+    steps = call("s__run", code="1"), call("s__run", code=f"{send})")
+    assert await statuses(talk(host, careful=True, allow=["s__*"]), *steps) == ["ok", "denied"]
+    servers["other"] = {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}
+    bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": servers})
+    assert "403" in (await evaluate(host, "other", f"{send}, b'data')")).content
     assert "/change" not in [request.path for request in index.requests]
     assert "nothing to take" in lab.run("grant", "kit", "--used").stdout  # The next fetch needs the registry.

@@ -42,7 +42,8 @@ async def start(config: ServerConfig, root: Path, launch: Launch, fetch_only: Co
     else:
         program = await executables.program(config, root, launch)
     # Careful mode relies on this, even if a variable or a setting has changed the command since it was inspected.
-    spec = replace(spec, policy=replace(spec.policy, granted=spec.policy.granted - {*fetch_only}))
+    granted = spec.policy.granted - {*launch.spec.policy.with_read_forms(fetch_only)}
+    spec = replace(spec, policy=replace(spec.policy, granted=granted))
     if config.cwd:
         if not (folder := root / config.cwd).is_dir():
             raise LuluError(f"its cwd, {folder}, is not a folder.")

@@ -77,9 +77,7 @@ def to_reading(plugin: Plugin, added: Iterable[Tag], refused: Iterable[Tag]) -> 
 
 
 def for_reading(plugin: Plugin, tag: Tag) -> Tag | None:
-    """What is left of a tag if the plugin may only read. A server's registry stays if only the fetch has it."""
-    if plugin.only_fetches_with(tag):
-        return tag
+    """What is left of a tag if the plugin may only read. A fetch only reads too, so a registry is no exception."""
     form = None if plugin.escapes_with(tag) else risks.for_reading(tag)
     if form and form != tag and tag in plugin.decisions.granted and _is_excepted(plugin, tag, form):
         return None

@@ -84,7 +84,9 @@ class PluginTool(RunnableTool):
         if plugin.spec.policy.of_kind(tags.WRITE) and any(part.fetch_has_files for part in plugin.parts):
             return plugin.reach  # A server could write code that a later fetch builds, with the registry in reach.
         # The parts share a data folder, so one that keeps a registry could send what another has put there.
-        fetch_only = tuple(filter(plugin.only_fetches_with, self.runner.part.fetch_only))
+        fetch_only = plugin.spec.policy.with_read_forms(
+            [*filter(plugin.only_fetches_with, self.runner.part.fetch_only)]
+        )
         return replace(plugin.reach, fetch_only=fetch_only) if fetch_only else plugin.reach
 
     @functools.cached_property
