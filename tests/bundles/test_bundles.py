@@ -88,7 +88,7 @@ async def test_a_value_at_a_limit_passes_and_modes_are_kept(lab):
     host = await lab.host()
     await host.installer.install(lab.outside / "edge")
     assert "nothing that Lulu can use" in host.plugin("edge").notices[0]
-    assert [(lab.plugins / "edge" / name).exists() for name in (".git", "d/.git")] == [False, True]
+    assert [(lab.plugins / "edge" / name).exists() for name in (".git", "d/.git", "d/d")] == [False, False, True]
     assert (lab.plugins / "edge/run.sh").stat().st_mode == 0o100755
 
 

@@ -71,7 +71,7 @@ async def test_over_http_each_session_has_a_record_and_no_answer_is_stored(lab, 
 
 def test_what_an_unknown_conversation_has_read_counts_for_all_that_it_could_be(monkeypatch):
     monkeypatch.setattr(clients, "MAX_CONVERSATIONS", 4)
-    conversations = clients.Conversations(ApprovalState())
+    conversations = clients.ClientStates(ApprovalState())
 
     def read(session, thread, *plugins):
         caller = conversations.caller(clients.ClientPeer(Caller(), print, session), {"threadId": thread})
@@ -85,7 +85,7 @@ def test_what_an_unknown_conversation_has_read_counts_for_all_that_it_could_be(m
 
 @pytest.mark.parametrize("has_session_id", [True, False])
 def test_a_subagent_of_codex_shares_its_parents_record_and_a_fork_inherits_it(has_session_id):
-    conversations, peer = clients.Conversations(ApprovalState()), clients.ClientPeer(Caller(), print)
+    conversations, peer = clients.ClientStates(ApprovalState()), clients.ClientPeer(Caller(), print)
 
     def read(session, thread, *plugins, origin=None):
         turn = {"forked_from_thread_id": origin} | ({} if has_session_id else {"session_id": session})
