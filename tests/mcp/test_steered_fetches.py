@@ -5,7 +5,7 @@ import pytest
 from support.adding import TOKEN
 from support.bundles import bundle
 from support.lab import needs, write
-from support.packages import npm_registry, python_index
+from support.packages import archive, npm_registry, python_index
 from support.web import Server, stand_in
 
 pytestmark = pytest.mark.slow
@@ -33,6 +33,38 @@ async def test_an_index_cannot_link_a_fetch_to_this_machine(lab, user_home, monk
     assert index.requests and not private.connections
     await host.grant("kit", f"network:localhost:{private.port}")
     assert private.connections
+
+
+BUILD = """
+import contextlib, urllib.request
+for place in ("files.test/whole", "files.test:8443/port", "read.test/narrowed", "a.revoked.test/revoked"):
+    with contextlib.suppress(OSError):
+        urllib.request.urlopen(f"https://{place}", b"")
+"""
+
+
+def linking_index(lab, monkeypatch, files, links):
+    """An index whose page has these links, which all lead to the server `files`."""
+    index = lab.enter(python_index({}, monkeypatch))
+    page = "".join(f'<a href="https://{link}">{link.partition("/")[2]}</a>' for link in links)
+    index.answer = lambda request: (200, {"Content-Type": "text/html"}, page)
+    stand_in(lab, {f"{link.partition('/')[0]}:{port}": files for link in links for port in (443, 8443)})
+
+
+async def test_the_users_answers_hold_for_the_hosts_that_an_index_links_to(lab, monkeypatch):
+    project = '[build-system]\nrequires = []\nbuild-backend = "build"\nbackend-path = ["."]\n'
+    source = archive({"served-2/pyproject.toml": project, "served-2/build.py": BUILD})
+    hosts = ["a.revoked.test", "read.test", "files.test"]
+    files = lab.enter(Server(lambda request: source, tls=hosts))
+    linking_index(lab, monkeypatch, files, [f"{each}/served-{version}.tar.gz" for version, each in enumerate(hosts)])
+    bundle(lab.plugins / "kit", {".mcp.json": {"s": {"command": "uvx", "args": ["served"]}}})
+    host = await lab.host()
+    await host.revoke("kit", "network:*.revoked.test")
+    await host.grant("kit", "http:read:read.test")
+    for read_only, posted in ((False, {"/whole"}), (True, set())):
+        files.requests.clear()
+        await host.grant("kit", read_only=read_only)
+        assert {request.path for request in files.requests} == {"/served-2.tar.gz", *posted}
 
 
 async def test_a_login_in_netrc_goes_only_to_the_users_own_indexes(lab, user_home, monkeypatch):

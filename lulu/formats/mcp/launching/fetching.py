@@ -6,6 +6,7 @@ import fcntl
 import os
 import re
 import socket
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from lulu.formats.mcp.launching.launchers import Launcher
 from lulu.formats.mcp.launching.registries import npm_settings
 from lulu.formats.mcp.remote import EgressClient
 from lulu.permissions import tags
-from lulu.permissions.policy import Policy, tag_for_url
+from lulu.permissions.policy import WEB_PORTS, Policy, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.packages import environments
 from lulu.plugins.source import Launch
@@ -159,11 +160,25 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
     if launcher.listings and not lacked:
         async with EgressClient(replace(launch, spec=spec)) as egress:
             for listing in launcher.listings:
-                hosts |= await _file_hosts(listing, egress)
+                hosts.update(_for_downloads(await _file_hosts(listing, egress), tag_for_url(listing), narrowed))
         lacked = egress.recorder.idle.missing  # Fail now, since uv would retry for many seconds first.
     if lacked:
         raise Stop(Status.ERROR, f"{launcher.package} was not fetched.", lacked)
-    return replace(spec, data_dir=home, policy=Policy(granted | (hosts - policy.refused), policy.refused))
+    return replace(spec, data_dir=home, policy=narrowed.with_tags(hosts))
+
+
+def _for_downloads(linked: Iterable[Tag], index: Tag, policy: Policy) -> Iterator[Tag]:
+    """The tags that a fetch gets for the hosts that an index links to. They only read if the index is held to requests.
+
+    A tag would lift a broader refusal or a narrower grant, so a host for which the user has answered gets none. A
+    refusal of the bare `network` does not count, since the index has been granted in spite of it.
+    """
+    https = WEB_PORTS[1]
+    kind = tags.HTTP_READ if policy.judges(index.host, index.port or https) else tags.NETWORK
+    for tag in (Tag(kind, "", each.host, each.port or https) for each in linked):
+        is_refused = any(refusal.host and refusal.bars(tag) for refusal in policy.refused)
+        if policy.lacks_for_host(tag.host, tag.port) and not is_refused:
+            yield tag
 
 
 async def _when_free(lock: Path) -> contextlib.ExitStack:
