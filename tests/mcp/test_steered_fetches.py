@@ -1,11 +1,14 @@
 """A bundle chooses its index, and an index writes its own pages. Neither can lead a fetch beyond the grants."""
 
+import asyncio
+import threading
+
 import pytest
 
-from support.adding import TOKEN
-from support.bundles import bundle
+from support.adding import TOKEN, evaluate
+from support.bundles import SERVER, bundle
 from support.lab import needs, write
-from support.packages import archive, npm_registry, python_index
+from support.packages import archive, npm_registry, python_index, wheel
 from support.web import Server, stand_in
 
 pytestmark = pytest.mark.slow
@@ -65,6 +68,22 @@ async def test_the_users_answers_hold_for_the_hosts_that_an_index_links_to(lab, 
         files.requests.clear()
         await host.grant("kit", read_only=read_only)
         assert {request.path for request in files.requests} == {"/served-2.tar.gz", *posted}
+
+
+async def test_revoking_a_host_that_an_index_links_to_ends_a_fetch_under_way(lab, monkeypatch):
+    scripts = "[console_scripts]\nserved = served:main"
+    name, data = wheel("served", 1, {"served.py": SERVER, "INFO/entry_points.txt": scripts})
+    files = lab.enter(Server(lambda request: data, tls="files.test"))
+    linking_index(lab, monkeypatch, files, [f"files.test/{name}"])
+    await fetching(lab, "uvx", "served")
+    next(lab.home.rglob("current.json")).unlink()  # Its tools stay cached, so the next fetch is a call's.
+    host, arrived, revoked = await lab.host(), threading.Event(), threading.Event()
+    files.answer = lambda request: arrived.set() or (revoked.wait(30) and data)
+    call = asyncio.create_task(evaluate(host, "s", "1"))
+    assert await asyncio.to_thread(arrived.wait, 30)
+    await host.revoke("kit", "network:files.test")
+    revoked.set()
+    assert (await call).status == "interrupted"
 
 
 async def test_a_login_in_netrc_goes_only_to_the_users_own_indexes(lab, user_home, monkeypatch):

@@ -54,7 +54,7 @@ class WorkerPool:
                 runner.kill("it was turned off")
             elif current.member and current.untrusted and current.member.name not in snapshot.project.record["plugins"]:
                 runner.kill("its project is no longer trusted")
-            elif current.spec.withdraws_from(runner.plugin.spec) or _loses_wider_spec(runner, current, snapshot):
+            elif current.spec.withdraws_from(runner.plugin.spec) or _loses_unstored(runner, current, snapshot):
                 runner.kill("one of its permissions or secrets was withdrawn")
 
     def trim(self) -> None:
@@ -102,9 +102,12 @@ class WorkerPool:
             self._background.write(runner.plugin.name, when, audit)
 
 
-def _loses_wider_spec(runner: Runner, current: Plugin, snapshot: Snapshot) -> bool:
-    """Whether a worker with tags allowed for one call must end. Those are not stored, so any new refusal ends it."""
-    if runner.wider_spec is None:
-        return False
-    is_refused = bool(current.spec.policy.refused - runner.wider_spec.policy.refused)
-    return is_refused or not runner.wider_spec.stored <= snapshot.stored_secrets
+def _loses_unstored(runner: Runner, current: Plugin, snapshot: Snapshot) -> bool:
+    """Whether a worker must end since it may hold tags that are not stored, so that no new refusal can be ruled out.
+
+    Those are the tags allowed for one call, and those of a server's fetch for the hosts that its index links to.
+    """
+    refused = current.spec.policy.refused - runner.spec.policy.refused
+    if runner.wider_spec:
+        return bool(refused) or not runner.wider_spec.stored <= snapshot.stored_secrets
+    return runner.is_starting and runner.part.is_local_program and any(tag.connects for tag in refused)

@@ -146,8 +146,12 @@ class Runner:
         return bool(self.sessions) and self.sessions[-1].usable
 
     @property
+    def is_starting(self) -> bool:
+        return bool(self._starting and not self._starting.done())
+
+    @property
     def busy(self) -> bool:
-        return self._calls > 0 or bool(self._starting and not self._starting.done())
+        return self._calls > 0 or self.is_starting
 
     @property
     def launch(self) -> Launch:
