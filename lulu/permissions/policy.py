@@ -31,6 +31,8 @@ class Policy:
 
     granted: frozenset[Tag] = frozenset()
     refused: frozenset[Tag] = frozenset()
+    # The hosts, each with its port, that the user did not grant. `private-network` does not extend to them.
+    public_only: frozenset[Tag] = frozenset()
 
     @property
     def unconfined(self) -> bool:
@@ -143,6 +145,8 @@ class Policy:
         is_revoked = any(tag.host and tag.connects and tag.connection.bars(by_address) for tag in self.refused)
         if is_revoked and not is_itself and (self.judges(by_address.host, port) or not self.allows(by_address)):
             return _tag_for(by_address.host, port)
+        if not is_public(address) and Tag(NETWORK, "", host, port) in self.public_only:
+            return _tag_for(host, port)
         return None if is_public(address) or self._reaches_private(host, port) else Tag(PRIVATE_NETWORK)
 
     def _any_is_free_for(self, act: Tag, giving: Iterable[Tag]) -> bool:

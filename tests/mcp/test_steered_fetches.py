@@ -1,6 +1,7 @@
 """A bundle chooses its index, and an index writes its own pages. Neither can lead a fetch beyond the grants."""
 
 import asyncio
+import socket
 import threading
 
 import pytest
@@ -40,34 +41,36 @@ async def test_an_index_cannot_link_a_fetch_to_this_machine(lab, user_home, monk
 
 BUILD = """
 import contextlib, urllib.request
-for place in ("files.test/whole", "files.test:8443/port", "read.test/narrowed", "a.revoked.test/revoked"):
+for place in ("files.test/whole", "files.test:8443/port", "read.test/narrowed", "a.revoked.test/no", "PRIVATE/private"):
     with contextlib.suppress(OSError):
         urllib.request.urlopen(f"https://{place}", b"")
 """
 
 
 def linking_index(lab, monkeypatch, files, links):
-    """An index whose page has these links, which all lead to the server `files`."""
+    """An index whose page has these links. Those without a port lead to the server `files`."""
     index = lab.enter(python_index({}, monkeypatch))
     page = "".join(f'<a href="https://{link}">{link.partition("/")[2]}</a>' for link in links)
     index.answer = lambda request: (200, {"Content-Type": "text/html"}, page)
-    stand_in(lab, {f"{link.partition('/')[0]}:{port}": files for link in links for port in (443, 8443)})
+    hosts = [link.partition("/")[0] for link in links if ":" not in link]
+    stand_in(lab, {f"{host}:{port}": files for host in hosts for port in (443, 8443)})
 
 
 async def test_the_users_answers_hold_for_the_hosts_that_an_index_links_to(lab, monkeypatch):
     project = '[build-system]\nrequires = []\nbuild-backend = "build"\nbackend-path = ["."]\n'
-    source = archive({"served-2/pyproject.toml": project, "served-2/build.py": BUILD})
-    hosts = ["a.revoked.test", "read.test", "files.test"]
-    files = lab.enter(Server(lambda request: source, tls=hosts))
+    files = lab.enter(Server(lambda request: source, tls=["inner.test", "a.revoked.test", "read.test", "files.test"]))
+    hosts, resolve = [f"inner.test:{files.port}", "a.revoked.test", "read.test", "files.test"], socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **options: resolve("127.0.0.1", *rest, **options))
+    source = archive({"served-3/pyproject.toml": project, "served-3/build.py": BUILD.replace("PRIVATE", hosts[0])})
     linking_index(lab, monkeypatch, files, [f"{each}/served-{version}.tar.gz" for version, each in enumerate(hosts)])
     bundle(lab.plugins / "kit", {".mcp.json": {"s": {"command": "uvx", "args": ["served"]}}})
     host = await lab.host()
     await host.revoke("kit", "network:*.revoked.test")
-    await host.grant("kit", "http:read:read.test")
+    await host.grant("kit", "http:read:read.test", "private-network")
     for read_only, posted in ((False, {"/whole"}), (True, set())):
         files.requests.clear()
         await host.grant("kit", read_only=read_only)
-        assert {request.path for request in files.requests} == {"/served-2.tar.gz", *posted}
+        assert {request.path for request in files.requests} == {"/served-3.tar.gz", *posted}
 
 
 async def test_revoking_a_host_that_an_index_links_to_ends_a_fetch_under_way(lab, monkeypatch):

@@ -164,7 +164,8 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
         lacked = egress.recorder.idle.missing  # Fail now, since uv would retry for many seconds first.
     if lacked:
         raise Stop(Status.ERROR, f"{launcher.package} was not fetched.", lacked)
-    return replace(spec, data_dir=home, policy=narrowed.with_tags(hosts))
+    public_only = frozenset(tag.connection for tag in hosts)
+    return replace(spec, data_dir=home, policy=replace(narrowed.with_tags(hosts), public_only=public_only))
 
 
 def _for_downloads(linked: Iterable[Tag], index: Tag, policy: Policy) -> Iterator[Tag]:
