@@ -73,6 +73,32 @@ async def test_a_private_repository_is_signed_in_to_only_for_its_own_owner(lab, 
     assert holders(lab, TOKEN).count("plan.txt") == (owner == "acme")
 
 
+async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, monkeypatch):
+    def guard_only_the_private_one(request):
+        server.login = login if request.path.startswith("/acme/private") else None
+        return serve(request)
+
+    server, login = lab.enter(GitServer(lab, monkeypatch)), "Basic " + base64.b64encode(b"me:pw").decode()
+    serve, server.answer = server.answer, guard_only_the_private_one
+    pinned = commit(fill(server.root / "acme/private", {"plan.txt": TOKEN}))
+    with server.settings.open("a") as file:
+        file.write('[credential]\nhelper = "!f() { echo username=me; echo password=pw; }; f"\n')
+    for owner in ("acme", "stranger"):
+        with_submodule(bundle(server.root / owner / "kit"), f"{server.url}/acme/private", pinned)
+    theirs = git(server.root / "stranger/kit", "rev-parse", "HEAD")
+    with_submodule(bundle(server.root / "acme/outer"), "../../stranger/kit", theirs)
+    for market, owner in {"stranger/market": "acme", "acme/others": "stranger", "acme/market": "acme"}.items():
+        entry = {"name": "kit", "source": {"source": "url", "url": f"{server.url}/{owner}/kit"}, **SERVERS}
+        commit(marketplace(server.root / market, [entry]))
+    installer = (await lab.host()).installer
+    for source, plugin in {"stranger/market": "kit", "acme/others": "kit", "acme/outer": None}.items():
+        with pytest.raises(LuluError, match="is private"):
+            await installer.install(f"{server.url}/{source}", plugin=plugin)
+    assert holders(lab, TOKEN) == []
+    await installer.install(f"{server.url}/acme/market", plugin="kit")
+    assert "plan.txt" in holders(lab, TOKEN)
+
+
 @pytest.mark.parametrize("copy_links", [False, True])
 @pytest.mark.parametrize("swapped", ["data", "data/key"])
 async def test_a_link_made_between_the_check_and_the_copy_is_not_followed(lab, monkeypatch, swapped, copy_links):

@@ -78,14 +78,14 @@ class Fetcher:
         self.folder = folder
         self._progress = progress
         self._terminal = terminal
-        self._clones: dict[tuple[str, str | None, str | None], Path] = {}
+        self._clones: dict[tuple[str, str | None, tuple[str, ...]], Path] = {}
         self._answers: dict[object, str | LuluError] = {}
         self._asking: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         at_once = 1 if terminal else limits.GIT_AT_ONCE  # Git may ask the user to sign in.
         self._hosts: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(at_once))
 
-    async def fetch(self, origin: Origin, named_by: str | None = None) -> Fetched:
-        """`named_by` is the source that the user chose, if this origin comes from its author."""
+    async def fetch(self, origin: Origin, named_by: tuple[str, ...] = ()) -> Fetched:
+        """If authors named this origin, `named_by` has each source on the way to it, from the one the user chose."""
         if links.is_file(origin.source):
             if origin.source not in self._downloads:
                 folder = self.folder / f"download-{os.urandom(4).hex()}"

@@ -50,9 +50,9 @@ class Stage:
             adds_parts = (origin.entry or {}).keys() & marketplace.PARTS
             # A later fetch of the marketplace's own address could be redirected too.
             is_in_same_clone = not name and listed_in == origin.source and marketplace.is_local(origin.entry or {})
-            fetched = await self.fetcher.fetch(origin, listed_in if adds_parts and not is_in_same_clone else None)
+            fetched = await self.fetcher.fetch(origin, (listed_in,) if adds_parts and not is_in_same_clone else ())
             if fetched.commit:
-                await submodules.fill(self.fetcher, fetched.top, origin)
+                await submodules.fill(self.fetcher, fetched.top, origin, listed_in)
             source = contents.within(fetched.top, origin.path, origin.source) if origin.path else fetched.top
             if not source.is_dir() or (has_manifest(source) and not layouts.is_bundle(source)):
                 origin = replace(origin, entry=None)

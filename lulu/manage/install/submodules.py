@@ -18,32 +18,36 @@ GITLINK = "160000"  # The mode of a submodule in git's index.
 class Submodule(NamedTuple):
     folder: Path
     origin: Origin
+    named_by: tuple[str, ...]  # The marketplace and each repository that lead to it, since all can add code.
 
 
-async def fill(fetcher: Fetcher, top: Path, origin: Origin) -> None:
+async def fill(fetcher: Fetcher, top: Path, origin: Origin, listed_in: str) -> None:
     """Fetch the submodules that hold the origin's folder or lie in it. A marketplace's others are left alone."""
     plugin, room = top / (origin.path or ""), limits.SUBMODULES
-    waiting = await _listed(top, origin.source, top)
+    waiting = await _listed(top, (listed_in, origin.source), top)
     while waiting:
-        folder, source = waiting.pop()
+        folder, source, named_by = waiting.pop()
         if not (folder.is_relative_to(plugin) or plugin.is_relative_to(folder)):
             continue
         if (room := room - 1) < 0:
             raise LuluError(f"{top} has more than {limits.SUBMODULES} submodules. Clone it, and install the folder.")
         try:
             git.check(source.source, None)  # The fetcher would take any other source for a folder on this machine.
-            clone = (await fetcher.fetch(source, named_by=origin.source)).top
+            clone = (await fetcher.fetch(source, named_by)).top
         except LuluError as error:
             cure = "Or clone the plugin's repository, and install the folder."
             raise LuluError(f"The submodule {folder} cannot be fetched. {error} {cure}") from None
         # Another plugin may have filled it. Where case is ignored, a link may have taken its place.
         if folder.is_dir() and folder.resolve().is_relative_to(top.resolve()) and not any(folder.iterdir()):
             shutil.copytree(clone, folder, symlinks=True, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True)
-        waiting += await _listed(clone, source.source, folder)
+        waiting += await _listed(clone, (*named_by, source.source), folder)
 
 
-async def _listed(clone: Path, url: str, place: Path) -> list[Submodule]:
-    """The submodules of a clone whose files are at `place`. As in git, `update = none` leaves one out."""
+async def _listed(clone: Path, way: tuple[str, ...], place: Path) -> list[Submodule]:
+    """The submodules of a clone whose files are at `place`. As in git, `update = none` leaves one out.
+
+    `way` has the sources that lead to the clone, and ends with its own.
+    """
     if not (clone / FILE).exists():
         return []
     try:
@@ -57,8 +61,8 @@ async def _listed(clone: Path, url: str, place: Path) -> list[Submodule]:
     for line in index.split("\0"):
         facts, _, path = line.partition("\t")
         if facts.startswith(GITLINK) and path in sections and settings.get(f"{sections[path]}.update") != "none":
-            source = _address(settings.get(f"{sections[path]}.url", ""), url)
-            found.append(Submodule(place / path, Origin(source, sha=facts.split()[1])))
+            source = _address(settings.get(f"{sections[path]}.url", ""), way[-1])
+            found.append(Submodule(place / path, Origin(source, sha=facts.split()[1]), way))
     return found
 
 

@@ -6,6 +6,7 @@ git signs in by itself, also at the host to which a redirect leads, and a plugin
 import contextlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from lulu import limits
@@ -19,12 +20,12 @@ NO_REDIRECTS = ("-c", "http.followRedirects=false")
 REDIRECTED = "returned error: 30"
 
 
-async def route_to(url: str, chosen: str, folder: Path) -> git.Route:
-    """The way to a repository that the chosen one names. Only one of the same owner may need a sign-in."""
+async def route_to(url: str, named_by: Sequence[str], folder: Path) -> git.Route:
+    """The way to a repository that others lead to. It may need a sign-in only if they all have its owner."""
     try:
         return await _anonymous(url, folder)
     except programs.Failed as error:
-        if url == chosen or (_owner(url) and _owner(url) == _owner(chosen)):
+        if all(url == each or (_owner(url) and _owner(url) == _owner(each)) for each in named_by):
             return await _without_redirects(url, folder)
         cause = "is private" if git.WANTS_SIGN_IN in str(error) else f"cannot be read without signing in ({error})"
         raise LuluError(f"{url} {cause}, and another owner's plugin names it. If you trust it, install it.") from None
