@@ -99,6 +99,16 @@ async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, 
     assert "plan.txt" in holders(lab, TOKEN)
 
 
+async def test_no_entry_or_submodule_makes_lulu_download_a_file(lab, monkeypatch):
+    server = lab.enter(GitServer(lab, monkeypatch))
+    file = f"{server.url}/a/b/kit.json"
+    market = marketplace(lab.outside / "market", [{"name": "kit", "source": {"source": "url", "url": file}}])
+    with_submodule(bundle(server.root / "kit"), file, "1" * 40)
+    for source in (market, f"{server.url}/kit"):
+        with pytest.raises(LuluError, match="names a file"):
+            await lab.unloaded_host().installer.install(source, plugin="kit")
+
+
 @pytest.mark.parametrize("copy_links", [False, True])
 @pytest.mark.parametrize("swapped", ["data", "data/key"])
 async def test_a_link_made_between_the_check_and_the_copy_is_not_followed(lab, monkeypatch, swapped, copy_links):

@@ -76,6 +76,8 @@ def check(url: str, ref: str | None) -> None:
     if not (is_https or is_ssh(url)):
         forms = "https://HOST/OWNER/NAME or git@HOST:OWNER/NAME"
         raise LuluError(f"Lulu installs from git over SSH or https only. Write the link as {forms}.")
+    if links.is_file(url):  # It would be downloaded as if the user had named it, even from a private address.
+        raise LuluError(f"{url} names a file, and no git repository. If you trust it, install it by that address.")
     if ref is not None and not REF.fullmatch(ref):
         raise LuluError(f"{ref!r:.100} is not the name of a branch or tag.")
 
