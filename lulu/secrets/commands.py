@@ -57,6 +57,8 @@ class Command:
         program = first if "/" in first else boundary.require_program(first)
         # An argument may be a script, which is code as much as the program is.
         named = [part for word in self.words[1:] for part in (word, word.partition("=")[2])]
+        # The command runs in `/`. Only an existing file counts, since a vault's entry may look like a relative path.
+        named += [path for part in named if os.path.isfile(path := os.path.join(programs.NO_PROJECT, part))]
         for path in (program, *filter(os.path.isabs, [*_interpreters(program), *named])):
             if not boundary.trusted([path]):
                 raise LuluError(

@@ -121,7 +121,7 @@ async def test_what_a_command_may_be_and_do(lab, vault, monkeypatch):
     host = lab.unloaded_host()
     script = write(lab.project / "token", "#!/bin/sh\necho token")
     script.chmod(0o755)
-    for words in ([str(script)], ["sh", str(script)]):
+    for words in ([str(script)], ["sh", str(script)], ["sh", str(script.relative_to("/"))]):
         with pytest.raises(lulu.LuluError, match="is in the project"):
             host.secrets.set_command("A", words)
     assert "hunter2" not in lab.run("secrets", "set", "A", "hunter2", code=2).stderr
