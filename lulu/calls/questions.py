@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from lulu.calls import edits
 from lulu.calls.results import Result
-from lulu.common.display import counted, one_line, plain, safe
+from lulu.common.display import counted, first_few, one_line, plain, safe
 from lulu.common.words import Word
 from lulu.permissions.access import Permission
 from lulu.permissions.tags import Tag
@@ -168,7 +168,7 @@ class Consent(Question):
             yield Detail(Look.FACT, each.offer_meaning, f"{each.offer}{leads_to}")
             yield from warnings(each.caution)
         if self.read_only:
-            names = ", ".join(self.read_only)
+            names = first_few(self.read_only)
             yield Detail(Look.QUOTE, f"It says that these only read, so they will run unasked: {names}")
         yield from warnings(self.warning)
 

@@ -39,6 +39,7 @@ class Renderer:
         self._jinja.filters |= {
             "counted": display.counted,
             "duration": display.duration,
+            "first_few": display.first_few,
             "from_home": display.from_home,
             "local_time": display.local_time,
             "plain": display.plain,

@@ -276,6 +276,12 @@ async def test_a_large_description_is_read_again_only_when_it_has_changed(lab, m
     assert [tool.name for tool in (await lab.host()).tools] == ["echo", "shop__new"]
 
 
+async def test_a_message_names_only_the_first_of_many_tools(lab):
+    lab.save("shop.openapi.json", described({f"/{n}": {"get": op(f"get{n}")} for n in range(10, 40)}))
+    assert "shop__get28, shop__get29 and 10 more\n" in lab.run("grant", "shop").stderr
+    assert "shop__get29 and 10 more, any later tool" in lab.run("tools", "disable", "shop__*").stdout
+
+
 async def test_it_installs_from_a_url_updates_and_is_shared_with_a_project(lab, shop, monkeypatch):
     description = described({"/a": {"get": op("first")}}, padding="x" * (6 << 20))
     shop.answer = lambda request: description if request.path == "/openapi.json" else (404, {}, "")

@@ -12,7 +12,7 @@ from lulu.cli.command import load, prompter, with_host
 from lulu.cli.commands import install
 from lulu.cli.terminal import output, reports
 from lulu.cli.terminal.output import note, say, say_json, styled, warn
-from lulu.common.display import counted, one_line
+from lulu.common.display import counted, first_few, one_line
 from lulu.errors import LuluError, suggestion
 
 if TYPE_CHECKING:
@@ -83,8 +83,7 @@ async def add(
     if as_json:
         say_json({**plugin.to_json(), "secrets": added.secrets})
     elif plugin.tools:
-        more = ", …" if len(plugin.tools) > TOOLS_SHOWN else ""
-        say(f"It has {counted(len(plugin.tools), 'tool')}: {', '.join(plugin.tools[:TOOLS_SHOWN])}{more}")
+        say(f"It has {counted(len(plugin.tools), 'tool')}: {first_few(plugin.tools, TOOLS_SHOWN)}")
     if plugin.problem and plugin.notices:  # A notice has the cause, and the problem says only that it failed.
         told.append(plugin.problem)
     reports.plugin_problems(plugin, told)

@@ -11,7 +11,7 @@ from lulu.cli import stdin
 from lulu.cli.command import Prepare, only_option, prompter, unless_subcommand, wait_option, with_host
 from lulu.cli.commands import completion
 from lulu.cli.terminal import output, reports
-from lulu.common.display import one_line, safe
+from lulu.common.display import first_few, one_line, safe
 
 
 @click.group(invoke_without_command=True)
@@ -39,7 +39,9 @@ async def disable(host: "lulu.Host", names: tuple[str, ...], as_json: bool) -> N
     """Turn tools off, for every model, client and call. A pattern with * also covers later tools."""
     changed = await host.set_tools_enabled(names, False)
     later = [f"any later tool that fits {name}" for name in names if "*" in name]
-    output.report(as_json, {"disabled": changed}, f"Turned off: {', '.join([*changed, *later])}")
+    output.report(
+        as_json, {"disabled": changed}, f"Turned off: {', '.join(filter(None, [first_few(changed), *later]))}"
+    )
 
 
 @tools.command()
@@ -48,7 +50,7 @@ async def disable(host: "lulu.Host", names: tuple[str, ...], as_json: bool) -> N
 async def enable(host: "lulu.Host", names: tuple[str, ...], as_json: bool) -> None:
     """Turn tools on again, and lift their limits. Patterns with * work too."""
     changed = await host.set_tools_enabled(names, True)
-    output.report(as_json, {"enabled": changed}, f"Turned on, with no limits: {', '.join(changed or names)}")
+    output.report(as_json, {"enabled": changed}, f"Turned on, with no limits: {first_few(changed or names)}")
 
 
 @tools.command()

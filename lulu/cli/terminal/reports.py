@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import lulu
 from lulu.cli.terminal import output
 from lulu.cli.terminal.output import note, say, styled, warn
-from lulu.common.display import arguments, local_time, one_line, size
+from lulu.common.display import arguments, first_few, local_time, one_line, size
 from lulu.permissions import descriptions
 from lulu.plugins.listing.status import PluginStatus
 
@@ -32,7 +32,7 @@ def tools(host: "lulu.Host", listed: Iterable["HostTool"]) -> None:
     else:
         note(f"No tools yet. Save a plugin in {host.home.plugins}, or start one with: lulu plugins new NAME")
     if off := [name for plugin in host.plugins for name in plugin.disabled_tools]:
-        note(f"Turned off: {', '.join(off)}. To turn one on: lulu tools enable TOOL")
+        note(f"Turned off: {first_few(off)}. To turn one on: lulu tools enable TOOL")
     problems(host)
 
 

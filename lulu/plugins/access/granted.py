@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lulu.calls.tool import HostTool
+from lulu.common.display import first_few
 from lulu.permissions.access import Access
 from lulu.plugins.listing.listing import PluginInfo
 
@@ -23,7 +24,7 @@ def report(plugin: PluginInfo, given: Sequence[str], access: Access, tools: Iter
     for each in access.of(plugin.name):
         if each.is_open_request and each.why_named:
             notes.append(f"{each.tag} must be named. {each.why_named}.")
-    unasked = ", ".join(each.name for each in tools if each.name in plugin.read_only and each.read_only)
+    unasked = first_few([each.name for each in tools if each.name in plugin.read_only and each.read_only])
     return Granted(
         [str(each.tag) for each in permissions if not each.useless],
         [each.idle for each in permissions if each.idle],
