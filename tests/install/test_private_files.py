@@ -2,10 +2,12 @@
 
 import base64
 import contextlib
+import json
 
 import pytest
 
 from lulu import LuluError
+from lulu.manage.install.project import sharing
 from lulu.plugins.files.inventory import Inventory
 from support.adding import TOKEN, holders
 from support.bundles import GitServer, bundle, commit, fill, git, marketplace, ssh_host
@@ -73,7 +75,7 @@ async def test_a_private_repository_is_signed_in_to_only_for_its_own_owner(lab, 
     assert holders(lab, TOKEN).count("plan.txt") == (owner == "acme")
 
 
-async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, monkeypatch):
+def with_one_private_repository(lab, monkeypatch):
     def guard_only_the_private_one(request):
         server.login = login if request.path.startswith("/acme/private") else None
         return serve(request)
@@ -83,6 +85,11 @@ async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, 
     pinned = commit(fill(server.root / "acme/private", {"plan.txt": TOKEN}))
     with server.settings.open("a") as file:
         file.write('[credential]\nhelper = "!f() { echo username=me; echo password=pw; }; f"\n')
+    return server, pinned
+
+
+async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, monkeypatch):
+    server, pinned = with_one_private_repository(lab, monkeypatch)
     for owner in ("acme", "stranger"):
         with_submodule(bundle(server.root / owner / "kit"), f"{server.url}/acme/private", pinned)
     theirs = git(server.root / "stranger/kit", "rev-parse", "HEAD")
@@ -97,6 +104,24 @@ async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, 
     assert holders(lab, TOKEN) == []
     await installer.install(f"{server.url}/acme/market", plugin="kit")
     assert "plan.txt" in holders(lab, TOKEN)
+
+
+@pytest.mark.parametrize("owner", ["acme", "stranger", "unrecorded"])
+async def test_a_shared_plugins_update_signs_in_only_for_its_marketplaces_owner(lab, monkeypatch, owner):
+    server, pinned = with_one_private_repository(lab, monkeypatch)
+    commit(kit := bundle(server.root / "acme/kit"))
+    entry = {"name": "kit", "source": {"source": "url", "url": f"{server.url}/acme/kit"}, **SERVERS}
+    commit(marketplace(server.root / owner / "market", [entry]))
+    installer = (await lab.host()).installer
+    with monkeypatch.context() as patch:
+        if owner == "unrecorded":  # As an earlier release wrote plugins.toml.
+            patch.setattr(sharing, "table_for", lambda origin: {"source": origin.source, "entry": json.dumps(entry)})
+        [name] = (await installer.install(f"{server.url}/{owner}/market", plugin="kit", shared=True)).installed
+    with_submodule(kit, "../private", pinned)
+    assert [(each.name, each.error) for each in await installer.outdated()] == [(name, None)]
+    with contextlib.nullcontext() if owner == "acme" else pytest.raises(LuluError, match="is private"):
+        await installer.update(name)
+    assert ("plan.txt" in holders(lab, TOKEN)) == (owner == "acme")
 
 
 async def test_no_entry_or_submodule_makes_lulu_download_a_file(lab, monkeypatch):

@@ -113,7 +113,7 @@ class Updater:
         assert origin
         try:
             listed_in = (origin.marketplace or {}).get("source", origin.source)
-            if git.is_url(origin.source) and listed_in == origin.source:
+            if git.is_url(origin.source) and (plugin.member or listed_in == origin.source):
                 latest = await stage.fetcher.latest(origin)
                 # A repository that is one plugin, or that has not moved, need not be downloaded.
                 if latest == commit or plugin.member or not (origin.path or origin.marketplace):

@@ -28,6 +28,8 @@ from lulu.storage.home import Home
 from lulu_sandbox import folders
 from lulu_sandbox.paths import inside
 
+NO_URL = "folder"  # Stands for a marketplace that has no URL, and so no owner. Its path would be one user's own.
+
 
 @dataclass
 class Locker:
@@ -169,13 +171,21 @@ def origin_of(revision: Revision, commit: str | None = None) -> Origin:
     origin = Origin.given(table["source"], table.get("ref"), table.get("copy_links", False))
     if origin.sha and commit and origin.sha != commit:
         raise LuluError(needs_pinning(revision.name, "plugins.lock has another commit for it than plugins.toml."))
-    return replace(origin, path=table.get("path"), sha=commit or origin.sha, entry=_entry_in(table))
+    entry, listed_in = _entry_in(table), table.get("marketplace")
+    # Older tables do not say whose entry it is. It may be a stranger's, so only what the lock pins is signed in for.
+    if entry and not (listed_in or commit or marketplace.is_local(entry)):
+        listed_in = NO_URL
+    market = {"source": listed_in} if listed_in else None
+    return replace(origin, path=table.get("path"), sha=commit or origin.sha, entry=entry, marketplace=market)
 
 
 def table_for(origin: Origin) -> dict[str, Any]:
     """The origin as plugins.toml has it."""
     given = {"source": origin.source, "ref": origin.sha or origin.ref, "path": origin.path}
     given_too = {"copy_links": origin.copy_links, "entry": origin.entry and json.dumps(origin.entry)}
+    if origin.entry and not marketplace.is_local(origin.entry):
+        listed_in = str((origin.marketplace or {}).get("source", ""))
+        given_too["marketplace"] = listed_in if git.is_url(listed_in) else NO_URL
     return {key: value for key, value in {**given, **given_too}.items() if value}
 
 

@@ -15,8 +15,12 @@ Table = dict[str, Any]
 
 NAME = {"type": "string", "pattern": r"^[^/\x00-\x1f]{1,200}\Z", "description": "a table for each plugin, by its name"}
 TEXT = {"type": "string", "pattern": r"^[^\x00-\x1f]{1,2000}\Z", "description": "one line of text in quotes"}
-# `entry` is a marketplace's entry for the plugin, as JSON.
-ORIGIN = {"source": TEXT, "ref": TEXT, "path": TEXT, "copy_links": {"type": "boolean"}, "entry": {"type": "string"}}
+ORIGIN = {
+    **dict.fromkeys(["source", "ref", "path"], TEXT),
+    "copy_links": {"type": "boolean"},
+    "entry": {"type": "string"},  # A marketplace's entry for the plugin, as JSON.
+    "marketplace": TEXT,  # Where that entry comes from. Its owner decides what git may sign in for.
+}
 LIMITS = {"type": "array", "items": TEXT, "maxItems": 200, "description": 'a list such as ["post(channel=#dev)"]'}
 PLUGIN = {
     "type": "object",
