@@ -6,7 +6,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from lulu.permissions.tags import READ, WRITE, Tag
 from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, ways_to
@@ -58,7 +58,7 @@ def rule_for(kind: str, root: str) -> PathRule:
         return PathRule("/")
     rule, home = rule_by_names(kind, root), user_home()
     # Many people link these places, or files in them, to a folder of dotfiles. Lulu's own links lead to plugins.
-    places = _present(home, _places_in_home(kind))
+    places = _present(home, kind)
     links = [link for place in places if not place.endswith("/.lulu") for link in links_below(place, depth=2)]
     if kind == WRITE:
         links += [link for link in links_below(home, depth=1) if os.path.basename(link).startswith(".")]
@@ -70,7 +70,7 @@ def rule_by_names(kind: str, root: str) -> PathRule:
     """The same rule, but it leaves in what links lead to. A plugin may have written that before the link was made."""
     home = user_home()
     # A user who grants `~/.ssh` by name means to grant the keys in it.
-    is_named = inside(root, [*_in_home(home, READ), *ways_to(_linked(_present(home, CREDENTIALS_IN_HOME)))])
+    is_named = inside(root, [*_in_home(home, READ), *ways_to(_linked(_present(home, READ)))])
     patterns = [] if is_named or os.path.basename(root) in names.CREDENTIAL_FOLDERS else [names.CREDENTIAL_PATTERN]
     if kind == WRITE:
         patterns.append(names.AUTORUN_PATTERN)
@@ -110,8 +110,9 @@ def _in_home(home: str, kind: str) -> list[str]:
     return [os.path.join(home, place) for place in _places_in_home(kind)]
 
 
-def _present(home: str, places: Sequence[str]) -> list[str]:
+def _present(home: str, kind: str) -> list[str]:
     """The paths of the places whose first step exists. No other can lead elsewhere, and most homes have few."""
+    places = _places_in_home(kind)
     tops = {place.partition("/")[0] for place in places}
     present = {top for top in tops if os.access(f"{home}/{top}", os.F_OK, follow_symlinks=False)}
     return [os.path.join(home, place) for place in places if place.partition("/")[0] in present]

@@ -137,7 +137,7 @@ class ToolFinder:
 
     def _likely_runners(self, name: str) -> Sequence[Runner]:
         """The runners that probably give this tool, going by its prefix or by a search of their code."""
-        catalogue = self._catalogue
+        catalogue, index = self._catalogue, self._catalogue.index_for(name)
         open_runners = [runner for runner in catalogue.runners if runner.state in NOT_YET_LOADED or runner.load_error]
         prefix, separator, _ = name.partition(SEPARATOR)
         if not separator:
@@ -145,12 +145,12 @@ class ToolFinder:
             likely = [
                 runner for runner in code if has_tool(runner.known, name) or _seems_to_define(runner.part.entry, name)
             ]
-            if likely or name in catalogue.index_for(name).by_name:
+            if likely or name in index.by_name:
                 return likely
             return [runner for runner in code if runner.plugin.name == name]
-        if server := catalogue.index_for(name).servers.get(prefix):
+        if server := index.servers.get(prefix):
             return [server]
-        if tool := catalogue.index_for(name).by_name.get(name):
+        if tool := index.by_name.get(name):
             return [tool.runner]
         return [runner for runner in open_runners if name.startswith(runner.plugin.name + SEPARATOR)]
 

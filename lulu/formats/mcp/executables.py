@@ -48,7 +48,7 @@ async def requests(config: ServerConfig, root: Path, data_dir: str | None) -> li
     given = _given(root, data_dir)
     outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
     shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
-    for_wrapper = (await _wrapper_needs(command, config, root, Policy(frozenset()))).tags
+    for_wrapper = (await _wrapper_needs(command, config, root, Policy())).tags
     return list(dict.fromkeys([*shell, *for_wrapper, *(tags.parse(f"{tags.READ}:{place}") for place in outside)]))
 
 

@@ -15,6 +15,7 @@ from lulu.permissions.reach import Reach
 from lulu.plugins.access import named_tags, narrowing
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.running import accepted, tool_changes
+from lulu.plugins.running.runner import Runner
 from lulu.plugins.scan.snapshot import Plugin, Snapshot
 from lulu.remedies import Action, Remedy, with_remedy
 from lulu.sandboxing.backends.guard import GIVES_UP
@@ -216,23 +217,22 @@ class PluginPermissions:
         self._grants.run_unasked(self._scanned(name).identity)
 
     def tool_changes(self, name: str) -> list[ToolChanges]:
-        plugin = self._catalogue.refresh().by_name.get(name)
-        runners = self._catalogue.runners_of(plugin) if plugin else ()
-        return [changes for runner in runners if (changes := tool_changes.question(runner))]
+        return [changes for _, changes in self._changed_servers(self._catalogue.refresh().by_name.get(name))]
 
     def note_shown(self, name: str) -> None:
-        for runner in self._catalogue.runners_of(self._catalogue.listing.plugin(name)):
-            if changes := tool_changes.question(runner):
-                self._catalogue.note_shown(runner.plugin, runner.part, changes.digests)
+        for runner, changes in self._changed_servers(self._catalogue.listing.plugin(name)):
+            self._catalogue.note_shown(runner.plugin, runner.part, changes.digests)
 
     def _as_shown(self, name: str) -> list[ToolChanges]:
         """The changes that a grant accepts. Another process may have seen newer ones since the user read them."""
-        plugin = self._catalogue.refresh().by_name.get(name)
         return [
             replace(changes, digests=self._catalogue.shown(runner.plugin, runner.part) or changes.digests)
-            for runner in (self._catalogue.runners_of(plugin) if plugin else ())
-            if (changes := tool_changes.question(runner))
+            for runner, changes in self._changed_servers(self._catalogue.refresh().by_name.get(name))
         ]
+
+    def _changed_servers(self, plugin: Plugin | None) -> list[tuple[Runner, ToolChanges]]:
+        runners = self._catalogue.runners_of(plugin) if plugin else ()
+        return [(runner, changes) for runner in runners if (changes := tool_changes.question(runner))]
 
     def has_accepted(self, changes: ToolChanges) -> bool:
         return self._scanned(changes.plugin).decisions.server_tools.get(changes.server) == changes.digests
