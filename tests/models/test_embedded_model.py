@@ -23,6 +23,15 @@ def tiny():
 
 @pytest.fixture(autouse=True)
 def _short_answers(monkeypatch):
+    """Left to chance, a tiny model now and then repeats itself until its context is full, which takes minutes."""
+    import xllamacpp
+
+    def bounded(defaults=xllamacpp.CommonParams):
+        options = defaults()
+        options.sampling.temp, options.n_predict = 0, 40
+        return options
+
+    monkeypatch.setattr(xllamacpp, "CommonParams", bounded)
     monkeypatch.setattr("lulu.models.local.model.OUTPUT_TOKENS", 40)
     monkeypatch.setattr("os.cpu_count", lambda: 1)  # Its threads spin while they wait for one that has no core.
 
