@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,7 @@ async def test_server(behind: str, options: list[str], home: str) -> int:
         assert gateway.stdout
         url, token = json.loads(await gateway.stdout.readline()).values()
         async with httpx2.AsyncClient(timeout=None, trust_env=False) as http:
-            with loopback.listen(0) as listener:
+            with socket.create_server(("127.0.0.1", 0)) as listener:
                 port = listener.getsockname()[1]
                 proxy = asyncio.create_task(loopback.serve(with_token(http, url, token, port), listener))
                 suite = await asyncio.create_subprocess_exec(

@@ -3,21 +3,43 @@
 import asyncio
 import contextlib
 import hmac
+import random
 import socket
 from collections.abc import Iterator
+from pathlib import Path
 
 import uvicorn
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp
 
 from lulu.errors import LuluError, describe
+from lulu_sandbox import ports
+
+# Linux assigns no port this high by itself, so a plugin that asks for any free port does not meet one of Lulu's.
+OWN_PORTS = range(61_000, 65_536)
 
 
-def listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise LuluError(f"Cannot listen on port {port}: {describe(error).partition(' (')[0]}. Give another.") from None
+def listen(port: int, owners: Path) -> socket.socket:
+    """Listen on a port that no plugin has had. Port 0 picks one. `owners` is the folder that records them."""
+    for each in [port] if port else random.sample(OWN_PORTS, len(OWN_PORTS)):
+        try:
+            return _listen(each, owners)
+        except OSError as error:
+            problem = f"Cannot listen on port {each}: {describe(error).partition(' (')[0]}. Give another."
+        except LuluError as error:
+            problem = str(error)
+    raise LuluError(problem)
+
+
+def _listen(port: int, owners: Path) -> socket.socket:
+    with contextlib.ExitStack() as unless_claimed:
+        listener = unless_claimed.enter_context(socket.create_server(("127.0.0.1", port)))
+        if not ports.claim(str(owners), port, ports.LULU):
+            raise LuluError(
+                f"A plugin has listened on port {port}, and may have left code in your browser that would see Lulu's "
+                f"token. Give another port, or clear the browser's data for that one and delete {owners / str(port)}."
+            )
+        unless_claimed.pop_all()
     # asyncio sets TCP_NODELAY only on its own sockets. Without it, a small body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -178,7 +178,7 @@ class Judge:
         """Whether the act was probably needed, and was not a probe."""
         act, path, by = refusal
         if not refusal.is_path:
-            return act in ("listen", "listen_elsewhere")
+            return act in ("listen", "listen_elsewhere", "listen_reserved")
         if by == BY_IMPORT or inside(path, NOT_FILES) or (path in HOMES_AND_DISKS and by != BY_PLUGIN):
             return False
         if any(tag.covers(Tag(READ, path)) for tag in self._policy.refused):

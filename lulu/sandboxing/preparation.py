@@ -58,7 +58,9 @@ class Preparation:
         own = filter(None, [spec.data_dir, spec.cache_dir, self.home and self.home["folder"], self.scratch])
         self.protected = ProtectedPaths(home, spec)
         self.paths = self.protected.allowed_paths(runtime, [*dict.fromkeys(own)])
-        self.sockets = SocketRules(unix=self.paths.sockets, own=self.paths.own, listen=spec.policy.listens)
+        self.sockets = SocketRules(
+            unix=self.paths.sockets, own=self.paths.own, listen=spec.policy.listens, ports=str(home.ports)
+        )
         self._granted_programs = self._programs_now()
 
     @property

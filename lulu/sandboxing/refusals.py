@@ -158,6 +158,9 @@ def _why_barred(refusal: Refusal, process: Process) -> str | None:
         return NO_UDP
     if refusal.act == "listen_elsewhere":
         return f"It tried to listen on {refusal.target}. A plugin can listen only on loopback."
+    if refusal.act == "listen_reserved":
+        cure = f"Give it another port, or delete ports/{refusal.target} in Lulu's home once no client uses that one."
+        return f"Lulu has served on port {refusal.target}, so clients may still send their tokens there. {cure}"
     if refusal.act == "link":
         return f"{refusal.target} is refused, since as a link it would get around the rules for its folder."
     if refusal.act == "shared":

@@ -44,6 +44,7 @@ class Home:
         self.attachments = self.path / "attachments"
         self.data = self.path / "data"
         self.owners = self.path / "owners"
+        self.ports = self.path / "ports"
         self.homes = self.path / "homes"
         self.versions = self.path / "versions"
         self.cache = self.path / "cache"

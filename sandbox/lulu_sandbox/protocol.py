@@ -23,7 +23,7 @@ REQUEST_BYTES = 16_384
 # file that may not be read, and "run" starts any program without `shell`. "link" makes or uses a link that would get
 # around a rule, "shared" changes a file that has a hard link elsewhere, and "placeholder" reads a hidden `.env`.
 PATH_ACTS = ("read", "write", "entry", "folder", "program", "socket", "link", "shared", "placeholder")
-ACTS = (*PATH_ACTS, "run", "listen", "listen_elsewhere", "udp")
+ACTS = (*PATH_ACTS, "run", "listen", "listen_elsewhere", "listen_reserved", "udp")
 # Who tried an act, as far as a gate can tell. A broker gives the name of the program.
 BY_PLUGIN, BY_IMPORT, BY_LIBRARY = "(plugin)", "(import)", "(library)"
 
@@ -62,6 +62,7 @@ class SocketRules(TypedDict):
     unix: list[PathRule]  # Where it may connect, besides its own sockets.
     own: list[str]  # The plugin's own folders.
     listen: bool
+    ports: str  # The folder that records who owns each port.
 
 
 class OwnHome(TypedDict):

@@ -65,7 +65,7 @@ async def mcp(
         return
     kept = await host.secrets.fetch(MCP_TOKEN)
     token = kept or secrets.token_urlsafe(24)
-    with loopback.listen(port) as listener:
+    with loopback.listen(port, host.home.ports) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         shown = MARK if MCP_TOKEN in host.secrets.commands() else token  # This output often goes to a log.
         output.report(as_json, {"url": url, "token": shown}, f"{url}\nAuthorization: Bearer {shown}", indent=None)
@@ -90,7 +90,7 @@ async def web(
 
     await _start_serving(host)
     token = secrets.token_urlsafe(24)
-    with loopback.listen(port) as listener:
+    with loopback.listen(port, host.home.ports) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         output.report(as_json, {"url": url}, url, indent=None)
         output.note("Open this link in your browser. Whoever has it can grant permissions. Ctrl-C stops the server.")

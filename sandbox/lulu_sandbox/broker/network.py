@@ -20,7 +20,7 @@ from lulu_sandbox.protocol import BrokerRules
 class SocketCalls:
     def __init__(self, rules: BrokerRules, access: FileAccess, reports: Reports) -> None:
         self._sockets = Sockets()
-        self._tcp = Tcp(rules["sockets"]["listen"], reports, self._sockets)
+        self._tcp = Tcp(rules["sockets"], reports, self._sockets)
         self._datagrams = datagrams = Datagrams(reports)
         self.unix = UnixSockets(rules["sockets"], rules["temporary"], access, self._sockets)
         self.create = datagrams.create

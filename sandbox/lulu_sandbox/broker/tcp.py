@@ -11,21 +11,23 @@ import itertools
 import os
 import socket
 
+from lulu_sandbox import ports
 from lulu_sandbox.broker import sockets
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.sockets import ANY, MAPPED, BoundedDict, Endpoint, Sockets
-from lulu_sandbox.protocol import Dial
+from lulu_sandbox.protocol import Dial, SocketRules
 
 HANDSHAKE_SECONDS = 5
 LISTENING = "0A"  # The state, as /proc/net/tcp gives it.
 
 
 class Tcp:
-    def __init__(self, may_listen: bool, reports: Reports, taker: Sockets) -> None:
+    def __init__(self, rules: SocketRules, reports: Reports, taker: Sockets) -> None:
         # For each relayed socket, the address that the worker asked for.
         self.peers: BoundedDict[bytes] = BoundedDict()
-        self._may_listen = may_listen
+        self._may_listen = rules["listen"]
+        self._ports = rules["ports"]
         self._reports = reports
         self._sockets = taker
         self._listeners: BoundedDict[Endpoint] = BoundedDict()
@@ -49,10 +51,16 @@ class Tcp:
     def listen(self, call: Notification, theirs: socket.socket) -> None:
         self._require_grant(call)
         _bind_to_loopback(theirs, sockets.loopback_for(theirs))  # `listen` would otherwise bind to every address.
-        address, port = theirs.getsockname()[:2]
+        address = theirs.getsockname()[0]
         if not _is_loopback(address.removeprefix(MAPPED)):
             raise PermissionError(errno.EACCES, "not a loopback address")
+        self._claim_port(call, theirs)
         theirs.listen(call.integer(1))
+        try:
+            port = self._claim_port(call, theirs)  # A socket that holds no port is given one only now.
+        except OSError:
+            theirs.shutdown(socket.SHUT_RDWR)
+            raise
         self._listeners.put(os.fstat(theirs.fileno()).st_ino, Endpoint(address.removeprefix(MAPPED), port))
 
     def connect(self, call: Notification, address: bytes) -> None:
@@ -78,6 +86,13 @@ class Tcp:
         if not self._may_listen:
             self._reports.refused(call, "listen")
             raise PermissionError(errno.EACCES, "it may not listen")
+
+    def _claim_port(self, call: Notification, theirs: socket.socket) -> int:
+        port: int = theirs.getsockname()[1]
+        if not ports.claim(self._ports, port, ports.PLUGINS):
+            self._reports.refused(call, "listen_reserved", str(port))
+            raise PermissionError(errno.EACCES, "the port is Lulu's")
+        return port
 
     def _own_listener(self, wanted: Endpoint) -> Endpoint | None:
         """The worker's own listener for this endpoint, if it has one that is still open."""
