@@ -12,6 +12,7 @@ from lulu.egress.dialer import Shares
 from lulu.egress.judging import Judge, Verdict
 from lulu.egress.judging.request import Request
 from lulu.egress.peer import Peer
+from lulu.egress.stand_ins import Scrubber
 
 QUICK_BYTES = 4096  # A larger request can take long to judge, so that is done outside the event loop.
 
@@ -26,7 +27,7 @@ class Checkpoint:
         self._audit = audit
         self._shares = shares
 
-    async def admit(self, head: h11.Request, client: Peer) -> bytes | None:
+    async def admit(self, head: h11.Request, client: Peer, scrubber: Scrubber) -> bytes | None:
         """Returns the body if it had to be read, or else None. Raises Refused if nothing may be sent."""
         headers = [(key.decode(), value.decode("latin-1")) for key, value in head.headers]
         request = Request(head.method.decode(), head.target.decode(), headers)
@@ -39,7 +40,7 @@ class Checkpoint:
         line = f"{request.method} {self._judge.host}{request.target.partition('?')[0]}"
         self._audit.requested(line if verdict.allowed else line + REFUSED)
         if not verdict.allowed:
-            await _refuse(client, self._explain(line[:300], verdict), request)
+            await _refuse(client, scrubber.whole(self._explain(line[:300], verdict).encode()).decode(), request)
             raise Refused
         if verdict.tag:
             self._audit.made_use_of(verdict.tag)

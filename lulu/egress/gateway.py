@@ -34,9 +34,8 @@ class Egress:
         self.stand_ins = stand_ins
         self.audit = audit
         self.services = services  # The folder of the user's own service files.
-        self.trust = Trust(
-            settings.ca_file, ends_tls=bool(stand_ins.variables or stand_ins.logins or policy.judges_requests)
-        )
+        swaps = stand_ins.variables or stand_ins.logins or stand_ins.registries
+        self.trust = Trust(settings.ca_file, ends_tls=bool(swaps or policy.judges_requests))
         self.connect_to = {tags.endpoint(key): tags.endpoint(to) for key, to in settings.connect_to.items()}
         self._tasks: set[asyncio.Task[None]] = set()
 

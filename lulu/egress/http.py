@@ -70,14 +70,18 @@ class Exchange:
         self._check(request)
         self._method = request.method
         self._proxied = request.target.startswith(b"http://")
+        target = request.target
         if self._proxied:
-            parts = urllib.parse.urlsplit(request.target, allow_fragments=False)
+            parts = urllib.parse.urlsplit(target, allow_fragments=False)
             target = (parts.path or b"/") + (b"?" + parts.query if parts.query else b"")
+        if self._injector:
+            target = self._injector.target_for(request.method, target)
+        if target != request.target:
             headers = request.headers.raw_items()
             request = h11.Request(
                 method=request.method, target=target, headers=headers, http_version=request.http_version
             )
-        body = await self._checkpoint.admit(request, self._client) if self._checkpoint else None
+        body = await self._checkpoint.admit(request, self._client, self._scrubber()) if self._checkpoint else None
         if self._injector:  # This comes after the checkpoint, so that a refused request runs no command.
             await self._injector.fetch_for(request)
         head = self._outgoing(request, has_whole_body=body is not None)
@@ -88,6 +92,9 @@ class Exchange:
         while isinstance(event := await self._client.next(), h11.Data):
             await self._server.send(event)
         await self._server.send(h11.EndOfMessage())
+
+    def _scrubber(self) -> Scrubber:
+        return self._injector.scrubber() if self._injector else Scrubber({})
 
     def _outgoing(self, request: h11.Request, has_whole_body: bool) -> h11.Request:
         dropped: tuple[bytes, ...] = (b"proxy-authorization", b"proxy-connection")
@@ -115,7 +122,7 @@ class Exchange:
         if self._injector:
             self._injector.note_status(head.status_code)
         await self._client.send(self._incoming(head))
-        scrubber = self._injector.scrubber() if self._injector else Scrubber({})
+        scrubber = self._scrubber()
         while isinstance(event := await self._server.next(), h11.Data):
             if data := scrubber.feed(bytes(event.data)):
                 await self._client.send(h11.Data(data))

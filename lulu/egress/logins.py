@@ -29,21 +29,24 @@ ENDS_A_PATH = re.compile(r"[;#?\\\x00-\x1f]")  # A server may ignore what follow
 
 def at_server(logins: Mapping[str, str], host: str, port: int, secure: bool) -> dict[str, str]:
     """The Authorization headers for one server, keyed by path. `logins` is keyed by URL."""
-    found = {}
-    for address, header in logins.items():
-        url = urllib.parse.urlsplit(address)
-        is_secure = url.scheme == "https"
-        if (url.hostname, url.port or WEB_PORTS[is_secure], is_secure) == (host, port, secure):
-            found[f"{url.path.rstrip('/')}/"] = header
-    return found
+    here = (address for address in logins if is_at(address, host, port, secure))
+    return {f"{urllib.parse.urlsplit(address).path.rstrip('/')}/": logins[address] for address in here}
+
+
+def is_at(address: str, host: str, port: int, secure: bool) -> bool:
+    url = urllib.parse.urlsplit(address)
+    return (url.hostname, url.port or WEB_PORTS[secure], url.scheme == "https") == (host, port, secure)
+
+
+def reads_plainly(method: bytes, path: str) -> bool:
+    """Whether the request only reads, and every server takes its path as it is written."""
+    plain = urllib.parse.unquote(path)
+    return method in (b"GET", b"HEAD") and ".." not in plain.split("/") and not ENDS_A_PATH.search(plain)
 
 
 def for_request(by_path: Mapping[str, str], method: bytes, target: bytes) -> str | None:
     path = target.decode("latin-1").partition("?")[0]
-    steps_out = ".." in urllib.parse.unquote(path).replace("\\", "/").replace(";", "/").split("/")
-    if method not in (b"GET", b"HEAD") or steps_out:
-        return None
-    if ENDS_A_PATH.search(urllib.parse.unquote(path)):
+    if not reads_plainly(method, path):
         return None
     above = [own for own in by_path if path.startswith(own)]
     fitting = [own for own in above or by_path if (above and _is_listing(path, own)) or _is_package(path, own)]

@@ -5,10 +5,10 @@ import base64
 import binascii
 import functools
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from lulu.egress import logins
+from lulu.egress import addresses, logins
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
@@ -62,8 +62,10 @@ class SecretInjector:
         by_path: Mapping[str, str],
         commands: Mapping[bytes, CommandSecret],
         supply: Supply,
+        registries: Sequence[str],
     ) -> None:
-        """`by_path` holds the user's logins at this server, if it is a package registry."""
+        """If this server is a package registry, `by_path` has the user's logins, and `registries` hidden addresses."""
+        self._registries = registries
         self._host = host
         self._commands = commands
         self._supply = supply
@@ -73,6 +75,11 @@ class SecretInjector:
         self._values = {stand_in: value.encode() for stand_in, value in values.items()}
         self._echoes = {form: stand_in for stand_in, value in values.items() for form in _forms(value)}
         self._echoes |= {form: b"[redacted]" for login in by_path.values() for form in _forms(login.partition(" ")[2])}
+        for token, stand_in in (pair for each in registries for pair in addresses.stand_ins(each).items()):
+            self._echoes |= dict.fromkeys(_forms(token), stand_in.encode())
+
+    def target_for(self, method: bytes, target: bytes) -> bytes:
+        return addresses.revealed(self._registries, method, target)
 
     def login_for(self, method: bytes, target: bytes) -> str | None:
         return logins.for_request(self._logins, method, target)
@@ -148,7 +155,9 @@ class StandIns:
         logins: Mapping[str, str],
         commands: Mapping[str, CommandSecret] | None = None,
         supply: Supply | None = None,
+        registries: Sequence[str] = (),
     ) -> None:
+        self.registries = registries
         self._commands = commands or {}
         self._supply = supply or Supply()
         self.logins = logins
@@ -164,11 +173,12 @@ class StandIns:
             if secure and self._granted(Tag(tags.SECRET, name, host, port))
         }
         by_path = logins.at_server(self.logins, host, port, secure)
-        if not (values or by_path):
+        registries = [each for each in self.registries if logins.is_at(each, host, port, secure)]
+        if not (values or by_path or registries):
             return None
         by_stand_in = {stand_in_for(name).encode(): secret for name, secret in self._commands.items()}
         commands = {stand_in: secret for stand_in, secret in by_stand_in.items() if stand_in in values}
-        return SecretInjector(host, values, self._remark, by_path, commands, self._supply)
+        return SecretInjector(host, values, self._remark, by_path, commands, self._supply, registries)
 
     def report_unswapped(self, host: str, request: "h11.Request", injector: SecretInjector | None) -> None:
         """Report a request that still holds a stand-in, since the server will only say that the token is bad."""

@@ -22,7 +22,9 @@ class Network:
         self, home: Home, spec: SandboxSpec, audit: AuditRecorder, scratch: str, check_grants: Callable[[], object]
     ) -> None:
         self._policy = spec.policy
-        stand_ins = StandIns(spec.policy, spec.secrets, audit.remark, spec.logins, spec.commands, spec.supply)
+        stand_ins = StandIns(
+            spec.policy, spec.secrets, audit.remark, spec.logins, spec.commands, spec.supply, spec.registries
+        )
         self.egress = Egress(spec.policy, spec.network, stand_ins, audit, check_grants, home.services)
         connects = spec.policy.outward or spec.policy.unconfined
         self.readable = [self.egress.trust.for_worker(scratch)] if connects else []

@@ -35,6 +35,8 @@ class SandboxSpec:
     supply: Supply = field(default_factory=Supply, repr=False, compare=False)  # Whether those commands may run.
     # An Authorization header for each address of a registry. The egress adds it, so the process never has it.
     logins: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The addresses of the registries for whose tokens it has stand-ins.
+    registries: tuple[str, ...] = field(default=(), repr=False)
     stored: frozenset[str] = frozenset()  # Which of those variables and secrets come from the secret store.
     code_elsewhere: tuple[str, ...] = ()  # Plugins' code, and projects' `.lulu`, that lie within its grants to write.
     cache_dir: str | None = None  # A lasting folder for its programs' caches.

@@ -11,6 +11,7 @@ from support.adding import TOKEN, evaluate, holders
 from support.bundles import SERVER, bundle
 from support.lab import needs, write
 from support.packages import npm_registry, python_index, wheel
+from support.web import Server
 
 pytestmark = [pytest.mark.slow, needs("npm")]
 
@@ -91,20 +92,39 @@ async def test_a_folder_that_the_second_release_fetched_is_used_as_it_is(lab, us
     assert result.content == "kept" and not registry.requests
 
 
-async def test_a_wrapper_is_told_a_registrys_path_only_once_its_host_is_granted(lab, user_home, monkeypatch):
-    monkeypatch.setenv("npm_config_registry", f"https://npm.example.test/{TOKEN}/")
-    monkeypatch.setenv("UV_DEFAULT_INDEX", f"https://python.example.test/simple?key={TOKEN}")
+def behind_token(server):
+    """Its links have the token too, as those of real registries do."""
+    answer, server.url = server.answer, f"{server.url}/{TOKEN}"
+    server.answer = lambda request: answer(request) if request.path.startswith(f"/{TOKEN}/") else (401, {}, "")
+    return server.url
+
+
+async def test_a_token_in_a_registrys_path_reaches_neither_a_package_nor_its_files(lab, user_home, monkeypatch):
+    monkeypatch.setenv("npm_config_registry", behind_token(npm_of("the team", lab, monkeypatch)))
+    _, variables = await started(lab, "npx", "-y", "@acme/server")
+    assert variables["OWNER"] == "the team" and TOKEN[1:] not in str(variables) and not holders(lab, TOKEN)
+
+
+async def test_a_wrapper_can_use_a_token_in_an_address_only_to_read_from_that_registry(lab, user_home, monkeypatch):
+    server = lab.enter(Server(lambda request: request.path))
+    monkeypatch.setenv("npm_config_registry", f"{server.url}/{TOKEN}/")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{server.url}/team/simple?key={TOKEN}")
     config = {"s": {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py", "npx", "uvx"]}}
     bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": config})
-    host, code = await lab.host(), f"str([name for name, value in os.environ.items() if {TOKEN[1:]!r} in value])"
-    await host.revoke("kit", "shell", "network:npm.example.test", "network:python.example.test")
-    assert (await evaluate(host, "kit", code)).content == "[]"
-    await host.grant("kit", "network:npm.example.test")
-    assert (await evaluate(host, "kit", code)).content == "['npm_config_registry']"
+    host, npm, uv = await lab.host(), "os.environ['npm_config_registry']", "os.environ['UV_DEFAULT_INDEX']"
+    await host.revoke("kit", "shell", f"network:127.0.0.1:{server.port}")
+    assert (await evaluate(host, "kit", npm)).content == f"{server.url}/"
+    await host.grant("kit", f"network:127.0.0.1:{server.port}")
+    assert (await evaluate(host, "kit", f"str({TOKEN[1:]!r} in str(os.environ))")).content == "False"
+    others = [f"{npm}, b'data'", f"{npm} + '../other'", f"{uv}.replace('team', 'other')"]
+    for request in (f"{npm} + 'a'", uv, *others):
+        echo = f"__import__('urllib.request').request.urlopen({request}).read().decode()"
+        assert "lulu-stand-in" in (await evaluate(host, "kit", echo)).content
+    assert [TOKEN in each.path for each in server.requests] == [True, True, False, False, False]
 
 
 async def test_a_package_is_not_told_the_path_of_another_scopes_registry(lab, user_home, monkeypatch):
     npm_of("the team", lab, monkeypatch)
     write(user_home / ".npmrc", f"@other:registry=https://npm.example.test/{TOKEN}/\n")
     _, variables = await started(lab, "npx", "-y", "@acme/server")
-    assert TOKEN not in str(variables) and holders(lab, TOKEN) == ["current.json"]  # No worker reaches that record.
+    assert TOKEN not in str(variables) and not holders(lab, TOKEN)

@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from lulu.calls.results import Status, Stop
@@ -22,7 +23,7 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.placeholders import PROGRAMS
 from lulu.plugins.source import Launch
 from lulu.sandboxing import system_paths
-from lulu.sandboxing.spec import Program
+from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.storage import documents
 from lulu_sandbox.paths import inside
 
@@ -30,14 +31,15 @@ SHELLS = ("sh", "bash", "dash", "zsh", "env")
 SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
 
 
-async def program(config: ServerConfig, root: Path, launch: Launch) -> Program:
+async def program(config: ServerConfig, root: Path, launch: Launch) -> tuple[Program, SandboxSpec]:
     command, policy = await _command(config, root, launch), launch.spec.policy
     path = await _behind_shim(command[0])
     readable = [place for each in _runtimes(command) for place in _installation(each)]
     if path != command[0]:
         readable += _installation(path)
-    environment = {**(await _wrapper_needs(command, config, root, policy)).variables, **config.env}
-    return Program((path, *command[1:], *config.args), tuple(readable), stdio=True, environment=environment)
+    needs = await _wrapper_needs(command, config, root, policy)
+    environment, spec = {**needs.variables, **config.env}, replace(launch.spec, registries=tuple(needs.registries))
+    return Program((path, *command[1:], *config.args), tuple(readable), stdio=True, environment=environment), spec
 
 
 async def requests(config: ServerConfig, root: Path, data_dir: str | None) -> list[Tag]:

@@ -40,7 +40,7 @@ async def start(config: ServerConfig, root: Path, launch: Launch, fetch_only: Co
     if launcher := await launchers.recognise(config, root):
         program, spec = await fetching.prepare(launcher, config, launch)
     else:
-        program = await executables.program(config, root, launch)
+        program, spec = await executables.program(config, root, launch)
     # Careful mode relies on this, even if a variable or a setting has changed the command since it was inspected.
     granted = spec.policy.granted - {*launch.spec.policy.with_read_forms(fetch_only)}
     spec = replace(spec, policy=replace(spec.policy, granted=granted))

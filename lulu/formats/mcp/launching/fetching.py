@@ -42,10 +42,11 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
     if launcher.settings_from and not spec.policy.allows(lacked := Tag(tags.READ, launcher.settings_from)):
         raise Stop(Status.ERROR, "It cannot start without its project's settings.", [lacked])
     fetch = tuple(word for word in launcher.fetch if not word.startswith("--@"))
-    command = [fetch, registries.default, *filter(None, [launcher.python, launch.pins and launch.pins.digest])]
-    version = " ".join(
-        [*registries.extra, *registries.scopes.values(), *([launch.tree.digest] if launcher.copied else [])]
-    )
+    default = registries.real.get(registries.default, registries.default)
+    command = [fetch, default, *filter(None, [launcher.python, launch.pins and launch.pins.digest])]
+    # With the stand-ins among them, a folder that was fetched with the real tokens is fetched again.
+    inputs = [*registries.extra, *registries.scopes.values(), *registries.real]
+    version = " ".join([*inputs, *([launch.tree.digest] if launcher.copied else [])])
     launcher = _as_told(launcher, spec.policy)
     folders = FetchFolders(launch.runtime.home, spec.data_dir, command)
     with await _when_free(folders.lock):
@@ -149,11 +150,12 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
         # The user's own tags are passed on. A tag made from the command's path would grant that file by name.
         project = Tag(tags.READ, os.path.realpath(launcher.project))
         granted |= {grant for grant in policy.of_kind(tags.READ, tags.WRITE) if grant.covers(project)}
-    logins = launcher.registries.logins
-    if logins and policy.unconfined:  # Only the egress adds logins, and an unconfined process would bypass it.
+    logins, real = launcher.registries.logins, tuple(launcher.registries.real.values())
+    if (logins or real) and policy.unconfined:  # Only the egress adds these, and an unconfined process would bypass it.
         granted = frozenset(map(Tag, (tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL)))
     narrowed = Policy(granted, policy.refused)
     spec = replace(launch.spec, policy=narrowed, variables={}, secrets={}, logins=logins, cache_dir=None, home_dir=None)
+    spec = replace(spec, registries=real)
     lacked = [] if policy.shell else [Tag(tags.SHELL)]
     lacked += [tag for tag in launcher.registry_tags if policy.lacks_for_host(tag.host, tag.port)]
     hosts: set[Tag] = set()

@@ -164,7 +164,7 @@ async def _uvx(invocation: Invocation, config: ServerConfig) -> Launcher:
     options[:] = [_anchored(option, config.cwd) for option in options]
     source = next(iter(options.values("--from")), package)
     named = [] if options.values("--from") else ["--from", package]
-    index = await _uv_index(options, config)
+    index = await _uv_index(options, config, uv_projects.NO_SETTINGS)
     is_published, python = "/" not in source, _python_request(invocation, config)
     has_own_settings = bool(python or config.env.keys() & {*UV_DEFAULT_INDEX, *UV_OTHER_INDEXES})
     fetch = ("run", *options.without("--env-file").words, *named, "python", "-c", "")
@@ -209,7 +209,7 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
     settings = (
         uv_projects.read(Path(root, folders[-1]).resolve(), root.resolve()) if folders else uv_projects.NO_SETTINGS
     )
-    index = await _uv_index(options, config, settings.default_index)
+    index = await _uv_index(options, config, settings)
     # A project's own settings count, as they do outside. uv reads its indexes itself, and may then reach them.
     environment = {name: value for name, value in _uv_settings(index).items() if name != "UV_NO_CONFIG" or not folders}
     return Launcher(
@@ -244,11 +244,14 @@ def _python_request(invocation: Invocation, config: ServerConfig) -> str | None:
     return next(iter(invocation.options.values(*UV_PYTHON)), config.env.get("UV_PYTHON")) or None
 
 
-async def _uv_index(options: Options, config: ServerConfig, of_project: str | None = None) -> Registries:
+async def _uv_index(options: Options, config: ServerConfig, project: uv_projects.Settings) -> Registries:
     """As in uv, a project's default index comes before the user's files, and after options and variables."""
     is_overridden = {*config.env, *os.environ} & {*UV_DEFAULT_INDEX}
-    default = [*options.values(*UV_INDEX), *([of_project] if of_project and not is_overridden else [])]
-    return await registries.of_uv(config.env, default, options.values(*UV_OTHER_INDEX))
+    default = [
+        *options.values(*UV_INDEX),
+        *([project.default_index] if project.default_index and not is_overridden else []),
+    ]
+    return await registries.of_uv(config.env, default, options.values(*UV_OTHER_INDEX), project.text)
 
 
 def _listings(indexes: Registries, package: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The registries that the user's own npm and uv would ask, and the user's logins there.
 
 A launcher is told only the addresses. The egress adds each login to the requests of the fetch, so no package sees it.
+It also puts back a token that is part of an address, for which the launcher has a stand-in.
 """
 
 import base64
@@ -15,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lulu.common import programs
+from lulu.egress import addresses
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
@@ -38,6 +40,7 @@ class Registries:
     scopes: Mapping[str, str] = field(default_factory=dict)  # npm's registry for each scope, such as @acme.
     extra: tuple[str, ...] = ()  # uv's extra indexes, which it asks in this order before the default.
     logins: Mapping[str, str] = field(default_factory=dict, repr=False)  # An Authorization header for each address.
+    real: Mapping[str, str] = field(default_factory=dict, repr=False)  # For each address that has a stand-in.
 
     @property
     def scope_options(self) -> list[str]:
@@ -58,14 +61,28 @@ class Registries:
         urls = [self.default, *self.extra, *(self.scopes[scope] for scope in wanted if scope in self.scopes)]
         return list(dict.fromkeys(tag_for_url(url) for url in urls))
 
+    def with_stand_ins(self, known: str) -> "Registries":
+        """The same, with stand-ins for the tokens in the addresses, unless the server has them in `known` anyway."""
+        urls = (self.default, *self.extra, *self.scopes.values())
+        told = {url: addresses.hidden(url) for url in urls if not all(t in known for t in addresses.stand_ins(url))}
+        return Registries(
+            told.get(self.default, self.default),
+            {scope: told.get(url, url) for scope, url in self.scopes.items()},
+            tuple(told.get(url, url) for url in self.extra),
+            self.logins,
+            {hidden: url for url, hidden in told.items()},
+        )
+
     def told_to(self, policy: Policy, needed: Collection[Tag] = ()) -> "Registries":
-        """An address may have a token in its path or query, so a plugin that may not reach it learns only the host.
+        """A plugin that may not reach a registry learns only its host, in case the path has an unrecognised token.
 
         The `needed` registries stay whole. Nothing is fetched without their grant, and the cache is keyed by them.
         """
 
         def told(url: str) -> str:
             tag = tag_for_url(url)
+            if policy.unconfined and not needed:  # It runs without the egress, which would put the token back.
+                return self.real.get(url, url)
             is_whole = tag in needed or policy.unconfined or not policy.lacks_for_host(tag.host, tag.port)
             return url if is_whole else f"{_server_of(url)}/"
 
@@ -92,7 +109,8 @@ async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Re
         is_safe = _server_of(url).startswith("https:") or _server_of(url) in known
         for address, login in _npm_logins(url, settings if is_safe else own):
             logins |= dict.fromkeys(_registries_under(address, named) or [address], login)
-    return Registries(_without_login(default), {key: _without_login(url) for key, url in scopes.items()}, (), logins)
+    found = Registries(_without_login(default), {key: _without_login(url) for key, url in scopes.items()}, (), logins)
+    return found.with_stand_ins(str(own))
 
 
 def _registries_under(address: str, users_registries: Iterable[str]) -> list[str]:
@@ -119,8 +137,11 @@ def _npm_variables(variables: Mapping[str, str]) -> dict[str, str]:
     return settings
 
 
-async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[str]) -> Registries:
-    """`default` and `extra` are from the server's command line, which comes before its variables and the user's."""
+async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[str], project: str = "") -> Registries:
+    """`default` and `extra` are from the server's command line, which comes before its variables and the user's.
+
+    `project` is the text of its project's settings and lock.
+    """
     own = {name: variables[name] for name in (*UV_DEFAULT_INDEX, *UV_OTHER_INDEXES) if variables.get(name)}
     environment = uv_environment() | own
     if chosen := [*default, *(own[name] for name in UV_DEFAULT_INDEX if name in own)]:
@@ -133,7 +154,8 @@ async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[st
     servers_own = {**variables, "UV_INDEX": " ".join([*default, *extra, own.get("UV_INDEX", "")])}
     users = {_without_login(url).rstrip("/") for url in await _uv_indexes(uv_environment())}
     logins = {_without_login(url): login for url in urls if (login := _uv_login(url, servers_own, users))}
-    return Registries(_without_login(urls[0]), {}, tuple(map(_without_login, urls[1:])), logins)
+    found = Registries(_without_login(urls[0]), {}, tuple(map(_without_login, urls[1:])), logins)
+    return found.with_stand_ins(f"{own} {default} {extra} {project}")
 
 
 async def _uv_indexes(environment: Mapping[str, str]) -> list[str]:

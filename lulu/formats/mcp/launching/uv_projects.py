@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lulu import limits
 from lulu.common import boundary
 from lulu.storage import documents, toml
 
@@ -12,6 +13,7 @@ class Settings(NamedTuple):
     project: str | None  # The folder from which they were read.
     default_index: str | None
     urls: tuple[str, ...]  # Its other indexes, and the packages that it takes from git or from a URL.
+    text: str = ""  # Those settings and its lock, which has to agree with the index that uv is told.
 
 
 NO_SETTINGS = Settings(None, None, ())
@@ -36,7 +38,9 @@ def read(folder: Path, bundle: Path) -> Settings:
         own.get("sources"),
     ]
     urls = re.findall(r"https?://[^\s'\"]+", str(named))
-    return Settings(str(project), next((url for url in defaults if isinstance(url, str)), None), tuple(urls))
+    lock = boundary.file_in(project, "uv.lock")
+    text = f"{settings} {documents.read_text(lock, limits.LOCK_BYTES, follow_links=False) if lock.is_file() else ''}"
+    return Settings(str(project), next((url for url in defaults if isinstance(url, str)), None), tuple(urls), text)
 
 
 def _read(project: Path, name: str) -> dict[str, Any]:

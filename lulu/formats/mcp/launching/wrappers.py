@@ -23,20 +23,23 @@ SCRIPT_BYTES = 65_536
 class Needs(NamedTuple):
     tags: list[Tag]
     variables: dict[str, str]
+    registries: list[str]  # The real addresses of those that the variables give with a stand-in.
 
 
 async def needs(words: Sequence[str], scripts: Sequence[str], variables: Mapping[str, str], policy: Policy) -> Needs:
     """`scripts` are the paths that the command may run, and `variables` are the server's own."""
     text = " ".join([*words, *map(_start_of, scripts)])
-    found = Needs([], {})
+    found = Needs([], {}, [])
     if STARTS_NPX.search(text) and boundary.find_program("npm"):
         npm = await registries.of_npm(variables, {})
         found.tags.extend([Tag(SHELL), *npm.tags()])
         found.variables.update(npm.told_to(policy).npm_variables)
+        found.registries.extend(npm.real.values())
     if STARTS_UVX.search(text):
         uv = await registries.of_uv(variables, [], [])
         found.tags.extend([Tag(SHELL), *uv.tags()])
         found.variables.update(uv.told_to(policy).uv_variables)
+        found.registries.extend(uv.real.values())
     return found
 
 
