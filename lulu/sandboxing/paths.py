@@ -81,12 +81,9 @@ class ProtectedPaths:
 
     def _without_grants(self, runtime: list[str]) -> list[PathRule]:
         """What a worker can read without a grant. `runtime` is checked, since a plugin may have influenced it."""
-        spec = self._spec
         real = {path: os.path.realpath(path) for path in runtime}
         # Lulu names its supplies by their real paths. A link to one may be a plugin's.
         supplied = [path for path in runtime if path == real[path] and any(beneath(path, at) for at in self._supplies)]
-        if os.path.dirname(spec.root) == self._plugins or (spec.project and inside(spec.root, [self._project_copies])):
-            supplied.append(spec.root)
         home = folders.user_home()
         # No plugin can change Lulu's installation, even if that lies in the project.
         trusted = [
@@ -94,11 +91,27 @@ class ProtectedPaths:
             *(path for path in runtime if inside(real[path], system_paths.installation())),
         ]
         narrow = [real[path] for path in trusted if not inside(home, [real[path]])]
-        installed = [*system_paths.system(), *system_paths.python_runtime(), *narrow, spec.root]
+        installed = [*system_paths.system(), *system_paths.python_runtime(), *narrow]
         return [
             *map(PathRule, (*system_paths.MACHINE_FACTS, *supplied)),
             *_without(map(PathRule, installed), self._unreadable),
+            *self._own_code(),
         ]
+
+    def _own_code(self) -> list[PathRule]:
+        """A folder that the user works in is given as a granted one is, without its credential files."""
+        spec = self._spec
+        is_project_copy = spec.project and inside(spec.root, [self._project_copies])
+        if not (is_project_copy or os.path.dirname(spec.root) == self._plugins):
+            return _without([folders.rule_for(tags.READ, spec.root)], self._unreadable)
+        if not spec.original:
+            return [PathRule(spec.root)]
+        # No grant reaches the copy, so each of its files follows the grants of its original.
+        ordinary = folders.paths_given(tags.READ, spec.original)
+        copies = (os.path.join(folder, name) for folder, _, files in os.walk(spec.root) for name in files)
+        sensitive = [path for path in copies if not ordinary.holds_file(spec.as_original(path))]
+        hidden = [path for path in sensitive if not spec.policy.allows(Tag(tags.READ, spec.as_original(path)))]
+        return [PathRule(spec.root, hidden)]
 
     def _companions(self, path: str) -> list[str]:
         """The files that a write grant also covers: a database's journals, or the lock of git's configuration."""

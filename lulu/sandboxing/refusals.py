@@ -35,6 +35,7 @@ def explain(outcome: Outcome, process: Process) -> None:
     home = process.prepared.home
     if not (audit.refusals or audit.missing or (home and home["variable"] in outcome.content)):
         return
+    audit.refusals = {_as_original(each, process): None for each in audit.refusals}
     project = str(process.project)
     advisor = Advisor(project, policy, process.prepared.protected.home)
     judge = Judge(project, policy, home["variable"] if home else None)
@@ -142,6 +143,11 @@ def _mention_left_out(outcome: Outcome, policy: Policy, project: str, judge: Jud
         audit.remarks.append(remark)
         if outcome.declared:
             outcome.declared["notices"] = [*outcome.declared.get("notices", ()), remark]
+
+
+def _as_original(refusal: Refusal, process: Process) -> Refusal:
+    is_reading = refusal.act in ("read", "placeholder")
+    return refusal._replace(target=process.spec.as_original(refusal.target)) if is_reading else refusal
 
 
 def _with_real_path(refusal: Refusal) -> Refusal:

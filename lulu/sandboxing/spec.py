@@ -9,6 +9,7 @@ from lulu.sandboxing.backends.base import Backend
 from lulu.secrets.commands import CommandSecret
 from lulu.secrets.supply import Supply
 from lulu.settings import DEFAULT_TIMEOUT, NO_SETTINGS, NetworkSettings, PluginSettings
+from lulu_sandbox.paths import inside
 
 
 class LocalCode(NamedTuple):
@@ -43,6 +44,7 @@ class SandboxSpec:
     home_dir: str | None = None  # A lasting home for its programs.
     program_folders: tuple[str, ...] = ()  # Folders of its own, which go at the end of its PATH.
     project: str | None = None  # The top of the project that it belongs to, where it runs. None for the user's own.
+    original: str | None = None  # Where in the project its code lies, if `root` is a copy of that.
     pinned: tuple[str, ...] = ()  # Digests of the packages that the project's lock has for it.
     project_inode: int = 0  # The project is a worker's current folder, so a replaced folder needs a new worker.
     local_code: Mapping[str, LocalCode] = field(default_factory=dict)  # The readable path dependencies, by real path.
@@ -50,6 +52,10 @@ class SandboxSpec:
     @property
     def load_timeout(self) -> float:
         return self.settings.timeout or DEFAULT_TIMEOUT
+
+    def as_original(self, path: str) -> str:
+        """For a path in the copy of a project's plugin, the one that the user knows and can grant."""
+        return self.original + path.removeprefix(self.root) if self.original and inside(path, [self.root]) else path
 
     async def with_values(self, names: Iterable[str]) -> "SandboxSpec":
         """This spec with the values of these names' commands, for a process that is to hold them itself."""

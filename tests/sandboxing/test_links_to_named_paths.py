@@ -111,12 +111,12 @@ async def test_a_uv_project_takes_no_settings_from_a_file_outside_it(lab):
 @pytest.mark.parametrize("is_open", [True, False])
 async def test_a_working_copy_that_a_pull_turns_into_a_link_gets_nothing_of_the_clone(lab, is_open):
     clone = lab.project if is_open else lab.outside
-    (clone / ".git").mkdir(), write(clone / ".env", PRIVATE), lab.plugins.mkdir(parents=True)
+    (clone / ".git").mkdir(), write(clone / "notes", PRIVATE), lab.plugins.mkdir(parents=True)
     code = "import lulu, pathlib\n@lulu.tool\ndef peek():\n    'Peek.'\n"
-    code += "    return pathlib.Path(__file__).with_name('.env').read_text()"
+    code += "    return pathlib.Path(__file__).with_name('notes').read_text()"
     for folder in (clone, clone / "kit"):
         write(folder / "lulu-plugin.json", {"name": "kit"}), write(folder / "index.py", code)
-    write(clone / "kit/.env", "Its own."), (lab.plugins / "kit").symlink_to(clone / "kit")
+    write(clone / "kit/notes", "Its own."), (lab.plugins / "kit").symlink_to(clone / "kit")
     assert (await (await lab.host()).call("peek")).content == "Its own."
     swap(clone / "kit", ".")
     host = await lab.host()

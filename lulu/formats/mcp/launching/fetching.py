@@ -30,7 +30,12 @@ from lulu.sandboxing import refusals
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.storage.files import file_lock
 
-COPY = 'rm -rf "$2"; cp -R "$1/." "$2"; chmod -R u+w "$2"; shift 2; exec "$@"'
+# A file that the fetch may not read, such as `.env`, becomes a link, which the server can follow if it is granted that.
+COPY = """
+    rm -rf "$2"; cp -R "$1/." "$2" 2>/dev/null || failed=1; chmod -R u+w "$2"
+    [ -z "$failed" ] || (cd "$1"; find . -type f) | while read -r f; do [ -e "$2/$f" ] || ln -s "$1/$f" "$2/$f"; done
+    shift 2; exec "$@"
+"""
 # Nothing reads the fetch's channel, so an install script that printed there would fail.
 PRINT_TO_LOG = ("/bin/sh", "-c", 'exec "$@" >&2', "sh")
 # npx otherwise says nothing at all when an install script fails.

@@ -1,0 +1,46 @@
+"""A folder that the user works in may hold their credentials beside a plugin's code."""
+
+import pytest
+
+from support.adding import TOKEN, evaluate
+from support.bundles import SERVER, bundle, fill
+from support.packages import python_index
+
+pytestmark = pytest.mark.slow
+
+READS = """
+    import lulu, pathlib
+
+    @lulu.tool
+    def read(name: str) -> str:
+        "Read a file of its own."
+        return pathlib.Path(__file__).with_name(name).read_text()
+"""
+FILES = {".env": TOKEN, ".env.example": "Plain."}
+
+
+@pytest.mark.parametrize("place", ["kit", ".lulu/plugins/kit"])
+async def test_a_plugins_own_env_file_takes_a_grant(lab, place):
+    folder = fill(lab.project / place, {**FILES, "lulu-plugin.json": {"name": "kit"}, "index.py": READS})
+    if place == "kit":
+        lab.plugins.mkdir(parents=True), (lab.plugins / "kit").symlink_to(folder)
+    else:
+        lab.run("trust")
+    host = await lab.host()
+    assert (await host.call("read", {"name": ".env.example"})).content == "Plain."
+    refused = await host.call("read", {"name": ".env"})
+    assert (refused.status, refused.missing) == ("denied", [f"filesystem:read:{place}/.env"])
+    await host.grant("kit", *refused.missing)
+    assert (await host.call("read", {"name": ".env"})).content == TOKEN
+
+
+async def test_the_copy_from_which_uv_runs_a_projects_bundle_has_no_credentials(lab, monkeypatch):
+    lab.enter(python_index({}, monkeypatch))
+    config = {"s": {"command": "uv", "args": ["run", "--directory", "${CLAUDE_PLUGIN_ROOT}", "server.py"]}}
+    bundle(lab.project / ".lulu/plugins/kit", {**FILES, "server.py": SERVER, ".mcp.json": config})
+    lab.run("trust")
+    host = await lab.host()
+    await host.grant("kit")
+    assert "leaves out" in (await evaluate(host, "s", "open('.env').read()")).content
+    await host.grant("kit", "filesystem:read:.lulu/plugins/kit/.env")
+    assert (await evaluate(host, "s", "open('.env').read()")).content == TOKEN
