@@ -82,6 +82,10 @@ class Part:
         """A server's command line or URL, for the user to read."""
         return ""
 
+    def runs_from(self, project: Path) -> list[Path]:
+        """The files and folders from which a server's command may take code."""
+        return []
+
     def configured(self, placeholders: Placeholders) -> "Part":
         """This part with the placeholders filled in. Returns self if it uses none."""
         return self

@@ -141,7 +141,7 @@ def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str]) 
     if inside(act.name, unreadable):
         return f"{act.name} is in Lulu's home, which no grant reaches."
     if act.kind == tags.WRITE and inside(act.name, unwritable):
-        return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
+        return f"{act.name} is code of Lulu's, of a plugin or of a server with more access, which no grant can change."
     return None
 
 

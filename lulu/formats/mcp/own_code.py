@@ -1,5 +1,6 @@
 """Recognises a server that is a project's own code, in the ways in which people start one."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -43,6 +44,19 @@ def code_in(config: ServerConfig, folder: Path) -> Path | None:
         candidates += [place / name for place in (folder, folder / "src") for name in (module, f"{module}.py")]
     found = next(filter(os.path.exists, candidates), None)
     return project_of(found, found) if found else installed_for_npx(config, folder)
+
+
+def places(config: ServerConfig, folder: Path) -> list[Path]:
+    """The files and folders from which it may take code, if it is started in the folder."""
+    program = os.path.basename(config.command)
+    words = [part for word in config.args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    named = [value for name, value in itertools.pairwise(words) if NAMES_ITS_FOLDER.fullmatch(name) or name == "--from"]
+    scripts = [word for word in (config.command, *words) if _is_source(word, "") and program not in ("npx", "uvx")]
+    found = [code_in(config, folder) if config.cwd or program != "npx" else None]
+    for path in filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts[:1]))):
+        beside = path if path.is_dir() else path.parent
+        found += [path, beside, project_of(beside, None)]
+    return [path for path in found if path and not Path.home().is_relative_to(path)]
 
 
 def installed_for_npx(config: ServerConfig, folder: Path) -> Path | None:

@@ -11,7 +11,7 @@ from lulu.calls.results import Outcome, Status
 from lulu.common.diagnostics import logger
 from lulu.egress.stand_ins import stand_in_for
 from lulu.errors import LuluError
-from lulu.formats.mcp import executables
+from lulu.formats.mcp import executables, own_code
 from lulu.formats.mcp.config import ServerConfig
 from lulu.formats.mcp.launching import launchers
 from lulu.permissions import tags
@@ -62,6 +62,10 @@ class ServerPart(Part):
     @property
     def fetch_only(self) -> tuple[Tag, ...]:
         return tuple(self._registries)
+
+    def runs_from(self, project: Path) -> list[Path]:
+        config = self._config.expanded({})
+        return own_code.places(config, self._root / config.cwd if config.cwd else project) if config.command else []
 
     async def packages(self, follow_paths: bool = True) -> Wanted | None:
         launcher = await launchers.recognise(self._config.expanded({}), self._root) if self.is_local_program else None

@@ -56,6 +56,7 @@ class Scanner:
         self._scanned_stores: StoreContents | None = None
         self._folder_error: str | None = None
         self._protected: list[str] = []
+        self._servers_code: list[tuple[str, Policy]] = []  # Each path, with the policy under which its code runs.
         self._with_local_code: list[SandboxSpec] = []
 
     def scan(self, lazily: bool = False) -> Snapshot:
@@ -97,7 +98,7 @@ class Scanner:
         spec = self._spec(
             plugin.entry, plugin.qualified_name, plugin.member, plugin.spec.data_dir, policy, self._stores.read()
         )
-        return _protecting(spec, self._protected)
+        return self._protecting(spec)
 
     def preview(self, member: Member) -> Plugin:
         name = self.snapshot.name_of(member.name)
@@ -119,7 +120,8 @@ class Scanner:
         # Protect `.lulu/` even where it does not exist, or a plugin could create it and choose what the user reviews.
         projects = {self._stores.project, str(project.root), str(project.main), *stores.trust}
         self._protected = _code_elsewhere(found, plugins, [os.path.join(each, FOLDER_NAME) for each in projects])
-        plugins = [replace(plugin, spec=_protecting(plugin.spec, self._protected)) for plugin in plugins]
+        self._servers_code = [each for plugin in plugins for each in _servers_code(plugin, self._stores.project)]
+        plugins = [replace(plugin, spec=self._protecting(plugin.spec)) for plugin in plugins]
         return Snapshot(
             backend=self._backend(stores),
             project=project,
@@ -236,6 +238,14 @@ class Scanner:
             local_code=self._local_code.of(entry, policy),
         )
 
+    def _protecting(self, spec: SandboxSpec) -> SandboxSpec:
+        """A server's code is often the user's project, so it stays open to a plugin that would gain nothing by it."""
+        writable = [tag.name or "/" for tag in spec.policy.of_kind(tags.WRITE)]
+        code = [*self._protected, *(path for path, its in self._servers_code if spec.policy.withdraws_from(its))]
+        return replace(
+            spec, code_elsewhere=tuple(path for path in code if inside(path, writable) or holds_any(path, writable))
+        )
+
     def _backend(self, stores: StoreContents) -> Backend:
         return self._backends[stores.settings.sandbox or "kernel"]
 
@@ -254,11 +264,13 @@ def _code_elsewhere(entries: Iterable[Entry], plugins: Iterable[Plugin], project
     return sorted({*ways_to([*links, *packages]), *projects})
 
 
-def _protecting(spec: SandboxSpec, code: list[str]) -> SandboxSpec:
-    writable = [tag.name or "/" for tag in spec.policy.of_kind(tags.WRITE)]
-    return replace(
-        spec, code_elsewhere=tuple(path for path in code if inside(path, writable) or holds_any(path, writable))
-    )
+def _servers_code(plugin: Plugin, project: str) -> list[tuple[str, Policy]]:
+    """Only what it may read counts, or any plugin could lock the others out of a folder by naming it."""
+    policy, folder = plugin.spec.policy, Path(plugin.spec.project or project)
+    parts = plugin.source.parts if plugin.source and policy.granted else ()
+    places = {path for part in parts for path in part.runs_from(folder)}
+    readable = [path for path in places if policy.allows(Tag(tags.READ, os.path.realpath(path)))]
+    return [(path, policy) for path in sorted({*ways_to(readable)})]
 
 
 def _values(policy: Policy, kind: str, stores: StoreContents) -> dict[str, str]:
