@@ -2,11 +2,39 @@
 
 import pytest
 
-from support.bundles import SERVER
+from support.bundles import SERVER, fill
 from support.lab import clean, sh, with_shell, write
 from support.packages import python_index
 
 pytestmark = pytest.mark.slow
+
+BACKEND = """
+    import os
+    def build_editable(*_, **__):
+        seen = [name for name in ("notes", "lib/notes", "server/notes") if os.system(f"cat ../{name}") == 0]
+        open("seen", "w").write(" ".join(seen))
+"""
+PROJECT = """
+    [project]
+    name = "s"
+    version = "1"
+    [tool.uv.sources]
+    lib = { path = "../lib" }
+    [build-system]
+    requires = []
+    build-backend = "backend"
+    backend-path = ["."]
+"""
+
+
+async def test_a_fetch_gets_only_its_projects_part_of_a_wider_grant(lab, monkeypatch):
+    lab.enter(python_index({}, monkeypatch))
+    fill(lab.project, dict.fromkeys(["notes", "lib/notes", "lib/pyproject.toml", "server/notes"], ""))
+    folder = fill(lab.project / "server", {"s.py": SERVER, "pyproject.toml": PROJECT, "backend.py": BACKEND})
+    host = await lab.host()
+    await host.mcp.add("s", ["uv", "run", "--directory", str(folder), "s.py"])
+    await host.grant("s", "filesystem:write:."), await host.grant("s")
+    assert (folder / "seen").read_text() == "lib/notes server/notes"
 
 
 @pytest.mark.parametrize("command", ["uv run --directory {} s.py", "python3 {}/s.py"])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import itertools
 import os
 import re
 import socket
@@ -22,6 +23,7 @@ from lulu.formats.mcp.launching.launchers import Launcher
 from lulu.formats.mcp.launching.registries import npm_settings
 from lulu.formats.mcp.remote import EgressClient
 from lulu.permissions import tags
+from lulu.permissions.folders import uncovers
 from lulu.permissions.policy import WEB_PORTS, Policy, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.packages import environments
@@ -152,9 +154,7 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
     policy = launch.spec.policy
     granted = frozenset([*policy.outward, *policy.of_kind(tags.PRIVATE_NETWORK, tags.SHELL, tags.UNCONFINED)])
     if launcher.project:
-        # The user's own tags are passed on. A tag made from the command's path would grant that file by name.
-        project = Tag(tags.READ, os.path.realpath(launcher.project))
-        granted |= {grant for grant in policy.of_kind(tags.READ, tags.WRITE) if grant.covers(project)}
+        granted |= {*_parts_of_grants(policy, [launcher.project, *launcher.beside_project])}
     logins, real = launcher.registries.logins, tuple(launcher.registries.real.values())
     if (logins or real) and policy.unconfined:  # Only the egress adds these, and an unconfined process would bypass it.
         granted = frozenset(map(Tag, (tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL)))
@@ -173,6 +173,14 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
         raise Stop(Status.ERROR, f"{launcher.package} was not fetched.", lacked)
     public_only = frozenset(tag.connection for tag in hosts)
     return replace(spec, data_dir=home, policy=replace(narrowed.with_tags(hosts), public_only=public_only))
+
+
+def _parts_of_grants(policy: Policy, paths: Iterable[str]) -> Iterator[Tag]:
+    """The plugin's grants of files, cut down to these paths. None gives a file that the wider grant leaves out."""
+    for path, grant in itertools.product(map(os.path.realpath, paths), policy.of_kind(tags.READ, tags.WRITE)):
+        part = Tag(grant.kind, path)
+        if policy.with_only(grant).allows(part) and (part == grant or not uncovers(grant, part)):
+            yield part
 
 
 def _for_downloads(linked: Iterable[Tag], index: Tag, policy: Policy) -> Iterator[Tag]:

@@ -74,6 +74,7 @@ class Launcher:
     sources: tuple[Tag, ...] = ()  # The hosts of packages that come from git or from a URL.
     copied: str | None = None  # A bundle that must run from a copy, since the launcher writes in its folder.
     project: str | None = None  # A folder outside the bundle that both steps need.
+    beside_project: tuple[str, ...] = ()  # What else the fetch needs there, if the plugin is granted it.
     settings_from: str | None = None  # A folder outside the bundle whose settings Lulu has read for it.
     uses_python: bool = False
     python: str | None = None  # The version or the path of the Python that the server asks for.
@@ -226,6 +227,7 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
         listings=_listings(index, "pip"),
         copied=str(root) if in_bundle else None,
         project=elsewhere[0] if elsewhere else None,
+        beside_project=(*elsewhere[1:], *settings.paths),
         uses_python=True,
         python=_python_request(invocation, config),
     )

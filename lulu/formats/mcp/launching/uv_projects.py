@@ -1,11 +1,15 @@
 """Where a project's uv settings say that its packages come from. Lulu requests those hosts."""
 
+import contextlib
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lulu import limits
 from lulu.common import boundary
+from lulu.errors import LuluError
 from lulu.storage import documents, toml
 
 
@@ -14,6 +18,7 @@ class Settings(NamedTuple):
     default_index: str | None
     urls: tuple[str, ...]  # Its other indexes, and the packages that it takes from git or from a URL.
     text: str = ""  # Those settings and its lock, which has to agree with the index that uv is told.
+    paths: tuple[str, ...] = ()  # What uv reads besides: packages that it names by path, a workspace, and settings.
 
 
 NO_SETTINGS = Settings(None, None, ())
@@ -40,7 +45,22 @@ def read(folder: Path, bundle: Path) -> Settings:
     urls = re.findall(r"https?://[^\s'\"]+", str(named))
     lock = boundary.file_in(project, "uv.lock")
     text = f"{settings} {documents.read_text(lock, limits.LOCK_BYTES, follow_links=False) if lock.is_file() else ''}"
-    return Settings(str(project), next((url for url in defaults if isinstance(url, str)), None), tuple(urls), text)
+    default = next((url for url in defaults if isinstance(url, str)), None)
+    return Settings(str(project), default, tuple(urls), text, tuple(map(str, _paths(project, own))))
+
+
+def _paths(project: Path, own: dict[str, Any]) -> Iterator[Path]:
+    """Only a package counts, since the project could otherwise name any folder."""
+    yield project
+    for source in (each for given in _table(own, "sources").values() for each in _list(given) or [given]):
+        path = project / str(source.get("path", "")) if isinstance(source, dict) else project
+        if path.suffix == ".whl" or any(os.path.exists(path / name) for name in ("pyproject.toml", "setup.py")):
+            yield path
+    for folder in project.parents:
+        yield from filter(os.path.isfile, (folder / "pyproject.toml", folder / "uv.toml"))
+        with contextlib.suppress(LuluError):  # There is no project here that uv could read.
+            if "workspace" in _table(_table(_read(folder, "pyproject.toml"), "tool"), "uv"):
+                yield folder
 
 
 def _read(project: Path, name: str) -> dict[str, Any]:
