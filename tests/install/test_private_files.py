@@ -119,7 +119,7 @@ async def test_a_shared_plugins_update_signs_in_only_for_its_marketplaces_owner(
         [name] = (await installer.install(f"{server.url}/{owner}/market", plugin="kit", shared=True)).installed
     with_submodule(kit, "../private", pinned)
     assert [(each.name, each.error) for each in await installer.outdated()] == [(name, None)]
-    with contextlib.nullcontext() if owner == "acme" else pytest.raises(LuluError, match="is private"):
+    with contextlib.nullcontext() if owner == "acme" else pytest.raises(LuluError, match="another owner"):
         await installer.update(name)
     assert ("plan.txt" in holders(lab, TOKEN)) == (owner == "acme")
 

@@ -5,6 +5,7 @@ import pytest
 from lulu import LuluError
 from support.bundles import SKILL, GitServer, bundle, commit, fill, git, marketplace
 from support.lab import needs
+from support.web import Server
 
 pytestmark = [needs("git"), pytest.mark.slow]
 
@@ -73,3 +74,22 @@ async def test_a_link_may_name_a_branch_that_has_slashes(lab, server, folder, ve
         await host.installer.install(f"{server.url}/acme/kit/tree/ann/other{folder}")
     await host.installer.install(f"{server.url}/acme/kit/tree/ann/fix/typo{folder}")
     assert host.plugin("kit").version == version and await host.installer.outdated() == []
+
+
+@pytest.mark.parametrize("way", ["submodule", "redirect", "entry"])
+async def test_a_stranger_cannot_lead_git_to_a_private_address(lab, server, way):
+    inner = lab.enter(Server(server.answer, tls="localhost"))
+    pinned, url = commit(bundle(server.root / "team/inner")), f"https://localhost:{inner.port}/team/inner"
+    if way == "redirect":
+        moved = (302, {"Location": f"{url}/info/refs?service=git-upload-pack"}, "")
+        server.answer = lambda request: moved if "moved" in request.path else inner.answer(request)
+    if way == "entry":
+        entry = {"name": "inner", "source": {"source": "url", "url": url}, "mcpServers": {"s": {"command": "true"}}}
+        commit(marketplace(server.root / "kit", [entry]))
+    else:
+        with_submodule(bundle(server.root / "kit"), "taken", url if way == "submodule" else "../moved", pinned)
+    installer = (await lab.host()).installer
+    with pytest.raises(LuluError, match="private address"):
+        await installer.install(f"{server.url}/kit", plugin="inner" if way == "entry" else None)
+    assert not inner.connections
+    await installer.install(url)

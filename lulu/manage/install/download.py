@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import urllib.parse
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,18 +51,15 @@ async def _get(url: str, named: tags.Tag, folder: Path, settings: NetworkSetting
     """The response, with its body still to be read. `named` is the host that the user gave."""
     import httpx2
 
-    from lulu.egress.proxy import Proxy
-
     # A company often keeps its descriptions on its own network, but no other server may lead Lulu there.
     is_named = urllib.parse.urlsplit(url).hostname == named.host
     kinds = [tags.NETWORK, tags.PRIVATE_NETWORK] if is_named else [tags.NETWORK]
-    policy, audit = Policy(frozenset(map(tags.Tag, kinds))), AuditRecorder(0)
-    egress = Egress(policy, settings, StandIns(policy, {}, audit.remark, {}), audit, lambda: None, folder)
-    proxy = Proxy(egress)
+    audit = AuditRecorder(0)
     try:
-        client = httpx2.AsyncClient(proxy=proxy.url, verify=egress.trust.for_servers(), trust_env=False, timeout=None)
-        async with asyncio.timeout(limits.GIT_SECONDS), client, client.stream("GET", url) as response:
-            yield response
+        async with proxied(map(tags.Tag, kinds), settings, audit, folder) as (proxy, egress):
+            client = httpx2.AsyncClient(proxy=proxy, verify=egress.trust.for_servers(), trust_env=False, timeout=None)
+            async with asyncio.timeout(limits.GIT_SECONDS), client, client.stream("GET", url) as response:
+                yield response
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
         cause = "It took too long." if isinstance(error, TimeoutError) else f"{describe(error)}."
         if audit.idle.missing:
@@ -70,6 +67,20 @@ async def _get(url: str, named: tags.Tag, folder: Path, settings: NetworkSetting
         elif audit.idle.remarks:
             cause = " ".join(audit.idle.remarks)
         raise LuluError(f"Cannot download {url}. {cause}") from None
+
+
+@contextlib.asynccontextmanager
+async def proxied(
+    allowed: Iterable[tags.Tag], settings: NetworkSettings, audit: AuditRecorder, folder: Path
+) -> AsyncIterator[tuple[str, Egress]]:
+    """The URL of a proxy that leads only where these tags allow, and its egress."""
+    from lulu.egress.proxy import Proxy
+
+    policy = Policy(frozenset(allowed))
+    egress = Egress(policy, settings, StandIns(policy, {}, audit.remark, {}), audit, lambda: None, folder)
+    proxy = Proxy(egress)
+    try:
+        yield proxy.url, egress
     finally:
         proxy.close()
         await egress.close()

@@ -57,6 +57,10 @@ def is_url(source: str) -> bool:
     return bool(re.match(r"[A-Za-z][\w+.-]*(://|::)|[\w.-]+@[\w.-]+:", source)) and not links.is_file(source)
 
 
+def host_of(url: str) -> str:
+    return address["host"] if is_url(url) and (address := ADDRESS.fullmatch(url)) else ""
+
+
 def is_ssh(url: str) -> bool:
     return bool(SSH.fullmatch(url)) and url.isprintable()
 

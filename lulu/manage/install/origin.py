@@ -98,8 +98,10 @@ class Fetcher:
 
         async def clone() -> str:
             git.check(url, ref)
-            route = await third_party.route_to(url, named_by, self.folder) if named_by else git.Route(url)
-            return await git.fetch(url, ref, top, self._progress, self._terminal, route)
+            if not named_by:
+                return await git.fetch(url, ref, top, self._progress, self._terminal, git.Route(url))
+            async with third_party.route_to(url, named_by, self.folder, self._network) as route:
+                return await git.fetch(url, ref, top, self._progress, self._terminal, route)
 
         commit = await self._once(url, top, clone)
         self._clones.setdefault((url, commit, named_by), top)
@@ -133,17 +135,13 @@ class Fetcher:
         async with self._asking[key]:
             if key not in self._answers:
                 try:
-                    async with self._hosts["" if self._terminal else _host(url)]:
+                    async with self._hosts["" if self._terminal else git.host_of(url)]:
                         self._answers[key] = await ask()
                 except LuluError as error:
                     self._answers[key] = error
         if isinstance(answer := self._answers[key], LuluError):
             raise answer
         return answer
-
-
-def _host(url: str) -> str:
-    return address["host"] if (address := git.ADDRESS.fullmatch(url)) else ""
 
 
 def examples() -> dict[str, Path]:

@@ -6,13 +6,18 @@ git signs in by itself, also at the host to which a redirect leads, and a plugin
 import contextlib
 import os
 import re
-from collections.abc import Sequence
+import urllib.parse
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from lulu import limits
+from lulu.calls.audit import AuditRecorder
 from lulu.common import programs
 from lulu.errors import LuluError
-from lulu.manage.install import git
+from lulu.manage.install import download, git
+from lulu.permissions.policy import tag_for_url
+from lulu.permissions.tags import NETWORK, PRIVATE_NETWORK, Tag
+from lulu.settings import NetworkSettings
 
 # The user's settings that git needs to reach a host. None signs in to it.
 TO_CONNECT = ("http.sslcainfo", "http.sslcapath", "http.sslverify", "http.proxy")
@@ -20,15 +25,36 @@ NO_REDIRECTS = ("-c", "http.followRedirects=false")
 REDIRECTED = "returned error: 30"
 
 
-async def route_to(url: str, named_by: Sequence[str], folder: Path) -> git.Route:
+@contextlib.asynccontextmanager
+async def route_to(
+    url: str, named_by: Sequence[str], folder: Path, network: NetworkSettings
+) -> AsyncIterator[git.Route]:
     """The way to a repository that others lead to. It may need a sign-in only if they all have its owner."""
-    try:
-        return await _anonymous(url, folder)
-    except programs.Failed as error:
-        if all(url == each or (_owner(url) and _owner(url) == _owner(each)) for each in named_by):
-            return await _without_redirects(url, folder)
-        cause = "is private" if git.WANTS_SIGN_IN in str(error) else f"cannot be read without signing in ({error})"
-        raise LuluError(f"{url} {cause}, and another owner's plugin names it. If you trust it, install it.") from None
+    mirrored = programs.URL_LOGIN.sub("", (await git.run(folder, "ls-remote", "--get-url", "--", url)).strip())
+    address, audit = mirrored if mirrored.startswith("https://") else url, AuditRecorder(0)
+    # An intranet's repositories often need no sign-in. So the address may be private only on the host that the user
+    # chose, or on their own mirror.
+    is_mirror = address != url and ".." not in urllib.parse.unquote(url)
+    allowed = [Tag(NETWORK)]
+    if address.startswith("https://") and (
+        is_mirror or all(git.host_of(each) == git.host_of(url) for each in named_by)
+    ):
+        with contextlib.suppress(ValueError):  # It has no valid host, which git reports.
+            allowed = [tag_for_url(address), Tag(PRIVATE_NETWORK)]
+    async with download.proxied(allowed, network, audit, folder) as (proxy, _):
+        try:
+            route = await _anonymous(address, folder, proxy)
+        except programs.Failed as error:
+            if not all(url == each or (_owner(url) and _owner(url) == _owner(each)) for each in named_by):
+                cause = f"cannot be read without signing in ({error})"
+                if audit.idle.missing:
+                    cause = "leads to a private address or to another server"
+                elif git.WANTS_SIGN_IN in str(error):
+                    cause = "is private"
+                cure = "If you trust it, install it."
+                raise LuluError(f"{url} {cause}, and another owner's plugin names it. {cure}") from None
+            route = await _without_redirects(url, folder)
+        yield route
 
 
 def _owner(url: str) -> tuple[str, str] | None:
@@ -49,10 +75,8 @@ async def _without_redirects(url: str, folder: Path) -> git.Route:
     return git.Route(url, NO_REDIRECTS)
 
 
-async def _anonymous(url: str, folder: Path) -> git.Route:
+async def _anonymous(address: str, folder: Path, proxy: str) -> git.Route:
     """Raises Failed unless the repository is public. The fetch must be anonymous too, since answers can change."""
-    mirrored = programs.URL_LOGIN.sub("", (await git.run(folder, "ls-remote", "--get-url", "--", url)).strip())
-    address = mirrored if mirrored.startswith("https://") else url
     if not address.startswith("https://"):
         raise programs.Failed("it is reached over SSH")
     settings = []
@@ -60,10 +84,9 @@ async def _anonymous(url: str, folder: Path) -> git.Route:
         settings = (await git.run(folder, "config", "--get-urlmatch", "http", address)).splitlines()
     options = [word for line in settings if line.split()[0] in TO_CONNECT for word in ("-c", line.replace(" ", "=", 1))]
     environment = {
-        name: value
-        for name, value in os.environ.items()
-        if re.fullmatch(r"(?i)PATH|.*_proxy|SSL_CERT_.*|GIT_SSL_CA.*", name)
+        name: value for name, value in os.environ.items() if re.fullmatch(r"PATH|SSL_CERT_.*|GIT_SSL_CA.*", name)
     }
     environment |= {"HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
+    environment |= {"https_proxy": proxy, "GIT_HTTP_PROXY_AUTHMETHOD": "basic"}
     await programs.run(["git", *options, "ls-remote", "--", address, "HEAD"], limits.GIT_ASK_SECONDS, environment)
     return git.Route(address, options, environment)
