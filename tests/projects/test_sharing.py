@@ -324,3 +324,10 @@ def test_cleaning_keeps_the_packages_of_a_project_that_is_being_edited(lab, inde
     assert lab.json("cache", "clean")["removed"] == 0
     write(lab.project / ".lulu/plugins.toml", "<<<<<<< HEAD")
     assert "plugins.toml: not valid TOML" in lab.run("cache", "clean", code=1, cwd=lab.outside).stderr
+
+
+async def test_the_review_says_what_else_git_may_sign_in_for(lab):
+    table = '[plugins.kit]\nsource = "https://git.test/acme/kit"\nmarketplace = "https://git.test/acme/market"\n'
+    write(lab.project / ".lulu/plugins.toml", table)
+    [shown] = (await lab.unloaded_host().trust.review()).plugins
+    assert "acme/market" in str(shown.warnings) and "submodules" in str(shown.warnings)

@@ -125,6 +125,10 @@ def _about_origin(revision: Revision, trusted: Mapping[str, Any] | None) -> list
         warnings.append("It is not pinned yet. Lulu takes its newest commit, with whatever packages that names.")
     if git.is_ssh(revision.origin["source"]):
         warnings.append("It is fetched over SSH, with your keys.")
+    if not trusted or trusted["commit"] != revision.commit:
+        warnings.append("It comes with any submodules that it has, which may be private repositories of its owner.")
+    if listed_in := revision.origin.get("marketplace"):
+        warnings.append(f"plugins.toml says that the marketplace {listed_in} lists it. Git may sign in for that owner.")
     if entry := revision.origin.get("entry"):
         warnings.append(f"plugins.toml adds this to its manifest: {entry}")
     return warnings
