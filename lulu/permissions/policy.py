@@ -107,6 +107,11 @@ class Policy:
         """A refusal of a host also answers a request for an `http:` tag there."""
         return request in self.refused or (request.is_http and request.connection in self.refused)
 
+    def has_revoked(self, act: Tag) -> bool:
+        """Whether the act's host lies in a wider refusal. One that is left from narrowing a grant does not count."""
+        whole = (tag for tag in self.refused if tag.host and not any(map(tag.covers, self.outward)))
+        return act.connects and any(tag.bars(act) for tag in whole)
+
     def narrows(self, request: Tag, requests: Collection[Tag]) -> bool:
         """Whether a narrower grant answers the request. A tag that the plugin also requested does not count."""
         narrower = (grant for grant in self.granted if request.covers(grant))

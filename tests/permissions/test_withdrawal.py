@@ -12,7 +12,7 @@ from lulu.calls.context import Caller
 from lulu.calls.questions import Answer, Choice, Prompter
 from support.lab import alive, until, waits_for, write
 from support.person import Person, statuses, talk
-from support.web import Server
+from support.web import Server, stand_in
 
 WITHDRAWALS = {
     "revoke": ("revoke", "spy"),
@@ -208,3 +208,16 @@ async def test_a_revoke_ends_a_call_that_was_allowed_a_tag_for_itself(lab):
     assert (await host.call("a")).status == "denied"
     await host.revoke("a", f"filesystem:read:{notes}")
     assert (await call).status == "interrupted"
+
+
+@pytest.mark.slow
+async def test_a_host_under_a_revoked_wildcard_is_not_offered(lab):
+    server = lab.enter(Server())
+    stand_in(lab, {"a.shop.test:80": server, "a.other.test:80": server})
+    lab.tool("a", "import urllib.request; urllib.request.urlopen(input['url'])")
+    host, person = await lab.host(), Person(otherwise="once")
+    await host.revoke("a", "network:*.shop.test")
+    for name, status in (("shop", "denied"), ("other", "ok")):
+        result = await host.call("a", {"url": f"http://a.{name}.test"}, caller=Caller(prompter=person))
+        assert result.status == status
+    assert len(person.questions) == len(server.requests) == 1

@@ -94,7 +94,7 @@ class Scanner:
 
     def widened(self, plugin: Plugin, allowed: Iterable[Tag]) -> SandboxSpec:
         """The plugin's spec as it would be if these tags were granted too. Its refusals still hold."""
-        policy = plugin.spec.policy.with_tags(allowed)
+        policy = plugin.spec.policy.with_tags(tag for tag in allowed if not plugin.spec.policy.has_revoked(tag))
         spec = self._spec(
             plugin.entry, plugin.qualified_name, plugin.member, plugin.spec.data_dir, policy, self._stores.read()
         )
