@@ -30,7 +30,7 @@ DEV, ALL = call("send", channel="#dev", message="Hi"), call("send", channel="#al
 @pytest.fixture
 async def host(lab):
     lab.save("post.py", CODE)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("post", "env:UNUSED")
     return host
 
@@ -127,7 +127,7 @@ async def test_a_rule_stays_with_its_plugin_when_another_takes_the_name(lab, hos
 @pytest.mark.slow
 async def test_a_skills_command_can_have_a_rule(lab):
     bundle(lab.plugins / "kit", {"skills/tea/SKILL.md": "---\ndescription: Tea.\n---\nBrew."})
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("kit", "shell", "filesystem:read:.")
     steps = [call("run_skill_command", skill="tea", command=command) for command in ("echo a", "echo b", "id")]
     expected = ["ok", "ok", "declined"]
@@ -267,7 +267,7 @@ async def test_the_command_lists_adds_and_removes(lab, model):
 @pytest.mark.slow
 async def test_each_command_of_a_pipeline_or_a_list_is_matched_by_itself(lab):
     lab.tool("run", "return 'ran'", input_schema={"type": "object", "properties": {"command": {"type": "string"}}})
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("run", "env:UNUSED")
     await host.approvals.add("run(command=grep *)"), await host.approvals.add("run(command=head *)")
     covered = ["grep a f | head -5", "grep 'a|b;' f 2>&1|head && head x || head y; head z\nhead"]

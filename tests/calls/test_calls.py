@@ -67,7 +67,7 @@ async def test_a_stuck_or_dead_worker_ends_with_all_its_children(lab, language, 
         """,
     }
     lab.tool("a", body[language], language, timeout=1.5 if fault == "spin" else 60)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     result = await host.call("a", {"fault": fault})
     assert result.status == status
@@ -90,7 +90,7 @@ async def test_a_load_has_a_time_limit(lab):
 async def test_a_token_is_redacted_everywhere(lab, monkeypatch, how):
     monkeypatch.setenv("SLACK_TOKEN", TOKEN)
     lab.tool("a", how, head="import os\nfrom urllib.parse import quote\ntoken = os.getenv('SLACK_TOKEN')")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "env:SLACK_TOKEN")
     result = await host.call("a", {"said": TOKEN})
     (entry,) = host.log.entries()
@@ -220,7 +220,7 @@ CANCELLED = {
 async def test_a_call_that_is_cancelled_beside_another_stops_or_is_said_to_run_on(lab, kind):
     wait = "@lulu.tool\ndef b():\n    open('begun', 'w'); import time; time.sleep(1.5)"
     lab.save("p.py", f"{CANCELLED[kind]}\n{wait}")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("p", "filesystem:write:.")
     cancelled, other = (asyncio.create_task(call) for call in (host.call("a", {"file": "made"}), host.call("b")))
     await until((lab.project / "begun").exists)

@@ -30,7 +30,7 @@ async def host(lab):
     """None of these tools makes a connection. Careful mode goes by what they could do."""
     for name in GRANTS:
         lab.tool(name, "assert not input.get('fail')", read_only=name in READ_ONLY)
-    host = await lab.host()
+    host = lab.unloaded_host()
     for name, tag in GRANTS.items():
         await host.grant(name, tag)
         await host.approvals.add(name)

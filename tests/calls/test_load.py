@@ -52,7 +52,7 @@ async def test_many_calls_at_once_to_a_sync_tool_all_end(lab, calls, memory_mb):
 async def test_a_call_that_waits_for_its_turn_does_not_outlive_a_revoke(lab, monkeypatch):
     monkeypatch.setattr(limits, "CALLS_AT_ONCE", 1)
     lab.tool("a", "open(input['name'], 'w'), time.sleep(60)", head="import time")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:write:.")
     calls = asyncio.gather(*(host.call("a", {"name": name}) for name in "xy"))
     await until(lambda: os.listdir(lab.project))

@@ -42,7 +42,7 @@ async def three_requests(lab, answer, absolute=False, headers=()):
     lab.later(server.close)
     port = server.sockets[0].getsockname()[1]
     lab.tool("post", CLIENT, head="import http.client")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("post", f"network:127.0.0.1:{port}")
     target = f"http://127.0.0.1:{port}/" if absolute else "/"
     result = await host.call("post", {"port": port, "target": target, "headers": dict(headers)})

@@ -46,7 +46,7 @@ def asked(monkeypatch):
 
 async def test_a_granted_name_gets_its_real_address_unless_another_has_it(lab, asked):
     lab.tool("a", "import socket; return [socket.gethostbyname(name) for name in input['names']]")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "network:one.test", "network:two.test:443", "network:inner.test")
     names = ["one.test", "two.test", "inner.test", "other.test"]
     found = json.loads(clean(await host.call("a", {"names": names})))
@@ -65,7 +65,7 @@ async def test_a_go_program_resolves_localhost_and_granted_hosts(lab, asked, res
     port = lab.enter(Server()).port
     lab.configure(f'[network.connect_to]\n"api.test:{port}" = "127.0.0.1:{port}"')
     lab.shell()
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("sh", "shell", "filesystem:read:.", *resolver_settings)
     for name in ("api.test", "localhost"):
         assert (await sh(host, f"./dial {name}:{port}")).missing == [f"network:{name}:{port}"]
@@ -79,7 +79,7 @@ async def test_a_go_program_resolves_localhost_and_granted_hosts(lab, asked, res
 async def test_musl_resolves_over_udp(lab, asked):
     subprocess.run(["musl-gcc", "-static", write(lab.project / "a.c", MUSL), "-o", lab.project / "a"], check=True)
     lab.shell()
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("sh", "shell", "filesystem:read:.", "network:one.test")
     assert clean(await sh(host, "./a one.test")) == PUBLIC
     assert clean(await sh(host, "./a other.test")) != PUBLIC and asked == ["one.test"]
@@ -89,7 +89,7 @@ async def test_musl_resolves_over_udp(lab, asked):
 @needs("node")
 async def test_c_ares_resolves(lab, asked):
     lab.tool("a", "return (await import('dns/promises')).resolve4('one.test')", "js")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "network:one.test")
     assert json.loads(clean(await host.call("a"))) == [PUBLIC]
 

@@ -51,7 +51,7 @@ return [answer.endswith(b"hello") for answer in answers]
 
 async def client_host(lab, client, *tags):
     lab.tool("get", CLIENTS[client], "js" if PROGRAMS.get(client) == "node" else "py")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("get", *tags, *["shell"] * (client == "curl"))
     return host
 
@@ -78,7 +78,7 @@ async def test_unmodified_clients_reach_a_granted_host_and_no_other(lab, client)
 async def test_psycopg_reaches_postgres(lab):
     port = lab.enter(postgres())
     lab.tool("sql", "import psycopg; return psycopg.connect(input['url']).execute('select 6 * 7').fetchone()")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("sql", f"network:localhost:{port}")
     result = await host.call("sql", {"url": f"postgresql://postgres:{PASSWORD}@localhost:{port}/postgres"})
     assert result.content == "[42]"
@@ -92,7 +92,7 @@ async def test_the_name_inside_a_connection_must_be_granted_too(lab):
     secure, plain = lab.enter(Server(tls="api.test")), lab.enter(Server())
     stand_in(lab, {"api.test:443": secure, "api.test:80": plain, "api.test:8080": plain})
     lab.tool("raw", RAW)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("raw", "network:api.test")
 
     async def send(port, *texts, **name):
@@ -153,7 +153,7 @@ async def test_a_server_can_speak_first_and_large_bodies_pass_both_ways(lab):
         return [greeting.decode(), len(c.makefile("rb").read())]
     """
     lab.tool("talk", body)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("talk", "network:127.0.0.1")
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         result = await host.call("talk", {"port": server.sockets[0].getsockname()[1]})

@@ -115,7 +115,7 @@ async def test_a_judged_host_is_not_reached_through_its_neighbour_or_by_another_
     ports = {80: plain, 8080: plain, 443: secure}
     stand_in(lab, {f"{name}.test:{port}": ports[port] for name in ("api", "open") for port in ports})
     lab.tool("a", RAW, head="import contextlib, socket, ssl")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "http:read:api.test", "network:open.test")
 
     async def delete(to, port, named, **more):

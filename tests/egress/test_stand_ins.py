@@ -153,7 +153,7 @@ async def test_the_proxy_serves_only_its_own_worker(lab, monkeypatch):
     monkeypatch.setenv("LULU_SANDBOX", "guard")
     server = lab.enter(Server())
     lab.tool("a", "import os; return os.environ['HTTP_PROXY'].rpartition(':')[2]")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell", "network:127.0.0.1")
     for login in ("", "lulu:guess@"):
         async with httpx.AsyncClient(proxy=f"http://{login}127.0.0.1:{(await host.call('a')).content}") as client:

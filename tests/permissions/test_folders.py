@@ -32,7 +32,7 @@ def _identity(user_home):
 async def test_credential_files_are_left_out_until_they_are_named(lab, way_in, language):
     reading = {"py": "return open(input['path']).read()", "js": "return fs.readFileSync(input.path, 'utf8')"}
     lab.tool("get", reading[language], language, head="import fs from 'node:fs'" * (language == "js"))
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("get", "filesystem:read:.")
     await host.call("get", {"path": "."})
     fill(lab.project, dict.fromkeys([*CREDENTIALS, *ORDINARY], "hunter2"))  # While its worker runs.

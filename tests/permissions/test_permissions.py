@@ -155,7 +155,7 @@ async def test_unconfined_reaches_everything_and_is_flagged(lab):
 async def test_a_revoke_in_another_process_holds_from_the_next_call(lab):
     path = write(lab.outside / "file", "private")
     lab.tool("a", f"return open({str(path)!r}).read()")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", f"filesystem:read:{lab.outside}")
     assert (await host.call("a")).ok
     lab.run("revoke", "a")
@@ -166,7 +166,7 @@ async def test_a_refusal_cuts_a_hole_in_a_broader_grant(lab):
     write(lab.project / "open/file", "open")
     write(lab.project / "closed/file", "closed")
     lab.tool("a", "return open(input['path']).read()")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:read:.")
     await host.revoke("a", "filesystem:read:closed")
     assert [(await host.call("a", {"path": f"{each}/file"})).status for each in ("open", "closed")] == ["ok", "denied"]
@@ -198,7 +198,7 @@ async def test_which_of_the_models_calls_need_approval(lab, model):
     lab.tool("free", "return 1")
     lab.tool("reads", "return 1", read_only=True)
     lab.tool("writes", "return 1")
-    host = await lab.host()
+    host = lab.unloaded_host()
     for name in ("reads", "writes"):
         await host.grant(name, "shell")
     asked, answers = [], [False, True, "always", False]
@@ -222,7 +222,7 @@ async def test_which_of_the_models_calls_need_approval(lab, model):
 
 async def test_to_revoke_reading_takes_writing_beneath_it_too(lab):
     lab.tool("a", "return 1")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:write:out")
     await host.revoke("a", "filesystem:read:.")
     assert host.plugin("a").granted == []
@@ -231,7 +231,7 @@ async def test_to_revoke_reading_takes_writing_beneath_it_too(lab):
 async def test_narrowing_keeps_exceptions_and_never_widens(lab):
     private, public = write(lab.project / "docs/private", "no"), write(lab.project / "docs/public", "yes")
     lab.tool("a", "return open(input['path']).read()", permissions=["filesystem:read:."])
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:read:.", "network")
     await host.revoke("a", "filesystem:read:docs/private", "env:GONE")
     for broad, wider in [

@@ -57,7 +57,7 @@ async def test_a_link_made_while_the_user_is_asked(lab, answer):
     key, cache = write(lab.outside / "key", "private"), write(lab.project / "out/cache", "plain")
     lab.tool("writer", "return 1")
     lab.tool("read", READ, permissions=[] if answer == "once" else ["filesystem:write:out/cache"])
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("writer", "filesystem:write:out")
     person = Slow(answer, otherwise="later")
     result = await host.call("read", {"path": str(cache)}, caller=Caller(prompter=person))
@@ -67,7 +67,7 @@ async def test_a_link_made_while_the_user_is_asked(lab, answer):
 async def test_a_link_made_before_a_grant_of_all_or_a_narrowing(lab):
     key, report = write(lab.outside / "key", "private"), write(lab.project / "report", "plain")
     lab.tool("read", READ), lab.tool("other", READ, permissions=[f"filesystem:read:{report}"])
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("read", "filesystem:write:.")
     assert (await host.call("read", {"path": str(report)})).ok
     earlier = await host.narrowing_to_use("read")

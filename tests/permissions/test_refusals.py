@@ -12,7 +12,7 @@ async def test_a_typo_in_a_pandas_tool_is_only_an_error(lab):
     write(lab.project / "sales.csv", "n\n1")
     head = "import pandas, matplotlib.pyplot"
     lab.tool("a", "return len(pandas.read_csv(input['file']).plot().figure.axes)", head=head, timeout=120)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:read:.")
     typo = await host.call("a", {"file": "salse.csv"})
     assert (typo.status, typo.missing) == ("error", []) and typo.content.endswith("directory: 'salse.csv'")
@@ -62,7 +62,7 @@ async def test_what_a_child_was_refused_is_named_whatever_it_prints(lab):
 async def test_a_refused_file_that_the_input_names_explains_any_exception(lab):
     write(lab.project / "data.json", {})
     lab.tool("a", "import json, os; return json.loads(os.popen('cat ' + input['file']).read())")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     result = await host.call("a", {"file": "data.json"})
     assert "JSONDecodeError" in result.content and result.missing == ["filesystem:read:data.json"]
@@ -117,7 +117,7 @@ async def test_localhost_is_one_tag_for_a_client_that_tries_both_addresses(lab, 
 async def test_a_servers_refusal_is_named_though_its_error_says_something_else(lab):
     commit(lab.project), write(lab.project / "report.pdf", "x")
     serving(lab)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("kit", "shell")
     not_valid = "os.system('git status 2>/dev/null') and open('not a valid Git repository')"
     assert (await host.call("s__run", {"code": not_valid})).missing == ["filesystem:read:."]

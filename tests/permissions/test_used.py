@@ -64,7 +64,7 @@ async def test_requests_and_hosts_are_narrowed_to_those_used(lab, held):
 async def test_files_stay_where_the_log_does_not_show_them(lab, monkeypatch):
     monkeypatch.setenv("LULU_SANDBOX", "guard")
     lab.tool("a", "return 1")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:read:."), await host.call("a")
     proposed = await host.narrowing_to_use("a")
     assert not proposed.changes and "Its grants of files stay" in proposed.as_text()

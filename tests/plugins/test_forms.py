@@ -118,7 +118,7 @@ async def test_two_plugins_with_one_tool_name_are_offered_in_the_long_form(lab):
 
 async def test_the_known_plugin_keeps_its_name_and_a_successor_gets_nothing_of_it(lab):
     first = lab.tool("zed", "return config['dataDir']")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("zed", "shell")
     data = (await host.call("zed")).content
     lab.save("aaa/lulu-plugin.json", {"name": "zed"})

@@ -26,7 +26,7 @@ async def test_no_tag_reaches_the_host_the_keeper_or_another_worker(lab, monkeyp
     probe = "[libc.kill(pid, 0), *(libc.open(f'/proc/{pid}/{f}'.encode(), 0) for f in ('environ', 'mem', 'fd'))]"
     lab.tool("a", f"return [{probe} for pid in (os.getppid(), *input['pids'])]", head=NATIVE)
     lab.tool("b", "import os; return os.getpid()")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell", "filesystem:read")
     result = await host.call("a", {"pids": [os.getpid(), int((await host.call("b")).content)]})
     assert json.loads(result.content) == [[-1] * 4] * 3
@@ -65,7 +65,7 @@ async def test_a_project_that_holds_lulu_is_writable_around_it(lab):
 
 async def test_a_folder_that_holds_the_home_is_readable_around_it(lab):
     lab.tool("get", "import os; p = input['path']; return os.listdir(p) if os.path.isdir(p) else open(p).read()")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("get", f"filesystem:read:{lab.root}")
     assert (await host.call("get", {"path": str(write(lab.root / "early", "x"))})).ok
     assert "is in Lulu's home" in (await host.call("get", {"path": str(lab.home / "grants.json")})).content
@@ -153,7 +153,7 @@ return [oct(os.stat("copied").st_mode), os.stat("copied").st_mtime]
 async def test_ordinary_python_keeps_working(lab, monkeypatch, abi):
     monkeypatch.setenv("LULU_LANDLOCK_ABI", str(abi))
     lab.tool("a", ORDINARY)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:write:.")
     result = await host.call("a")
     assert (result.content, result.missing, result.hint) == ('["0o100751", 5.0]', [], "")
@@ -178,7 +178,7 @@ async def test_git_and_pipelines_work_under_shell(lab, monkeypatch, abi):
     monkeypatch.setenv("HOME", str(write(lab.outside / ".gitconfig", "[user]").parent))
     subprocess.run(["git", "init", "-q", lab.project], check=True)
     lab.tool("sh", "import subprocess; return subprocess.run(input['script'], shell=True, stdout=-1, text=True).stdout")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("sh", "shell", "filesystem:write:.")
     result = await host.call("sh", {"script": SCRIPT})
     assert result.content.split("\n") == ["100755", "HI", "hi", "killed 143", ""], host.log.entries()[-1]["output"]
@@ -217,7 +217,7 @@ async def test_a_worker_past_a_limit_is_stopped_and_the_host_goes_on(lab, excess
     setting, body, status, said = EXCESSES[excess]
     lab.configure(f"[plugins.a]\n{setting}")
     lab.tool("a", f"if not input: return 'fine'\n{body}", head="import time")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     result = await host.call("a", {"go": True})
     assert result.status == status and said in result.content

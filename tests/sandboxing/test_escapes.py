@@ -386,7 +386,7 @@ async def a_refused_socket_is_renamed(lab, home, monkeypatch, control):
     (listener := lab.enter(socket.socket(socket.AF_UNIX))).bind("run/db")
     listener.listen(), listener.setblocking(False)
     lab.tool("a", "os.rename('run/db', 'run/moved'); socket.socket(1).connect('run/moved')", head="import os, socket")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", *(["unconfined"] if control else ["filesystem:write:.", "socket:run"]))
     await host.revoke("a", "socket:run/db")
     await host.call("a")

@@ -63,7 +63,7 @@ async def test_a_fetch_does_not_get_the_file_that_its_command_names_by_name(lab,
     lab.enter(python_index(dict([wheel("madeup", "1.0", {"madeup.pth": code})]), monkeypatch))
     server = {"command": "uv", "args": ["run", "--with", "madeup", str(shared)]}
     bundle(lab.plugins / "kit", {".mcp.json": {"s": server}})
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("kit", "shell", "filesystem:write:.", f"network:{os.environ['UV_DEFAULT_INDEX'].split('/')[2]}")
     assert ran.exists() and elsewhere.read_text() == ""
 

@@ -22,7 +22,7 @@ def save_by_rename(path, text):
 async def test_a_warm_worker_reads_a_granted_file_or_folder_that_was_replaced(lab, language, way_in):
     notes, inner = write(lab.project / "notes", "old"), write(lab.project / "docs/a", "old")
     lab.tool("get", READ[language], language)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("get", "filesystem:read:notes", "filesystem:read:docs", "filesystem:read:later")
     assert clean(await host.call("get", {"path": "notes"})) == "old"
     save_by_rename(notes, "new")
@@ -37,7 +37,7 @@ async def test_a_warm_worker_reads_a_granted_file_or_folder_that_was_replaced(la
 async def test_a_plugin_can_make_its_granted_folder_again_but_not_its_own(lab, way_in):
     lab.tool("a", "import os, shutil; shutil.rmtree('out'); os.mkdir('out'); open('out/b', 'w').write('x')")
     lab.tool("b", "import ctypes; return ctypes.CDLL(None).rmdir(config['dataDir'].encode())")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:write:out")
     clean(await host.call("a")), clean(await host.call("a"))
     assert os.listdir(lab.project / "out") == ["b"]
@@ -47,7 +47,7 @@ async def test_a_plugin_can_make_its_granted_folder_again_but_not_its_own(lab, w
 async def test_a_granted_script_that_was_replaced_still_runs(lab):
     (script := write(lab.project / "run", "#!/bin/sh\necho old")).chmod(0o755)
     lab.shell()
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("sh", "shell", "filesystem:read:run")
     assert clean(await sh(host, "./run")) == "old\n"
     save_by_rename(script, "#!/bin/sh\necho new")
@@ -68,7 +68,7 @@ async def test_the_folder_around_an_exception_can_be_listed_and_changed(lab, mon
     monkeypatch.setenv("LULU_LANDLOCK_ABI", str(abi))
     write(lab.project / ".env", "KEY=1"), write(lab.project / "src/a", "abc")
     lab.shell()
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("sh", "shell", "filesystem:write:.")
     await host.revoke("sh", "filesystem:read:.env")
     assert clean(await sh(host, CHANGES)).split() == [".env", "a", "new", "1", "2", "750", "640"]
@@ -84,7 +84,7 @@ async def test_the_folder_around_an_exception_can_be_listed_and_changed(lab, mon
 async def test_a_folder_that_holds_an_exception_stays_where_it_is(lab, way_in):
     write(lab.project / "app/.env", "KEY=1")
     lab.tool("a", "import os; os.rename('app', 'moved')")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:write:.")
     await host.revoke("a", "filesystem:read:app/.env")
     result = await host.call("a")
@@ -95,7 +95,7 @@ async def test_a_folder_that_holds_an_exception_stays_where_it_is(lab, way_in):
 async def test_a_grant_of_the_users_home_lists_it(lab, monkeypatch):
     monkeypatch.setenv("HOME", str(lab.root))
     lab.tool("ls", "import os; return sorted(os.listdir(os.path.expanduser(input['path'])))")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("ls", "filesystem:read:~")
     assert json.loads(clean(await host.call("ls", {"path": "~"}))) == ["lulu home", "outside", "project"]
     assert "is in Lulu's home" in (await host.call("ls", {"path": "~/lulu home"})).content
@@ -105,7 +105,7 @@ async def test_a_grant_of_the_users_home_lists_it(lab, monkeypatch):
 async def test_a_narrow_grant_works_inside_a_refusal(lab, way_in):
     (lab.project / "w").mkdir()
     lab.tool("a", "open('w/n.txt', 'w').write('x')")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "filesystem:write:.")
     await host.revoke("a", "filesystem:read:w")
     refused = await host.call("a")

@@ -17,7 +17,7 @@ async def test_neither_side_gets_a_port_that_the_other_has_had(lab, monkeypatch)
     server = lab.start("mcp", "--http", 0, "--json", fresh=True, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     lulus = urllib.parse.urlsplit(json.loads(server.stdout.readline())["url"]).port
     server.kill(), server.wait()
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("serve", "listen")
     refused = await host.call("serve", {"port": lulus})
     assert not refused.ok and f"Lulu has served on port {lulus}" in refused.content

@@ -84,7 +84,7 @@ async def test_no_program_survives_a_sigterm_to_all_of_lulus_processes(lab):
 @pytest.mark.fresh
 async def test_the_time_limit_holds_when_a_helper_is_stopped(lab, victim):
     lab.tool("a", STARTS_A_PROGRAM, timeout=1), lab.tool("b", "return 1")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     call = asyncio.create_task(host.call("a"))
     pids = await started(lab)

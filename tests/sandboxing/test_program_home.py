@@ -114,7 +114,7 @@ async def test_find_sees_a_granted_folder_of_the_home(lab, user_home, tag):
 )
 async def test_a_plugins_own_code_has_the_users_home(lab, user_home, language, head, body):
     lab.tool("a", body, language, head)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     assert clean(await host.call("a")).count(f'"{user_home}"') == 2
 

@@ -56,7 +56,7 @@ async def test_shared_memory_counts_towards_the_limit(lab, way):
         hoard += "socket.send_fds(ends[0], [b'x'], [held]); os.close(held)" * ("socket" in way)
     lab.configure("[plugins.a]\nmemory_mb = 200")
     lab.tool("a", f"{hoard}\ntime.sleep(30)", head="import ctypes, os, socket, time")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     assert "limit of 200 MiB of memory" in (await host.call("a")).content
     assert str(300 << 20) not in Path("/proc/sysvipc/shm").read_text()
@@ -67,7 +67,7 @@ async def test_shared_memory_that_was_let_go_does_not_count(lab):
     lab.configure("[plugins.a]\nmemory_mb = 200")
     use = "os.posix_fallocate(held := os.memfd_create('x'), 0, 80 << 20); os.close(held); time.sleep(0.1)"
     lab.tool("a", f"for _ in range(5): {use}", head="import os, time")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     assert (await host.call("a")).ok
 
@@ -80,7 +80,7 @@ async def test_a_child_python_has_the_plugins_packages(lab, monkeypatch):
     commands = "[sys.executable, '-I', '-m', 'greet'], ['python', '-m', 'greet'], ['greet']"
     head = '# /// script\n# dependencies = ["greet"]\n# ///\nimport subprocess, sys'
     lab.tool("a", f"return ''.join(subprocess.check_output(each, text=True) for each in ({commands}))", head=head)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     assert clean(await host.call("a")) == "hi\n" * 3
 
@@ -102,7 +102,7 @@ with sync_playwright() as playwright:
 async def test_playwright_renders_a_page_in_chromium(lab):
     write(lab.project / "page.html", "<body><script>document.write(6 * 7)</script>")
     lab.tool("a", BROWSE, timeout=120)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell", "listen", "filesystem:read:.")
     assert clean(await host.call("a", {"chromium": shutil.which("chromium")})) == '["42", "PNG"]'
 
@@ -135,7 +135,7 @@ async def test_a_program_can_have_a_terminal_of_its_own(lab):
         return os.read(terminal, 100).decode()
     """
     lab.tool("a", body)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     assert clean(await host.call("a")) == "7 0\r\n"
 
@@ -251,7 +251,7 @@ async def test_a_signal_interrupts_a_call_that_waits_in_the_broker(lab):
             return "interrupted"
     """
     lab.tool("a", body, head="import signal, socket", timeout=20)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "shell")
     assert (await host.call("a")).content == "interrupted"
 

@@ -98,7 +98,7 @@ async def test_a_port_that_it_has_closed_is_no_longer_its_own(lab, way_in):
         socket.create_connection(("127.0.0.1", input["port"]))
     """
     lab.tool("a", body, head="import socket")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "listen")
     port = int((await host.call("a")).content)
     with socket.create_server(("127.0.0.1", port)):
@@ -122,7 +122,7 @@ async def test_a_test_suite_in_a_child_can_start_a_server(lab):
 async def test_a_socket_takes_its_tag_or_its_folders(lab, language, way_in, short):
     one, two = greeter(lab, f"{short}/run/one"), greeter(lab, f"{short}/run/two")
     lab.tool("a", CONNECT[language], language)
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", f"filesystem:write:{short}")
     refused = await host.call("a", {"path": one})
     assert (refused.status, refused.missing) == ("denied", [f"socket:{one}"])

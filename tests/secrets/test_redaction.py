@@ -24,7 +24,7 @@ async def test_an_unconfined_neighbour_hides_only_the_credentials_in_the_environ
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     lab.tool("free", "return 1"), lab.tool("echo", "return input")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("free", "unconfined")
     result = await host.call("echo", {**variables, "flag": False})
     assert json.loads(result.content) == {**variables, **dict.fromkeys(CREDENTIALS, "[redacted]"), "flag": False}
