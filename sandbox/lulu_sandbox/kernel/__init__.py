@@ -49,10 +49,11 @@ def tracing_scope() -> int:
 
 
 def prepare() -> None:
-    """Compile the usual filter in the template, so that each worker need not spend time and memory on it."""
+    """Compile the usual filters in the template, so that each worker need not spend time and memory on it."""
     abi = landlock.version()
     if abi >= landlock.SCOPES_SINCE and unavailable_reason(abi) is None:
         _filter(False, abi, 0)
+        _filter(True, abi, 0)
         syscalls.names(syscalls.MACHINE)
 
 
