@@ -93,3 +93,13 @@ async def test_a_stranger_cannot_lead_git_to_a_private_address(lab, server, way)
         await installer.install(f"{server.url}/kit", plugin="inner" if way == "entry" else None)
     assert not inner.connections
     await installer.install(url)
+
+
+@pytest.mark.parametrize("address", ["{inner}#@{chosen}/acme/inner", "{chosen}#@{inner}/acme/inner"])
+async def test_a_fragment_cannot_pass_a_private_address_off_as_the_owners_or_as_a_mirror(lab, server, address):
+    inner, pinned = lab.enter(Server(server.answer, tls="localhost")), commit(bundle(server.root / "acme/inner"))
+    address = address.format(inner=f"localhost:{inner.port}", chosen=f"127.0.0.1:{server.port}")
+    with_submodule(bundle(server.root / "acme/kit"), "taken", f"https://{address}", pinned)
+    with pytest.raises(LuluError, match="sign-in details"):
+        await (await lab.host()).installer.install(f"{server.url}/acme/kit")
+    assert not inner.connections

@@ -72,7 +72,8 @@ def check(url: str, ref: str | None) -> None:
         parts = urllib.parse.urlsplit("")
     # The URL may hold a password, so it is left out.
     has_password = parts.scheme == "ssh" and ":" in parts.netloc.rpartition("@")[0]
-    if has_password or (parts.scheme == "https" and "@" in parts.netloc):
+    # Parsers disagree on the host of `https://a#@b/`, so any `@` before the path counts.
+    if has_password or (parts.scheme == "https" and "@" in url.partition("//")[2].partition("/")[0]):
         raise LuluError("The link holds sign-in details. Remove them; git asks for them if the repository is private.")
     if parts.scheme == "https" and parts.query:
         raise LuluError("The link has a query, which may hold sign-in details. Remove the ? and all that follows it.")

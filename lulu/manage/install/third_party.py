@@ -30,7 +30,8 @@ async def route_to(
     url: str, named_by: Sequence[str], folder: Path, network: NetworkSettings
 ) -> AsyncIterator[git.Route]:
     """The way to a repository that others lead to. It may need a sign-in only if they all have its owner."""
-    mirrored = programs.URL_LOGIN.sub("", (await git.run(folder, "ls-remote", "--get-url", "--", url)).strip())
+    rewritten = (await git.run(folder, "ls-remote", "--get-url", "--", url)).strip()
+    mirrored = url if rewritten == url else programs.URL_LOGIN.sub("", rewritten)
     address, audit = mirrored if mirrored.startswith("https://") else url, AuditRecorder(0)
     # An intranet's repositories often need no sign-in. So the address may be private only on the host that the user
     # chose, or on their own mirror.
