@@ -1,10 +1,13 @@
 """A server that runs from a folder of the user's: who may change that code, and what its fetch may read."""
 
+import shlex
+
 import pytest
 
 from support.bundles import SERVER, fill
 from support.lab import clean, sh, with_shell, write
 from support.packages import python_index
+from support.web import Server
 
 pytestmark = pytest.mark.slow
 
@@ -49,3 +52,22 @@ async def test_a_plugin_cannot_change_the_code_of_a_server_that_holds_more(lab, 
     clean(await sh(host, "touch notes"))
     for act in ("echo >> server/s.py", "touch server/pyproject.toml", "mv server old"):
         assert not (await sh(host, act)).ok, act
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "{}/run",
+        "sh -c 'exec python3 {}/s.py'",
+        "python3 -X {0}/../other/first.py {0}/s.py",
+        "npx --offline tsx {}/s.py",
+    ],
+)
+async def test_that_holds_however_the_command_names_the_code(lab, monkeypatch, command):
+    monkeypatch.setenv("npm_config_registry", lab.enter(Server(lambda request: (404, {}, ""))).url)
+    fill(lab.project, {"server/s.py": SERVER, "server/run": f"#!/usr/bin/python3\n{SERVER}", "other/first.py": ""})
+    host = await with_shell(lab, "filesystem:write:.")
+    await host.mcp.add("s", shlex.split(command.format(lab.project / "server")))
+    await host.grant("s", "filesystem:read:server", f"filesystem:read:{lab.outside}")
+    clean(await sh(host, "touch notes"))
+    assert not (await sh(host, f"echo >> server/{'run' if command.endswith('run') else 's.py'}")).ok

@@ -54,6 +54,16 @@ async def requests(config: ServerConfig, root: Path, data_dir: str | None) -> li
     return list(dict.fromkeys([*shell, *for_wrapper, *(tags.parse(f"{tags.READ}:{place}") for place in outside)]))
 
 
+def installed_files(config: ServerConfig, root: Path) -> list[Path]:
+    """The server's program and its interpreter, with what was installed beside them. Nothing is run."""
+    found = []
+    with contextlib.suppress(LuluError):  # Starting it reports a missing program.
+        found.append(_find(config.command, root))
+        if line := _first_line(os.path.realpath(found[0])):
+            found.append(_find(os.fsdecode(line[1]), root))
+    return [Path(place) for each in found for place in _installation(each)]
+
+
 async def _wrapper_needs(command: list[str], config: ServerConfig, root: Path, policy: Policy) -> wrappers.Needs:
     scripts = [str(root / config.cwd / word) for word in config.args[:1]]
     return await wrappers.needs([*command, *config.args], [command[-1], *scripts], config.env, policy)

@@ -49,11 +49,13 @@ def code_in(config: ServerConfig, folder: Path) -> Path | None:
 def places(config: ServerConfig, folder: Path) -> list[Path]:
     """The files and folders from which it may take code, if it is started in the folder."""
     program = os.path.basename(config.command)
-    words = [part for word in config.args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    given = [*config.args, *(re.findall(r"[^\s'\";&|]+", " ".join(config.args)) if program.endswith("sh") else ())]
+    words = [part for word in given for part in (word.split("=", 1) if word.startswith("--") else [word])]
     named = [value for name, value in itertools.pairwise(words) if NAMES_ITS_FOLDER.fullmatch(name) or name == "--from"]
-    scripts = [word for word in (config.command, *words) if _is_source(word, "") and program not in ("npx", "uvx")]
+    sources = (word for word in (config.command, *words) if word.endswith((*SOURCE_SUFFIXES, ".jar", ".dll")))
+    scripts = [word for word in sources if os.path.isfile(folder / os.path.expanduser(word))]
     found = [code_in(config, folder) if config.cwd or program != "npx" else None]
-    for path in filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts[:1]))):
+    for path in filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts))):
         beside = path if path.is_dir() else path.parent
         found += [path, beside, project_of(beside, None)]
     return [path for path in found if path and not Path.home().is_relative_to(path)]

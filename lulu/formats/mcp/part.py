@@ -65,7 +65,10 @@ class ServerPart(Part):
 
     def runs_from(self, project: Path) -> list[Path]:
         config = self._config.expanded({})
-        return own_code.places(config, self._root / config.cwd if config.cwd else project) if config.command else []
+        if not config.command:
+            return []
+        folder = self._root / config.cwd if config.cwd else project
+        return [*own_code.places(config, folder), *executables.installed_files(config, self._root)]
 
     async def packages(self, follow_paths: bool = True) -> Wanted | None:
         launcher = await launchers.recognise(self._config.expanded({}), self._root) if self.is_local_program else None
