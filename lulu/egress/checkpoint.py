@@ -27,8 +27,11 @@ class Checkpoint:
         self._audit = audit
         self._shares = shares
 
-    async def admit(self, head: h11.Request, client: Peer, scrubber: Scrubber) -> bytes | None:
-        """Returns the body if it had to be read, or else None. Raises Refused if nothing may be sent."""
+    async def admit(self, head: h11.Request, client: Peer, scrubber: Scrubber, written: bytes) -> bytes | None:
+        """Returns the body if it had to be read, or else None. Raises Refused if nothing may be sent.
+
+        `written` is the target before a registry's token was put back. The log and the model get only that.
+        """
         headers = [(key.decode(), value.decode("latin-1")) for key, value in head.headers]
         request = Request(head.method.decode(), head.target.decode(), headers)
         verdict = await self._verdict(request)
@@ -37,7 +40,13 @@ class Checkpoint:
                 if (body := await _read_body(client)) is not None:
                     request = replace(request, body=body)
                     verdict = await self._verdict(request)
-        line = f"{request.method} {self._judge.host}{request.target.partition('?')[0]}"
+        path, real_path = written.decode().partition("?")[0], request.target.partition("?")[0]
+        if verdict.tag and path != real_path:  # A tag with the stand-in would allow nothing, so it ends before that.
+            steps = enumerate(zip(path.split("/"), real_path.split("/"), strict=False))
+            token_at = next((at for at, (told, real) in steps if told != real), 0)
+            name = "/".join(verdict.tag.name.split("/")[:token_at])
+            verdict = verdict._replace(tag=replace(verdict.tag, name=name))
+        line = f"{request.method} {self._judge.host}{path}"
         self._audit.requested(line if verdict.allowed else line + REFUSED)
         if not verdict.allowed:
             await _refuse(client, scrubber.whole(self._explain(line[:300], verdict).encode()).decode(), request)

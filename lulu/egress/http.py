@@ -74,6 +74,7 @@ class Exchange:
         if self._proxied:
             parts = urllib.parse.urlsplit(target, allow_fragments=False)
             target = (parts.path or b"/") + (b"?" + parts.query if parts.query else b"")
+        written = target
         if self._injector:
             target = self._injector.target_for(request.method, target)
         if target != request.target:
@@ -81,7 +82,9 @@ class Exchange:
             request = h11.Request(
                 method=request.method, target=target, headers=headers, http_version=request.http_version
             )
-        body = await self._checkpoint.admit(request, self._client, self._scrubber()) if self._checkpoint else None
+        body = None
+        if self._checkpoint:
+            body = await self._checkpoint.admit(request, self._client, self._scrubber(), written)
         if self._injector:  # This comes after the checkpoint, so that a refused request runs no command.
             await self._injector.fetch_for(request)
         head = self._outgoing(request, has_whole_body=body is not None)

@@ -121,6 +121,15 @@ async def test_a_wrapper_can_use_a_token_in_an_address_only_to_read_from_that_re
         echo = f"__import__('urllib.request').request.urlopen({request}).read().decode()"
         assert "lulu-stand-in" in (await evaluate(host, "kit", echo)).content
     assert [TOKEN in each.path for each in server.requests] == [True, True, False, False, False]
+    await host.revoke("kit", f"network:127.0.0.1:{server.port}")
+    await host.grant("kit", f"http:read:127.0.0.1:{server.port}/other")
+    read = f"__import__('urllib.request').request.urlopen({npm} + 'a').status"
+    refused = await evaluate(host, "kit", read)
+    assert refused.status == "denied" and TOKEN not in str(refused)
+    await host.grant("kit", *refused.missing)
+    assert (await evaluate(host, "kit", read)).ok
+    await host.close()
+    assert not holders(lab, TOKEN)
 
 
 async def test_a_package_is_not_told_the_path_of_another_scopes_registry(lab, user_home, monkeypatch):
