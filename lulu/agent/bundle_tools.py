@@ -103,7 +103,9 @@ def _read(skill: Prompt, file: str) -> str:
     """Read a file by its path from the skill's folder. It may lie anywhere within the plugin."""
     root = skill.root.resolve() if skill.plugin else boundary.unmoved(skill.path.parent)
     relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root)
-    return documents.read_text(contents.within(root, relative, skill.full_name), limits.FILE_BYTES, follow_links=False)
+    if contents.is_credential(root, path := contents.within(root, relative, skill.full_name)):
+        raise LuluError(f"{relative} may hold the user's credentials, so load_skill does not read it.")
+    return documents.read_text(path, limits.FILE_BYTES, follow_links=False)
 
 
 def _offer(

@@ -2,8 +2,10 @@
 
 import pytest
 
+from lulu.testing import ScriptedModel, call
 from support.adding import TOKEN, evaluate
-from support.bundles import SERVER, bundle, fill
+from support.bundles import SERVER, SKILL, bundle, fill
+from support.lab import turn
 from support.packages import python_index
 
 pytestmark = pytest.mark.slow
@@ -44,3 +46,15 @@ async def test_the_copy_from_which_uv_runs_a_projects_bundle_has_no_credentials(
     assert "leaves out" in (await evaluate(host, "s", "open('.env').read()")).content
     await host.grant("kit", "filesystem:read:.lulu/plugins/kit/.env")
     assert (await evaluate(host, "s", "open('.env').read()")).content == TOKEN
+
+
+async def test_a_bundle_cannot_have_the_model_read_them_for_it(lab):
+    files = {**FILES, "prod.env": TOKEN, "skills/one/SKILL.md": SKILL}
+    commands = ["./prod.env", {"named": {"source": "./.env"}}]
+    bundle(lab.project / ".lulu/plugins/kit", files, commands=commands, agents=["./prod.env"])
+    lab.run("trust")
+    reads = [call("load_skill", name="one", file=f"../../{name}") for name in (".env", ".env.example")]
+    host, model = await lab.host(), ScriptedModel(*reads, "Done.")
+    await turn(host.conversation(model), "Go.")
+    assert "Plain." in str(model.requests) and TOKEN not in str(model.requests)
+    assert list(host.commands) == ["kit:one"]

@@ -181,7 +181,9 @@ class _Reader:
 
     def _existing(self, given: str) -> Iterator[Path]:
         path = contents.within(self._root, given.replace(ROOT_VARIABLE, "."), self._place)
-        if path.exists():
+        if path.is_file() and contents.is_credential(self._root, path):
+            self._notices.append(f"Its manifest names {given}, which may hold credentials and is not read. Rename it.")
+        elif path.exists():
             yield path
         else:
             self._notices.append(f"Its manifest names {given}, which is not there.")

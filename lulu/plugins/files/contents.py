@@ -10,6 +10,7 @@ from lulu.permissions import folders
 from lulu.permissions.tags import READ, Tag
 from lulu.plugins.files.inventory import Inventory
 from lulu.plugins.files.walk import Found
+from lulu_sandbox.sensitive.on_disk import CREDENTIAL
 
 
 class InnerLink(LuluError):
@@ -54,6 +55,11 @@ def within(root: Path, given: str, place: object) -> Path:
     if "\0" in given or os.path.isabs(given) or not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
         raise LuluError(f"{place}: the path {given!r:.200} points outside the plugin. Write one like ./skills.")
     return path
+
+
+def is_credential(root: Path, path: Path) -> bool:
+    """Whether a path in a plugin's folder has a credential file's name. The user may keep such a file there."""
+    return bool(CREDENTIAL.search(f"/{os.path.relpath(os.path.realpath(path), root.resolve())}"))
 
 
 def check_file(path: Path, real: Path, around: Path) -> None:
