@@ -23,6 +23,7 @@ PROJECT = """
     version = "1"
     [tool.uv.sources]
     lib = { path = "../lib" }
+    all = { path = "all.whl" }
     [build-system]
     requires = []
     build-backend = "backend"
@@ -34,6 +35,7 @@ async def test_a_fetch_gets_only_its_projects_part_of_a_wider_grant(lab, monkeyp
     lab.enter(python_index({}, monkeypatch))
     fill(lab.project, dict.fromkeys(["notes", "lib/notes", "lib/pyproject.toml", "server/notes"], ""))
     folder = fill(lab.project / "server", {"s.py": SERVER, "pyproject.toml": PROJECT, "backend.py": BACKEND})
+    (folder / "all.whl").symlink_to("..")
     host = await lab.host()
     await host.mcp.add("s", ["uv", "run", "--directory", str(folder), "s.py"])
     await host.grant("s", "filesystem:write:."), await host.grant("s")

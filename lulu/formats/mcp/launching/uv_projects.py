@@ -54,7 +54,8 @@ def _paths(project: Path, own: dict[str, Any]) -> Iterator[Path]:
     yield project
     for source in (each for given in _table(own, "sources").values() for each in _list(given) or [given]):
         path = project / str(source.get("path", "")) if isinstance(source, dict) else project
-        if path.suffix == ".whl" or any(os.path.exists(path / name) for name in ("pyproject.toml", "setup.py")):
+        is_wheel = os.path.realpath(path).endswith(".whl") and os.path.isfile(path)  # A link can have any name.
+        if is_wheel or any(os.path.exists(path / name) for name in ("pyproject.toml", "setup.py")):
             yield path
     for folder in project.parents:
         yield from filter(os.path.isfile, (folder / "pyproject.toml", folder / "uv.toml"))
