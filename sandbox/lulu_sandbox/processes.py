@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import re
 import signal
 from collections.abc import Iterable, Iterator
+
+STATUS_ROW = re.compile(r"\n(PPid|Threads|RssAnon|RssShmem):\s+(\d+)")
 
 
 def descendants(ancestor: int) -> Iterator[int]:
@@ -44,9 +47,8 @@ def terminal(pid: int) -> int:
 
 
 def status(pid: int) -> dict[str, int]:
-    """The numbers in a process's status file. Sizes are in KiB."""
-    rows = (line.split() for line in _read(f"/proc/{pid}/status").splitlines())
-    return {row[0].rstrip(":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdecimal()}
+    """A process's PPid and Threads, and its RssAnon and RssShmem in KiB."""
+    return {name: int(number) for name, number in STATUS_ROW.findall(_read(f"/proc/{pid}/status"))}
 
 
 def children(pid: int) -> list[int]:
@@ -62,6 +64,6 @@ def _stat(pid: int) -> list[str]:
 
 
 def _read(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         return file.read().decode("ascii", "replace")
     return ""

@@ -1,5 +1,6 @@
 """Starts the broker, and gives each call to its handler. The calls are the BROKER rows of `kernel.rules`."""
 
+import errno
 import fcntl
 import functools
 import json
@@ -67,6 +68,8 @@ class Broker:
             if call.name == "openat" and not (call.arguments[2] & CHANGING_FLAGS or git.drafts):
                 # Most calls only read. They are judged by the pinned file, so they need no lock.
                 return reader.open(call)
+            if call.name in ("mkdir", "mkdirat") and not git.drafts and reader.finds_existing(call):
+                raise FileExistsError(errno.EEXIST, "it exists")
             fcntl.flock(common_folder, fcntl.LOCK_EX if call.name in ENTRY_CALLS else fcntl.LOCK_SH)
             try:
                 if git.drafts:

@@ -106,6 +106,13 @@ def find_entry(call: Notification, folder: int, path: str) -> PinnedEntry:
     return entry
 
 
+def exists_without_links(path: str) -> bool:
+    """Raises OSError if nothing is there. Returns False if the way leads through a link."""
+    if (found := _without_links(AT_FDCWD, path, follow=False)) is not None:
+        os.close(found)
+    return found is not None
+
+
 def _resolve(call: Notification, folder: int, path: str, follow: bool) -> int:
     if path.startswith("/"):
         return _resolve_from(call, AT_FDCWD, path, follow)

@@ -4,6 +4,7 @@ A run of tests makes thousands of them, so this case skips all that cannot apply
 `Opener`, which starts afresh.
 """
 
+import contextlib
 import os
 import stat
 from collections.abc import Container
@@ -24,6 +25,14 @@ class Reader:
         self._placeholder = placeholder
         self._substituted = substituted
         self._own_descriptors = os.open("/proc/self/fd", lookup.O_PATH)
+
+    def finds_existing(self, call: Notification) -> bool:
+        """Whether a `mkdir` names something that exists. Programs often make a folder just to be sure of it."""
+        with contextlib.suppress(OSError):
+            path = call.path(call.name == "mkdirat")
+            if path.startswith("/") and self._access.redirect(path) == path:
+                return lookup.exists_without_links(path)
+        return False
 
     def open(self, call: Notification) -> None:
         try:

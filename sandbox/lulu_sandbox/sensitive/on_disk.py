@@ -50,16 +50,22 @@ class SensitivePaths:
         """
         if (now := time.monotonic()) > self._expiry:
             self._recently_hidden, self._expiry = {}, now + KEPT_SECONDS
-        if (found := self._recently_hidden.get((root, path.rpartition("/")[0]))) is not None:
-            return found
-        found = []
-        for folder in reversed([*ancestors(path), ""]):  # Each folder's answer builds on that of the one above it.
-            if (root, folder) not in self._recently_hidden:
-                tops = filter(_is_repository, [folder]) if folder else {root, *self._granted}
-                linked = (each for top in tops for each in self._linked_credentials.get(top))
-                self._recently_hidden[root, folder] = [*found, *(each for each in linked if beneath(each, root))]
-            found = self._recently_hidden[root, folder]
+        known = self._recently_hidden
+        if (root, "") not in known:
+            known[root, ""] = self._linked_beneath(root, {root, *self._granted})
+        # Each folder's answer builds on that of the one above it.
+        folder, unknown = path.rpartition("/")[0], []
+        while (found := known.get((root, folder))) is None:
+            unknown.append(folder)
+            folder = folder.rpartition("/")[0]
+        for folder in reversed(unknown):
+            if _is_repository(folder):
+                found = [*found, *self._linked_beneath(root, [folder])]
+            known[root, folder] = found
         return found
+
+    def _linked_beneath(self, root: str, tops: Iterable[str]) -> list[str]:
+        return [each for top in tops for each in self._linked_credentials.get(top) if beneath(each, root)]
 
     def unwritable(self, root: str, path: str) -> list[str]:
         found = [each for top in self._granted | _tops(root, path) for each in self._autorun.get(top)]
