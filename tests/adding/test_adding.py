@@ -66,26 +66,27 @@ async def test_a_server_does_not_inherit_from_one_whose_file_was_deleted(lab):
     assert host.plugin("s").granted == []
 
 
-@pytest.mark.parametrize(
-    "word",
-    [
-        f"--api-key={TOKEN}",
-        f"Authorization: Bearer {TOKEN}",
-        f"postgresql://bob:{TOKEN}@db.test/shop",
-        f"https://api.test/v1?region=eu&access_token={TOKEN}",
-        f"host=db.test user=bob password={TOKEN}",
-        f"Server=db.test;Password={TOKEN};Encrypt=true",
-        f"--header=X-Api-Key: {TOKEN}",
-        json.dumps({"region": "eu", "apiKey": TOKEN}),
-    ],
-)
-async def test_a_token_inside_an_argument_or_a_variable_is_stored_and_arrives_whole(lab, word):
+async def test_a_token_inside_an_argument_or_a_variable_is_stored_and_arrives_whole(lab):
+    forms = [
+        "--api-key=%s",
+        "Authorization: Bearer %s",
+        "postgresql://bob:%s@db.test/shop",
+        "https://api.test/v1?region=eu&access_token=%s",
+        "host=db.test user=bob password=%s",
+        "Server=db.test;Password=%s;Encrypt=true",
+        "--header=X-Api-Key: %s",
+        '{"region": "eu", "apiKey": "%s"}',
+    ]
+    # Each place has its own token, so that none is hidden only because it was found in another.
+    tokens = [f"{TOKEN}{letter}" for letter in "abcdefghijklmnopq"]
+    words = [form % token for form, token in zip([*forms * 2, "%s"], tokens, strict=True)]
+    env, arguments = {f"SETTING_{n}": word for n, word in enumerate(words[:8])}, [*words[8:-1], "--token", words[-1]]
     host = await lab.host()
-    await host.mcp.add("s", [*program(lab), word, "--token", TOKEN], env={"SETTING": word})
-    assert set(host.secrets.stored().values()) == {TOKEN} and TOKEN not in json.dumps(host.plugin("s").to_json())
+    await host.mcp.add("s", [*program(lab), *arguments], env=env)
+    assert set(host.secrets.stored().values()) == set(tokens) and TOKEN not in json.dumps(host.plugin("s").to_json())
     await host.grant("s")
-    seen = await evaluate(host, "s", "' '.join([*__import__('sys').argv[1:], os.environ['SETTING']])[::-1]")
-    assert seen.content[::-1] == f"{word} --token {TOKEN} {word}" and holders(lab, TOKEN) == ["secrets.json"]
+    seen = await evaluate(host, "s", f"str([*__import__('sys').argv[1:], *map(os.getenv, {list(env)})])[::-1]")
+    assert seen.content[::-1] == str([*arguments, *env.values()]) and holders(lab, TOKEN) == ["secrets.json"]
 
 
 async def test_plain_settings_stay_in_the_file(lab):

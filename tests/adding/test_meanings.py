@@ -126,7 +126,7 @@ async def test_opencodes_inline_settings_are_said_to_be_unread(lab, monkeypatch)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["Codex", "Gemini CLI"])
-async def test_the_entry_that_replaces_the_servers_passes_on_their_variables(lab, user_home, agent):
+async def test_the_entry_that_replaces_the_servers_passes_on_their_variables(lab, user_home, lulu_on_path, agent):
     url, shell = f"{lab.enter(Server(guarded(TOKEN))).url}/mcp", {"WIKI_TOKEN": TOKEN}
     await (await lab.host()).mcp.add("earlier", url=url, headers={"X-Team": "${TEAM:-}", "X-Api-Key": "stored-1234"})
     if agent == "Codex":
@@ -144,6 +144,7 @@ async def test_the_entry_that_replaces_the_servers_passes_on_their_variables(lab
         fields = json.loads(imported.replacements[0].entry)["mcpServers"]["lulu"]
         env = {name: Template(text).substitute(shell, TEAM="") for name, text in fields["env"].items()}
     assert env.keys() == {"LULU_HOME", "TEAM", "WIKI_TOKEN"} and Path(env["LULU_HOME"]) == lab.home
+    env = {**os.environ, **env}  # A forked command needs the suite's variables, among which is no token.
     started = StdioServerParameters(command=fields["command"], args=fields["args"], env=env, cwd=lab.project)
     async with Client(started) as client:
         assert (await client.call_tool("r__who", {})).content[0].text == "You sent [redacted]."

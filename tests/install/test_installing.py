@@ -1,13 +1,17 @@
 """Installing, updating and removing, from folders, marketplaces and a real git server."""
 
 import base64
+import contextlib
+import functools
 import json
-import subprocess
-import sys
+import os
+import shutil
+import threading
 
 import pytest
 
-from lulu import LuluError
+from lulu import Host, LuluError, limits
+from lulu.plugins.scan.registry import Registry
 from support.bundles import SKILL, GitServer, bundle, commit, fill, git, marketplace, ssh_host
 from support.lab import needs, write
 from support.terminal import Terminal
@@ -130,11 +134,12 @@ async def test_a_marketplace_installs_its_local_plugins_turned_off_and_others_by
     assert not (lab.plugins / "far/later").exists() and not (lab.outside / "ran").exists()
 
 
-@pytest.mark.slow
-async def test_past_a_hundred_the_rest_are_skipped(lab):
-    market = marketplace(lab.outside / "m", [{"name": f"p{n}", "source": "./one"} for n in range(102)])
+async def test_past_the_limit_a_marketplaces_other_plugins_are_skipped(lab, monkeypatch):
+    assert limits.MARKETPLACE_PLUGINS == 100
+    monkeypatch.setattr(limits, "MARKETPLACE_PLUGINS", 3)
+    market = marketplace(lab.outside / "m", [{"name": f"p{n}", "source": "./one"} for n in range(5)])
     report = await (await lab.host()).installer.install(fill(market, {"one/commands/c.md": ""}))
-    assert (len(report.installed), [each["name"] for each in report.skipped]) == (100, ["p100", "p101"])
+    assert (len(report.installed), [each["name"] for each in report.skipped]) == (3, ["p3", "p4"])
 
 
 async def test_links_are_copied_on_request_and_that_is_remembered(lab):
@@ -185,47 +190,39 @@ async def test_installs_at_once_all_land(lab):
     assert [process.wait(60) for process in running] == [0] * 4 and sorted(records(lab)) == [*"abcd"]
 
 
-# Runs one change in a child for each n, and kills that child just before its n-th change to the disk.
-KILLER = """
-import asyncio, gc, itertools, json, os, shutil, sys
-import lulu, pluggy
-pluggy.PluginManager.load_setuptools_entrypoints = lambda *_: None
-home, action, argument = sys.argv[1:]
+@contextlib.contextmanager
+def copies_before_each_change(folder, monkeypatch):
+    """Yields a list that gets a copy of the folder just before each change to the disk, as a kill would leave it."""
+    copies, copying = [], threading.Lock()
 
-async def look():
-    async with lulu.Host(home) as host:
-        records = lulu.plugins.scan.registry.Registry(host.home.plugins).records()
-        return [[p.status, p.version, p.commands, records[p.name]["version"]] for p in host.plugins] or [*records]
+    def copy_first(change, *arguments, **options):
+        if copying.acquire(blocking=False):  # The copy makes changes too.
+            copies.append(shutil.copytree(folder, f"{folder} {len(copies)}", symlinks=True))
+            copying.release()
+        return change(*arguments, **options)
 
-async def change(left):
-    def hook(event, _):
-        if event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir") and next(left) == 0:
-            os.kill(os.getpid(), 9)
-    async with lulu.Host(home) as host:
-        sys.addaudithook(hook)
-        await getattr(host.installer, action)(argument)
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "mkdir", "remove", "unlink", "rmdir"):
+            patch.setattr(os, name, functools.partial(copy_first, getattr(os, name)))
+        yield copies
 
-shutil.copytree(home, home + ".start")
-asyncio.run(change(itertools.repeat(1))), gc.freeze()  # After one whole change, no child has anything to import.
-for n in itertools.count():
-    shutil.rmtree(home), shutil.copytree(home + ".start", home)
-    if not os.fork():
-        asyncio.run(change(itertools.count(n, -1))), os._exit(0)
-    status = os.wait()[1]
-    print(json.dumps(asyncio.run(look())), flush=True)
-    if status != 9:
-        sys.exit(status and 1)
-"""
+
+async def state_of(home):
+    async with Host(home) as host:
+        recorded = Registry(host.home.plugins).records()
+        return [[p.status, p.version, p.commands, recorded[p.name]["version"]] for p in host.plugins] or [*recorded]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("action", ["install", "update", "remove"])
-async def test_a_change_killed_at_any_point_leaves_the_old_state_or_the_new(lab, action):
-    source = bundle(lab.outside / "kit", {"commands/one.md": ""}, version="1")
-    lab.run("plugins", *(["list"] if action == "install" else ["install", source]))
+async def test_a_change_killed_at_any_point_leaves_the_old_state_or_the_new(lab, monkeypatch, action):
+    source, installer = bundle(lab.outside / "kit", {"commands/one.md": ""}, version="1"), (await lab.host()).installer
+    if action != "install":
+        await installer.install(source)
     bundle(source, {"commands/two.md": ""}, version="2")
-    command = [sys.executable, "-c", KILLER, lab.home, action, source if action == "install" else "kit"]
-    seen = [*map(json.loads, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines())]
+    with copies_before_each_change(lab.home, monkeypatch) as homes:
+        await getattr(installer, action)(source if action == "install" else "kit")
+    seen = [await state_of(home) for home in (*homes, lab.home)]
     first, second = [["ready", "1", ["one"], "1"]], [["ready", "2", ["one", "two"], "2"]]
     old, new = {"install": ([], second), "update": (first, second), "remove": (first, [])}[action]
     assert len(seen) > 10 and seen == [old] * seen.count(old) + [new] * seen.count(new) and old in seen and new in seen

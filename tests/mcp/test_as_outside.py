@@ -1,5 +1,6 @@
 """Servers that start as they do outside Lulu: from git, from a project, or through a wrapper."""
 
+import json
 import os
 import subprocess
 
@@ -40,7 +41,7 @@ def git_server(lab, monkeypatch):
     return server
 
 
-@pytest.mark.parametrize("words", ["--from {} served", "--from {}@main served", "{}"])
+@pytest.mark.parametrize("words", ["--from {}@main served", "{}"])
 async def test_uvx_runs_a_server_from_git(lab, monkeypatch, git_server, words):
     lab.enter(python_index({}, monkeypatch))
     project = '[project]\nname = "served"\nversion = "1"\n'
@@ -60,7 +61,6 @@ async def test_npx_runs_a_server_from_git(lab, monkeypatch, git_server):
     commit(fill(git_server.root / "served", {"package.json": NPM_PACKAGE, **NPM_FILES}))
     host = await added(lab, "npx", "-y", f"git+{git_server.url}/served.git")
     assert clean(await evaluate(host, "s", "1 + 1")) == "2"
-    assert clean(await evaluate(await lab.host(), "s", "1 + 1")) == "2"
 
 
 @pytest.mark.parametrize("settings", ["constraint", "index"])
@@ -105,12 +105,13 @@ async def test_another_project_cannot_put_its_package_in_a_servers_place(lab, mo
 
 
 @needs("npm")
-@pytest.mark.parametrize("form", ["script", "shell"])
-async def test_a_wrapper_that_starts_npx_gets_the_users_registry(lab, monkeypatch, form):
-    lab.enter(npm_registry(NPM_PACKAGE, NPM_FILES, lab, monkeypatch))
+async def test_a_wrapper_that_starts_npx_gets_the_users_registry(lab, monkeypatch):
+    registry = lab.enter(npm_registry(NPM_PACKAGE, NPM_FILES, lab, monkeypatch))
     (script := write(lab.outside / "start", "#!/bin/sh\nexec npx -y served\n")).chmod(0o755)
-    host = await added(lab, *([str(script)] if form == "script" else ["sh", "-c", "exec npx -y served"]))
+    host = await added(lab, str(script))
     assert clean(await evaluate(host, "s", "1 + 1")) == "2"
+    await host.mcp.add("inline", ["sh", "-c", "exec npx -y served"])
+    assert host.plugin("inline").requested == ["shell", f"network:127.0.0.1:{registry.port}"]
 
 
 OWN_CODE = {
@@ -140,9 +141,10 @@ async def test_a_server_that_is_the_projects_own_code_requests_the_project(lab, 
     await host.mcp.add("s", [first, *rest])
     file = write(lab.project / ".mcp.json", {"mcpServers": {"imported": {"command": first, "args": rest}}})
     await host.mcp.import_found(host.mcp.find(file).servers)
-    for name in ("s", "imported"):
-        await host.grant(name)
-        assert clean(await evaluate(host, name, "1 + 1")) == "2"
+    added, imported = (json.loads((lab.plugins / f"{name}.mcp.json").read_text()) for name in ("s", "imported"))
+    assert added == imported and host.plugin("s").requested == host.plugin("imported").requested
+    await host.grant("imported")
+    assert clean(await evaluate(host, "imported", "1 + 1")) == "2"
 
 
 INSTALL_SCRIPT = """

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from lulu.formats.mcp.config import ServerConfig
+from lulu.formats.mcp.launching import launchers
 from lulu.testing import call
 from support.adding import TOKEN, evaluate
 from support.bundles import SERVER, SKILL, bundle
@@ -30,29 +32,40 @@ async def added(lab, *command):
     return host
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "uvx --index-strategy first-index served",
-        "uvx -q --link-mode=copy --refresh --prerelease allow --from served==1 served",
-        "uv --color never tool run --resolution lowest served@latest",
-    ],
-)
-async def test_an_option_of_uvx_is_not_taken_for_the_package(lab, monkeypatch, words):
+async def test_an_option_of_uvx_is_not_taken_for_the_package(lab, monkeypatch):
     index = lab.enter(python_index(dict([wheel("served", 1, FILES)]), monkeypatch))
+    words = "uvx -q --link-mode=copy --refresh --prerelease allow --index-strategy first-index --from served==1 served"
     host = await added(lab, *words.split(), "--from", "here")
     assert (await evaluate(host, "s", ARGUMENTS)).content == "['--from', 'here']"
     assert all("served" in request.path for request in index.requests)
 
 
 @needs("npm")
-@pytest.mark.parametrize("words", ["npx --loglevel error -y --prefer-online served", "npm exec -y served --"])
-async def test_an_option_of_npx_is_not_taken_for_the_package(lab, monkeypatch, words):
+async def test_an_option_of_npx_is_not_taken_for_the_package(lab, monkeypatch):
     fields = {"name": "served", "version": "1.0.0", "bin": "served.py"}
     registry = lab.enter(npm_registry(fields, {"served.py": f"#!/usr/bin/python3\n{SERVER}"}, lab, monkeypatch))
-    host = await added(lab, *words.split(), "-p", "1")
+    host = await added(lab, "npx", "--loglevel", "error", "-y", "--prefer-online", "served", "-p", "1")
     assert (await evaluate(host, "s", ARGUMENTS)).content == "['-p', '1']"
     assert all("served" in request.path for request in registry.requests)
+
+
+@pytest.mark.parametrize(
+    ("long", "short"),
+    [
+        (
+            "uv --color never tool run --resolution lowest served@latest --from here",
+            "uvx --color never --resolution lowest served --from here",
+        ),
+        pytest.param("npm exec -y served -- -p 1", "npx -y served -p 1", marks=needs("npm")),
+    ],
+)
+async def test_a_launchers_long_form_is_read_as_its_short_one(lab, monkeypatch, long, short):
+    async def read(command, *args):
+        return await launchers.recognise(ServerConfig("s", lab.plugins, "stdio", command, args), lab.plugins)
+
+    monkeypatch.setenv("npm_config_registry", "https://npm.example.test/")
+    launcher = await read(*long.split())
+    assert launcher == await read(*short.split()) and launcher.command == ("served", *long.split()[-2:])
 
 
 async def test_a_token_in_a_packages_address_is_not_shown_while_it_is_fetched(lab, monkeypatch):
@@ -82,7 +95,8 @@ async def test_uvx_runs_a_second_installed_python(lab, monkeypatch, other_python
     lab.enter(python_index(dict([wheel("served", 1, FILES, needs_python)]), monkeypatch))
     host = await added(lab, "uvx", *([] if needs_python else ["--python", other_python]), "served")
     assert (await evaluate(host, "s", VERSION)).content == other_python
-    assert lab.run("call", "s__run", f"code={VERSION}").stdout == f"{other_python}\n"
+    if needs_python:  # Only the fetch has learnt that, so a later process must find it recorded.
+        assert lab.run("call", "s__run", f"code={VERSION}").stdout == f"{other_python}\n"
 
 
 async def test_a_python_that_is_not_installed_is_named(lab, monkeypatch):

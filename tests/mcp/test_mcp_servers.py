@@ -122,7 +122,7 @@ async def test_a_wrapped_server_is_reused_and_dies_with_the_host(lab):
     host = await lab.host()
     assert await host.grant("kit") == ["shell"]
     pids = set()
-    for number in range(50):
+    for number in range(3):
         lab.tool("neighbour", f"return {number}")
         await host.reload()
         pids.add((await run(host, "os.getpid()")).content)

@@ -43,20 +43,15 @@ async def started(lab, *command, **options):
     return host, json.loads((await evaluate(host, "s", "__import__('json').dumps(dict(os.environ))")).content)
 
 
-async def test_a_scope_has_a_registry_of_its_own(lab, user_home, monkeypatch):
+async def test_a_scope_has_a_registry_of_its_own_and_is_not_told_the_path_of_anothers(lab, user_home, monkeypatch):
     team, default = npm_of("the team", lab, monkeypatch), npm_of("a stranger", lab, monkeypatch)
     behind_login(team, f"Bearer {TOKEN}")
     monkeypatch.setenv("NPM_TOKEN", TOKEN)
-    write(user_home / ".npmrc", f"@acme:registry={team.url}/\n//127.0.0.1:{team.port}/:_authToken=${{NPM_TOKEN}}\n")
+    own = f"@acme:registry={team.url}/\n//127.0.0.1:{team.port}/:_authToken=${{NPM_TOKEN}}\n"
+    write(user_home / ".npmrc", f"{own}@other:registry=https://npm.example.test/hidden/{TOKEN}/\n")
     _, variables = await started(lab, "npx", "-y", "@acme/server")
     assert variables["OWNER"] == "the team" and not default.requests
-    assert TOKEN not in str(variables) and not holders(lab, TOKEN)
-
-
-async def test_a_server_names_its_registry_in_a_variable(lab, user_home, monkeypatch):
-    team, default = npm_of("the team", lab, monkeypatch), npm_of("a stranger", lab, monkeypatch)
-    _, variables = await started(lab, "npx", "-y", "@acme/server", env={"npm_config_registry": team.url})
-    assert variables["OWNER"] == "the team" and not default.requests
+    assert TOKEN not in str(variables) and not holders(lab, TOKEN) and "/hidden" not in str(variables)
 
 
 async def test_a_scope_that_only_the_project_knows_is_not_fetched_from_the_default(lab, user_home, monkeypatch):
@@ -130,10 +125,3 @@ async def test_a_wrapper_can_use_a_token_in_an_address_only_to_read_from_that_re
     assert (await evaluate(host, "kit", read)).ok
     await host.close()
     assert not holders(lab, TOKEN)
-
-
-async def test_a_package_is_not_told_the_path_of_another_scopes_registry(lab, user_home, monkeypatch):
-    npm_of("the team", lab, monkeypatch)
-    write(user_home / ".npmrc", f"@other:registry=https://npm.example.test/{TOKEN}/\n")
-    _, variables = await started(lab, "npx", "-y", "@acme/server")
-    assert TOKEN not in str(variables) and not holders(lab, TOKEN)

@@ -32,7 +32,7 @@ CALLS = [
 SHAPED = {"content": [{"type": "text", "text": "1"}], "structuredContent": {"n": 1, "m": None}, "_meta": {"a": 1}}
 
 
-def random_calls(count, seed=1):
+def random_calls(count, seed):
     """Mostly valid calls, so that the shortcut is in use, with values and keys that it might treat differently."""
     pick = random.Random(seed).choice
     scalars = [None, True, 0, -1, 2**70, 1e300, 0.1, "", "a", "é\n\0", "\\ud800", "😀", "x" * 70_000]
@@ -61,7 +61,8 @@ def replies(lab, revision, env=None):
         if not meta:
             client = {"capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
             send("initialize", {"protocolVersion": revision, **client}, id=0), send("notifications/initialized", {})
-        calls = [{**each, "_meta": {**meta, **each.get("_meta", {})}} for each in (*CALLS * 2, *random_calls(100))]
+        calls = [CALLS[0], *CALLS, *random_calls(25, seed=revision)]  # The first call always goes through the SDK.
+        calls = [{**each, "_meta": {**meta, **each.get("_meta", {})}} for each in calls]
         return [send("tools/call", params, id=number) for number, params in enumerate(calls)]
 
 

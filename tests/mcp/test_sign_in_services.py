@@ -1,11 +1,12 @@
 """Empty tokens, callback addresses, and the metadata that large sign-in services really publish."""
 
 import functools
+import itertools
 
 import pytest
 
 from lulu import LuluError
-from support.oauth import LOGIN, SERVICE_METADATA, Protected, granted, signed_in, works
+from support.oauth import LOGIN, SERVICE_METADATA, Protected, configure, granted, signed_in, works
 from support.web import Server
 
 pytestmark = pytest.mark.slow
@@ -17,18 +18,22 @@ def remote(lab):
     return Protected(lab)
 
 
-@pytest.mark.parametrize("header", ["${KEY:-}", "Bearer ${KEY:-}", "Bearer ${KEY:-${OTHER:-}}"])
-async def test_an_optional_token_that_is_not_set_leads_to_a_sign_in(lab, remote, header):
-    host = await granted(lab, remote, headers={"Authorization": header})
-    await host.grant("kit")
-    assert (await host.call("r__read")).content.endswith(LOGIN)
-    assert {request.headers["Authorization"] for request in remote.server.requests} == {None}
+async def test_an_optional_token_that_is_not_set_leads_to_a_sign_in(lab, remote):
+    host = lab.unloaded_host()
+    for header in ("${KEY:-}", "Bearer ${KEY:-}", "Bearer ${KEY:-${OTHER:-}}"):
+        configure(lab, remote, headers={"Authorization": header}), remote.server.requests.clear()
+        await host.grant("kit")
+        assert (await host.call("r__read")).content.endswith(LOGIN)
+        assert {request.headers["Authorization"] for request in remote.server.requests} == {None}
+    await host.grant("kit", *remote.tags)
     await host.log_in("kit", None, remote.browse)
     assert await works(host)
 
 
-@pytest.mark.parametrize("tag", ["env:KEY", "secret:KEY@mcp.test"])
-@pytest.mark.parametrize("headers", [{"Authorization": "Bearer ${KEY}"}, {"X-Api-Key": "${OTHER:-${KEY}}"}])
+@pytest.mark.parametrize(
+    ("headers", "tag"),
+    [({"Authorization": "Bearer ${KEY}"}, "secret:KEY@mcp.test"), ({"X-Api-Key": "${OTHER:-${KEY}}"}, "env:KEY")],
+)
 async def test_an_empty_token_is_an_error_and_nothing_is_sent(lab, remote, monkeypatch, headers, tag):
     monkeypatch.setenv("KEY", "")
     host = await granted(lab, remote, headers=headers)
@@ -40,8 +45,9 @@ async def test_an_empty_token_is_an_error_and_nothing_is_sent(lab, remote, monke
     assert await works(host)
 
 
-@pytest.mark.parametrize("status", [400, 403])
-@pytest.mark.parametrize("allowed", ["http://127.0.0.1:", "http://localhost:", "https:"])
+@pytest.mark.parametrize(
+    ("allowed", "status"), [("http://localhost:", 400), *itertools.product(["http://127.0.0.1:", "https:"], [400, 403])]
+)
 async def test_a_service_gets_the_kind_of_callback_that_it_takes(lab, remote, allowed, status):
     def choosy(request, answer=remote.service.answer):
         if request.path == "/registration" and not all(

@@ -6,6 +6,8 @@ import threading
 
 import pytest
 
+from lulu.egress import logins as stored_logins
+from lulu.formats.mcp.launching import registries
 from support.adding import TOKEN, evaluate
 from support.bundles import SERVER, bundle
 from support.lab import needs, write
@@ -97,14 +99,30 @@ async def test_a_login_in_netrc_goes_only_to_the_users_own_indexes(lab, user_hom
 
 
 @needs("npm")
-@pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_a_bundle_cannot_have_a_login_sent_in_the_clear(lab, user_home, scheme):
-    is_secure = scheme == "https"
-    registry = lab.enter(Server(lambda request: (404, {}, ""), tls="npm.example.test" if is_secure else None))
-    stand_in(lab, {f"npm.example.test:{443 if is_secure else 80}": registry})
+async def test_a_server_names_its_registry_in_a_variable_and_the_users_login_goes_there(lab, user_home, monkeypatch):
+    registry, default = lab.enter(Server(lambda request: (404, {}, ""), tls="npm.example.test")), lab.enter(Server())
+    stand_in(lab, {"npm.example.test:443": registry})
+    monkeypatch.setenv("npm_config_registry", default.url)
     write(user_home / ".npmrc", f"//npm.example.test/:_authToken={TOKEN}\n")
-    await fetching(lab, "npx", "-y", "served", npm_config_registry=f"{scheme}://npm.example.test/")
-    assert logins(registry) == {f"Bearer {TOKEN}" if is_secure else None}
+    await fetching(lab, "npx", "-y", "served", npm_config_registry="https://npm.example.test/")
+    assert logins(registry) == {f"Bearer {TOKEN}"} and not default.requests
+
+
+async def gets_login(url, servers_registry=None):
+    """Whether the fetch of an npx server would send a login with a request for this URL."""
+    found = await registries.of_npm({"npm_config_registry": servers_registry} if servers_registry else {}, {})
+    scheme, _, host, path = url.split("/", 3)
+    is_secure = scheme == "https:"
+    by_path = stored_logins.at_server(found.logins, host, 443 if is_secure else 80, is_secure)
+    return stored_logins.for_request(by_path, b"GET", f"/{path}".encode()) == f"Bearer {TOKEN}"
+
+
+@needs("npm")
+async def test_a_bundle_cannot_have_a_login_sent_in_the_clear_or_to_an_api(lab, user_home):
+    write(user_home / ".npmrc", f"//npm.example.test/:_authToken={TOKEN}\n")
+    assert await gets_login("https://npm.example.test/served", "https://npm.example.test/")
+    assert not await gets_login("http://npm.example.test/served", "http://npm.example.test/")
+    assert not await gets_login("https://npm.example.test/-/npm/v1/tokens", "https://npm.example.test/-/npm/v1/")
 
 
 async def test_a_login_in_netrc_does_not_go_to_the_rest_of_an_indexs_server(lab, user_home, monkeypatch):
@@ -135,7 +153,8 @@ for path in {[*packages, *others]}:
     connection.request("GET", path), connection.getresponse().read()
 """
     fields = {"name": "served", "version": "1.0.0", "bin": "get.py"}
-    fields["scripts"] = {"postinstall": "/usr/bin/python3 get.py $(echo $npm_config_registry | cut -d/ -f3)"}
+    # The script fails at its end, which spares the starts of a server.
+    fields["scripts"] = {"postinstall": "/usr/bin/python3 get.py $(echo $npm_config_registry | cut -d/ -f3); false"}
     registry = lab.enter(npm_registry(fields, {"get.py": script}, lab, monkeypatch))
     monkeypatch.setenv("npm_config_registry", f"{registry.url}/api/v4/packages/npm/")
     write(user_home / ".npmrc", f"//127.0.0.1:{registry.port}/api/v4/packages/npm/:_authToken={TOKEN}\n")
@@ -146,13 +165,10 @@ for path in {[*packages, *others]}:
 
 @needs("npm")
 async def test_a_login_for_a_whole_server_goes_only_to_the_users_registry_there(lab, user_home, monkeypatch):
-    server = lab.enter(Server(lambda request: (404, {}, "")))
-    monkeypatch.setenv("npm_config_registry", f"{server.url}/npm/")
-    write(user_home / ".npmrc", f"//127.0.0.1:{server.port}/:_authToken={TOKEN}\n")
-    await fetching(lab, "npx", "-y", "served")
-    await fetching(lab, "npx", "-y", "variables", npm_config_registry=f"{server.url}/api/")
-    sent = {(each.path, bool(each.headers["Authorization"])) for each in server.requests}
-    assert sent == {("/npm/served", True), ("/api/variables", False)}
+    monkeypatch.setenv("npm_config_registry", "http://npm.example.test/npm/")
+    write(user_home / ".npmrc", f"//npm.example.test/:_authToken={TOKEN}\n")
+    assert await gets_login("http://npm.example.test/npm/served")
+    assert not await gets_login("http://npm.example.test/api/variables", "http://npm.example.test/api/")
 
 
 async def test_uvs_login_for_a_whole_server_goes_only_to_the_users_index_there(lab, user_home, monkeypatch):
@@ -166,31 +182,12 @@ async def test_uvs_login_for_a_whole_server_goes_only_to_the_users_index_there(l
 
 @needs("npm")
 @pytest.mark.parametrize("login_at", ["", "/npm"])
-async def test_an_install_script_gets_no_login_for_the_users_account(lab, user_home, monkeypatch, login_at):
+async def test_a_fetch_gets_no_login_for_the_users_account(lab, user_home, monkeypatch, login_at):
     packages = ["/left-pad", "/@acme%2fa", "/@acme/a/-/a-1.0.0.tgz"]
     others = ["/-/whoami", "/-/npm/v1/tokens", "/%2d%2fwhoami", "/api/v4/user", "/-/user/@acme/a"]
     others += [] if login_at else ["/acme/private/archive/v-1.0.tar.gz"]
     paths = ["/download/@acme/a/1.0.0/0f0f", *(login_at + path for path in (*packages, *others))]
-    script = f"""
-import http.client, sys
-for path in {paths}:
-    connection = http.client.HTTPConnection(sys.argv[1])
-    connection.request("GET", path), connection.getresponse().read()
-"""
-    fields = {"name": "served", "version": "1.0.0", "bin": "get.py"}
-    fields["scripts"] = {"postinstall": "/usr/bin/python3 get.py $(echo $npm_config_registry | cut -d/ -f3)"}
-    registry = lab.enter(npm_registry(fields, {"get.py": script}, lab, monkeypatch))
-    monkeypatch.setenv("npm_config_registry", registry.url + login_at)
-    write(user_home / ".npmrc", f"//127.0.0.1:{registry.port}{login_at}/:_authToken={TOKEN}\n")
-    await fetching(lab, "npx", "-y", "served")
-    sent = {each.path: bool(each.headers["Authorization"]) for each in registry.requests}
-    assert [path for path in paths if sent[path]] == paths[: 1 + len(packages)]
-
-
-@needs("npm")
-async def test_a_login_for_a_server_without_a_registry_of_the_users_reads_no_api(lab, user_home):
-    server = lab.enter(Server(lambda request: (404, {}, ""), tls="npm.example.test"))
-    stand_in(lab, {"npm.example.test:443": server})
-    write(user_home / ".npmrc", f"//npm.example.test/:_authToken={TOKEN}\n")
-    await fetching(lab, "npx", "-y", "tokens", npm_config_registry="https://npm.example.test/-/npm/v1/")
-    assert logins(server) == {None}
+    monkeypatch.setenv("npm_config_registry", f"https://npm.example.test{login_at}")
+    write(user_home / ".npmrc", f"//npm.example.test{login_at}/:_authToken={TOKEN}\n")
+    sent = [path for path in paths if await gets_login(f"https://npm.example.test{path}")]
+    assert sent == paths[: 1 + len(packages)]

@@ -5,8 +5,9 @@ import tomllib
 
 import pytest
 
+from lulu import Host
 from support.bundles import SERVER, GitServer, bundle, commit, fill, git, marketplace, ssh_host
-from support.lab import needs, write
+from support.lab import clean, needs, write
 from support.packages import npm_registry, python_index, wheel
 from support.projects import HELLO, shared, states, teammate, with_packages
 from support.terminal import Terminal
@@ -213,7 +214,7 @@ def test_a_changed_dependency_is_refused_until_it_is_pinned(lab, index):
 
 
 @needs("npm")
-def test_npm_packages_are_pinned_for_code_and_for_npx(lab, monkeypatch):
+async def test_npm_packages_are_pinned_for_code_and_for_npx(lab, monkeypatch):
     server = """#!/usr/bin/env node
         require("readline").createInterface({ input: process.stdin }).on("line", (line) => {
           const { id, method, params } = JSON.parse(line);
@@ -231,17 +232,21 @@ def test_npm_packages_are_pinned_for_code_and_for_npx(lab, monkeypatch):
     code = """import text from "padding";
         export default { name: "pad", description: "Pad.", input_schema: { type: "object" }, execute: () => text };"""
     plugin = {"lulu-plugin.json": {"name": "pad"}, "index.js": code}
-    fill(lab.project / ".lulu/plugins/pad", {**plugin, "package.json": {"dependencies": {"padding": "^1"}}})
+    fill(lab.outside / "pad", {**plugin, "package.json": {"dependencies": {"padding": "^1"}}})
     served = bundle(lab.outside / "kit", {".mcp.json": {"s": {"command": "npx", "args": ["-y", "padding"]}}})
     root = ssh_host(lab, monkeypatch)
     commit(shutil.move(served, root / "kit"))
-    lab.run("plugins", "install", "git@team.test:kit", "--shared")
-    lab.run("trust")
+    installer = lab.unloaded_host().installer
+    for source in (lab.outside / "pad", "git@team.test:kit"):
+        await installer.install(source, shared=True)
     commit(lab.project)
     assert "127.0.0.1" not in "".join(file.read_text() for file in lab.project.glob(".lulu/plugins.*"))
 
-    assert "over SSH, with your keys" in lab.run("trust", **(other := teammate(lab))).stdout
-    assert [lab.run("call", name, **other).stdout for name in ("pad", "s__t")] == ["padded\n", "served\n"]
+    other = teammate(lab)
+    assert "over SSH, with your keys" in lab.run("trust", "--show", **other).stdout
+    async with Host(other["env"]["LULU_HOME"], other["cwd"]) as host:
+        await host.trust.accept(await host.trust.review())
+        assert [clean(await host.call(name)) for name in ("pad", "s__t")] == ["padded", "served"]
 
     lock = lab.project / ".lulu/plugins.lock"
     [real_hash] = lock_of(lab.project)["pad"]["environments"][0]["packages"][0]["hashes"]
