@@ -33,6 +33,7 @@ SETTINGS = {
     "core.autocrlf": "false",
     "core.symlinks": "true",
     "submodule.recurse": "false",
+    "maintenance.auto": "false",  # A clone is thrown away, so the process that would tidy it is not started.
     "safe.bareRepository": "explicit",  # A clone can hold a bare repository, with commands in its configuration.
 }
 # Removed from git's environment. If Lulu runs in a git hook, they would point git at that repository.
