@@ -28,7 +28,8 @@ def fill(folder, files):
 
 
 def git(folder, *arguments):
-    command = ["git", "-c", "user.name=a", "-c", "user.email=a@b.test", "-C", folder, *arguments]
+    settings = ["-c", "user.name=a", "-c", "user.email=a@b.test", "-c", "maintenance.auto=false"]
+    command = ["git", *settings, "-C", folder, *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
@@ -41,7 +42,7 @@ def commit(folder):
 
 
 class GitServer(Server):
-    """`git http-backend` behind TLS. The user's git settings trust it, and send github.com to it."""
+    """`git upload-pack` behind TLS. The user's git settings trust it, and send github.com to it."""
 
     def __init__(self, lab, monkeypatch):
         super().__init__(self._backend, tls="127.0.0.1")
@@ -58,21 +59,15 @@ class GitServer(Server):
     def _backend(self, request):
         if self.login and request.headers["Authorization"] != self.login:
             return 401, {"WWW-Authenticate": 'Basic realm="git"'}, ""
-        path, _, query = request.path.partition("?")
-        variables = {
-            "PATH": os.environ["PATH"],
-            "GIT_PROJECT_ROOT": str(self.root),
-            "GIT_HTTP_EXPORT_ALL": "1",
-            "PATH_INFO": path.replace(".git/", "/"),
-            "QUERY_STRING": query,
-            "REQUEST_METHOD": request.method,
-            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
-            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
-        }
-        done = subprocess.run(["git", "http-backend"], input=request.body, env=variables, capture_output=True)
-        head, _, body = done.stdout.partition(b"\r\n\r\n")
-        headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
-        return int(headers.pop("Status", "200")[:3]), headers, body
+        path, lists_refs, _ = request.path.partition("/info/refs?")
+        name = f"{path.removesuffix('/git-upload-pack')}/".replace(".git/", "/").strip("/")
+        command = ["git", "upload-pack", "--stateless-rpc", *["--advertise-refs"] * bool(lists_refs), self.root / name]
+        variables = {"PATH": os.environ["PATH"], "GIT_PROTOCOL": request.headers.get("Git-Protocol", "")}
+        done = subprocess.run(command, input=request.body, env=variables, capture_output=True)
+        if done.returncode and not done.stdout:
+            return 404, {}, ""
+        kind, start = ("advertisement", b"001e# service=git-upload-pack\n0000") if lists_refs else ("result", b"")
+        return 200, {"Content-Type": f"application/x-git-upload-pack-{kind}"}, start + done.stdout
 
 
 def serving(lab, server=SERVER):
