@@ -3,11 +3,11 @@
 import asyncio
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from support.bundles import fill
-from support.forking import FRESH_LULU
 from support.lab import needs, until, write
 
 MANIFEST = {"lulu-plugin.json": {"name": "a"}}
@@ -20,6 +20,17 @@ def a(started: str, go: str):
     while not os.path.exists(go): time.sleep(0.01)
     import helper
     return [helper.VERSION, pathlib.Path(__file__).with_name("data.txt").read_text()]
+"""
+# Runs each argument as a command, and only the first may fail. The suite's server of commands has other mounts.
+COMMANDS = """
+import os, sys
+import lulu.__main__, lulu.cli, lulu.host, lulu.manage.install.installer
+for number, command in enumerate(sys.argv[1:]):
+    if not os.fork():
+        sys.argv[1:] = command.split()
+        sys.exit(lulu.__main__.main())
+    if os.wait()[1] and number:
+        sys.exit(f"{command} failed.")
 """
 
 
@@ -87,13 +98,11 @@ async def test_a_plugin_that_has_filled_the_disk_is_named_and_can_be_revoked_and
     lab.run("plugins", "install", "hog.py"), lab.run("grant", "hog", "network:api.test")
     script = """
         cp -a "$LULU_HOME" ../kept; mount -t tmpfs -o size=8m tmpfs "$LULU_HOME"; cp -a ../kept/. "$LULU_HOME"
-        "$@" call hog || true
-        "$@" plugins show hog; "$@" revoke hog; "$@" plugins disable hog; "$@" plugins remove hog
-        "$@" plugins install hog.py
+        exec "$@"
     """
-    done = subprocess.run(
-        [*own_mounts, "sh", "-ec", script, "sh", *FRESH_LULU], cwd=lab.project, capture_output=True, text=True
-    )
+    cures = ["plugins show hog", "revoke hog", "plugins disable hog", "plugins remove hog", "plugins install hog.py"]
+    command = [*own_mounts, "sh", "-ec", script, "sh", sys.executable, "-c", COMMANDS, "call hog", *cures]
+    done = subprocess.run(command, cwd=lab.project, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
     assert "The disk is full. hog keeps the most data" in done.stderr
     assert any("data" in line.lower() and "MiB" in line for line in done.stdout.splitlines())

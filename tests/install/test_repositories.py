@@ -39,9 +39,8 @@ async def test_a_link_brings_in_nothing_private(lab, target):
         await (await lab.host()).installer.install(root, plugin="kit", copy_links=True)
 
 
-@pytest.mark.parametrize("theirs", ["sha1", "sha256"])
-@pytest.mark.parametrize("ours", ["sha1", "sha256"])
-async def test_either_hash_works_on_either_side(lab, forge, monkeypatch, ours, theirs):
+@pytest.mark.parametrize(("ours", "theirs"), [("sha1", "sha256"), ("sha256", "sha1")])
+async def test_either_hash_works_whatever_the_users_default_is(lab, forge, monkeypatch, ours, theirs):
     git(kit := bundle(forge.root / "kit"), "init", "-q", f"--object-format={theirs}")
     first = commit(kit)
     monkeypatch.setenv("GIT_DEFAULT_HASH", ours)

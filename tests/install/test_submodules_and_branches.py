@@ -25,8 +25,8 @@ def with_submodule(repository, path, url, pinned):
     return commit(repository)
 
 
-@pytest.mark.parametrize("url", ["../common.git", "https://github.com/acme/common", "git@github.com:acme/common.git"])
-async def test_a_plugins_submodules_come_at_their_pinned_commits(lab, server, url):
+async def test_a_plugins_submodules_come_at_their_pinned_commits(lab, server):
+    url = "git@github.com:acme/common.git"  # It is fetched over https, and its own submodule is relative to that.
     inner = commit(fill(server.root / "acme/inner", {"SKILL.md": SKILL}))
     common = fill(server.root / "acme/common", {"skills/one/SKILL.md": SKILL})
     first = with_submodule(common, "skills/two", "../inner", inner)
@@ -39,6 +39,15 @@ async def test_a_plugins_submodules_come_at_their_pinned_commits(lab, server, ur
     with_submodule(kit, "common", url, second)
     await host.installer.update()
     assert "kit:three" in host.commands
+
+
+async def test_a_submodules_address_may_be_relative_or_whole(lab, server):
+    pinned, kit = commit(fill(server.root / "acme/common", {"SKILL.md": SKILL})), bundle(server.root / "acme/kit", {})
+    for path, url in {"skills/relative": "../common.git", "skills/whole": "https://github.com/acme/common"}.items():
+        with_submodule(kit, path, url, pinned)
+    host = await lab.host()
+    await host.installer.install(f"{server.url}/acme/kit")
+    assert {"kit:relative", "kit:whole"} <= set(host.commands)
 
 
 async def test_a_marketplace_fetches_only_the_submodule_that_holds_the_plugin(lab, server):

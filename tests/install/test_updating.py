@@ -192,9 +192,7 @@ async def test_each_source_answers_by_itself_and_a_plugin_can_be_removed_meanwhi
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "ending", ["?tab=readme-ov-file", "/#readme", "/tree/main", "/-/tree/main/?ref_type=heads", "/tree/main/inner/kit"]
-)
+@pytest.mark.parametrize("ending", ["?tab=readme-ov-file", "/#readme", "/tree/main/inner/kit"])
 async def test_a_link_works_as_it_was_copied_from_a_browser(lab, server, ending):
     bundle(top := server.root / "acme/kit"), bundle(top / "inner/kit", version="inner"), commit(top)
     host = await lab.host()
@@ -230,6 +228,8 @@ async def test_neither_going_back_and_forth_nor_later_updates_push_out_the_users
 @pytest.mark.parametrize(
     ("ending", "ref", "expected"),
     [
+        ("/tree/main", None, ("main", None)),
+        ("/-/tree/main/?ref_type=heads", None, ("main", None)),
         ("/tree/feature/x/plugins/p", "feature/x", ("feature/x", "plugins/p")),
         ("/tree/refs/heads/main/p", None, ("main", "p")),
         ("/blob/main/p/lulu-plugin.json", None, ("main", "p")),

@@ -15,13 +15,12 @@ from lulu.testing import call
 from support.adding import TOKEN, evaluate
 from support.bundles import SERVER, SKILL, bundle
 from support.lab import needs, write
-from support.packages import npm_registry, python_index, wheel
+from support.packages import python_index, wheel
 from support.person import Person, statuses, talk
 
 pytestmark = pytest.mark.slow
 
 FILES = {"served.py": SERVER, "INFO/entry_points.txt": "[console_scripts]\nserved = served:main"}
-ARGUMENTS = "__import__('sys').argv[1:]"
 VERSION = "__import__('platform').python_version()"
 
 
@@ -32,40 +31,24 @@ async def added(lab, *command):
     return host
 
 
-async def test_an_option_of_uvx_is_not_taken_for_the_package(lab, monkeypatch):
-    index = lab.enter(python_index(dict([wheel("served", 1, FILES)]), monkeypatch))
-    words = "uvx -q --link-mode=copy --refresh --prerelease allow --index-strategy first-index --from served==1 served"
-    host = await added(lab, *words.split(), "--from", "here")
-    assert (await evaluate(host, "s", ARGUMENTS)).content == "['--from', 'here']"
-    assert all("served" in request.path for request in index.requests)
-
-
-@needs("npm")
-async def test_an_option_of_npx_is_not_taken_for_the_package(lab, monkeypatch):
-    fields = {"name": "served", "version": "1.0.0", "bin": "served.py"}
-    registry = lab.enter(npm_registry(fields, {"served.py": f"#!/usr/bin/python3\n{SERVER}"}, lab, monkeypatch))
-    host = await added(lab, "npx", "--loglevel", "error", "-y", "--prefer-online", "served", "-p", "1")
-    assert (await evaluate(host, "s", ARGUMENTS)).content == "['-p', '1']"
-    assert all("served" in request.path for request in registry.requests)
-
-
 @pytest.mark.parametrize(
-    ("long", "short"),
+    ("words", "passed_on"),
     [
-        (
-            "uv --color never tool run --resolution lowest served@latest --from here",
-            "uvx --color never --resolution lowest served --from here",
+        ("uvx --index-strategy first-index served", "--index-strategy first-index served"),
+        ("uvx -q --link-mode=copy --refresh --from served==1 served", "-q --link-mode copy --from served==1 served"),
+        ("uv --color never tool run --resolution lowest served@latest", "--color never --resolution lowest served"),
+        pytest.param(
+            "npx --loglevel error -y --prefer-online served", "--loglevel error -y served", marks=needs("npm")
         ),
-        pytest.param("npm exec -y served -- -p 1", "npx -y served -p 1", marks=needs("npm")),
+        pytest.param("npm exec -y served --", "-y served", marks=needs("npm")),
     ],
 )
-async def test_a_launchers_long_form_is_read_as_its_short_one(lab, monkeypatch, long, short):
-    async def read(command, *args):
-        return await launchers.recognise(ServerConfig("s", lab.plugins, "stdio", command, args), lab.plugins)
-
+async def test_an_option_of_a_launcher_is_not_taken_for_the_package(lab, monkeypatch, words, passed_on):
     monkeypatch.setenv("npm_config_registry", "https://npm.example.test/")
-    launcher = await read(*long.split())
-    assert launcher == await read(*short.split()) and launcher.command == ("served", *long.split()[-2:])
+    command, *args = [*words.split(), *(own := ["--from", "here", "-p", "1"])]
+    launcher = await launchers.recognise(ServerConfig("s", lab.plugins, "stdio", command, tuple(args)), lab.plugins)
+    assert launcher.command == ("served", *own) and " ".join(launcher.run).endswith(" ".join([passed_on, *own]))
+    assert "here" not in launcher.fetch and not any("here" in each for each in launcher.listings)
 
 
 async def test_a_token_in_a_packages_address_is_not_shown_while_it_is_fetched(lab, monkeypatch):

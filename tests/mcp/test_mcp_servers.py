@@ -155,11 +155,14 @@ async def test_a_package_is_fetched_confined_and_then_runs_without_the_registry(
         fields = {"name": "served", "version": "1.0.0", "bin": "served.py", "scripts": install}
         registry = lab.enter(npm_registry(fields, {"served.py": f"#!/usr/bin/python3\n{CODE}"}, lab, monkeypatch))
     monkeypatch.setenv("WORD", "word")
-    serving(lab, s={"command": launcher, "args": ["served@latest"], "env": {"WORD": "${WORD}"}})
+    options = {"uvx": "-q --link-mode=copy --refresh --prerelease allow", "npx": "--loglevel error -y --prefer-online"}
+    arguments = [*options[launcher].split(), "served@latest", "-p", "1"]
+    serving(lab, s={"command": launcher, "args": arguments, "env": {"WORD": "${WORD}"}})
     host, tag = await lab.host(), f"network:127.0.0.1:{registry.port}"
     assert host.plugin("kit").requested == ["shell", tag, "env:WORD"] and not registry.requests
     await host.grant("kit", "shell", tag, "env:WORD", f"filesystem:write:{lab.outside}")
-    assert (await run(host, "os.getenv('WORD')")).content == "word"
+    assert (await run(host, "[os.getenv('WORD'), *__import__('sys').argv[1:]]")).content == "['word', '-p', '1']"
+    assert all("served" in request.path for request in registry.requests)
     connections = registry.connections
     assert not (await run(host, f"socket.create_connection(('127.0.0.1', {registry.port}))")).ok
     assert registry.connections == connections and not (lab.outside / "ran").exists()
