@@ -51,7 +51,9 @@ async def test_a_scope_has_a_registry_of_its_own_and_is_not_told_the_path_of_ano
     write(user_home / ".npmrc", f"{own}@other:registry=https://npm.example.test/hidden/{TOKEN}/\n")
     _, variables = await started(lab, "npx", "-y", "@acme/server")
     assert variables["OWNER"] == "the team" and not default.requests
-    assert TOKEN not in str(variables) and not holders(lab, TOKEN) and "/hidden" not in str(variables)
+    assert TOKEN not in str(variables) and not holders(lab, TOKEN)
+    # Only the host's own record has the path. npm's log, which the server can read, would show its command line.
+    assert "/hidden" not in str(variables) and holders(lab, "/hidden") == ["current.json"]
 
 
 async def test_a_scope_that_only_the_project_knows_is_not_fetched_from_the_default(lab, user_home, monkeypatch):
