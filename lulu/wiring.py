@@ -28,6 +28,7 @@ from lulu.plugins.running.starter import Starter
 from lulu.plugins.scan.entries import EntryReader
 from lulu.plugins.scan.project.reader import ProjectReader
 from lulu.plugins.scan.project.trust import TrustStore
+from lulu.plugins.scan.protection import CodeProtection
 from lulu.plugins.scan.registry import Registry
 from lulu.plugins.scan.scanner import Scanner
 from lulu.plugins.scan.stores import StoreReader
@@ -78,11 +79,21 @@ class Wiring:
         self._runtime = Runtime(self.home, self.project)
         cache, finish_changes = Cache(self.home.cache), self._transactions.finish_pending
         entries = EntryReader(self.home.plugins, self._read_plugin, finish_changes, hash_large=cache.file_hash)
+        protection = CodeProtection(self.home.code, self._grants)
         stores = StoreReader(
-            self._settings, self.secrets, self._grants, self._registry, self._trust, self.project, self.redactor
+            self._settings,
+            self.secrets,
+            self._grants,
+            self._registry,
+            self._trust,
+            protection.records,
+            self.project,
+            self.redactor,
         )
         self._project_reader = ProjectReader(layout, self.home, self._read_plugin)
-        scanner = Scanner(self.home, entries, self._project_reader, stores, self._grants, self._runtime.backends)
+        scanner = Scanner(
+            self.home, entries, self._project_reader, stores, self._grants, protection, self._runtime.backends
+        )
         starter = Starter(self._runtime, cache, tokens, self.redactor, self._report_progress)
         pool = WorkerPool(scanner.snapshot, BackgroundLog(self.log, self.redactor))
         self._catalogue = Catalogue(scanner, starter, pool, servers)

@@ -35,6 +35,7 @@ class Home:
         self.secrets = self.path / "secrets.json"
         self.sign_ins = self.path / "sign-ins.json"
         self.trust = self.path / "trust.json"
+        self.code = self.path / "code.json"
         self.skills = self.path / "skills"
         self.services = self.path / "services"
         self.names = self.path / "names.json"
@@ -53,7 +54,7 @@ class Home:
         self.guesses = self.cache / "guesses"
         self.scratch = self.path / "tmp"
         self.reserve = self.path / ".reserve"
-        self.stores_of_access = self.grants, self.secrets, self.trust, self.plugins
+        self.stores_of_access = self.grants, self.secrets, self.trust, self.code, self.plugins
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.plugins.mkdir(exist_ok=True)

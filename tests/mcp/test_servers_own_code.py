@@ -4,7 +4,8 @@ import shlex
 
 import pytest
 
-from support.bundles import SERVER, fill
+import lulu
+from support.bundles import SERVER, bundle, fill
 from support.lab import clean, sh, with_shell, write
 from support.packages import python_index
 from support.web import Server
@@ -73,3 +74,26 @@ async def test_that_holds_however_the_command_names_the_code(lab, monkeypatch, c
     await host.grant("s", "filesystem:read:server", f"filesystem:read:{lab.outside}")
     clean(await sh(host, "touch notes"))
     assert not (await sh(host, f"echo >> server/{'run' if command.endswith('run') else 's.py'}")).ok
+
+
+async def test_code_stays_protected_from_another_project_while_its_grants_last(lab):
+    other = fill(lab.outside, {"theirs/s.py": SERVER, "mine/s.py": SERVER, "lib/pyproject.toml": ""})
+    servers = {
+        name: {".mcp.json": {name: {"command": "python3", "args": [f"{name}/s.py"]}}} for name in ("theirs", "mine")
+    }
+    bundle(other / ".lulu/plugins/theirs", servers["theirs"], name="theirs")
+    bundle(lab.plugins / "mine", servers["mine"], name="mine")
+    write(
+        other / ".lulu/plugins/uses.py", f'# /// script\n# dependencies = ["lib @ {(other / "lib").as_uri()}"]\n# ///\n'
+    )
+    host = await with_shell(lab, f"filesystem:write:{other}")
+    script = f"cd {other}; for each in lib mine theirs; do if touch $each/new 2>&-; then echo $each; fi; done"
+    lab.run("trust", cwd=other)
+    lab.later((there := lulu.Host(home=lab.home, project=other)).close)
+    for name, folder in {"theirs": "theirs", "mine": "mine", "uses": "lib"}.items():
+        await there.grant(name, f"filesystem:read:{folder}", "listen")
+    assert (await sh(host, script)).content.split() == []
+    await there.revoke("theirs", "listen"), await there.revoke("uses", "filesystem:read:lib")
+    assert (await sh(host, script)).content.split() == ["lib", "theirs"]
+    write(lab.home / "code.json", "{")
+    assert "code.json" in (await sh(host, script)).content and not (other / "mine/new").exists()

@@ -20,6 +20,7 @@ from lulu.plugins.scan.names import Claim, NameStore, name_members
 from lulu.plugins.scan.project import lock
 from lulu.plugins.scan.project.reader import Member, ProjectReader, ProjectState
 from lulu.plugins.scan.project.trust import NO_TRUST
+from lulu.plugins.scan.protection import CodeProtection
 from lulu.plugins.scan.snapshot import Plugin, Snapshot, installed_identity, qualified
 from lulu.plugins.scan.stores import StoreContents, StoreReader, inode_of
 from lulu.plugins.source import Source
@@ -27,7 +28,7 @@ from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.home import Home
 from lulu.storage.project import FOLDER_NAME
-from lulu_sandbox.paths import holds_any, inside, ways_to
+from lulu_sandbox.paths import ways_to
 
 NO_FILES = Tree(Path(os.devnull))
 
@@ -40,6 +41,7 @@ class Scanner:
         project: ProjectReader,
         stores: StoreReader,
         grants: Grants,
+        protection: CodeProtection,
         backends: Mapping[str, Backend],
     ) -> None:
         # Empty until the first scan.
@@ -49,14 +51,13 @@ class Scanner:
         self._project = project
         self._stores = stores
         self._grants = grants
+        self._protection = protection
         self._backends = backends
         self._names = NameStore(home.names)
         self._local_code = LocalCodeReader()
         self._scanned_entries: dict[str, Entry] = {}
         self._scanned_stores: StoreContents | None = None
         self._folder_error: str | None = None
-        self._protected: list[str] = []
-        self._servers_code: list[tuple[str, Policy]] = []  # Each path, with the policy under which its code runs.
         self._with_local_code: list[SandboxSpec] = []
 
     def scan(self, lazily: bool = False) -> Snapshot:
@@ -98,7 +99,7 @@ class Scanner:
         spec = self._spec(
             plugin.entry, plugin.qualified_name, plugin.member, plugin.spec.data_dir, policy, self._stores.read()
         )
-        return self._protecting(spec)
+        return self._protection.applied_to(spec)
 
     def preview(self, member: Member) -> Plugin:
         name = self.snapshot.name_of(member.name)
@@ -119,9 +120,10 @@ class Scanner:
         plugins += [self._project_plugin(each, names[each.name], project, stores, earlier) for each in project.members]
         # Protect `.lulu/` even where it does not exist, or a plugin could create it and choose what the user reviews.
         projects = {self._stores.project, str(project.root), str(project.main), *stores.trust}
-        self._protected = _code_elsewhere(found, plugins, [os.path.join(each, FOLDER_NAME) for each in projects])
-        self._servers_code = [each for plugin in plugins for each in _servers_code(plugin, self._stores.project)]
-        plugins = [replace(plugin, spec=self._protecting(plugin.spec)) for plugin in plugins]
+        links = ways_to(link for entry in found for link in entry.tree.links)
+        always = [*links, *(os.path.join(each, FOLDER_NAME) for each in projects)]
+        self._protection.learn(plugins, str(project.main), always, stores.code, stores.grants)
+        plugins = [replace(plugin, spec=self._protection.applied_to(plugin.spec)) for plugin in plugins]
         return Snapshot(
             backend=self._backend(stores),
             project=project,
@@ -238,14 +240,6 @@ class Scanner:
             local_code=self._local_code.of(entry, policy),
         )
 
-    def _protecting(self, spec: SandboxSpec) -> SandboxSpec:
-        """A server's code is often the user's project, so it stays open to a plugin that would gain nothing by it."""
-        writable = [tag.name or "/" for tag in spec.policy.of_kind(tags.WRITE)]
-        code = [*self._protected, *(path for path, its in self._servers_code if spec.policy.withdraws_from(its))]
-        return replace(
-            spec, code_elsewhere=tuple(path for path in code if inside(path, writable) or holds_any(path, writable))
-        )
-
     def _backend(self, stores: StoreContents) -> Backend:
         return self._backends[stores.settings.sandbox or "kernel"]
 
@@ -255,22 +249,6 @@ def _configured(entry: Entry, placeholders: Placeholders, earlier: Plugin | None
     if earlier and earlier.placeholders == placeholders:
         return earlier.source
     return entry.source and entry.source.configured(placeholders)
-
-
-def _code_elsewhere(entries: Iterable[Entry], plugins: Iterable[Plugin], projects: list[str]) -> list[str]:
-    """The paths outside the home that plugins run code from. Whoever could write there would gain their grants."""
-    links = [link for entry in entries for link in entry.tree.links]
-    packages = [path for plugin in plugins for path in plugin.spec.local_code]
-    return sorted({*ways_to([*links, *packages]), *projects})
-
-
-def _servers_code(plugin: Plugin, project: str) -> list[tuple[str, Policy]]:
-    """Only what it may read counts, or any plugin could lock the others out of a folder by naming it."""
-    policy, folder = plugin.spec.policy, Path(plugin.spec.project or project)
-    parts = plugin.source.parts if plugin.source and policy.granted else ()
-    places = {path for part in parts for path in part.runs_from(folder)}
-    readable = [path for path in places if policy.allows(Tag(tags.READ, os.path.realpath(path)))]
-    return [(path, policy) for path in sorted({*ways_to(readable)})]
 
 
 def _values(policy: Policy, kind: str, stores: StoreContents) -> dict[str, str]:

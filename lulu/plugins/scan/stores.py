@@ -28,6 +28,7 @@ class StoreContents(NamedTuple):
     grants: dict[str, Any]
     registry: dict[str, Record] | None  # None if it cannot be read. Then every plugin counts as off.
     trust: dict[str, TrustRecord]
+    code: dict[str, Any]  # Where plugins run code from in each project.
     project_inode: int
     error: str | None
 
@@ -43,18 +44,19 @@ class StoreReader:
         grants: Grants,
         registry: Registry,
         trust: TrustStore,
+        code: Callable[[], dict[str, Any]],
         project: Path,
         redactor: Redactor,
     ) -> None:
-        self._reads = (settings, secrets.read, grants.records, registry.records, trust.records)
+        self._reads = (settings, secrets.read, grants.records, registry.records, trust.records, code)
         self._grants = grants
         self.project = str(project)
         self._redactor = redactor
         self._values: list[Any] = []
-        self._contents = StoreContents(Settings(), {}, {}, {}, {}, {}, 0, None)
+        self._contents = StoreContents(Settings(), {}, {}, {}, {}, {}, {}, 0, None)
 
     def read(self) -> StoreContents:
-        """Read the stores, at the cost of six stats. The result is the same object until any process changes one."""
+        """Read the stores, at the cost of seven stats. The result is the same object until any process changes one."""
         values = [*map(_attempt, self._reads), inode_of(self.project)]
         # A store gives the very same object until it changes, and lists compare their items by identity first.
         if values != self._values:
@@ -64,16 +66,18 @@ class StoreReader:
         return self._contents
 
     def _put_together(self, values: list[Any]) -> StoreContents:
-        settings, secrets, grants, registry, trust, inode = values
+        settings, secrets, grants, registry, trust, code, inode = values
         errors = [value for value in [*values, _attempt(self._grants.check)] if isinstance(value, str)]
         return StoreContents(
             # Settings are often half saved for a moment, and they hold no grant, so the last good ones stay.
             settings=self._contents.settings if isinstance(settings, str) else settings,
             secrets={} if isinstance(secrets, str) else secrets.values,
             commands={} if isinstance(secrets, str) else secrets.commands,
-            grants={} if isinstance(grants, str) else grants,
+            # Without the record of code, a grant to write would reach more than it should.
+            grants={} if isinstance(grants, str) or isinstance(code, str) else grants,
             registry=None if isinstance(registry, str) else registry,
             trust={} if isinstance(trust, str) else trust,
+            code={} if isinstance(code, str) else code,
             project_inode=inode,
             error=errors[0] if errors else None,
         )

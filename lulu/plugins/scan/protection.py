@@ -1,0 +1,101 @@
+"""Keeps plugins from changing the code that others run from outside the home, since that would gain them its grants.
+
+A scan sees only its own project, so code.json records the places for the scans in other projects. It holds no policy.
+That always comes from the current grants, so a revoke or a removal lifts the protection.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lulu.common.diagnostics import logger
+from lulu.errors import LuluError
+from lulu.permissions import tags
+from lulu.permissions.grants import Grants
+from lulu.permissions.policy import Policy
+from lulu.permissions.tags import Tag
+from lulu.plugins.scan.snapshot import Plugin
+from lulu.sandboxing.spec import SandboxSpec
+from lulu.storage.files import JsonStore
+from lulu_sandbox.paths import holds_any, inside, ways_to
+
+PATHS = {"type": "array", "items": {"type": "string"}}
+FIELDS = {
+    "root": {"type": "string"},
+    "main": {"type": ["string", "null"]},  # The project's main checkout, or null for one of the user's own plugins.
+    "servers": PATHS,
+    "packages": PATHS,
+}
+RECORD = {"type": "object", "additionalProperties": {"type": "object", "required": [*FIELDS], "properties": FIELDS}}
+
+
+class CodeProtection:
+    def __init__(self, path: Path, grants: Grants) -> None:
+        self._store = JsonStore(path, "folders", RECORD)  # By the folder in which a plugin runs, then by its identity.
+        self.records = self._store.read
+        self._grants = grants
+        self._from_all: list[str] = []
+        self._servers: list[tuple[str, Policy]] = []  # Each path, with the policy under which its code runs.
+
+    def learn(
+        self,
+        plugins: Sequence[Plugin],
+        main: str,
+        always: Iterable[str],
+        records: Mapping[str, Any],
+        granted: Mapping[str, Any],
+    ) -> None:
+        """Work out what to protect. `records` is what this store holds, and `granted` what grants.json does."""
+        known = {(folder, identity): each for folder, held in records.items() for identity, each in held.items()}
+        seen = {(each.grants.folder, each.identity): _places(each, main) for each in plugins if each.source}
+        self._save({key: places for key, places in seen.items() if places != known.get(key)})
+        identities = {plugin.identity for plugin in plugins}
+        packages, self._servers = [], []
+        for (folder, identity), places in (known | seen).items():
+            if places and (places["main"] or identity in identities):
+                policy = (
+                    self._grants.seen_from(places["root"])
+                    .at(folder, places["main"])
+                    .decisions(identity, granted)
+                    .policy
+                )
+                packages += _readable(places["packages"], policy)
+                self._servers += [(path, policy) for path in sorted({*ways_to(_readable(places["servers"], policy))})]
+        self._from_all = sorted({*always, *ways_to(packages)})
+
+    def applied_to(self, spec: SandboxSpec) -> SandboxSpec:
+        """A server's code is often the user's project, so it stays open to a plugin that would gain nothing by it."""
+        writable = [tag.name or "/" for tag in spec.policy.of_kind(tags.WRITE)]
+        code = {*self._from_all, *(path for path, its in self._servers if spec.policy.withdraws_from(its))}
+        within = (path for path in code if inside(path, writable) or holds_any(path, writable))
+        return replace(spec, code_elsewhere=tuple(sorted(within)))
+
+    def _save(self, changed: Mapping[tuple[str, str], object]) -> None:
+        if not changed:
+            return
+        try:
+            with self._store.edit() as records:
+                for (folder, identity), places in changed.items():
+                    held = {**records.get(folder, {}), identity: places}
+                    records[folder] = {key: each for key, each in held.items() if each}
+        except LuluError as error:  # A revoke must succeed even if the disk is full.
+            logger.warning("%s", error)
+
+
+def _places(plugin: Plugin, main: str) -> dict[str, Any] | None:
+    policy, folder = plugin.spec.policy, Path(plugin.grants.folder)
+    parts = plugin.source.parts if plugin.source and policy.granted else ()
+    servers = _readable({str(path) for part in parts for path in part.runs_from(folder)}, policy)
+    places = {"servers": servers, "packages": sorted(plugin.spec.local_code)}
+    return (
+        {"root": plugin.grants.root, "main": main if plugin.member else None, **places}
+        if any(places.values())
+        else None
+    )
+
+
+def _readable(paths: Iterable[str], policy: Policy) -> list[str]:
+    """Only what a plugin may read counts, or it could lock the others out of a folder by naming it."""
+    return sorted(path for path in paths if policy.allows(Tag(tags.READ, os.path.realpath(path))))
