@@ -97,3 +97,20 @@ async def test_code_stays_protected_from_another_project_while_its_grants_last(l
     assert (await sh(host, script)).content.split() == ["lib", "theirs"]
     write(lab.home / "code.json", "{")
     assert "code.json" in (await sh(host, script)).content and not (other / "mine/new").exists()
+
+
+async def test_a_server_from_a_package_leaves_the_project_open_to_work(lab, monkeypatch):
+    lab.enter(python_index({}, monkeypatch))
+    monkeypatch.setenv("npm_config_registry", lab.enter(Server(lambda request: (404, {}, ""))).url)
+    files = ["package.json", "src/a.py", ".venv/pyvenv.cfg", ".venv/bin/python", ".venv/lib/a.py"]
+    fill(lab.project, dict.fromkeys([*files, "node_modules/here/package.json"], ""))
+    commands = ["npx -y pkg --dir .", "npx here", "uvx --from src pkg --project .", "{}/.venv/bin/python -m pkg -C ."]
+    entries = [command.format(lab.project).split() for command in commands]
+    servers = {
+        f"s{n}": {"command": each[0], "args": each[1:], "cwd": str(lab.project)} for n, each in enumerate(entries)
+    }
+    bundle(lab.plugins / "kit", {".mcp.json": servers})
+    host = await with_shell(lab, "filesystem:write:.")
+    await host.grant("kit", "filesystem:read:.", "listen")
+    script = "for each in . src .venv/lib node_modules; do if touch $each/new 2>&-; then echo $each; fi; done"
+    assert (await sh(host, script)).content.split() == [".", "src"]

@@ -20,6 +20,11 @@ TASK = re.compile(
     r"|make|just|mvnw?|gradlew?|mix)(?: |$)"
 )
 NAMES_ITS_FOLDER = re.compile(r"-C|--(prefix|cwd|dir|directory|project|manifest-path)(=.*)?")
+RUNNERS = (
+    *("npm", "pnpm", "yarn", "bun", "deno", "uv", "poetry", "pipenv", "pdm", "hatch", "pixi", "cargo", "dotnet"),
+    *("swift", "go", "bundle", "make", "just", "mvn", "mvnw", "gradle", "gradlew", "mix", "env"),
+)
+NPX_READS = ("node_modules", "package.json", ".npmrc")
 
 
 def runs_task(config: ServerConfig) -> bool:
@@ -51,10 +56,23 @@ def places(config: ServerConfig, folder: Path) -> list[Path]:
     program = os.path.basename(config.command)
     given = [*config.args, *(re.findall(r"[^\s'\";&|]+", " ".join(config.args)) if program.endswith("sh") else ())]
     words = [part for word in given for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    named = [value for name, value in itertools.pairwise(words) if NAMES_ITS_FOLDER.fullmatch(name) or name == "--from"]
+    target = next((word for word in words if not word.startswith("-")), "")
+    # After a package or a module, an option such as --project is the server's own, and names what it works on.
+    has_runner = any(os.path.basename(word) in RUNNERS for word in (program, *words))
+    options = itertools.pairwise(words if has_runner or not target else words[: words.index(target) + 1])
+    named = [value for name, value in options if NAMES_ITS_FOLDER.fullmatch(name)]
+    packages = [value for name, value in itertools.pairwise(words) if name == "--from"]
+    named += [each for each in (*packages, *([target] if program == "uvx" else ())) if each.startswith((".", "/", "~"))]
     sources = (word for word in (config.command, *words) if word.endswith((*SOURCE_SUFFIXES, ".jar", ".dll")))
     scripts = [word for word in sources if os.path.isfile(folder / os.path.expanduser(word))]
     found = [code_in(config, folder) if config.cwd or program != "npx" else None]
+    if (project := found[0]) and program == "npx" and not (scripts or has_runner or target.startswith((".", "/"))):
+        found = [
+            each / name for each in (folder, *folder.parents) if each.is_relative_to(project) for name in NPX_READS
+        ]
+        # A workspace's own package is only linked into node_modules.
+        linked = (Path(os.path.realpath(project / "node_modules" / name)) for name in (target, f".bin/{target}"))
+        found += [project_of(path, path) for path in linked if "node_modules" not in path.parts]
     for path in filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts))):
         beside = path if path.is_dir() else path.parent
         found += [path, beside, project_of(beside, None)]
