@@ -5,13 +5,14 @@ import contextlib
 import urllib.parse
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from lulu import limits
 from lulu.calls.asking.consent import ConsentDialogue
 from lulu.calls.questions import Prompter
 from lulu.calls.results import Outcome, Status
 from lulu.common.diagnostics import logger
-from lulu.errors import LuluError, describe
+from lulu.errors import LuluError
 from lulu.formats.mcp.config import ServerConfig
 from lulu.formats.mcp.oauth import Account
 from lulu.formats.mcp.oauth_store import SignInStore
@@ -121,7 +122,7 @@ async def _try_connecting(runner: Runner) -> Outcome:
 async def _sign_in(config: ServerConfig, launch: Launch, show: Show) -> None:
     async with EgressClient(launch) as egress:
         account = Account(config, launch, egress.client)
-        async with _listening(account.settings.callback_port, config.name) as (port, visits):
+        async with _listening(account.settings.callback_port, config.name, launch.runtime.home.ports) as (port, visits):
 
             async def visit(page: str, state: str) -> str:
                 show(page)
@@ -142,8 +143,10 @@ async def _sign_in(config: ServerConfig, launch: Launch, show: Show) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _listening(port: int, server: str) -> AsyncIterator[tuple[int, asyncio.Queue[str]]]:
+async def _listening(port: int, server: str, owners: Path) -> AsyncIterator[tuple[int, asyncio.Queue[str]]]:
     """Listen for the browser's redirect. Yields the port, and a queue of the paths that are requested."""
+    from lulu.common import loopback  # It imports the web server, which is slow.
+
     visits: asyncio.Queue[str] = asyncio.Queue()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -153,9 +156,9 @@ async def _listening(port: int, server: str) -> AsyncIterator[tuple[int, asyncio
             visits.put_nowait(target)
 
     try:
-        listener = await asyncio.start_server(serve, "127.0.0.1", port)
-    except (OSError, OverflowError) as error:
-        raise LuluError(f"Cannot listen on the callbackPort of {server}: {describe(error)}.") from None
+        listener = await asyncio.start_server(serve, sock=loopback.listen(port, owners))
+    except (LuluError, OverflowError) as error:
+        raise LuluError(f"The callbackPort of {server} cannot be used. {error}") from None
     with contextlib.closing(listener):
         yield listener.sockets[0].getsockname()[1], visits
 

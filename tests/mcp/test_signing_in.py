@@ -321,3 +321,14 @@ async def test_the_servers_headers_go_with_a_sign_in_to_its_own_host_alone(lab, 
     assert RESOURCE_METADATA in [request.path for request in remote.server.requests]
     assert {request.headers["X-Proxy-Key"] for request in remote.server.requests} == {"key"}
     assert {request.headers["X-Proxy-Key"] for request in remote.service.requests} == {None}
+
+
+@pytest.mark.slow
+async def test_the_browser_is_never_sent_back_to_a_port_that_a_plugin_has_had(lab, remote, unused_tcp_port):
+    (ports := lab.home / "ports").mkdir(parents=True)
+    (ports / str(unused_tcp_port)).symlink_to("plugins")
+    with pytest.raises(LuluError, match=r"callbackPort.*A plugin has listened"):
+        await signed_in(lab, remote, oauth={"callbackPort": unused_tcp_port})
+    await signed_in(lab, remote)
+    [own] = (each.name for each in ports.iterdir() if each.readlink().name == "lulu")
+    assert [each["redirect_uri"] for each in remote.asked] == [f"http://localhost:{own}/callback"]
