@@ -112,3 +112,21 @@ async def test_a_fragment_cannot_pass_a_private_address_off_as_the_owners_or_as_
     with pytest.raises(LuluError, match="sign-in details"):
         await (await lab.host()).installer.install(f"{server.url}/acme/kit")
     assert not inner.connections
+
+
+async def test_an_entry_that_adds_nothing_leads_to_no_private_address_either(lab, server):
+    def redirect(request):
+        moved = 302, {"Location": f"https://localhost:{inner.port}{request.path}"}, ""
+        return moved if request.path.startswith("/team/") else inner.answer(request)
+
+    inner = lab.enter(Server(server.answer, tls="localhost"))
+    commit(bundle(server.root / "team/kit"))
+    urls = {"inner": f"https://localhost:{inner.port}/team/kit", "kit": f"{server.url}/team/kit"}
+    entries = [{"name": name, "source": {"source": "url", "url": url}} for name, url in urls.items()]
+    commit(marketplace(server.root / "market", entries))
+    installer = (await lab.host()).installer
+    with pytest.raises(LuluError, match="private address"):
+        await installer.install(f"{server.url}/market", plugin="inner")
+    await installer.install(f"{server.url}/market", plugin="kit", shared=True)
+    server.answer = redirect
+    assert "private address" in (await installer.outdated())[0].error and not inner.connections

@@ -140,7 +140,7 @@ async def _commit_named(ref: str, clone: Path) -> str:
         raise programs.Failed(f"no branch or tag is named {ref}, and no single commit's id starts so") from None
 
 
-async def latest(url: str, ref: str | None, folder: Path) -> str:
+async def latest(url: str, ref: str | None, folder: Path, route: Route) -> str:
     """The commit that `fetch` would get. Nothing is downloaded."""
     check(url, ref)
     name = ref or "HEAD"
@@ -150,8 +150,9 @@ async def latest(url: str, ref: str | None, folder: Path) -> str:
         for full in (name, *(f"refs/{kind}{name}" for kind in ("", "tags/", "heads/")))
         for peel in ("^{}", "")
     ]
+    command = [*route.options, "ls-remote", "--", route.address, *meant]
     try:
-        lines = (await run(folder, "ls-remote", "--", url, *meant, seconds=limits.GIT_ASK_SECONDS)).splitlines()
+        lines = (await run(folder, *command, seconds=limits.GIT_ASK_SECONDS, variables=route.anonymous)).splitlines()
     except programs.Failed as error:
         raise _explained(url, error) from None
     commits = {full: commit for commit, _, full in (line.partition("\t") for line in lines)}

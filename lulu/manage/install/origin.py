@@ -1,6 +1,7 @@
 """Where a plugin comes from, as the registry records it, and getting its files from there."""
 
 import asyncio
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -57,6 +58,10 @@ class Origin:
     def to_record(self) -> Record:
         return {key: value for name, key in KEYS.items() if (value := getattr(self, name))}
 
+    @property
+    def listed_in(self) -> str:
+        return str((self.marketplace or {}).get("source", self.source))
+
     def pinned_if_short(self, commit: str | None) -> "Origin":
         """Pin the origin to the commit, if its ref is an abbreviation of that commit's id."""
         is_short = commit and self.ref and git.SHORT_COMMIT.fullmatch(self.ref) and commit.startswith(self.ref)
@@ -78,7 +83,7 @@ class Fetcher:
         self.folder = folder
         self._progress = progress
         self._terminal = terminal
-        self._clones: dict[tuple[str, str | None, tuple[str, ...]], Path] = {}
+        self._clones: dict[tuple[str, str | None, tuple[str, ...], str], Path] = {}
         self._answers: dict[object, str | LuluError] = {}
         self._asking: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         at_once = 1 if terminal else limits.GIT_AT_ONCE  # Git may ask the user to sign in.
@@ -94,17 +99,16 @@ class Fetcher:
         if not git.is_url(origin.source):
             return Fetched(_local(origin.source))
         url, ref = origin.source, origin.sha or origin.ref
-        top = self._clones.setdefault((url, ref, named_by), self.folder / f"clone-{os.urandom(4).hex()}")
+        top = self._clones.setdefault(
+            (url, ref, named_by, origin.listed_in), self.folder / f"clone-{os.urandom(4).hex()}"
+        )
 
         async def clone() -> str:
-            git.check(url, ref)
-            if not named_by:
-                return await git.fetch(url, ref, top, self._progress, self._terminal, git.Route(url))
-            async with third_party.route_to(url, named_by, self.folder, self._network) as route:
+            async with self._route(origin, named_by) as route:
                 return await git.fetch(url, ref, top, self._progress, self._terminal, route)
 
         commit = await self._once(url, top, clone)
-        self._clones.setdefault((url, commit, named_by), top)
+        self._clones.setdefault((url, commit, named_by, origin.listed_in), top)
         return Fetched(top, commit)
 
     async def resolve(self, source: str, ref: str | None, copy_links: bool = False) -> Origin:
@@ -121,8 +125,11 @@ class Fetcher:
         return origin
 
     async def latest(self, origin: Origin) -> str:
-        url, ref = key = origin.source, origin.ref
-        return origin.sha or await self._once(url, key, lambda: git.latest(url, ref, self.folder))
+        async def ask() -> str:
+            async with self._route(origin, ()) as route:
+                return await git.latest(origin.source, origin.ref, self.folder, route)
+
+        return origin.sha or await self._once(origin.source, (origin.source, origin.ref, origin.listed_in), ask)
 
     def reworded(self, error: LuluError) -> LuluError:
         """The error, with the paths of temporary clones replaced by paths and URLs that the user knows."""
@@ -130,6 +137,13 @@ class Fetcher:
         for (url, *_), top in self._clones.items():
             text = text.replace(f"{top}/", "").replace(str(top), url)
         return type(error)(text)
+
+    def _route(self, origin: Origin, named_by: tuple[str, ...]) -> contextlib.AbstractAsyncContextManager[git.Route]:
+        """Only an address that the user gave is reached directly."""
+        git.check(url := origin.source, origin.sha or origin.ref)
+        if not named_by and origin.listed_in == url:
+            return contextlib.nullcontext(git.Route(url))
+        return third_party.route_to(url, named_by or (origin.listed_in,), self.folder, self._network, not named_by)
 
     async def _once(self, url: str, key: object, ask: Callable[[], Awaitable[str]]) -> str:
         async with self._asking[key]:

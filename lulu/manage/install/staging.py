@@ -46,7 +46,7 @@ class Stage:
     async def add(self, origin: Origin, name: str | None = None) -> Staged:
         """Fetch a plugin and stage it. A `name` is given for an update, which reads the marketplace entry again."""
         try:
-            listed_in = str((origin.marketplace or {}).get("source", origin.source))
+            listed_in = origin.listed_in
             adds_parts = (origin.entry or {}).keys() & marketplace.PARTS
             # A later fetch of the marketplace's own address could be redirected too.
             is_in_same_clone = not name and listed_in == origin.source and marketplace.is_local(origin.entry or {})

@@ -27,9 +27,12 @@ REDIRECTED = "returned error: 30"
 
 @contextlib.asynccontextmanager
 async def route_to(
-    url: str, named_by: Sequence[str], folder: Path, network: NetworkSettings
+    url: str, named_by: Sequence[str], folder: Path, network: NetworkSettings, any_owner: bool
 ) -> AsyncIterator[git.Route]:
-    """The way to a repository that others lead to. It may need a sign-in only if they all have its owner."""
+    """The way to a repository that others lead to. It may need a sign-in only if they all have its owner.
+
+    `any_owner` is for one that is a plugin by itself, so that those who lead to it can read none of it.
+    """
     rewritten = (await git.run(folder, "ls-remote", "--get-url", "--", url)).strip()
     mirrored = url if rewritten == url else programs.URL_LOGIN.sub("", rewritten)
     address, audit = mirrored if mirrored.startswith("https://") else url, AuditRecorder(0)
@@ -46,7 +49,8 @@ async def route_to(
         try:
             route = await _anonymous(address, folder, proxy)
         except programs.Failed as error:
-            if not all(url == each or (_owner(url) and _owner(url) == _owner(each)) for each in named_by):
+            is_own = all(url == each or (_owner(url) and _owner(url) == _owner(each)) for each in named_by)
+            if not (is_own or (any_owner and not audit.idle.missing)):
                 cause = f"cannot be read without signing in ({error})"
                 if audit.idle.missing:
                     cause = "leads to a private address or to another server"

@@ -112,8 +112,7 @@ class Updater:
         name, commit, origin = plugin.name, plugin.record.get("commit"), _origin(plugin)
         assert origin
         try:
-            listed_in = (origin.marketplace or {}).get("source", origin.source)
-            if git.is_url(origin.source) and (plugin.member or listed_in == origin.source):
+            if git.is_url(origin.source) and (plugin.member or origin.listed_in == origin.source):
                 latest = await stage.fetcher.latest(origin)
                 # A repository that is one plugin, or that has not moved, need not be downloaded.
                 if latest == commit or plugin.member or not (origin.path or origin.marketplace):
@@ -183,4 +182,7 @@ def _is_as_reviewed(plugin: Plugin, record: Record) -> bool:
 def _origin(plugin: Plugin) -> Origin | None:
     if plugin.member is None:
         return Origin.recorded(plugin.record)
-    return origin_of(plugin.member.revision) if plugin.member.entry and not plugin.member.revision.file else None
+    if not plugin.member.entry or (revision := plugin.member.revision).file:
+        return None
+    # An older table names no marketplace. Its source is asked directly, as it is for the locked commit.
+    return origin_of(revision) if "marketplace" in revision.origin else replace(origin_of(revision), marketplace=None)
