@@ -130,3 +130,13 @@ async def test_an_entry_that_adds_nothing_leads_to_no_private_address_either(lab
     await installer.install(f"{server.url}/market", plugin="kit", shared=True)
     server.answer = redirect
     assert "private address" in (await installer.outdated())[0].error and not inner.connections
+
+
+async def test_a_rewrite_that_keeps_the_host_is_no_mirror(lab, server):
+    inner, pinned = lab.enter(Server(server.answer, tls="localhost")), commit(bundle(server.root / "team/inner"))
+    with server.settings.open("a") as file:
+        file.write(f'[url "https://localhost:{inner.port}/team/"]\ninsteadOf = https://localhost:{inner.port}/old/\n')
+    with_submodule(bundle(server.root / "kit"), "taken", f"https://localhost:{inner.port}/old/inner", pinned)
+    with pytest.raises(LuluError, match="private address"):
+        await (await lab.host()).installer.install(f"{server.url}/kit")
+    assert not inner.connections

@@ -38,7 +38,9 @@ async def route_to(
     address, audit = mirrored if mirrored.startswith("https://") else url, AuditRecorder(0)
     # An intranet's repositories often need no sign-in. So the address may be private only on the host that the user
     # chose, or on their own mirror.
-    is_mirror = address != url and ".." not in urllib.parse.unquote(url)
+    # A rule that only changes the protocol or the path is no mirror, since it is as usual for an intranet's host.
+    is_moved = url.startswith("https://") and git.host_of(address) != git.host_of(url)
+    is_mirror = is_moved and ".." not in urllib.parse.unquote(url)
     allowed = [Tag(NETWORK)]
     if address.startswith("https://") and (
         is_mirror or all(git.host_of(each) == git.host_of(url) for each in named_by)
