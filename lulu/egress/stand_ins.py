@@ -63,9 +63,11 @@ class SecretInjector:
         commands: Mapping[bytes, CommandSecret],
         supply: Supply,
         registries: Sequence[str],
+        all_registries: Sequence[str] = (),
     ) -> None:
         """If this server is a package registry, `by_path` has the user's logins, and `registries` hidden addresses."""
         self._registries = registries
+        self._tokens = addresses.stand_ins(all_registries)  # Their order numbers the stand-ins.
         self._host = host
         self._commands = commands
         self._supply = supply
@@ -75,11 +77,11 @@ class SecretInjector:
         self._values = {stand_in: value.encode() for stand_in, value in values.items()}
         self._echoes = {form: stand_in for stand_in, value in values.items() for form in _forms(value)}
         self._echoes |= {form: b"[redacted]" for login in by_path.values() for form in _forms(login.partition(" ")[2])}
-        for token, stand_in in (pair for each in registries for pair in addresses.stand_ins(each).items()):
-            self._echoes |= dict.fromkeys(_forms(token), stand_in.encode())
+        for token in (token for each in self._registries for token in addresses.tokens(each)):
+            self._echoes |= dict.fromkeys(_forms(token), self._tokens[token].encode())
 
     def target_for(self, method: bytes, target: bytes) -> bytes:
-        return addresses.revealed(self._registries, method, target)
+        return addresses.revealed(self._registries, self._tokens, method, target)
 
     def login_for(self, method: bytes, target: bytes) -> str | None:
         return logins.for_request(self._logins, method, target)
@@ -178,7 +180,7 @@ class StandIns:
             return None
         by_stand_in = {stand_in_for(name).encode(): secret for name, secret in self._commands.items()}
         commands = {stand_in: secret for stand_in, secret in by_stand_in.items() if stand_in in values}
-        return SecretInjector(host, values, self._remark, by_path, commands, self._supply, registries)
+        return SecretInjector(host, values, self._remark, by_path, commands, self._supply, registries, self.registries)
 
     def report_unswapped(self, host: str, request: "h11.Request", injector: SecretInjector | None) -> None:
         """Report a request that still holds a stand-in, since the server will only say that the token is bad."""

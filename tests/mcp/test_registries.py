@@ -127,3 +127,20 @@ async def test_a_wrapper_can_use_a_token_in_an_address_only_to_read_from_that_re
     assert (await evaluate(host, "kit", read)).ok
     await host.close()
     assert not holders(lab, TOKEN)
+
+
+async def test_a_stand_in_tells_tokens_apart_and_nothing_about_them(lab, user_home, monkeypatch):
+    server, told = lab.enter(Server(lambda request: "")), []
+    config = {"s": {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py", "npx", "uvx"]}}
+    bundle(lab.plugins / "kit", {"server.py": SERVER, ".mcp.json": config})
+    urls = "[os.environ[name] for name in ('npm_config_registry', 'UV_DEFAULT_INDEX')]"
+    for npm, uv in ((f"{TOKEN}1", f"{TOKEN}2"), (f"{TOKEN}3", f"{TOKEN}4")):
+        monkeypatch.setenv("npm_config_registry", f"{server.url}/{npm}/")
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{server.url}/{uv}/")
+        await (host := lab.unloaded_host()).grant("kit", "shell", f"network:127.0.0.1:{server.port}")
+        result = await evaluate(
+            host, "kit", f"str([__import__('urllib.request').request.urlopen(u).url for u in {urls}])"
+        )
+        told.append(result.content)
+        assert [each.path for each in server.requests[-2:]] == [f"/{npm}/", f"/{uv}/"]
+    assert told[0] == told[1]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import hashlib
 import itertools
 import os
 import re
@@ -51,8 +52,9 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
     fetch = tuple(word for word in launcher.fetch if not word.startswith("--@"))
     default = registries.real.get(registries.default, registries.default)
     command = [fetch, default, *filter(None, [launcher.python, launch.pins and launch.pins.digest])]
-    # With the stand-ins among them, a folder that was fetched with the real tokens is fetched again.
-    inputs = [*registries.extra, *registries.scopes.values(), *registries.real]
+    # Two registries can have the same stand-ins, so their real addresses count too. No worker can read this record.
+    hashes = [hashlib.sha256(url.encode()).hexdigest() for url in registries.real.values()]
+    inputs = [*registries.extra, *registries.scopes.values(), *hashes]
     version = " ".join([*inputs, *([launch.tree.digest] if launcher.copied else [])])
     launcher = _as_told(launcher, spec.policy)
     folders = FetchFolders(launch.runtime.home, spec.data_dir, command)

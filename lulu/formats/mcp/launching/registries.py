@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import urllib.parse
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -61,10 +61,14 @@ class Registries:
         urls = [self.default, *self.extra, *(self.scopes[scope] for scope in wanted if scope in self.scopes)]
         return list(dict.fromkeys(tag_for_url(url) for url in urls))
 
-    def with_stand_ins(self, known: str) -> "Registries":
-        """The same, with stand-ins for the tokens in the addresses, unless the server has them in `known` anyway."""
+    def with_stand_ins(self, known: str, earlier: Sequence[str] = ()) -> "Registries":
+        """The same, with stand-ins for the tokens in the addresses, unless the server has them in `known` anyway.
+
+        `earlier` has the server's other hidden addresses, whose tokens are numbered first.
+        """
         urls = (self.default, *self.extra, *self.scopes.values())
-        told = {url: addresses.hidden(url) for url in urls if not all(t in known for t in addresses.stand_ins(url))}
+        secret = [url for url in urls if not all(token in known for token in addresses.tokens(url))]
+        told = {url: addresses.hidden(url, addresses.stand_ins([*earlier, *secret])) for url in secret}
         return Registries(
             told.get(self.default, self.default),
             {scope: told.get(url, url) for scope, url in self.scopes.items()},
@@ -137,7 +141,9 @@ def _npm_variables(variables: Mapping[str, str]) -> dict[str, str]:
     return settings
 
 
-async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[str], project: str = "") -> Registries:
+async def of_uv(
+    variables: Mapping[str, str], default: list[str], extra: list[str], project: str = "", earlier: Sequence[str] = ()
+) -> Registries:
     """`default` and `extra` are from the server's command line, which comes before its variables and the user's.
 
     `project` is the text of its project's settings and lock.
@@ -155,7 +161,7 @@ async def of_uv(variables: Mapping[str, str], default: list[str], extra: list[st
     users = {_without_login(url).rstrip("/") for url in await _uv_indexes(uv_environment())}
     logins = {_without_login(url): login for url in urls if (login := _uv_login(url, servers_own, users))}
     found = Registries(_without_login(urls[0]), {}, tuple(map(_without_login, urls[1:])), logins)
-    return found.with_stand_ins(f"{own} {default} {extra} {project}")
+    return found.with_stand_ins(f"{own} {default} {extra} {project}", earlier)
 
 
 async def _uv_indexes(environment: Mapping[str, str]) -> list[str]:

@@ -36,7 +36,7 @@ async def needs(words: Sequence[str], scripts: Sequence[str], variables: Mapping
         found.variables.update(npm.told_to(policy).npm_variables)
         found.registries.extend(npm.real.values())
     if STARTS_UVX.search(text):
-        uv = await registries.of_uv(variables, [], [])
+        uv = await registries.of_uv(variables, [], [], earlier=found.registries)
         found.tags.extend([Tag(SHELL), *uv.tags()])
         found.variables.update(uv.told_to(policy).uv_variables)
         found.registries.extend(uv.real.values())
