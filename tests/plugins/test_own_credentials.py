@@ -1,7 +1,10 @@
 """A folder that the user works in may hold their credentials beside a plugin's code."""
 
+import subprocess
+
 import pytest
 
+from lulu.formats.mcp.launching.fetching import COPY
 from lulu.testing import ScriptedModel, call
 from support.adding import TOKEN, evaluate
 from support.bundles import SERVER, SKILL, bundle, fill
@@ -58,3 +61,12 @@ async def test_a_bundle_cannot_have_the_model_read_them_for_it(lab):
     await turn(host.conversation(model), "Go.")
     assert "Plain." in str(model.requests) and TOKEN not in str(model.requests)
     assert list(host.commands) == ["kit:one"]
+
+
+@pytest.mark.parametrize("size", [10, 10_000])
+def test_that_copy_fails_if_a_file_does_not_fit(lab, size):
+    """A limit on the size of files stands for a full disk."""
+    fill(lab.project, {"a/.b/large": "x" * size, "small": "x"})
+    script = f"ulimit -f 1; trap '' XFSZ; {COPY}"
+    done = subprocess.run(["sh", "-ec", script, "sh", lab.project, lab.outside, "echo", "ran"], capture_output=True)
+    assert (done.stdout, b"large" in done.stderr) == ((b"ran\n", False) if size == 10 else (b"", True))

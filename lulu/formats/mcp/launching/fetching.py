@@ -34,9 +34,23 @@ from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.storage.files import file_lock
 
 # A file that the fetch may not read, such as `.env`, becomes a link, which the server can follow if it is granted that.
+# `cp` does not tell which file failed, so a folder that fails is copied again entry by entry.
 COPY = """
-    rm -rf "$2"; cp -R "$1/." "$2" 2>/dev/null || failed=1; chmod -R u+w "$2"
-    [ -z "$failed" ] || (cd "$1"; find . -type f) | while read -r f; do [ -e "$2/$f" ] || ln -s "$1/$f" "$2/$f"; done
+    copy() {
+        cp -R "$1" "$2" 2>/dev/null && return
+        [ -L "$2" ] || chmod -R u+w "$2" 2>/dev/null || true
+        rm -rf "$2"
+        if [ -L "$1" ] || ! { [ -f "$1" ] || [ -d "$1" ]; }; then cp -R "$1" "$2"
+        elif ! (exec <"$1") 2>/dev/null; then ln -s "$1" "$2"
+        elif [ -f "$1" ]; then cp "$1" "$2"
+        else
+            mkdir "$2"
+            for each in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+                if [ -e "$each" ] || [ -L "$each" ]; then copy "$each" "$2/${each##*/}"; fi
+            done
+        fi
+    }
+    rm -rf "$2"; copy "$1/." "$2"; chmod -R u+w "$2"
     shift 2; exec "$@"
 """
 # Nothing reads the fetch's channel, so an install script that printed there would fail.
