@@ -14,9 +14,11 @@ pytestmark = pytest.mark.slow
 
 BACKEND = """
     import os
-    def build_editable(*_, **__):
-        seen = [name for name in ("notes", "lib/notes", "server/notes") if os.system(f"cat ../{name}") == 0]
+    def build_wheel(*_, **__):
+        names = ("notes", "lib/notes", "deep/notes", "server/notes")
+        seen = [name for name in names if os.system(f"cat ../{name}") == 0]
         open("seen", "w").write(" ".join(seen))
+    build_editable = build_wheel
 """
 PROJECT = """
     [project]
@@ -32,15 +34,17 @@ PROJECT = """
 """
 
 
-async def test_a_fetch_gets_only_its_projects_part_of_a_wider_grant(lab, monkeypatch):
+@pytest.mark.parametrize("command", ["uv run --directory {} s.py", "uvx --from {} s"])
+async def test_a_fetch_gets_only_its_projects_part_of_a_wider_grant(lab, monkeypatch, command):
     lab.enter(python_index({}, monkeypatch))
-    fill(lab.project, dict.fromkeys(["notes", "lib/notes", "lib/pyproject.toml", "server/notes"], ""))
+    fill(lab.project, dict.fromkeys(["notes", "lib/notes", "deep/notes", "deep/setup.py", "server/notes"], ""))
+    write(lab.project / "lib/pyproject.toml", '[tool.uv.sources]\ndeep.path = "../deep"\ns.path = "../server"')
     folder = fill(lab.project / "server", {"s.py": SERVER, "pyproject.toml": PROJECT, "backend.py": BACKEND})
     (folder / "all.whl").symlink_to("..")
     host = await lab.host()
-    await host.mcp.add("s", ["uv", "run", "--directory", str(folder), "s.py"])
+    await host.mcp.add("s", command.format(folder).split())
     await host.grant("s", "filesystem:write:."), await host.grant("s")
-    assert (folder / "seen").read_text() == "lib/notes server/notes"
+    assert (folder / "seen").read_text() == "lib/notes deep/notes server/notes"
 
 
 @pytest.mark.parametrize("command", ["uv run --directory {} s.py", "python3 {}/s.py"])

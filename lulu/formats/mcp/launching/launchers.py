@@ -189,6 +189,7 @@ async def _uvx(invocation: Invocation, config: ServerConfig) -> Launcher:
         listings=_listings(index, key_of(source) if is_published else "pip"),
         sources=_source_hosts([source, *options.values("--with", "-w")], {}),
         project=source if os.path.isabs(source) else None,
+        beside_project=uv_projects.paths(Path(source)) if os.path.isabs(source) else (),
         uses_python=True,
         python=python,
     )

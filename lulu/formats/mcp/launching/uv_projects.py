@@ -46,22 +46,36 @@ def read(folder: Path, bundle: Path) -> Settings:
     lock = boundary.file_in(project, "uv.lock")
     text = f"{settings} {documents.read_text(lock, limits.LOCK_BYTES, follow_links=False) if lock.is_file() else ''}"
     default = next((url for url in defaults if isinstance(url, str)), None)
-    return Settings(str(project), default, tuple(urls), text, tuple(map(str, _paths(project, own))))
+    return Settings(str(project), default, tuple(urls), text, paths(project))
 
 
-def _paths(project: Path, own: dict[str, Any]) -> Iterator[Path]:
+def paths(project: Path) -> tuple[str, ...]:
+    """What uv reads for a project, and in turn for each package that it names by path."""
+    found = [os.path.realpath(project)]
+    for folder in found:
+        found += sorted({*map(os.path.realpath, _paths(Path(folder)))} - {*found})
+    return tuple(found)
+
+
+def _paths(project: Path) -> Iterator[Path]:
     """Only a package counts, since the project could otherwise name any folder."""
-    yield project
-    for source in (each for given in _table(own, "sources").values() for each in _list(given) or [given]):
+    for source in (
+        each for given in _table(_uv_table(project), "sources").values() for each in _list(given) or [given]
+    ):
         path = project / str(source.get("path", "")) if isinstance(source, dict) else project
         is_wheel = os.path.realpath(path).endswith(".whl") and os.path.isfile(path)  # A link can have any name.
         if is_wheel or any(os.path.exists(path / name) for name in ("pyproject.toml", "setup.py")):
             yield path
     for folder in project.parents:
         yield from filter(os.path.isfile, (folder / "pyproject.toml", folder / "uv.toml"))
-        with contextlib.suppress(LuluError):  # There is no project here that uv could read.
-            if "workspace" in _table(_table(_read(folder, "pyproject.toml"), "tool"), "uv"):
-                yield folder
+        if "workspace" in _uv_table(folder):
+            yield folder
+
+
+def _uv_table(folder: Path) -> dict[str, Any]:
+    with contextlib.suppress(LuluError):  # There is no project here that uv could read.
+        return _table(_table(_read(folder, "pyproject.toml"), "tool"), "uv")
+    return {}
 
 
 def _read(project: Path, name: str) -> dict[str, Any]:
