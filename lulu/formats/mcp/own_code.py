@@ -53,30 +53,43 @@ def code_in(config: ServerConfig, folder: Path) -> Path | None:
 
 def places(config: ServerConfig, folder: Path) -> list[Path]:
     """The files and folders from which it may take code, if it is started in the folder."""
-    program = os.path.basename(config.command)
-    given = [*config.args, *(re.findall(r"[^\s'\";&|]+", " ".join(config.args)) if program.endswith("sh") else ())]
-    words = [part for word in given for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    program, words = os.path.basename(config.command), _words(config)
     target = next((word for word in words if not word.startswith("-")), "")
-    # After a package or a module, an option such as --project is the server's own, and names what it works on.
     has_runner = any(os.path.basename(word) in RUNNERS for word in (program, *words))
-    options = itertools.pairwise(words if has_runner or not target else words[: words.index(target) + 1])
-    named = [value for name, value in options if NAMES_ITS_FOLDER.fullmatch(name)]
-    packages = [value for name, value in itertools.pairwise(words) if name == "--from"]
-    named += [each for each in (*packages, *([target] if program == "uvx" else ())) if each.startswith((".", "/", "~"))]
     sources = (word for word in (config.command, *words) if word.endswith((*SOURCE_SUFFIXES, ".jar", ".dll")))
     scripts = [word for word in sources if os.path.isfile(folder / os.path.expanduser(word))]
-    found = [code_in(config, folder) if config.cwd or program != "npx" else None]
-    if (project := found[0]) and program == "npx" and not (scripts or has_runner or target.startswith((".", "/"))):
-        found = [
-            each / name for each in (folder, *folder.parents) if each.is_relative_to(project) for name in NPX_READS
-        ]
-        # A workspace's own package is only linked into node_modules.
-        linked = (Path(os.path.realpath(project / "node_modules" / name)) for name in (target, f".bin/{target}"))
-        found += [project_of(path, path) for path in linked if "node_modules" not in path.parts]
+
+    project = code_in(config, folder) if config.cwd or program != "npx" else None
+    runs_a_package = program == "npx" and not (scripts or has_runner or target.startswith((".", "/")))
+    found = _read_by_npx(target, folder, project) if project and runs_a_package else [project]
+
+    # After a package or a module, an option such as --project is the server's own, and names what it works on.
+    options = words if has_runner or not target else words[: words.index(target) + 1]
+    named = [value for name, value in itertools.pairwise(options) if NAMES_ITS_FOLDER.fullmatch(name)]
+    packages = [value for name, value in itertools.pairwise(words) if name == "--from"]
+    if program == "uvx":
+        packages.append(target)
+    named += [each for each in packages if each.startswith((".", "/", "~"))]
     for path in filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts))):
         beside = path if path.is_dir() else path.parent
         found += [path, beside, project_of(beside, None)]
     return [path for path in found if path and not Path.home().is_relative_to(path)]
+
+
+def _words(config: ServerConfig) -> list[str]:
+    """The arguments, and the words of a shell's script among them, with each `--option=value` split in two."""
+    words = [*config.args]
+    if os.path.basename(config.command).endswith("sh"):
+        words += re.findall(r"[^\s'\";&|]+", " ".join(config.args))
+    return [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+
+
+def _read_by_npx(package: str, folder: Path, project: Path) -> list[Path | None]:
+    """What npx reads to run a package that is installed in the project. A workspace's own package is only linked."""
+    folders = [each for each in (folder, *folder.parents) if each.is_relative_to(project)]
+    targets = (Path(os.path.realpath(project / "node_modules" / name)) for name in (package, f".bin/{package}"))
+    linked = [project_of(path, path) for path in targets if "node_modules" not in path.parts]
+    return [*(each / name for each in folders for name in NPX_READS), *linked]
 
 
 def installed_for_npx(config: ServerConfig, folder: Path) -> Path | None:

@@ -55,12 +55,8 @@ class CodeProtection:
         packages, self._servers = [], []
         for (folder, identity), places in (known | seen).items():
             if places and (places["main"] or identity in identities):
-                policy = (
-                    self._grants.seen_from(places["root"])
-                    .at(folder, places["main"])
-                    .decisions(identity, granted)
-                    .policy
-                )
+                grants_there = self._grants.seen_from(places["root"]).at(folder, places["main"])
+                policy = grants_there.decisions(identity, granted).policy
                 packages += _readable(places["packages"], policy)
                 self._servers += [(path, policy) for path in sorted({*ways_to(_readable(places["servers"], policy))})]
         self._from_all = sorted({*always, *ways_to(packages)})
@@ -88,12 +84,11 @@ def _places(plugin: Plugin, main: str) -> dict[str, Any] | None:
     policy, folder = plugin.spec.policy, Path(plugin.grants.folder)
     parts = plugin.source.parts if plugin.source and policy.granted else ()
     servers = _readable({str(path) for part in parts for path in part.runs_from(folder)}, policy)
-    places = {"servers": servers, "packages": sorted(plugin.spec.local_code)}
-    return (
-        {"root": plugin.grants.root, "main": main if plugin.member else None, **places}
-        if any(places.values())
-        else None
-    )
+    packages = sorted(plugin.spec.local_code)
+    if not (servers or packages):
+        return None
+    main_or_none = main if plugin.member else None
+    return {"root": plugin.grants.root, "main": main_or_none, "servers": servers, "packages": packages}
 
 
 def _readable(paths: Iterable[str], policy: Policy) -> list[str]:
