@@ -14,8 +14,7 @@ from starlette.datastructures import MutableHeaders, QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
-from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lulu import limits
@@ -29,7 +28,13 @@ from lulu.web.render import Renderer
 from lulu.web.site import Site
 from lulu.web.views import VIEWS
 
-STATIC = Path(__file__).with_name("static")
+KINDS = {".css": "text/css", ".html": "text/html", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# These are small, and no browser may keep them. So they are read once, and not in a thread for each request.
+STATIC = {
+    file.name: (file.read_bytes(), KINDS[file.suffix])
+    for file in Path(__file__).with_name("static").iterdir()
+    if file.suffix in KINDS
+}
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -57,7 +62,7 @@ def _guarded(app: ASGIApp, port: int, token: str) -> ASGIApp:
         if path == "/" and request.method == "GET":
             # The page holds no data, so it is always served. After a reload, its script still has the token.
             invited = hmac.compare_digest(request.query_params.get("token", "").encode(), token.encode())
-            return FileResponse(STATIC / "index.html", 200 if invited else 401)
+            return _static("index.html", 200 if invited else 401)
         if path.startswith("/static/") or loopback.has_token(request.headers, token):
             return app
         return PlainTextResponse("Open the link that `lulu web` printed when it started.", 401)
@@ -73,6 +78,13 @@ def _guarded(app: ASGIApp, port: int, token: str) -> ASGIApp:
         await choose(request)(scope, receive, send_with_headers)
 
     return guarded
+
+
+def _static(name: str, status: int = 200) -> Response:
+    if name not in STATIC:
+        raise HTTPException(404)
+    content, kind = STATIC[name]
+    return Response(content, status, media_type=kind)
 
 
 def _routes(site: Site) -> Starlette:
@@ -97,6 +109,9 @@ def _routes(site: Site) -> Starlette:
             )
         return HTMLResponse(html, headers=headers)
 
+    async def static(request: Request) -> Response:
+        return _static(request.path_params["name"])
+
     async def image(request: Request) -> Response:
         folder, name = request.path_params["folder"], request.path_params["name"]
         found = IMAGE.fullmatch(f"{folder}/{name}")
@@ -116,9 +131,8 @@ def _routes(site: Site) -> Starlette:
             site.notifier.notify()
         return JSONResponse({**done._asdict(), "say": safe(site.redact(done.say))})
 
-    static = Mount("/static", StaticFiles(directory=STATIC))
-    images = Route("/attachments/{folder}/{name}", image)
-    return Starlette(routes=[Route("/view/{name}", view), Route("/do/{name}", act, methods=["POST"]), images, static])
+    files = Route("/attachments/{folder}/{name}", image), Route("/static/{name}", static)
+    return Starlette(routes=[Route("/view/{name}", view), Route("/do/{name}", act, methods=["POST"]), *files])
 
 
 async def _form(request: Request) -> QueryParams:
