@@ -7,6 +7,9 @@ from playwright.async_api import expect
 
 expect.set_options(timeout=20_000)
 
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 640}
+STILL = {"reduced_motion": "reduce"}  # An animation would have the browser draw without a pause.
+
 
 def start_web(lab, *options, fresh=False):
     """The process, and the link that it printed."""
@@ -24,14 +27,16 @@ class Browser:
         self._idle = []
 
     async def own_tab(self, lab, **options):
-        context = await self._chromium.new_context(**options)
+        context = await self._chromium.new_context(**STILL, **options)
         lab.later(context.close)
         return await context.new_page()
 
-    async def used_tab(self, lab):
-        if not self._idle:  # An animation would have the browser draw without a pause.
-            self._idle.append(await (await self._chromium.new_context(reduced_motion="reduce")).new_page())
+    async def used_tab(self, lab, size):
+        if not self._idle:
+            self._idle.append(await (await self._chromium.new_context(**STILL)).new_page())
         page = self._idle.pop()
+        if page.viewport_size != size:
+            await page.set_viewport_size(size)
         lab.later(lambda: self._take_back(page))
         return page
 
@@ -45,12 +50,13 @@ class Browser:
         self._idle.append(page)
 
 
-async def open_page(lab, link, own=False, **options):
+async def open_page(lab, link, own=False, size=DESKTOP, **options):
     """The page must log no error, such as a breach of its policy, and ask nothing of another server.
 
-    A test that changes the tab itself, such as its size or its clock, needs its `own`. Options imply that.
+    A test that changes the tab itself, such as its clock, needs its `own`. Options imply that.
     """
-    page = await (lab.browser.own_tab(lab, **options) if own or options else lab.browser.used_tab(lab))
+    browser = lab.browser
+    page = await (browser.own_tab(lab, viewport=size, **options) if own or options else browser.used_tab(lab, size))
     page.set_default_timeout(20_000)
     faults, address = [], link.partition("?")[0]
     listeners = {
@@ -70,6 +76,17 @@ async def open_page(lab, link, own=False, **options):
     lab.later(check)
     await page.goto(link)
     return page
+
+
+async def visit(lab, view="", *flags, **options):
+    """Start `lulu web` with these flags, and open it at the view."""
+    return await open_page(lab, f"{start_web(lab, *flags)[1]}#/{view}".removesuffix("#/"), **options)
+
+
+async def show(page, view):
+    """Go straight to a view of another kind than the one that is shown."""
+    await page.evaluate("view => { location.hash = '/' + view }", view)
+    await expect(page.locator(f"main.{view.partition('?')[0]}")).to_be_visible()
 
 
 async def click(scope, name):
