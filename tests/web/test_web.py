@@ -1,12 +1,11 @@
 """`lulu web`, in Chromium."""
 
-import json
 import threading
 
 import pytest
 from playwright.async_api import expect
 
-from support.browser import click, go, open_page, sees, start_web
+from support.browser import PHONE, click, go, sees, show, visit
 from support.bundles import GitServer, bundle, commit, fill
 from support.lab import needs, write
 from support.providers import Say, calls
@@ -22,10 +21,6 @@ READER = '''
         """Read a file."""
         return pathlib.Path(path).read_text()
 '''
-
-
-async def visit(lab, *options, **page):
-    return await open_page(lab, start_web(lab, *options)[1], **page)
 
 
 def granted(lab):
@@ -67,17 +62,6 @@ async def test_install_grant_call_refusal_grant_success(lab):
     await page.keyboard.press("Enter")
     await sees(page, "Dear diary.")
     assert [(e["channel"], e["status"]) for e in lab.json("log")] == [("web", s) for s in ("ok", "denied", "ok")]
-
-
-async def test_all_that_a_plugin_requests_is_granted_with_one_click(lab):
-    lab.tool("a", "return 1", permissions=["filesystem:read:.", "listen", "socket:run"])
-    page = await visit(lab)
-    await go(page, "Permissions")
-    await click(page, "Grant all")
-    await sees(page, "as requested")
-    await sees(page, "The socket run")
-    [plugin] = lab.json("plugins", "list")
-    assert (plugin["granted"], plugin["refused"]) == (plugin["requested"], [])
 
 
 async def test_saved_files_and_other_processes_calls_show_without_a_reload_and_typing_survives(lab):
@@ -125,8 +109,7 @@ async def test_a_bundle_from_git_is_shown_updated_and_removed(lab, monkeypatch):
         ".mcp.json": {"mcpServers": {"wiki": {"type": "http", "url": "https://wiki.test/mcp"}}},
     }
     commit(source := bundle(server.root / "kit", files, version="1", license="MIT"))
-    page = await visit(lab)
-    await click(page, "New plugin")
+    page = await visit(lab, "new")
     await page.get_by_label("Repository").fill(f"{server.url}/kit.git")
     await click(page.get_by_role("region", name="From a git URL"), "Install")
     await click(page, "The licence's text")
@@ -145,16 +128,20 @@ async def test_a_bundle_from_git_is_shown_updated_and_removed(lab, monkeypatch):
     await sees(page, "No plugins yet")
 
 
-async def test_permissions_show_their_use_and_are_narrowed_and_revoked_in_place(lab):
+async def test_requests_are_granted_with_one_click_show_their_use_and_are_narrowed_and_revoked_in_place(lab):
     used, idle = lab.enter(Server()), lab.enter(Server())
-    tags = ["network:127.0.0.1", "network:idle.test", "env:SHOP_TOKEN", "unconfined"]
+    others = ["filesystem:read:.", "listen", "socket:run"]
+    tags = ["network:127.0.0.1", "network:idle.test", "env:SHOP_TOKEN", *others, "unconfined"]
     lab.tool("shop", "import httpx; return httpx.get(input['url']).text", permissions=tags)
-    page = await visit(lab)
-    await go(page, "Permissions")
+    page = await visit(lab, "permissions")
     await click(page, "Grant all")
     await page.get_by_label("Value of SHOP_TOKEN").fill("a-secret-value")
     await click(page, "Store")
     await sees(page, "Stored SHOP_TOKEN.")
+    await sees(page, "as requested")
+    await sees(page, "The socket run")
+    [plugin] = lab.json("plugins", "list")
+    assert (set(plugin["granted"]), plugin["refused"]) == (set(tags) - {"unconfined"}, [])
     await click(page, "Refuse")
     await sees(page, "Refused")
     lab.run("call", "shop", f"url={used.url}")
@@ -166,41 +153,11 @@ async def test_permissions_show_their_use_and_are_narrowed_and_revoked_in_place(
     await click(broad, "Narrow")
     await click(broad, "Save")
     await sees(page, "Narrowed")
-    assert granted(lab) == ["env:SHOP_TOKEN", f"network:127.0.0.1:{used.port}"]
+    assert set(granted(lab)) == {"env:SHOP_TOKEN", f"network:127.0.0.1:{used.port}", *others}
     assert lab.json("call", "shop", f"url={idle.url}", code=1)["status"] == "denied"
     await page.get_by_label("Type unconfined to grant it").fill("unconfined")
     await page.keyboard.press("Enter")
     await sees(page.get_by_role("figure"), "Everything: no sandbox")
-
-
-async def test_the_form_of_a_tool_gives_each_value_its_type(lab):
-    fields = {
-        "text": {"type": "string"},
-        "count": {"type": "integer"},
-        "loud": {"type": "boolean"},
-        "size": {"enum": [1, 2]},
-        "numbers": {"type": "array", "items": {"type": "number"}},
-        "table": {"type": "object"},
-        "left": {"type": "string"},
-        "share": {"type": "number"},
-        "nothing": {"enum": ["null", None]},
-        "code": {"oneOf": [{"const": "5"}, {"const": "6"}]},
-        "either": {"anyOf": [{"enum": ["all"]}, {"type": "integer"}]},
-        "tasks": {"type": "array", "items": {"type": "string"}},
-    }
-    lab.tool("echo", "return input", input_schema={"type": "object", "properties": fields})
-    page = await visit(lab)
-    await go(page, "Try a tool")
-    await click(page, "echo")
-    typed = {"text": "007\né", "count": "003", "numbers": "1\n2.5\n", "table": '{"a": 1}'}
-    for key, text in {**typed, "share": ".5", "either": "4", "tasks": "[x] done"}.items():
-        await page.get_by_label(f"{key} optional").fill(text)
-    for key, index in {"loud": 2, "size": 2, "nothing": 2, "code": 1}.items():
-        await page.get_by_label(f"{key} optional").select_option(index=index)
-    await click(page, "Run")
-    sent = {"text": "007\né", "count": 3, "loud": False, "size": 2, "numbers": [1, 2.5], "table": {"a": 1}}
-    sent |= {"share": 0.5, "nothing": None, "code": "5", "either": 4, "tasks": ["[x] done"]}
-    assert json.loads(await page.locator(".result").inner_text()) == sent
 
 
 async def test_a_chat_turn_streams_asks_stops_and_is_kept(lab, model):
@@ -211,8 +168,7 @@ async def test_a_chat_turn_streams_asks_stops_and_is_kept(lab, model):
         calls(("deploy", {"to": "http://a:$(hidden)@b.test"}), text="One *moment*.", hold=go_on),
         "All done.",
     ]
-    page = await visit(lab, *model.flags, viewport={"width": 360, "height": 640})
-    await go(page, "Chat")
+    page = await visit(lab, "chat", *model.flags, size=PHONE)
     await page.get_by_label("Message").fill("Deploy it.")
     await page.keyboard.press("Enter")
     await sees(page, "One moment.")
@@ -245,17 +201,20 @@ async def test_a_chat_turn_streams_asks_stops_and_is_kept(lab, model):
         await sees(page, text)
 
 
-async def test_a_new_plugin_comes_from_the_agent_or_from_the_examples(lab, model):
+async def test_a_new_plugin_comes_from_the_examples_or_from_a_proposal_that_opens_at_its_top(lab, model):
+    lab.tool("half", "return 1")
     code = "import lulu\n@lulu.tool\ndef twice(n: int): return 2 * n  # http://a:seen@b\n"
+    code += "@lulu.tool\ndef half(n: int): return n / 2\n" + "# A remark.\n" * 200
     model.script += [calls(("propose_plugin", {"files": [{"path": "maths.py", "content": code}]}))]
-    page = await visit(lab, *model.flags)
-    await click(page, "New plugin")
+    page = await visit(lab, "new", *model.flags)
     await click(page.get_by_role("listitem").filter(has_text="dice"), "Install")
     await sees(page, "Installed dice.")
-    await go(page, "Plugins")
-    await click(page, "New plugin")
+    await expect(page).to_have_title("dice · Lulu")
+    await show(page, "new")
     await page.get_by_label("What should it do?").fill("Double numbers")
     await click(page, "Start a chat")
+    await expect(page.get_by_text("The model proposes a new plugin")).to_be_in_viewport()
+    await sees(page, "half also has a tool half")
     await sees(page, "+def twice(n: int): return 2 * n  # http://a:seen@b")
     assert not (lab.plugins / "maths.py").exists()
     await click(page, "Save it")
@@ -272,20 +231,18 @@ async def test_text_stays_text_and_no_secret_reaches_the_page(lab, model):
     lab.run("secrets", "set", "TOKEN", input=secret)
     model.script += [calls(("say", {"a": text})), text]
     lab.run("ask", markup, *model.flags)
-    page = await visit(lab, *model.flags)
+    page = await visit(lab, "plugins", *model.flags)
     chat = lab.json("conversations")[0]["id"]
-    for view in ("plugins", "plugin?name=odd", "tools", "tools?name=say", "activity", f"chat?id={chat}"):
-        await page.evaluate("view => { location.hash = '/' + view }", view)
-        await page.reload()
+    for view in ("plugins", "tools", "plugin?name=odd", "tools?name=say", "activity", f"chat?id={chat}"):
+        await show(page, view)
         await sees(page, markup)
         assert not await page.locator("main :is(img, script, [style], a[href]:not([href^='#/']))").count()
-        assert "s3cret" not in await page.content() and "[redacted]" in await page.content()
+        assert "s3cret" not in (html := await page.content()) and "[redacted]" in html
     assert not elsewhere.connections
 
 
 async def test_a_click_does_not_land_on_a_grant_that_has_just_appeared_or_on_a_plugins_namesake(lab):
-    page = await visit(lab)
-    await go(page, "Permissions")
+    page = await visit(lab, "permissions")
     await page.evaluate("""new MutationObserver((_, observer) => {
         const button = document.querySelector('.permission button');
         if (button) observer.disconnect(), button.click();

@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from lulu.web.views import VIEWS
-from support.browser import click, go, open_page, sees, start_web
+from support.browser import click, go, sees, show, visit
 from support.bundles import bundle, fill, marketplace
 from support.lab import needs, write
 from support.packages import npm_installed
@@ -47,7 +47,7 @@ async def screens(lab, model):
     fill(source, {"commands/old.md": "Old."}), await host.installer.update("kit")
     fill(source, {"commands/new.md": "New."})
     model.script += [calls(("post", {}), text="One *moment*.")]
-    page = await open_page(lab, f"{start_web(lab, *model.flags)[1]}#/new", reduced_motion="reduce")
+    page = await visit(lab, "new", *model.flags, own=True)
     await page.get_by_label("Path on this machine").fill(str(lab.outside))
     await page.keyboard.press("Enter")
     await click(page, "Installed")
@@ -69,9 +69,8 @@ async def screens(lab, model):
     return page, [*plain, *named, page.url.partition("#/")[2]]
 
 
-async def show(page, screen):
-    await page.evaluate("screen => { location.hash = '/' + screen }", screen)
-    await expect(page.locator(f"main.{screen.partition('?')[0]}")).to_be_visible()
+async def unfold(page, screen):
+    await show(page, screen)
     if screen == "updates":  # It checks the sources as it opens, and is then drawn again.
         await expect(page.get_by_role("button", name="Review")).to_be_visible()
     await page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
@@ -95,7 +94,7 @@ async def test_each_screen_works_by_keys_fits_a_phone_and_has_no_serious_fault_i
     await page.evaluate("addEventListener('focusin', (event) => (event.target.wasReached = true))")
     looks = [("light", 1280), ("dark", 360)]
     for screen in addresses:
-        await show(page, screen)
+        await unfold(page, screen)
         for scheme, width in looks:
             await page.emulate_media(color_scheme=scheme)
             await page.set_viewport_size({"width": width, "height": 720})

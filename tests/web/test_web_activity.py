@@ -8,7 +8,7 @@ import httpx
 import pytest
 from playwright.async_api import expect
 
-from support.browser import go, open_page, press, sees, start_web
+from support.browser import open_page, press, sees, start_web, visit
 from support.lab import needs
 
 pytestmark = [pytest.mark.slow, needs("chromium")]
@@ -18,8 +18,7 @@ async def test_calls_are_filtered_by_project_and_an_answer_holds_in_the_calls_ow
     lab.tool("put", "return 1", permissions=["filesystem:write:.", "network:api.test"]), lab.tool("roll", "return 4")
     lab.run("call", "put", cwd=lab.outside, code=1)
     lab.run("grant", "put", "env:OTHER"), lab.run("call", "roll")
-    page = await open_page(lab, start_web(lab)[1])
-    await go(page, "Activity")
+    page = await visit(lab, "activity")
     rows = page.locator(".log > li")
     await expect(rows.locator(".project")).to_have_text(["in project", "in outside"])
     await page.get_by_label("Project").select_option(str(lab.outside))

@@ -1,7 +1,7 @@
 import pytest
 from playwright.async_api import expect
 
-from support.browser import click, go, open_page, sees, start_web
+from support.browser import PHONE, click, go, sees, visit
 from support.lab import needs, write
 from support.providers import calls
 
@@ -15,8 +15,7 @@ async def test_rules_are_made_at_questions_and_listed_and_removed(lab, model):
     edit = calls(("edit_file", {"file_path": "app.py", "old_string": "one", "new_string": "<b>two</b>"}))
     posts = [calls(("post", {"channel": channel})) for channel in ("#all", "#dev-a", "#dev-b", "<i>", "#ops")]
     model.script = [edit, *posts, "All done."]
-    page = await open_page(lab, start_web(lab, *model.flags)[1], viewport={"width": 360, "height": 640})
-    await go(page, "Chat")
+    page = await visit(lab, "chat", *model.flags, size=PHONE)
     await page.get_by_label("Message").fill("Go.")
     await page.keyboard.press("Enter")
     await click(page, "Allow, and run its calls unasked in this project, which it cannot leave")
@@ -68,7 +67,7 @@ async def test_a_rule_from_the_page_holds_in_a_turn_and_a_scripts_calls_show_und
     lab.tool("post", "return 'Sent.'"), lab.run("grant", "post", "network:chat.example.test")
     code = "for n in range(5): tools.post(channel=f'#dev-{n}')\ntools.post(channel='#all')"
     model.script = [calls(("lulu_run_script", {"code": code}), ("missing", {})), "All done."]
-    page = await open_page(lab, f"{start_web(lab, *model.flags)[1]}#/rules")
+    page = await visit(lab, "rules", *model.flags)
     await page.get_by_label("Rule to add").fill("post(channel=#dev-*)")
     await click(page, "Add for this project")
     await sees(page, "The rule holds")
@@ -83,7 +82,7 @@ async def test_a_rule_from_the_page_holds_in_a_turn_and_a_scripts_calls_show_und
     assert [each["status"] for each in lab.json("log", "--plugin", "post")] == ["ok"] * 5 + ["declined"]
     assert "#dev-3" not in str(model.requests[-1].body)
 
-    page = await open_page(lab, f"{start_web(lab)[1]}#{page.url.partition('#')[2]}")
+    page = await visit(lab, page.url.partition("#/")[2])
     inner = calls_of_script(page)
     await click(page, "5 calls that went well")
     await sees(inner, "#dev-3")

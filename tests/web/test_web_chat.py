@@ -5,8 +5,7 @@ import threading
 import pytest
 from playwright.async_api import expect
 
-from lulu.models.protocol import Message
-from support.browser import click, go, open_page, sees, start_web
+from support.browser import click, go, sees, visit
 from support.images import picture
 from support.lab import needs, write
 from support.providers import Say, calls
@@ -24,9 +23,7 @@ GIVE = """([kind, name, bytes]) => {
 
 @pytest.fixture
 async def page(lab, model):
-    page = await open_page(lab, start_web(lab, *model.flags)[1])
-    await go(page, "Chat")
-    return page
+    return await visit(lab, "chat", *model.flags)
 
 
 async def send(page, text):
@@ -52,14 +49,27 @@ async def test_files_are_pasted_dropped_chosen_and_mentioned(lab, model, page):
     await expect(page.get_by_role("list", name="Files to send").get_by_role("listitem")).to_have_count(0)
 
 
-async def test_a_failed_turn_is_retried_and_the_everyday_commands_work(lab, model, page):
-    model.script += [Say("Half an ans", breaks=True), "The answer.", "The summary."]
+async def test_failed_turns_are_retried_a_new_key_is_used_at_once_and_the_everyday_commands_work(lab, model, page):
+    model.script += [Say("Half an ans", breaks=True), "The answer.", "With the second.", "The summary."]
+    model.key = "the-first-key"
     await send(page, "A question.")
+    await click(page, "Set LULU_API_KEY under Secrets")
+    await page.get_by_label("Its value").fill(model.key)
+    await click(page, "Store")
+    await sees(page, "Stored LULU_API_KEY.")
+    await go(page, "Chat")
+    await click(page, "Retry")
+    await sees(page, "broke off")
+    await expect(page.get_by_role("log")).to_have_attribute("aria-busy", "false")
     await click(page, "Retry")
     await sees(page, "The answer.")
     assert model.texts() == [("user", "A question.")]
     await send(page, "/usage")
     await sees(page, "So far: 100 tokens in")
+    model.key = "the-second-key"
+    lab.run("secrets", "set", "LULU_API_KEY", input=model.key)
+    await send(page, "Again.")
+    await sees(page, "With the second.")
     await send(page, "/compact")
     await sees(page, "Summarising")
     await send(page, "/clear")
@@ -92,59 +102,12 @@ async def test_a_double_click_sends_once_and_the_draft_and_the_conversation_stay
     assert len(model.accepted) == 2
 
 
-async def test_a_running_call_and_a_waiting_one_are_told_apart(lab, model, page):
-    lab.tool("slow", "import time; time.sleep(300)", read_only=True)
-    lab.tool("post", "return 1")
-    lab.run("grant", "post", "network:chat.example.test")
-    model.script += [calls(("slow", {}), ("post", {}))]
-    await send(page, "Go.")
-    await sees(page, "Run post")
-    await expect(page.locator(".call .status")).to_have_text(["Running", "Waiting"])
-
-
-async def test_a_long_proposal_opens_at_its_top_and_warns_of_a_name_that_is_taken(lab, model, page):
-    lab.tool("twice", "return 1")
-    code = "import lulu\n@lulu.tool\ndef twice(n: int): return 2 * n\n" + "# A remark.\n" * 200
-    model.script += [calls(("propose_plugin", {"files": [{"path": "maths.py", "content": code}]}))]
-    await send(page, "Write it.")
-    await expect(page.get_by_text("The model proposes a new plugin")).to_be_in_viewport()
-    await sees(page, "twice also has a tool twice")
-
-
-async def test_a_key_that_is_changed_on_the_page_or_in_a_terminal_is_used_at_once(lab, model, page):
-    model.key = "the-first-key"
-    await send(page, "Hello.")
-    await click(page, "Set LULU_API_KEY under Secrets")
-    await page.get_by_label("Its value").fill(model.key)
-    await click(page, "Store")
-    await sees(page, "Stored LULU_API_KEY.")
-    await go(page, "Chat")
-    await click(page, "Retry")
-    await sees(page, "Done.")
-    model.key, model.script = "the-second-key", ["With the second."]
-    lab.run("secrets", "set", "LULU_API_KEY", input=model.key)
-    await send(page, "Again.")
-    await sees(page, "With the second.")
-
-
-async def test_past_conversations_are_paged_searched_and_deleted_without_a_trace(lab, page):
-    host = await lab.host()
-    for number in range(230):
-        host.conversations.open().add(Message("user", f"Talk {number}" if number else "A private word"))
-    await click(page, "Past conversations")
-    await sees(page, "Page 1 of 8 · 230 in all")
-    await page.get_by_role("searchbox").fill("PRIVATE")
-    await expect(page.get_by_role("listitem")).to_have_count(1)
-    await click(page, "Delete…")
-    await click(page, "Delete for good")
-    await sees(page, "Nothing matches.")
-    assert not any(b"private word" in file.read_bytes() for file in lab.home.glob("conversations.db*"))
-
-
-async def test_consent_has_the_terminals_choices_and_its_further_questions(lab, model, page):
+async def test_consent_has_the_terminals_choices_and_a_call_that_waits_is_told_from_one_that_runs(lab, model, page):
     requests = ["env:SHOP_KEY", "filesystem:read:.", "shell"]
     lab.tool("shop", "return len(os.environ['SHOP_KEY'])", head="import os", permissions=requests, read_only=True)
-    model.script += [calls(("shop", {})), "Done."]
+    lab.tool("slow", "import time; time.sleep(300)", read_only=True)
+    lab.tool("post", "return 1"), lab.run("grant", "post", "network:chat.example.test")
+    model.script += [calls(("shop", {})), "Done.", calls(("slow", {}), ("post", {}))]
     await send(page, "Shop.")
     question = page.locator(".question")
     await sees(question, "read this project")
@@ -163,3 +126,7 @@ async def test_consent_has_the_terminals_choices_and_its_further_questions(lab, 
     shown = lab.json("plugins", "show", "shop")
     assert (shown["granted"], shown["refused"]) == (["env:SHOP_KEY", "filesystem:read:docs"], ["shell"])
     assert model.results()[0].startswith("13\n")
+
+    await send(page, "Go.")
+    await sees(page, "Run post")
+    await expect(page.locator(".call .status")).to_have_text(["OK", "Running", "Waiting"])

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.async_api import expect
 
-from support.browser import click, go, open_page, press, sees, start_web
+from support.browser import click, go, press, sees, visit
 from support.lab import needs, write
 
 pytestmark = [pytest.mark.slow, needs("chromium")]
@@ -15,7 +15,7 @@ TEXTS = {"type": "array", "items": {"type": "string"}}
 
 async def form_for(lab, properties, required=(), body="return input"):
     lab.tool("echo", body, input_schema={"type": "object", "properties": properties, "required": list(required)})
-    return await open_page(lab, f"{start_web(lab)[1]}#/tools?name=echo")
+    return await visit(lab, "tools?name=echo")
 
 
 async def result(page):
@@ -23,9 +23,21 @@ async def result(page):
     return json.loads(await page.locator(".result").inner_text())
 
 
-async def test_lists_nested_objects_and_null(lab):
+async def test_each_value_gets_its_type_with_lists_nested_objects_and_null(lab):
     size = {"type": "object", "properties": {"unit": {"enum": ["cm", "in"]}, "value": {"type": "number"}}}
     properties = {
+        "text": {"type": "string"},
+        "count": {"type": "integer"},
+        "loud": {"type": "boolean"},
+        "level": {"enum": [1, 2]},
+        "numbers": {"type": "array", "items": {"type": "number"}},
+        "table": {"type": "object"},
+        "left": {"type": "string"},
+        "share": {"type": "number"},
+        "nothing": {"enum": ["null", None]},
+        "code": {"oneOf": [{"const": "5"}, {"const": "6"}]},
+        "either": {"anyOf": [{"enum": ["all"]}, {"type": "integer"}]},
+        "tasks": TEXTS,
         "tags": TEXTS,
         "to": {"anyOf": [{"type": "string"}, TEXTS]},
         "size": {**size, "required": ["unit", "value"]},
@@ -35,11 +47,17 @@ async def test_lists_nested_objects_and_null(lab):
     }
     page = await form_for(lab, properties, required=["limit"])
     await sees(page, '[{"unit"?: "cm" | "in", "value"?: number}, …]')
-    await page.get_by_label("to optional").fill('["ada", "bo"]')
+    typed = {"text": "007\né", "count": "003", "numbers": "1\n2.5\n", "table": '{"a": 1}', "share": ".5"}
+    for key, text in {**typed, "either": "4", "tasks": "[x] done", "to": '["ada", "bo"]'}.items():
+        await page.get_by_label(f"{key} optional").fill(text)
+    for key, index in {"loud": 2, "level": 2, "nothing": 2, "code": 1}.items():
+        await page.get_by_label(f"{key} optional").select_option(index=index)
     await page.get_by_role("group", name="size").get_by_label("unit").select_option(label="in")
     await page.get_by_role("group", name="size").get_by_label("value").fill("2")
     await click(page, "Run")
-    assert await result(page) == {"to": ["ada", "bo"], "size": {"unit": "in", "value": 2}, "limit": None}
+    sent = {"text": "007\né", "count": 3, "loud": False, "level": 2, "numbers": [1, 2.5], "table": {"a": 1}}
+    sent |= {"share": 0.5, "nothing": None, "code": "5", "either": 4, "tasks": ["[x] done"], "to": ["ada", "bo"]}
+    assert await result(page) == {**sent, "size": {"unit": "in", "value": 2}, "limit": None}
     await page.get_by_label("tags").fill('["a", "b",]')
     await click(page, "Run")
     await sees(page, "no comma after the last item")
@@ -48,8 +66,9 @@ async def test_lists_nested_objects_and_null(lab):
     assert "no comma after" in lab.run("call", "echo", 'tags=["a",]', code=2).stderr
 
 
-async def test_a_choice_survives_an_edit_and_the_form_survives_a_visit_elsewhere(lab):
-    page = await form_for(lab, {"act": {"enum": ["keep", "delete"]}, "note": {"type": "string"}})
+async def test_a_form_survives_an_edit_a_visit_elsewhere_and_a_reload_and_its_call_is_stopped(lab):
+    body = "import time; time.sleep(300 * (input['note'] == 'Wait.')); return input"
+    page = await form_for(lab, {"act": {"enum": ["keep", "delete"]}, "note": {"type": "string"}}, body=body)
     await page.get_by_label("act").select_option(label="delete")
     await page.get_by_label("note").fill("Typed.")
     await click(page, "Run")
@@ -63,25 +82,20 @@ async def test_a_choice_survives_an_edit_and_the_form_survives_a_visit_elsewhere
     await click(page, "Run")
     assert await result(page) == {"act": "delete", "note": "Typed."}
 
-
-async def test_a_call_is_stopped(lab):
-    page = await form_for(lab, {}, body="import time; time.sleep(300)")
+    await page.get_by_label("note").fill("Wait.")
     await click(page, "Run")
     await sees(page, "Running")
     await click(page, "Stop")
     await sees(page, "Interrupted")
-    assert [entry["status"] for entry in lab.json("log")] == ["interrupted"]
+    assert [entry["status"] for entry in lab.json("log")] == ["ok", "ok", "interrupted"]
 
-
-async def test_a_draft_in_more_input_comes_back_in_view_and_overrides_no_field(lab):
-    page = await form_for(lab, {"text": {"type": "string"}})
     await click(page, "More input")
-    await page.locator("[name=more]").fill('{"text": "old"}')
+    await page.locator("[name=more]").fill('{"note": "old"}')
     await page.reload()
     await expect(page.locator("[name=more]")).to_be_visible()
-    await page.get_by_label("text").first.fill("new")
+    await page.get_by_label("note").first.fill("new")
     await click(page, "Run")
-    await sees(page, "text is filled in, and is also in More input")
+    await sees(page, "note is filled in, and is also in More input")
 
 
 async def test_alike_choices_and_rows_are_told_apart_and_a_refused_call_runs_again(lab):

@@ -6,17 +6,17 @@ import datetime
 import pytest
 from playwright.async_api import expect
 
-from support.browser import click, go, open_page, sees, start_web
-from support.bundles import bundle
+from support.browser import click, go, sees, show, visit
+from support.bundles import bundle, fill
 from support.lab import fill_log, needs, write
+from support.web import Server, stand_in
 
 pytestmark = [pytest.mark.slow, needs("chromium")]
 
 
 async def test_an_old_failed_call_is_found_by_paging_search_and_filters(lab):
     fill_log(lab, 30_000)
-    page = await open_page(lab, start_web(lab)[1])
-    await go(page, "Activity")
+    page = await visit(lab, "activity")
     rows = page.locator(".log > li")
     await click(page, "Older")
     await expect(rows.first).to_contain_text("n=29949")
@@ -38,11 +38,11 @@ async def test_every_missing_tag_is_granted_from_its_refusal_while_calls_arrive(
     body = "for n in range(7):\n  try: socket.create_connection((f'h{n}.test', 443))\n  except OSError: pass"
     lab.tool("many", body, head="import socket")
     write(lab.project / "notes/b.txt", "")
+    stand_in(lab, dict.fromkeys((f"h{n}.test:443" for n in range(7)), lab.enter(Server())))
     host = await lab.host()
     await host.grant("look", "filesystem:read:notes/b.txt")
     await host.call("many"), await host.call("look")
-    page = await open_page(lab, start_web(lab)[1])
-    await go(page, "Activity")
+    page = await visit(lab, "activity")
     await expect(page.locator(".permission", has_text=".test").get_by_role("button", name="Grant")).to_have_count(7)
 
     async def tick():
@@ -57,13 +57,14 @@ async def test_every_missing_tag_is_granted_from_its_refusal_while_calls_arrive(
     assert (await host.call("look")).ok
 
 
-async def test_many_plugins_are_paged_and_searched_and_updates_can_be_paused(lab):
+async def test_many_plugins_and_their_parts_are_paged_and_searched_and_updates_can_be_paused(lab):
     for number in range(35):
         bundle(lab.plugins / f"p{number:02}")  # It has no code, so it starts no worker.
+    fill(lab.plugins / "p00", {"commands/forget.md": "Forget.", "commands/get.md": "Get."})
     host = await lab.host()
     for number in range(35):
         await host.answer(f"p{number:02}", [f"network:h{number}.test", f"env:KEY_{number}"])
-    page = await open_page(lab, start_web(lab)[1])
+    page = await visit(lab)
     await click(page, "Next")
     await expect(page.get_by_role("switch")).to_have_count(5)
     await go(page, "Permissions")
@@ -81,8 +82,5 @@ async def test_many_plugins_are_paged_and_searched_and_updates_can_be_paused(lab
     await click(page, "Paused. Resume")
     await expect(page.locator(".permission.refused")).to_have_count(1)
 
-
-async def test_a_search_of_a_plugins_parts_puts_the_exact_name_first(lab):
-    bundle(lab.plugins / "kit", {"commands/forget.md": "Forget.", "commands/get.md": "Get."})
-    page = await open_page(lab, f"{start_web(lab)[1]}#/plugin?name=kit&search=get")
-    await expect(page.locator("[data-key=command] code")).to_have_text(["/get", "/forget"])
+    await show(page, "plugin?name=p00&search=get")
+    await expect(page.locator("[data-key=command] code")).to_have_text(["/get", "/forget"])  # The exact name is first.

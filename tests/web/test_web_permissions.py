@@ -3,7 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
-from support.browser import click, open_page, sees, start_web
+from support.browser import click, sees, visit
+from support.bundles import bundle
 from support.lab import needs, write
 from support.web import Server, stand_in
 
@@ -26,7 +27,7 @@ async def test_grants_say_where_they_hold_and_a_revoke_says_what_goes_and_what_s
     host = await lab.host()
     await host.grant("a", "filesystem:read:docs", "filesystem:read:docs/inner", "network:*.wide.test")
     await host.grant("a", "network:there.test", here=True), await host.revoke("a", "filesystem:read:private")
-    page = await open_page(lab, f"{start_web(lab)[1]}#/permissions")
+    page = await visit(lab, "permissions")
     elsewhere = page.get_by_role("list", name="Grants elsewhere")
     await sees(row(page, "network:*.wide.test"), "in every project")
     await sees(row(page, "filesystem:read:docs"), f"only in {lab.project}")
@@ -79,7 +80,7 @@ async def test_a_search_finds_whoever_can_reach_the_thing(lab):
     held = {"whole": f"filesystem:write:{lab.project}", "off": "filesystem:read:docs", "wild": "network:*.shop.test"}
     held |= {"barred": "filesystem:read:.", "git": "env:A", "a-git": "env:A", "far": "env:A"}
     for name in held:
-        lab.tool(name, "return 1")
+        bundle(lab.plugins / name)  # It has no code, so it starts no worker.
     host = await lab.host()
     for name, tag in held.items():
         await host.grant(name, tag)
@@ -87,7 +88,7 @@ async def test_a_search_finds_whoever_can_reach_the_thing(lab):
     lab.run("grant", "far", "filesystem:read:../project/docs", cwd=lab.outside)
     write(lab.outside / ".lulu/plugins/theirs.py", "import lulu\n@lulu.tool\ndef theirs(): pass")
     lab.run("trust", cwd=lab.outside), lab.run("grant", "theirs", f"filesystem:read:{notes}", cwd=lab.outside)
-    page = await open_page(lab, f"{start_web(lab)[1]}#/permissions")
+    page = await visit(lab, "permissions")
     found = page.get_by_role("region", name="Who can reach").get_by_role("listitem")
     readers = ["far can read it", "off can read it, once it is turned on", "theirs can read it", "whole can read and"]
     for text, expected in {
@@ -116,7 +117,7 @@ async def test_a_plugin_is_made_read_only_and_narrowed_to_its_requests_and_keeps
     lab.tool("shop", body, permissions=["network:api.test", "filesystem:write:."])
     host = await lab.host()
     await host.grant("shop", "network:api.test"), await host.approvals.add("shop")
-    page = await open_page(lab, f"{start_web(lab)[1]}#/plugin?name=shop")
+    page = await visit(lab, "plugin?name=shop")
     await click(page, "Make read-only")
     await expect(page.locator(".proposal code")).to_have_text(["http:read:api.test", "filesystem:read:."])
     assert lab.json("plugins", "list")[0]["granted"] == ["network:api.test"]

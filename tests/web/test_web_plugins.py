@@ -7,7 +7,7 @@ import threading
 import pytest
 from playwright.async_api import expect
 
-from support.browser import click, open_page, sees, start_web
+from support.browser import click, open_page, sees, show, start_web, visit
 from support.bundles import GitServer, bundle, commit, fill, marketplace
 from support.lab import needs, until, waits_for, write
 from support.oauth import Protected, configure
@@ -18,10 +18,6 @@ pytestmark = [pytest.mark.slow, needs("chromium")]
 def publish(folder, version, code=""):
     code = f"import lulu\n@lulu.tool\ndef a(): return {version}\n{code}"
     return fill(folder, {"lulu-plugin.json": {"name": folder.name, "version": str(version)}, "index.py": code})
-
-
-async def visit(lab, view=""):
-    return await open_page(lab, f"{start_web(lab)[1]}#/{view}")
 
 
 async def test_an_update_is_reviewed_and_any_version_is_restored(lab):
@@ -48,7 +44,7 @@ async def test_an_update_is_reviewed_and_any_version_is_restored(lab):
     await sees(page, "SyntaxError")
 
 
-async def test_a_hanging_git_host_holds_up_no_other_row_or_page(lab, monkeypatch):
+async def test_a_hanging_git_host_holds_up_no_other_row_or_page_and_an_install_from_it_is_cancelled(lab, monkeypatch):
     slow, hold = lab.enter(GitServer(lab, monkeypatch)), threading.Event()
     lab.later(hold.set)
     commit(bundle(slow.root / "far"))
@@ -68,16 +64,30 @@ async def test_a_hanging_git_host_holds_up_no_other_row_or_page(lab, monkeypatch
     await click(page, "Restore")
     await sees(page, "Restored far.")
 
+    await expect(page).to_have_title("far · Lulu")
+    await show(page, "new")
+    await page.get_by_label("Repository").fill(f"{slow.url}/another")
+    await page.keyboard.press("Enter")
+    await sees(page, "Installing")
+    await page.reload()
+    await click(page, "Cancel")
+    await expect(page.get_by_text("Cancel")).to_have_count(0)
 
-async def test_a_marketplace_is_a_list_and_a_bundle_is_read_and_set_up_before_any_grant(lab):
+
+async def test_a_marketplaces_list_follows_a_terminal_and_a_bundle_is_read_and_set_up_before_any_grant(lab):
     server = {"s": {"command": "python3", "args": ["-c", "print('a b')"], "env": {"API_TOKEN": "tok-123456"}}}
     files = {"skills/plan/SKILL.md": "Plans.\nThe <b>whole</b> text.", ".mcp.json": server}
-    bundle(lab.outside / "kit", files, userConfig={"region": {"required": True}}), bundle(lab.outside / "other")
-    marketplace(lab.outside, [{"name": name, "source": f"./{name}"} for name in ("kit", "other")])
+    bundle(lab.outside / "kit", files, userConfig={"region": {"required": True}})
+    other = bundle(lab.outside / "other")
+    bundle(lab.outside / "taken"), bundle(lab.plugins / "taken")
+    marketplace(lab.outside, [{"name": name, "source": f"./{name}"} for name in ("kit", "other", "taken")])
     page = await visit(lab, "new")
     await expect(page.get_by_role("heading", name="From the examples")).to_be_in_viewport()
     await page.get_by_label("Path on this machine").fill(str(lab.outside))
     await page.keyboard.press("Enter")
+    await sees(page, "Another plugin has this name")
+    lab.run("plugins", "install", lab.outside, "--plugin", "other")
+    await expect(page.get_by_role("listitem")).to_contain_text(["other Installed", "taken Another plugin"])
     await click(page.get_by_role("listitem").filter(has_text="kit"), "Install")
     await sees(page, "API_TOKEN='[redacted]' python3 -c 'print(")
     await page.get_by_label("Value of region").fill("eu")
@@ -85,17 +95,14 @@ async def test_a_marketplace_is_a_list_and_a_bundle_is_read_and_set_up_before_an
     await sees(page, "Saved region.")
     await click(page, "Read")
     await sees(page, "The <b>whole</b> text.")
-    assert [(each["name"], each["granted"]) for each in lab.json("plugins", "list")] == [("kit", [])]
+    granted = {each["name"]: each["granted"] for each in lab.json("plugins", "list")}
+    assert granted == {"kit": [], "other": [], "taken": []}
 
-
-async def test_loading_shows_and_a_single_tool_is_turned_off(lab):
-    lab.tool("slow", "return 1", head=waits_for(go_on := lab.project / "go"))
-    page = await visit(lab, "plugin?name=slow")
-    await sees(page, "Loading slow")
-    go_on.touch()
-    await page.get_by_role("switch", name="The tool slow").click()
-    await expect(page.get_by_role("switch", name="The tool slow")).not_to_be_checked()
-    assert lab.json("plugins", "list")[0]["disabled_tools"] == ["slow"]
+    fill(other, {"commands/new.md": "New."})
+    await show(page, "updates")
+    await sees(page, "Its source has changed")
+    lab.run("plugins", "update", "other")
+    await expect(page.get_by_text("Its source has changed")).to_have_count(0)
 
 
 async def test_a_server_is_signed_in_to_and_out_of(lab):
@@ -129,10 +136,18 @@ async def test_a_secret_is_stored_whole_replaced_and_removed(lab):
     assert lab.json("secrets", "list") == []
 
 
-async def test_a_second_click_lands_on_nothing_and_a_dialog_is_modal(lab):
+async def test_loading_shows_a_tool_is_turned_off_a_second_click_lands_on_nothing_and_a_dialog_is_modal(lab):
     lab.run("plugins", "install", publish(lab.outside / "kit", 1, "permissions = ['shell']"))
     lab.run("revoke", "kit", "shell")
+    code = lab.plugins / "kit/index.py"
+    write(code, waits_for(go_on := lab.project / "go") + code.read_text())
     page = await visit(lab, "plugin?name=kit")
+    await sees(page, "Loading kit")
+    go_on.touch()
+    await page.get_by_role("switch", name="The tool a").click()
+    await expect(page.get_by_role("switch", name="The tool a")).not_to_be_checked()
+    assert lab.json("plugins", "list")[0]["disabled_tools"] == ["a"]
+
     await page.get_by_role("button", name="Only in this project").click()
     await sees(page, "Revoke")
     await page.mouse.down(), await page.mouse.up()

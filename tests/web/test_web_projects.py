@@ -4,7 +4,7 @@ import pytest
 
 import lulu
 from lulu.testing import call
-from support.browser import open_page, sees, start_web
+from support.browser import sees, visit
 from support.lab import needs
 from support.person import results, statuses, talk
 
@@ -21,4 +21,4 @@ async def test_another_projects_conversation_goes_on_without_files(lab):
     declined, rolled = await results(conversation, call("put"), call("roll"))
     assert (declined.status, rolled.status) == ("declined", "ok") and str(lab.outside) in declined.content
     assert await statuses(conversation.fresh(), call("put")) == ["ok"]
-    await sees(await open_page(lab, f"{start_web(lab)[1]}#/chat?id={begun.id}"), f"belongs to {lab.outside}")
+    await sees(await visit(lab, f"chat?id={begun.id}"), f"belongs to {lab.outside}")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from support.browser import click, open_page, press, sees, start_web
+from support.browser import click, press, sees, visit
 from support.bundles import GitServer, commit, fill
 from support.lab import needs, write
 from support.projects import HELLO, shared, states
@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, needs("chromium")]
 async def test_the_page_shows_the_review_and_one_click_installs_and_grants(lab):
     text = HELLO + "    permissions = ['network:example.test', 'unconfined']\n"
     shared(lab, "hello.py", text)
-    page = await open_page(lab, start_web(lab)[1])
+    page = await visit(lab)
     await click(page, "Review")
     await sees(page, "network:example.test")
     await sees(page, "Open the permissions of hello")
@@ -51,7 +51,7 @@ async def test_all_that_is_trusted_can_be_read_first_and_every_notice_can_be_end
     write(lab.project / ".lulu/plugins.toml", f'[plugins.far]\nsource = "{server.url}/far.git"\n')
     long = shared(lab, "hello.py", HELLO + f"    # {'x' * 70}\n" * 2000 + "    # <b>The last line.</b>\n")
     write(lab.project / "AGENTS.md", "Be brief.")
-    page = await open_page(lab, start_web(lab)[1])
+    page = await visit(lab)
     notice = page.locator("main > .note", has_text="Review")
     for name in ("Review", "The files of hello", "hello.py", "Next"):
         await press(page, name)
