@@ -42,12 +42,15 @@ def no_extensions(manager, group):
 
 
 @contextlib.contextmanager
-def command_server():
-    """Yields its address. Commands that come before it is ready wait for it."""
+def command_server(lean=False, within=()):
+    """Yields its address. Commands that come before it is ready wait for it.
+
+    A `lean` one imports only what every command does. `within` is a command, such as `unshare`, that starts it.
+    """
     with tempfile.TemporaryDirectory() as folder:
         with socket.create_server(address := f"{folder}/socket", family=socket.AF_UNIX) as listener:
             server = subprocess.Popen(
-                [sys.executable, "-m", "support.forking.server", str(listener.fileno())],
+                [*within, sys.executable, "-m", "support.forking.server", str(listener.fileno()), *["lean"] * lean],
                 cwd=HERE.parents[1],
                 stdin=subprocess.PIPE,
                 pass_fds=[listener.fileno()],

@@ -15,7 +15,6 @@ import sys
 import threading
 import traceback
 
-import jinja2
 import pluggy
 
 import lulu
@@ -93,18 +92,26 @@ def serve(listener):
                 pass
 
 
-if __name__ == "__main__":
-    gc.disable()
+def load_everything(folder):
+    import jinja2
+
     own = [module.name for module in pkgutil.walk_packages(lulu.__path__, "lulu.")]
     for name in [*own, *LIBRARIES.split()]:
         if not name.startswith(LEFT_OUT):
             importlib.import_module(name)
+    # Each `lulu web` would compile the same templates again.
+    compiled = jinja2.FileSystemBytecodeCache(folder)
+    jinja2.Environment = functools.partial(jinja2.Environment, bytecode_cache=compiled)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    importlib.import_module("lulu.cli"), importlib.import_module("lulu.host")
+    if "lean" not in sys.argv:
+        load_everything(os.path.dirname(listener.getsockname()))
     gc.freeze()
     gc.enable()
     spare_work()
-    listener = socket.socket(fileno=int(sys.argv[1]))
-    # Each `lulu web` would compile the same templates again.
-    compiled = jinja2.FileSystemBytecodeCache(os.path.dirname(listener.getsockname()))
-    jinja2.Environment = functools.partial(jinja2.Environment, bytecode_cache=compiled)
     with shared_template() as template._start:  # noqa: SLF001
         serve(listener)
