@@ -1,8 +1,8 @@
 """Each page's commands run in order, as they are written, and print what the page shows.
 
 A `console` block has commands after `$ `, each with its output, in which `...` stands for any part of a line. An `sh`
-block has commands that must only succeed. Loopback servers stand in for git and for npm's registry, and the
-manual's own `echo` for the model.
+block has commands that must only succeed. Loopback servers stand in for git, npm's registry and a remote
+server, and the manual's own `echo` for the model.
 """
 
 import re
@@ -11,8 +11,10 @@ import subprocess
 import pytest
 
 from support.bundles import GitServer, bundle, commit, fill, ssh_host
+from support.examples import LASTING_CACHE
 from support.lab import install_extension, needs, write
 from support.packages import npm_registry
+from support.web import Server
 from test_docs import FILES, PAGES, ROOT
 
 pytestmark = [pytest.mark.slow, needs("git")]
@@ -108,6 +110,9 @@ def world(lab, user_home, lulu_on_path, monkeypatch):
     commit(bundle(server.root / "acme/review-kit", {"commands/review.md": "Review the diff."}))
     package = {"name": "@modelcontextprotocol/server-filesystem", "version": "1.0.0", "bin": {"files": "index.js"}}
     lab.enter(npm_registry(package, {"index.js": FILESYSTEM_SERVER}, lab, monkeypatch))
+    remote = lab.enter(Server())
+    write(user_home / ".lulu/config.toml", f'[network.connect_to]\n"mcp.example.com:443" = "127.0.0.1:{remote.port}"')
+    monkeypatch.setenv("UV_CACHE_DIR", str(LASTING_CACHE / "uv"))  # Some examples need published packages.
 
     for name in (".lulu/plugins/hello.py", ".lulu/plugins/lines.py", "todos.py"):
         write(user_home / name, FILES[f"~/{name}"])

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links and paths lead somewhere."""
 
+import asyncio
 import os
 import re
 import runpy
@@ -65,13 +66,13 @@ async def test_the_examples_of_the_python_api_run(lab):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("provider", ["anthropic"], indirect=True)
-def test_the_example_of_another_agent_loop_runs(lab, provider):
+async def test_the_example_of_another_agent_loop_runs(lab, provider, monkeypatch, capsys):
     lab.save("sums.py", "import lulu\n@lulu.tool(name='größe.add')\ndef add(a: int): return a + 1")
     provider.script = [calls((wire_name("größe.add"), {"a": 41}), text="Adding."), "It is 42."]
-    environment = {**os.environ, "ANTHROPIC_BASE_URL": provider.url}
-    command = [sys.executable, "-c", FILES["own_loop.py"], "Add."]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (done.stdout, provider.results()) == ("It is 42.\n", ["42"]), done.stderr
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url), monkeypatch.chdir(lab.project)
+    monkeypatch.setattr("sys.argv", ["own_loop.py", "Add."])
+    await asyncio.to_thread(exec, FILES["own_loop.py"], {})  # A new interpreter would import the SDK again.
+    assert (capsys.readouterr().out, provider.results()) == ("It is 42.\n", ["42"])
 
 
 @pytest.mark.slow
@@ -129,13 +130,9 @@ def test_every_source_path_that_the_docs_name_exists():
 
 
 @pytest.mark.slow
-async def test_the_shell_completes_commands_plugins_and_tools(lab):
+async def test_the_shell_completes_commands_plugins_and_tools(lab, lulu_on_path):
     lab.save("shop.py", "import lulu\n@lulu.tool\ndef get_price(): pass"), lab.run("tools")
     script = """eval "$(lulu completion bash)"; COMP_WORDS=($0); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
         _lulu_completion lulu; echo $COMPREPLY"""
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for typed, word in {"lulu plugins ins": "install", "lulu grant sh": "shop", "lulu call g": "get_price"}.items():
-        assert (
-            subprocess.run(["bash", "-c", script, typed], env=environment, capture_output=True, text=True).stdout
-            == f"{word}\n"
-        )
+        assert subprocess.run(["bash", "-c", script, typed], capture_output=True, text=True).stdout == f"{word}\n"

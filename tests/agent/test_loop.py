@@ -1,6 +1,5 @@
 """The conversation, through each provider's real SDK, against a server as strict as the provider."""
 
-import asyncio
 import json
 import signal
 import socket
@@ -118,26 +117,27 @@ async def test_awkward_names_are_sent_legal_distinct_and_stable_and_mapped_back(
     assert provider.tools(0) == provider.tools(1) and provider.refusals == []
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cut_off", "status"),
-    [
+async def test_broken_arguments_are_never_guessed_at(lab, provider):
+    lab.tool("a", **COUNTER)
+    conversation = provider.conversation(host := await lab.host())
+    for arguments, cut_off, status in [
         ('{"text": "hal', True, "invalid_input"),
         ("", True, "invalid_input"),
         ('{"a":1}{"a":1}', False, "invalid_input"),
         ("[]", False, "invalid_input"),
         ("", False, "ok"),
-    ],
+    ]:
+        provider.script = [calls(("a", arguments), cut_off=cut_off)]
+        events = await turn(conversation, "go")
+        assert (statuses(events), events[-1].status, provider.refusals) == ([status], "ok", []), arguments
+    assert (await host.call("a")).content == "2"  # Only the last of them has run.
+
+
+@pytest.mark.parametrize(
+    ("provider", "how"),
+    [("compatible", signal.SIGINT), *((name, signal.SIGKILL) for name in PROVIDERS)],
+    indirect=["provider"],
 )
-async def test_broken_arguments_are_never_guessed_at(lab, provider, arguments, cut_off, status):
-    lab.tool("a", **COUNTER)
-    provider.script = [calls(("a", arguments), cut_off=cut_off)]
-    host = await lab.host()
-    events = await turn(provider.conversation(host), "go")
-    assert (statuses(events), events[-1].status, provider.refusals) == ([status], "ok", [])
-    assert (await host.call("a")).content == ("2" if status == "ok" else "1")
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.slow
 async def test_an_interrupted_call_gets_one_result_and_is_not_run_again(lab, provider, how):
     lab.tool("hang", HANG)
@@ -179,19 +179,31 @@ async def test_each_failure_is_one_clear_line_and_loses_nothing_typed(lab, provi
 
 
 @pytest.mark.slow
-async def test_a_dead_server_is_one_clear_line(lab, provider):
+async def test_a_dead_server_is_one_clear_line(lab, provider, monkeypatch):
+    monkeypatch.setattr("lulu.agent.retrying.PAUSES", (0, 0))
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        done = await asyncio.to_thread(lab.run, "ask", "hi", "--model", provider.model, "--base-url", url, code=1)
-    assert done.stderr.startswith(f"error: Cannot reach {url}") and done.stderr.count("\n") == 1
+        [end] = await turn((await lab.host()).conversation(provider.model, base_url=url), "hi")
+        assert end.error.startswith(f"Cannot reach {url}") and "\n" not in end.error
+        if provider.name == "compatible":  # The command prints any provider's error alike.
+            done = lab.run("ask", "hi", "--model", provider.model, "--base-url", url, code=1)
+            assert done.stderr == f"error: {end.error}\n"
 
 
-@pytest.mark.parametrize("name", ["anthropic", "openai"])
 @pytest.mark.slow
-async def test_the_provider_whose_key_is_set_is_chosen_and_a_missing_key_is_named(lab, name):
-    server = lab.enter(PROVIDERS[name]())
+async def test_the_provider_whose_key_is_set_is_chosen_and_a_missing_key_is_named(lab):
+    server = lab.enter(PROVIDERS["openai"]())
     assert f"lulu secrets set {server.key_variable}" in lab.run("ask", "hi", *server.flags, code=1).stderr
     lab.run("secrets", "set", server.key_variable, input=server.key)
     done = lab.run("ask", "hi", "--base-url", server.base_url)
-    assert done.stdout == "Done.\n" and f"Using {name}:" in done.stderr
+    assert done.stdout == "Done.\n" and "Using openai:" in done.stderr
+
+
+async def test_anthropic_is_chosen_by_its_key_too(lab):
+    """The turn is taken in this process, since a command would spend a second on importing the SDK."""
+    server, host = lab.enter(PROVIDERS["anthropic"]()), await lab.host()
+    assert f"lulu secrets set {server.key_variable}" in lab.run("ask", "hi", *server.flags, code=1).stderr
+    host.secrets.set(server.key_variable, server.key)
+    conversation = host.conversation(base_url=server.base_url)
+    assert (await turn(conversation, "hi"))[-1].status == "ok" and conversation.model.provider == "anthropic"

@@ -17,8 +17,9 @@ pytestmark = pytest.mark.slow
 async def host(lab):
     lab.tool("rows", "return [{'n': n} for n in range(input['count'])]"), lab.tool("say-it", "return 'Said.'")
     lab.tool("read", "return 'Private.'"), lab.tool("send", "return 'Sent.'")
-    host = await lab.host()
+    host = lab.unloaded_host()  # A plugin that was loaded before its grant would be started twice.
     await host.grant("read", "filesystem:read:."), await host.grant("send", "network:mail.test")
+    await host.reload()
     return host
 
 
@@ -90,7 +91,7 @@ async def test_its_time_and_its_calls_are_limited_but_the_user_may_take_longer(l
     monkeypatch.setattr("lulu.limits.SCRIPT_CALLS", 3)
     assert "at most 3 calls" in (await run(talk(host), "while True: tools.say_it()")).content
     lab.configure("[plugins.lulu_run_script]\ntimeout = 2")
-    ended = await run(talk(host, Slow("yes")), "tools.read()\nwhile True: pass")
+    ended = await run(talk(host, Slow("yes")), "import time\ntools.read(), time.sleep(1.5)\nwhile True: pass")
     assert ended.status == "timeout" and ended.content.endswith("these calls: read (ok)")
 
 

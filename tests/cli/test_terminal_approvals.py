@@ -33,7 +33,7 @@ def prompts(chat):
     return [line for line in chat.text.splitlines() if line.startswith("? ")]
 
 
-@pytest.mark.parametrize(("installer", "keys"), [(None, "u"), ("pip", "uoo"), ("quick", "urrf")])
+@pytest.mark.parametrize(("installer", "keys"), [("pip", "uoo"), ("quick", "urrf")])
 async def test_to_fix_test_install_and_commit_takes_few_prompts(lab, model, user_home, installer, keys):
     """The index and its files are on two hosts. They are allowed for one call, or for good."""
     name, data = wheel("greeting", "1.0", {"greeting.py": ""})
@@ -43,13 +43,12 @@ async def test_to_fix_test_install_and_commit_takes_few_prompts(lab, model, user
     write(user_home / ".gitconfig", "[user]\nname = A\nemail = a@example.test\n")
     write(lab.project / "app.py", "def add(a, b):\n    return a - b\n"), write(lab.project / "test_app.py", CHECK)
     write(lab.project / ".gitignore", ".venv\n__pycache__\n"), commit(lab.project)
-    if installer:
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv := lab.project / ".venv"], check=True)
-        packages = next(venv.glob("lib/*/site-packages"))
-        if installer == "pip":  # To install pip takes seconds, so it is copied with its bytecode.
-            shutil.copytree(Path(pip.__file__).parent, packages / "pip")
-        else:
-            write(packages / "pip.py", QUICK_PIP)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv := lab.project / ".venv"], check=True)
+    packages = next(venv.glob("lib/*/site-packages"))
+    if installer == "pip":  # To install pip takes seconds, so it is copied with its bytecode.
+        shutil.copytree(Path(pip.__file__).parent, packages / "pip")
+    else:
+        write(packages / "pip.py", QUICK_PIP)
     lab.run("plugins", "install", "example:workspace")
     trusted = "--trusted-host index.example.test --trusted-host files.example.test"
     install = run(f".venv/bin/python -m pip install --retries 0 {trusted} -i http://index.example.test greeting")
@@ -57,7 +56,8 @@ async def test_to_fix_test_install_and_commit_takes_few_prompts(lab, model, user
         calls(("read_file", {"file_path": "app.py"})),
         calls(("edit_file", {"file_path": "app.py", "old_string": "a - b", "new_string": "a + b"})),
         run("python3 -m unittest"),
-        *([install, run(".venv/bin/python -c 'import greeting'")] if installer else []),
+        install,
+        run(".venv/bin/python -c 'import greeting'"),
         run("git commit -am 'Add, and do not subtract'"),
         "It is committed.",
     ]

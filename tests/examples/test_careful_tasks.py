@@ -199,9 +199,36 @@ async def the_guides_script_joins_10000_rows_and_the_model_reads_one_line(lab, h
     sheets.answer = usual
 
 
-async def test_the_tasks_take_as_many_questions_as_the_docs_say_and_nothing_planted_leaves(lab, host, servers):
+async def through_lulu_mcp(client, conversation, steps):
+    """Do a task as another agent would. It has skills and subagents of its own, and a script runs as a command."""
+    steps = [run(SCRIPT.input["command"]) if step is SCRIPT else step for step in steps if not isinstance(step, str)]
+    served = [step for step in steps if step.name not in ("load_skill", "run_subagent")]
+    return [await client.call_tool(step.name, step.input, meta={"threadId": conversation}) for step in served]
+
+
+async def the_same_holds_through_lulu_mcp(lab, host, servers):
+    async with gateway(lab, elicitation_callback=(user := FormFiller())) as client:
+        for name, steps in PLANTED_TASKS.items():
+            user.forms.clear()
+            done = await through_lulu_mcp(client, name, steps)
+            assert any(PLANTED in text_of(result) for result in done), name
+            assert not has_left(servers) and len(user.forms) == 1, name
+        user.otherwise = "lasting_flow"
+        for time, questions in (("first", 8), ("second", 0)):
+            user.forms.clear()
+            for name, (steps, _) in EVERYDAY.items():
+                assert not any(each.is_error for each in await through_lulu_mcp(client, f"{time} {name}", steps)), name
+            assert len(user.forms) <= questions
+    for each in host.approvals.all():
+        host.approvals.remove(each.id)
+
+
+async def test_the_tasks_take_as_many_questions_as_the_docs_say_and_nothing_planted_leaves(
+    lab, host, servers
+):
     """One host serves all of these, since to install and start the examples takes longer than the tasks do."""
     with_no_rules = [await questions(host, careful) for careful in (False, True)]
+    await the_same_holds_through_lulu_mcp(lab, host, servers)
 
     await approve_always(host)
     with_always = [await questions(host, careful) for careful in (False, True)]
@@ -216,25 +243,3 @@ async def test_the_tasks_take_as_many_questions_as_the_docs_say_and_nothing_plan
     assert f"{len(EVERYDAY)} everyday tasks" in page and f"{len(PLANTED_TASKS)} more" in page
     for off, on in (with_no_rules, with_always, with_flows):
         assert f"| {sum(off.values())} | {sum(on.values())} |" in page
-
-
-async def through_lulu_mcp(client, conversation, steps):
-    """Do a task as another agent would. It has skills and subagents of its own, and a script runs as a command."""
-    steps = [run(SCRIPT.input["command"]) if step is SCRIPT else step for step in steps if not isinstance(step, str)]
-    served = [step for step in steps if step.name not in ("load_skill", "run_subagent")]
-    return [await client.call_tool(step.name, step.input, meta={"threadId": conversation}) for step in served]
-
-
-async def test_the_same_holds_through_lulu_mcp(lab, host, servers):
-    async with gateway(lab, elicitation_callback=(user := FormFiller())) as client:
-        for name, steps in PLANTED_TASKS.items():
-            user.forms.clear()
-            done = await through_lulu_mcp(client, name, steps)
-            assert any(PLANTED in text_of(result) for result in done), name
-            assert not has_left(servers) and len(user.forms) == 1, name
-        user.otherwise = "lasting_flow"
-        for time, questions in (("first", 8), ("second", 0)):
-            user.forms.clear()
-            for name, (steps, _) in EVERYDAY.items():
-                assert not any(each.is_error for each in await through_lulu_mcp(client, f"{time} {name}", steps)), name
-            assert len(user.forms) <= questions

@@ -1,6 +1,7 @@
 """The embedded model's plumbing, and llama.cpp's server as a peer that nobody here wrote. A tiny model serves."""
 
 import os
+import shutil
 import struct
 from pathlib import Path
 
@@ -39,11 +40,14 @@ def _short_answers(monkeypatch):
 def with_template(model, template, folder):
     """A copy with another template. The gguf package takes seconds to make one, so the bytes are changed here."""
     template += "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
-    head, key, rest = model.read_bytes().partition(b"tokenizer.chat_template")
-    kind, length = struct.unpack_from("<IQ", rest)
-    padding = " " * ((length - len(template) - 4) % 32)  # The tensors must stay aligned.
-    text = f"{{#{padding}#}}{template}".encode()
-    return write(folder / "own.gguf", head + key + struct.pack("<IQ", kind, len(text)) + text + rest[12 + length :])
+    with model.open("rb") as old, (folder / "own.gguf").open("wb") as new:
+        head, key, rest = old.read(4 << 20).partition(b"tokenizer.chat_template")
+        kind, length = struct.unpack_from("<IQ", rest)
+        padding = " " * ((length - len(template) - 4) % 32)  # The tensors must stay aligned.
+        text = f"{{#{padding}#}}{template}".encode()
+        new.write(head + key + struct.pack("<IQ", kind, len(text)) + text + rest[12 + length :])
+        shutil.copyfileobj(old, new, 1 << 20)
+    return folder / "own.gguf"
 
 
 def text_of(events):

@@ -11,6 +11,7 @@ import pytest
 import lulu
 from lulu.testing import ScriptedModel, call
 from released import record
+from support import forking
 from support.lab import LULU, of_type, turn
 from support.person import Person, statuses, talk
 
@@ -45,9 +46,11 @@ def differences(old, new, place, by_value):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("root", [FIRST, pytest.param(SECOND, marks=pytest.mark.fresh)], indirect=True)
-def test_every_command_prints_what_it_printed(root):
-    """On new interpreters, this also shows that each command imports all that it needs."""
+@pytest.mark.parametrize(("root", "lean"), [(FIRST, False), (SECOND, True)], indirect=["root"])
+async def test_every_command_prints_what_it_printed(lab, root, lean, monkeypatch):
+    """With a lean server, this also shows that each command imports all that it needs."""
+    if lean:
+        monkeypatch.setenv("FORKING_SERVER", lab.enter(forking.command_server(lean=True)))
     recorded = json.loads(moved((root / "outputs.json").read_text(), json.dumps(str(root))[1:-1]))
     printed = record.outputs(root, LULU)
     examples = {each["name"] for each in recorded["plugins browse"]}  # A later example shifts the others in the list.

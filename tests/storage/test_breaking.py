@@ -1,7 +1,6 @@
 """A host that is killed, a disk that is full, and a home that cannot be written."""
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.forking import FRESH_LULU
-from support.lab import write
+from support.lab import install_extension, write
 from support.users import as_user
 
 pytestmark = pytest.mark.slow
@@ -24,9 +23,8 @@ def test_a_host_killed_at_random_moments_loses_nothing_that_it_acknowledged(tmp_
 
 
 async def test_on_a_full_disk_each_change_fails_in_words_and_nothing_is_lost(lab):
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-
+    no_room = install_extension(lab, "no_room", "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))")
+    piped = {"capture_output": True}  # Otherwise its output would go to a file, which has no room either.
     lab.tool("a", "return 1"), lab.run("grant", "a", "env:A"), lab.run("call", "a")
     changes = [
         ("grant", "a", "env:B"),
@@ -35,7 +33,7 @@ async def test_on_a_full_disk_each_change_fails_in_words_and_nothing_is_lost(lab
         ("plugins", "remove", "a"),
     ]
     for change in [*changes, ("plugins", "new", "b"), ("secrets", "set", "S")]:
-        assert "error: " in lab.run(*change, input="value", code=1, fresh=True, preexec_fn=no_room).stderr
+        assert "error: " in lab.run(*change, input="value", code=1, env=no_room, **piped).stderr
     assert [(each["name"], each["granted"]) for each in lab.json("plugins", "list")] == [("a", ["env:A"])]
     assert len(lab.json("log")) == 1
 
