@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import enum
 import functools
-import gc
 import logging
 import signal
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +16,7 @@ import lulu
 from lulu.cli.terminal import output
 from lulu.common import boundary
 from lulu.common.diagnostics import logger
+from lulu.common.garbage import without_gc
 
 if TYPE_CHECKING:
     from lulu.calls.questions import Prompter
@@ -120,17 +120,6 @@ async def load(host: "lulu.Host", *plugins: str, wait: bool = False) -> None:
     await host.reload(*plugins, wait_for_slow=wait)
     if host.sandbox == "none" and await host.offer_guard(prompter()):
         await host.reload(*plugins, wait_for_slow=wait)
-
-
-@contextlib.contextmanager
-def without_gc() -> Iterator[None]:
-    """Pause garbage collection during imports, and freeze their objects, which live as long as the process anyway."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 async def _hosted(

@@ -8,11 +8,12 @@ from dataclasses import asdict
 import click
 
 import lulu
-from lulu.cli.command import cancel_on_hangup, only_option, prompter, unless_subcommand, with_host, without_gc
+from lulu.cli.command import cancel_on_hangup, only_option, prompter, unless_subcommand, with_host
 from lulu.cli.commands import servers
 from lulu.cli.commands.chat import allow_option, base_url_option, careful_option, model_option
 from lulu.cli.terminal import output, reports
 from lulu.common.display import counted
+from lulu.common.garbage import without_gc
 from lulu.errors import LuluError
 from lulu.permissions.risks import MCP_TOKEN
 from lulu.secrets.redaction import MARK

@@ -16,6 +16,7 @@ from lulu.calls.tool import HostTool
 from lulu.cli.terminal import output
 from lulu.cli.terminal.views import JsonView, PlainView, View
 from lulu.common.display import counted
+from lulu.common.garbage import without_gc
 from lulu.errors import LuluError
 from lulu.host import Host
 from lulu.models.choice import NO_MODEL
@@ -91,7 +92,8 @@ class ChatSession:
             if choice == Choice.NO or (choice == Choice.LATER and why and not wanted):
                 raise LuluError(NO_MODEL)
             output.note(f"The embedded model will be downloaded from huggingface.co ({weights.DOWNLOAD}).")
-        model = self.host.models.open(chosen, base_url)
+        with without_gc():  # This imports the provider's SDK.
+            model = self.host.models.open(chosen, base_url)
         if why:
             self.view.show(Notice(f"Using {chosen}, because {why}."))
         return model
