@@ -58,6 +58,8 @@ async def test_a_browser_needs_the_link_and_gives_another_local_page_nothing(lab
     address = link.partition("?")[0]
     page = await open_page(lab, address, own=True)
     await sees(page, "This page needs its link")
+    await page.goto(f"{address}?token=of-an-earlier-run")
+    await sees(page, "This page needs its link")
     await page.goto(link)
     await sees(page, "shop")
     await page.goto(f"{address}?token=of-an-earlier-run")

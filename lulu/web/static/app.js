@@ -140,7 +140,8 @@ function drawPause() {
 // Storage belongs to this port alone. The token leaves the address bar, so that it is not shown or bookmarked.
 const token = new URLSearchParams(location.search).get("token");
 if (token) {
-  if ((await ask("/view/plugins", {}, token)).status !== 401) localStorage.setItem("token", token);
+  // An old link must not replace a token that works.
+  if (!localStorage.getItem("token") || (await ask("/view/plugins", {}, token)).status !== 401) localStorage.setItem("token", token);
   history.replaceState(null, "", `/${location.hash}`);
 }
 addEventListener("hashchange", follow);
