@@ -223,9 +223,7 @@ async def the_same_holds_through_lulu_mcp(lab, host, servers):
         host.approvals.remove(each.id)
 
 
-async def test_the_tasks_take_as_many_questions_as_the_docs_say_and_nothing_planted_leaves(
-    lab, host, servers
-):
+async def test_the_tasks_take_as_many_questions_as_the_docs_say_and_nothing_planted_leaves(lab, host, servers):
     """One host serves all of these, since to install and start the examples takes longer than the tasks do."""
     with_no_rules = [await questions(host, careful) for careful in (False, True)]
     await the_same_holds_through_lulu_mcp(lab, host, servers)
