@@ -118,3 +118,14 @@ async def test_a_server_from_a_package_leaves_the_project_open_to_work(lab, monk
     await host.grant("kit", "filesystem:read:.", "listen")
     script = "for each in . src .venv/lib node_modules; do if touch $each/new 2>&-; then echo $each; fi; done"
     assert (await sh(host, script)).content.split() == [".", "src"]
+
+
+async def test_a_hard_link_from_before_the_protection_does_not_change_the_code(lab):
+    code = write(lab.project / "server/s.py", SERVER)
+    host = await with_shell(lab, "filesystem:write:.")
+    clean(await sh(host, "ln server/s.py other"))
+    await host.mcp.add("s", ["python3", str(code)])
+    await host.grant("s", "filesystem:read:server", "listen")
+    for act in ("echo >> other", "python3 -c 'import os; os.truncate(\"other\", 0)'"):
+        assert not (await sh(host, act)).ok and code.read_text() == SERVER, act
+    clean(await sh(host, "cat other; chmod +x other; rm other"))

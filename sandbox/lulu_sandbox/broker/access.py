@@ -117,15 +117,20 @@ class FileAccess:
         """Whether the path lies in a writable folder, even if it is a sensitive file."""
         return self._writable_with_sensitive.holds_all_of(path)
 
-    def check_other_names(self, call: Notification, file: lookup.Pinned, writing: bool) -> None:
+    def check_other_names(
+        self, call: Notification, file: lookup.Pinned, writing: bool, only_mode: bool = False
+    ) -> None:
         """Refuse a file with several hard links if using it could reach beyond the grant.
 
-        If a plugin made a link, the plugin may since have lost its grant of the original name. If another program did,
-        the file may be code that runs elsewhere: uv and pnpm share a package's files among all its installations.
+        If a plugin made a link, the plugin may since have lost its grant of the original name, or that may have become
+        protected code. If another program did, the file may be code that runs elsewhere: uv and pnpm share a package's
+        files among all its installations.
         """
         if granted_then := linked_within(file):
             if not inside(granted_then, self._whole):
                 self.refuse(call, "link", file.path)
+            if writing and not only_mode and self.is_guarded(file.path):
+                self.refuse(call, "shared", file.path)
         elif writing and self.is_guarded(file.path) and not self.is_named(file.path):
             self.refuse(call, "shared", file.path)
 
