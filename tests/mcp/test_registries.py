@@ -144,3 +144,21 @@ async def test_a_stand_in_tells_tokens_apart_and_nothing_about_them(lab, user_ho
         told.append(result.content)
         assert [each.path for each in server.requests[-2:]] == [f"/{npm}/", f"/{uv}/"]
     assert told[0] == told[1]
+
+
+@pytest.mark.parametrize("hidden", [".env", "uv.toml"])
+async def test_a_server_learns_no_token_from_settings_that_it_may_not_read(lab, user_home, monkeypatch, hidden):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", url := f"{lab.enter(python_index({}, monkeypatch)).url}/{TOKEN}/simple")
+    write(lab.project / "pyproject.toml", ""), write(lab.project / "s.py", SERVER)
+    write(lab.project / hidden, f'index-url = "{url}"')
+    args = ["run", "--no-project", "--no-config", "--directory", str(lab.project), "s.py"]
+    bundle(lab.plugins / "kit", {".mcp.json": {"s": {"command": "uv", "args": args}}})
+    if hidden == ".env":
+        (lab.project / "uv.lock").symlink_to(".env")
+    else:
+        lab.run("revoke", "kit", "filesystem:read:uv.toml")
+    await (host := await lab.host()).grant("kit")
+    refused = await evaluate(host, "s", "os.environ")
+    assert TOKEN not in refused.content and refused.missing == [f"filesystem:read:{hidden}"]
+    await host.grant("kit", *refused.missing)
+    assert TOKEN in (await evaluate(host, "s", "os.environ")).content

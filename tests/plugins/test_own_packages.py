@@ -177,3 +177,13 @@ async def test_a_javascript_package_with_a_dependency_of_its_own(lab, monkeypatc
     write(shop / "main.js", code.replace("* 1", "* 2"))
     await host.reload()
     assert (await host.call("a")).content == "6"
+
+
+@pytest.mark.slow
+async def test_lulu_does_not_read_a_revoked_manifest_for_the_plugin(lab):
+    shop = fill(lab.outside / "shop", {"pyproject.toml": PROJECT, "my_shop.py": ""})
+    depend(lab, shop, body="import importlib.metadata; return importlib.metadata.version('my-shop')")
+    await (host := await lab.host()).grant("a")
+    assert (await host.call("a")).content == "1.2"
+    await host.revoke("a", f"filesystem:read:{shop}/pyproject.toml")
+    assert not (await host.call("a")).ok

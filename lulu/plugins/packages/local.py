@@ -3,6 +3,7 @@
 The plugin requests the tag to read that folder. Until that is granted, Lulu opens nothing in it.
 """
 
+import itertools
 import os
 import urllib.parse
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lulu.calls.results import Status, Stop
+from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
@@ -18,6 +20,7 @@ from lulu.storage.home import Home
 from lulu_sandbox.paths import inside
 
 PATH_STARTS = ("file:", "/", "./", "../", "~/")
+MANIFESTS = ("pyproject.toml", "package.json")
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,11 @@ def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Ho
             continue
         if inside(real, [os.path.realpath(home.path)]):
             raise LuluError(f"its dependency {package.path} is in Lulu's home, which no grant reaches. Move it out.")
-        if not spec.policy.allows(Tag(tags.READ, real)):
-            lacked.append(Tag(tags.READ, real))
+        # Lulu reads a package's manifest for the plugin, and a grant of the folder may leave that file out.
+        manifests = (str(boundary.file_in(Path(real), name)) for name in MANIFESTS if Path(real, name).is_file())
+        needed = (Tag(tags.READ, path) for path in itertools.chain([real], manifests))
+        if tag := next((each for each in needed if not spec.policy.allows(each)), None):
+            lacked.append(tag)
         elif error := spec.local_code.get(real, LocalCode()).error:
             raise LuluError(error)
     if lacked:

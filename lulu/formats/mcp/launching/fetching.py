@@ -61,8 +61,9 @@ SHOW_SCRIPTS = {"npm_config_foreground_scripts": "true"}
 
 async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> tuple[Program, SandboxSpec]:
     spec, registries = launch.spec, launcher.registries
-    if launcher.settings_from and not spec.policy.allows(lacked := Tag(tags.READ, launcher.settings_from)):
-        raise Stop(Status.ERROR, "It cannot start without its project's settings.", [lacked])
+    for path in (launcher.settings_from, *launcher.settings_files) if launcher.settings_from else ():
+        if not spec.policy.allows(lacked := Tag(tags.READ, path)):
+            raise Stop(Status.ERROR, "It cannot start without its project's settings.", [lacked])
     fetch = tuple(word for word in launcher.fetch if not word.startswith("--@"))
     default = registries.real.get(registries.default, registries.default)
     command = [fetch, default, *filter(None, [launcher.python, launch.pins and launch.pins.digest])]

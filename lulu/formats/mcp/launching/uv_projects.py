@@ -19,9 +19,11 @@ class Settings(NamedTuple):
     urls: tuple[str, ...]  # Its other indexes, and the packages that it takes from git or from a URL.
     text: str = ""  # Those settings and its lock, which has to agree with the index that uv is told.
     paths: tuple[str, ...] = ()  # What uv reads besides: packages that it names by path, a workspace, and settings.
+    files: tuple[str, ...] = ()  # The real paths of the files that all this was read from.
 
 
 NO_SETTINGS = Settings(None, None, ())
+OPTIONAL_FILES = ("uv.toml", "uv.lock")
 
 
 def read(folder: Path, bundle: Path) -> Settings:
@@ -31,9 +33,10 @@ def read(folder: Path, bundle: Path) -> Settings:
     project = next((each for each in places if (each / "pyproject.toml").is_file()), None)
     if project is None:
         return NO_SETTINGS
-    fields = _read(project, "pyproject.toml")
+    files = {name: boundary.file_in(project, name) for name in OPTIONAL_FILES if (project / name).is_file()}
+    fields = _read(files.setdefault("pyproject.toml", boundary.file_in(project, "pyproject.toml")))
     own = _table(_table(fields, "tool"), "uv")
-    settings = _read(project, "uv.toml") if (project / "uv.toml").is_file() else own
+    settings = _read(files["uv.toml"]) if "uv.toml" in files else own
     indexes = [each for each in _list(settings.get("index")) if isinstance(each, dict)]
     defaults = [*(each.get("url") for each in indexes if each.get("default")), settings.get("index-url")]
     named = [
@@ -43,10 +46,10 @@ def read(folder: Path, bundle: Path) -> Settings:
         own.get("sources"),
     ]
     urls = re.findall(r"https?://[^\s'\"]+", str(named))
-    lock = boundary.file_in(project, "uv.lock")
-    text = f"{settings} {documents.read_text(lock, limits.LOCK_BYTES, follow_links=False) if lock.is_file() else ''}"
+    lock = files.get("uv.lock")
+    text = f"{settings} {documents.read_text(lock, limits.LOCK_BYTES, follow_links=False) if lock else ''}"
     default = next((url for url in defaults if isinstance(url, str)), None)
-    return Settings(str(project), default, tuple(urls), text, paths(project))
+    return Settings(str(project), default, tuple(urls), text, paths(project), tuple(map(str, files.values())))
 
 
 def paths(project: Path) -> tuple[str, ...]:
@@ -74,13 +77,12 @@ def _paths(project: Path) -> Iterator[Path]:
 
 def _uv_table(folder: Path) -> dict[str, Any]:
     with contextlib.suppress(LuluError):  # There is no project here that uv could read.
-        return _table(_table(_read(folder, "pyproject.toml"), "tool"), "uv")
+        return _table(_table(_read(boundary.file_in(folder, "pyproject.toml")), "tool"), "uv")
     return {}
 
 
-def _read(project: Path, name: str) -> dict[str, Any]:
-    """The server is told the index that the file names, and it has been granted only the project."""
-    return toml.parse(documents.read_text(boundary.file_in(project, name), follow_links=False), str(project / name))
+def _read(real: Path) -> dict[str, Any]:
+    return toml.parse(documents.read_text(real, follow_links=False), str(real))
 
 
 def _table(fields: dict[str, Any], key: str) -> dict[str, Any]:
