@@ -53,7 +53,7 @@ class BundleTools:
         read one of the skill's other files."""
         skill = self._library.skills.find(name)
         if file and file.lower() != SKILL_FILE.lower():
-            return _read(skill, file)
+            return _read(skill, file, self._library.original_of(skill))
         return await self._expand(skill, arguments)
 
     async def search_skills(self, query: str) -> str:
@@ -99,11 +99,12 @@ def about_programs(prompt: Prompt, text: str) -> str:
     return f"\n\n[To run {', '.join(named[:LISTED_FILES])}, use {how}.]" if named else ""
 
 
-def _read(skill: Prompt, file: str) -> str:
+def _read(skill: Prompt, file: str, original: str | None) -> str:
     """Read a file by its path from the skill's folder. It may lie anywhere within the plugin."""
     root = skill.root.resolve() if skill.plugin else boundary.unmoved(skill.path.parent)
     relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root)
-    if contents.is_credential(root, path := contents.within(root, relative, skill.full_name)):
+    path = contents.within(root, relative, skill.full_name)
+    if contents.is_credential(root, path) or contents.credentials_among([relative], original or str(root)):
         raise LuluError(f"{relative} may hold the user's credentials, so load_skill does not read it.")
     return documents.read_text(path, limits.FILE_BYTES, follow_links=False)
 

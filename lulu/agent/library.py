@@ -68,6 +68,11 @@ class Library:
         self._from_plugins: list[Prompt] | None = None
         self._own_stamps: list[tuple[Path, Stamp]] | None = None  # None while a stamp is too new to be trusted.
 
+    def original_of(self, prompt: Prompt) -> str | None:
+        """Where in the project its plugin lies, if it is read from a copy of that."""
+        plugin = self._plugins.snapshot.by_name.get(prompt.plugin or "")
+        return plugin.spec.original if plugin else None
+
     def refresh(self) -> "Library":
         own = skills_in(self._own_skills, self._own_skills, None)
         stamps = [(skill.path, stamp(skill.path)) for skill in own]

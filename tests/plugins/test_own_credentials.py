@@ -70,3 +70,17 @@ def test_that_copy_fails_if_a_file_does_not_fit(lab, size):
     script = f"ulimit -f 1; trap '' XFSZ; {COPY}"
     done = subprocess.run(["sh", "-ec", script, "sh", lab.project, lab.outside, "echo", "ran"], capture_output=True)
     assert (done.stdout, b"large" in done.stderr) == ((b"ran\n", False) if size == 10 else (b"", True))
+
+
+async def test_the_model_reads_no_file_that_a_link_marks_as_a_credential(lab):
+    files = {"dev.txt": TOKEN, "a.txt": "Plain.", "skills/one/SKILL.md": SKILL}
+    ours = bundle(lab.project / ".lulu/plugins/kit", files, agents=["./dev.txt"])
+    (lab.project / ".git").mkdir(), (lab.project / ".env").symlink_to(ours / "dev.txt")
+    copy = fill(lab.outside, {"dev.txt": TOKEN, "lulu-plugin.json": {"name": "mine"}, "index.py": READS})
+    lab.plugins.mkdir(parents=True), (lab.plugins / "mine").symlink_to(copy), (copy / ".env").symlink_to("dev.txt")
+    lab.run("trust")
+    reads = [call("load_skill", name="one", file=f"../../{name}") for name in ("dev.txt", "a.txt")]
+    reads += [call("read_plugin_source", plugin=name, file="dev.txt") for name in ("kit", "mine")]
+    host, model = await lab.host(), ScriptedModel(reads, "Done.")
+    await turn(host.conversation(model), "Go.")
+    assert "Plain." in str(model.requests) and TOKEN not in str(model.requests)

@@ -146,10 +146,11 @@ def read_source(plugin: Plugin, file: str | None) -> str:
     if path.is_file():
         return f"{path.name}:\n{documents.read_text(real_root, limits.FILE_BYTES, follow_links=False)}"
     found_in = contents.check(real_root, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules"))
-    listed = {}
+    listed, targets = {}, {real: real.relative_to(real_root) for real in found_in.real_paths.values()}
+    hidden = contents.credentials_among(map(str, targets.values()), plugin.spec.original or str(real_root))
     for each, real in found_in.real_paths.items():
         name = each.relative_to(real_root)
-        if _may_be_shown(name) and _may_be_shown(real.relative_to(real_root)):
+        if _may_be_shown(name) and _may_be_shown(targets[real]) and str(targets[real]) not in hidden:
             listed[f"{path.name}/{name}"] = real
     if file is None:
         return "\n".join(listed)

@@ -1,6 +1,7 @@
 """Checks the files of a bundle, or of any plugin being installed, for links and sizes. Limits are inclusive."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from lulu import limits
@@ -60,6 +61,12 @@ def within(root: Path, given: str, place: object) -> Path:
 def is_credential(root: Path, path: Path) -> bool:
     """Whether a path in a plugin's folder has a credential file's name. The user may keep such a file there."""
     return bool(CREDENTIAL.search(f"/{os.path.relpath(os.path.realpath(path), root.resolve())}"))
+
+
+def credentials_among(names: Iterable[str], folder: str) -> set[str]:
+    """The names that a worker may not read in this real folder, such as that of a file to which `.env` links."""
+    ordinary = folders.paths_given(READ, folder)
+    return {name for name in names if not ordinary.holds_file(os.path.join(folder, name))}
 
 
 def check_file(path: Path, real: Path, around: Path) -> None:

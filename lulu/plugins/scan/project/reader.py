@@ -9,6 +9,7 @@ from typing import Any
 from lulu import limits
 from lulu.common.display import encodable
 from lulu.errors import LuluError
+from lulu.plugins.files import contents
 from lulu.plugins.files.tree import NODE_MODULES, Tree
 from lulu.plugins.scan.entries import Entry, EntryReader, ReadPlugin, read_entry, why_stray
 from lulu.plugins.scan.project import lock, manifest, trust
@@ -212,4 +213,10 @@ class ProjectReader:
         folder = member.path if path.is_dir() else member.path.parent
         notices = [OWN_MODULES] if os.path.exists(member.path / NODE_MODULES) else []
         parts = tuple(part.written_in(folder) for part in entry.source.parts)
-        return replace(entry, source=replace(entry.source, parts=parts, notices=(*entry.source.notices, *notices)))
+        # The copy does not show which of its files a link such as `.env` leads to.
+        named = [(os.path.relpath(prompt.path, path), prompt) for prompt in entry.source.prompts]
+        hidden = contents.credentials_among(dict(named), os.path.realpath(member.path))
+        prompts = tuple(prompt for name, prompt in named if name not in hidden)
+        notices += [f"{name} may hold credentials, and is not read." for name in sorted(hidden)]
+        source = replace(entry.source, parts=parts, prompts=prompts, notices=(*entry.source.notices, *notices))
+        return replace(entry, source=source)
