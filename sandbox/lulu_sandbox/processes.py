@@ -6,7 +6,7 @@ import re
 import signal
 from collections.abc import Iterable, Iterator
 
-STATUS_ROW = re.compile(r"\n(PPid|Threads|RssAnon|RssShmem):\s+(\d+)")
+STATUS_ROW = re.compile(r"\n(\w+):\s+(\d+)(?=\s)")
 
 
 def descendants(ancestor: int) -> Iterator[int]:
@@ -47,7 +47,7 @@ def terminal(pid: int) -> int:
 
 
 def status(pid: int) -> dict[str, int]:
-    """A process's PPid and Threads, and its RssAnon and RssShmem in KiB."""
+    """The numbers in a process's status file. Sizes are in KiB."""
     return {name: int(number) for name, number in STATUS_ROW.findall(_read(f"/proc/{pid}/status"))}
 
 
