@@ -80,7 +80,9 @@ async def open_page(lab, link, own=False, size=DESKTOP, **options):
 
 async def visit(lab, view="", *flags, **options):
     """Start `lulu web` with these flags, and open it at the view."""
-    return await open_page(lab, f"{start_web(lab, *flags)[1]}#/{view}".removesuffix("#/"), **options)
+    page = await open_page(lab, f"{start_web(lab, *flags)[1]}#/{view}".removesuffix("#/"), **options)
+    await expect(page.locator(f"main.{view.partition('?')[0] or 'plugins'}")).to_be_visible()
+    return page
 
 
 async def show(page, view):

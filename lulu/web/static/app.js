@@ -141,7 +141,8 @@ function drawPause() {
 const token = new URLSearchParams(location.search).get("token");
 if (token) {
   // An old link must not replace a token that works.
-  if (!localStorage.getItem("token") || (await ask("/view/plugins", {}, token)).status !== 401) localStorage.setItem("token", token);
+  const isOld = localStorage.getItem("token") && (await ask("/view/plugins", {}, token)).status === 401;
+  if (!isOld) localStorage.setItem("token", token);
   history.replaceState(null, "", `/${location.hash}`);
 }
 addEventListener("hashchange", follow);
