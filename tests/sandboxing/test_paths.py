@@ -129,3 +129,20 @@ async def test_a_grant_to_write_a_database_includes_its_journal_and_nothing_else
     (lab.project / "other.db-wal").symlink_to(private)
     for path in ("other.db-backup", "other.db-wal"):
         assert (await host.call("touch", {"path": path})).status == "denied"
+
+
+async def test_making_a_folder_ends_as_it_does_outside(lab):
+    (lab.project / "folder").mkdir(), write(lab.project / "file", "")
+    (lab.project / "link").symlink_to("folder"), (lab.project / "dangling").symlink_to("nowhere")
+    ends = {
+        **dict.fromkeys(["folder", "folder/", "file/", "link", "link/", "dangling", "folder/.."], "FileExistsError"),
+        "file/new": "NotADirectoryError",
+        "nowhere/new": "FileNotFoundError",
+        "link/new": "made",
+        "new": "made",
+    }
+    body = "try: os.mkdir(input['path'])\nexcept OSError as error: return type(error).__name__\nreturn 'made'"
+    lab.tool("a", body, head="import os")
+    await (host := lab.unloaded_host()).grant("a", "filesystem:write:.")
+    assert {name: clean(await host.call("a", {"path": f"{lab.project}/{name}"})) for name in ends} == ends
+    assert (lab.project / "folder/new").is_dir() and not (lab.project / "nowhere").exists()

@@ -191,7 +191,9 @@ class Entries:
     def _entry(self, call: Notification, at: int) -> PinnedEntry:
         """Pin the entry that two arguments name: a folder's descriptor at position `at`, and then a path."""
         try:
-            entry = lookup.find_entry(call, call.integer(at), self._path(call, at + 1))
+            path = self._path(call, at + 1)
+            # Only `mkdir` ignores a slash at the end. The others then demand a folder.
+            entry = lookup.find_entry(call, call.integer(at), path.rstrip("/") if call.name == "mkdirat" else path)
         except OSError as error:
             # Another thread may make the folder meanwhile, and Landlock would then refuse what the policy allows.
             if self._redirected or error.errno in (errno.ENOENT, errno.ENOTDIR):

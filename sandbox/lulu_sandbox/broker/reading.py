@@ -1,7 +1,7 @@
-"""The commonest call by far: an `openat` that only reads an ordinary file or a folder, which the policy allows.
+"""The commonest calls, which change nothing: an allowed `openat` that only reads, and a `mkdir` of what exists.
 
-A run of tests makes thousands of them, so this case skips all that cannot apply to it. Every other case goes to
-`Opener`, which starts afresh.
+A run of tests makes thousands of them, so these cases skip all that cannot apply to them. Every other case goes to
+`Opener` or `Entries`, which start afresh.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ class Reader:
     def finds_existing(self, call: Notification) -> bool:
         """Whether a `mkdir` names something that exists. Programs often make a folder just to be sure of it."""
         with contextlib.suppress(OSError):
-            path = call.path(call.name == "mkdirat")
+            path = call.path(1 if call.name == "mkdirat" else 0)
             if path.startswith("/") and self._access.redirect(path) == path:
                 return lookup.exists_without_links(path)
         return False
