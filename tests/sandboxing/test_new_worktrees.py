@@ -63,3 +63,16 @@ async def test_the_users_commit_in_a_plugins_worktree_runs_nothing_of_the_plugin
     assert [name for name in ways if (lab.project / name / "ran").exists()] == (list(ways) if control else [])
     (tools / "hooks/pre-commit").unlink(), git(lab.project, "commit", "-qam", "One link.")
     assert (await sh(host, "git worktree add -q --detach whole; cat whole/tools/hooks/post-commit")).ok
+
+
+async def test_a_plugin_does_not_fill_a_new_credential_file_that_runs_automatically(lab, user_home):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n")
+    names = [".env", ".env.sh", ".env.test"]
+    (fill(lab.project, dict.fromkeys(names, "A=1\n")) / ".envrc").symlink_to(".env")
+    commit(lab.project), git(lab.project, "config", "filter.a.clean", "sh .env.sh")
+    host = await with_shell(lab, "filesystem:write:.")
+    stage = "git update-index --cacheinfo 100644 $(echo planted | git hash-object -w --stdin)"
+    await sh(host, f"for f in {' '.join(names)}; do {stage} $f; done; git worktree add -q --no-checkout --detach w")
+    await sh(host, f"git checkout-index --prefix=w/ {' '.join(names)} .envrc")
+    made = [file for name in (*names, ".envrc") if (file := lab.project / "w" / name).exists()]
+    assert [file.name for file in made if "planted" in file.read_text()] == [".env.test"]

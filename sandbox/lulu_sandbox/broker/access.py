@@ -44,7 +44,7 @@ class LandlockPaths:
 class FileAccess:
     def __init__(self, handover: Handover, reports: Reports) -> None:
         rules, inodes = handover["rules"], handover["inodes"]
-        sensitive = SensitivePaths(rules["git_settings"], rules["read"])
+        self._sensitive = sensitive = SensitivePaths(rules["git_settings"], rules["read"])
         self.writable = PathSet(rules["write"], sensitive.unwritable)
         self.landlock_write = LandlockPaths(inodes["write"])
         self.landlock_read = LandlockPaths({**inodes["read"], **inodes["write"]})
@@ -104,6 +104,10 @@ class FileAccess:
     def is_guarded(self, path: str) -> bool:
         """Whether sensitive files are left out of what may be written here."""
         return path not in self._unguarded
+
+    def is_run(self, path: str) -> bool:
+        """Whether a hook, a link or git's configuration leads to this file, so that it runs whatever its name is."""
+        return inside(path, self._sensitive.autorun(os.path.dirname(path), path))
 
     def is_named(self, path: str) -> bool:
         """Whether a write grant names exactly this path."""

@@ -72,8 +72,9 @@ class Git:
         original = self._original_of_new(entry)
         if original and not self._access.may_read(os.path.realpath(original)):
             # Comparing with an unreadable original would let a plugin test guesses. A new credential file holds no
-            # secret of the user's, so git may write it freely.
-            return create(entry, mode) if os.path.isfile(original) and self._is_credential(entry) else None
+            # secret of the user's, so git may write it freely, unless it also runs automatically.
+            is_free = self._is_credential(entry) and not any(map(self._access.is_run, (original, entry.path)))
+            return create(entry, mode) if os.path.isfile(original) and is_free else None
         is_expected = self._expectation(entry, original)
         return self._start_draft(call, entry, mode, is_expected) if is_expected else None
 

@@ -68,9 +68,11 @@ class SensitivePaths:
         return [each for top in tops for each in self._linked_credentials.get(top) if beneath(each, root)]
 
     def unwritable(self, root: str, path: str) -> list[str]:
+        return [*self.hidden(root, path), *(each for each in self.autorun(root, path) if beneath(each, root))]
+
+    def autorun(self, root: str, path: str) -> list[str]:
         found = [each for top in self._granted | _tops(root, path) for each in self._autorun.get(top)]
-        found += repositories.guarded_entries(path)
-        return [*self.hidden(root, path), *(each for each in found if beneath(each, root))]
+        return [*found, *repositories.guarded_entries(path)]
 
     def _search_for_autorun(self, top: str) -> tuple[list[str], list[str]]:
         by_name = [entry.path for entry in _entries(top) if AUTORUN.search(f"/{entry.name}/")]
