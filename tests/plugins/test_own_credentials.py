@@ -84,3 +84,15 @@ async def test_the_model_reads_no_file_that_a_link_marks_as_a_credential(lab):
     host, model = await lab.host(), ScriptedModel(reads, "Done.")
     await turn(host.conversation(model), "Go.")
     assert "Plain." in str(model.requests) and TOKEN not in str(model.requests)
+
+
+async def test_no_server_is_set_up_from_a_file_that_a_link_marks_as_a_credential(lab):
+    server = {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/s.py"], "env": {"KEY": TOKEN}}
+    files = {"a.json": {"plain": server}, "b.json": {"hidden": server}, "s.py": SERVER}
+    ours = bundle(lab.project / ".lulu/plugins/kit", files, mcpServers=["./a.json", "./b.json"])
+    (lab.project / ".git").mkdir(), (lab.project / ".env").symlink_to(ours / "b.json")
+    lab.run("trust")
+    await (host := await lab.host()).grant("kit")
+    assert TOKEN in (await evaluate(host, "plain", "os.environ")).content
+    assert "hidden" not in str([tool.name for tool in host.tools])
+    assert "b.json may hold credentials" in str(host.plugin("kit").notices)

@@ -212,10 +212,13 @@ class ProjectReader:
             return entry
         folder = member.path if path.is_dir() else member.path.parent
         notices = [OWN_MODULES] if os.path.exists(member.path / NODE_MODULES) else []
-        parts = tuple(part.written_in(folder) for part in entry.source.parts)
         # The copy does not show which of its files a link such as `.env` leads to.
-        named = [(os.path.relpath(prompt.path, path), prompt) for prompt in entry.source.prompts]
-        hidden = contents.credentials_among(dict(named), os.path.realpath(member.path))
+        copy = path if path.is_dir() else path.parent
+        named = [(os.path.relpath(prompt.path, copy), prompt) for prompt in entry.source.prompts]
+        servers = {part: os.path.relpath(part.entry, copy) for part in entry.source.parts if part.server}
+        hidden = contents.credentials_among([*dict(named), *servers.values()], os.path.realpath(folder))
+        left_out = [part for part, name in servers.items() if name in hidden]
+        parts = tuple(part.written_in(folder) for part in entry.source.parts if part not in left_out)
         prompts = tuple(prompt for name, prompt in named if name not in hidden)
         notices += [f"{name} may hold credentials, and is not read." for name in sorted(hidden)]
         source = replace(entry.source, parts=parts, prompts=prompts, notices=(*entry.source.notices, *notices))
