@@ -16,12 +16,12 @@ from lulu.errors import LuluError, describe
 from lulu_sandbox import ports
 
 # Linux assigns no port this high by itself, so a plugin that asks for any free port does not meet one of Lulu's.
-OWN_PORTS = range(61_000, 65_536)
+OWN_PORTS = range(61_000, ports.RESERVED.start)
 
 
 def listen(port: int, owners: Path) -> socket.socket:
     """Listen on a port that no plugin has had. Port 0 picks one. `owners` is the folder that records them."""
-    for each in [port] if port else random.sample(OWN_PORTS, len(OWN_PORTS)):
+    for each in [port] if port else [*random.sample(OWN_PORTS, len(OWN_PORTS)), *ports.RESERVED]:
         try:
             return _listen(each, owners)
         except OSError as error:

@@ -16,6 +16,7 @@ from lulu.sandboxing.advice import Advisor, exact_tag
 from lulu.sandboxing.blame import READ_CHARS, SOUNDS_REFUSED, Judge
 from lulu.sandboxing.process import Process
 from lulu.sandboxing.system_paths import NOT_FILES
+from lulu_sandbox import ports
 from lulu_sandbox.paths import holds_any, inside
 from lulu_sandbox.protocol import BY_PLUGIN
 
@@ -164,6 +165,8 @@ def _why_barred(refusal: Refusal, process: Process) -> str | None:
         return NO_UDP
     if refusal.act == "listen_elsewhere":
         return f"It tried to listen on {refusal.target}. A plugin can listen only on loopback."
+    if refusal.act == "listen_reserved" and refusal.target in map(str, ports.RESERVED):
+        return f"The ports from {ports.RESERVED.start} up are kept for Lulu. Give it a lower one."
     if refusal.act == "listen_reserved":
         cure = f"Give it another port, or delete ports/{refusal.target} in Lulu's home once no client uses that one."
         return f"Lulu has served on port {refusal.target}, so clients may still send their tokens there. {cure}"

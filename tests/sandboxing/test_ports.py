@@ -28,3 +28,6 @@ async def test_neither_side_gets_a_port_that_the_other_has_had(lab, monkeypatch)
         assert picked.getsockname()[1] == lulus
     (lab.home / f"ports/{lulus}").unlink()
     assert (await host.call("serve", {"port": lulus})).ok
+    assert "kept for Lulu" in (await host.call("serve", {"port": 65535})).content
+    with loopback.listen(0, lab.home / "ports") as picked:
+        assert picked.getsockname()[1] >= 65520
