@@ -11,7 +11,7 @@ import stat
 
 from lulu_sandbox.broker import lookup
 from lulu_sandbox.broker.access import FileAccess
-from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
+from lulu_sandbox.broker.lookup import Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.sensitive import repositories
 
@@ -46,7 +46,7 @@ class GitState:
 
     def rename(self, call: Notification, source: PinnedEntry, target: PinnedEntry) -> None:
         access = self._access
-        with lookup.find(call, AT_FDCWD, source.path, follow=False) as new:
+        with Pinned(os.open(source.name, lookup.O_PATH | os.O_NOFOLLOW, dir_fd=source.descriptor)) as new:
             content, status = repositories.read(new.link), new.stat()
             may_move = access.may_read(new.path) and (self.is_own_lock(new) or access.may_remove(new.path))
         if not (may_move and stat.S_ISREG(status.st_mode) and status.st_nlink == 1):
