@@ -18,12 +18,13 @@ PARENT = re.compile(r"(?<![^\s/\\=:])\.\.(?![^\s/\\?#;])")
 WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 COMMAND_WORDS = {"command", "cmd", "script"}
 PATH_WORDS = {"path", "file", "filename", "filepath", "dir", "directory", "folder", "cwd"}
+HOST_WORDS = {"host", "hostname", "domain", "server", "url"}
 MATCH_SECONDS = 0.2
 
 # What a wildcard can stand for, in each kind of value.
 IN_PATH = r"[^\n]*"
 IN_HOST = r"[\w.-]*"
-IN_URL = r"[^\s`$|<>\\]*"
+IN_URL = r"[^\s\x00-\x1f`$|<>\\]*"
 IN_ADDRESS = r"[\w.+-]*"
 IN_WORD = r"[^,;&|<>`$\n\r]*"
 IN_TEXT = r"[^;&|<>`$\n\r]*"
@@ -53,6 +54,8 @@ def matches(pattern: str, value: object, key: str, folder: str) -> bool:
         return True
     if is_url:
         return _url_matches(pattern, value)
+    if pattern.startswith("*.") and last_word(key) in HOST_WORDS:
+        return _url_matches(f"any://{pattern}", f"any://{value}")
     if is_command(key):
         return _command_matches(pattern, value.strip(" \t\n"))
     if "/" in pattern and " " not in pattern and not _path_matches(pattern, value, folder):

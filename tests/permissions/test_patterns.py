@@ -39,6 +39,8 @@ TABLE = {
         ["https://example.com/docs/a?b=1&c=2", "https://EXAMPLE.com/docs/"],
         ["https://example.com/docs/../admin", "https://example.com/docs/%2e%2E/admin", "http://example.com/docs/a"],
     ),
+    ("url", "https://example.com/a/*"): (["https://example.com/a/b.."], ["https://example.com/a/..\x01"]),
+    ("host", "*.example.com"): (["a.b.example.com"], [f"evil.org{mark}.example.com" for mark in "/?# \\"]),
     ("url", "https://*.example.com/*"): (
         ["https://a.b.example.com/c", "https://a.example.com"],
         [f"https://evil.org{mark}.example.com/" for mark in ("/", "?", "#", "\\", ":1@a")],
