@@ -111,6 +111,7 @@ class Preparation:
                 granted_read=[tag.name or "/" for tag in spec.policy.of_kind(tags.READ, tags.WRITE)],
                 granted_write=[tag.name or "/" for tag in spec.policy.of_kind(tags.WRITE)],
                 whole=paths.whole,
+                code=list(spec.code_elsewhere),
                 git_settings=git_settings(),
                 home=self.home,
                 shared_memory=self._shared_memory,

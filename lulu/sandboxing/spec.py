@@ -39,7 +39,7 @@ class SandboxSpec:
     # The addresses of the registries for whose tokens it has stand-ins.
     registries: tuple[str, ...] = field(default=(), repr=False)
     stored: frozenset[str] = frozenset()  # Which of those variables and secrets come from the secret store.
-    code_elsewhere: tuple[str, ...] = ()  # Plugins' code, and projects' `.lulu`, that lie within its grants to write.
+    code_elsewhere: tuple[str, ...] = ()  # Plugins' code, and projects' `.lulu`, within its grants, if it may write.
     cache_dir: str | None = None  # A lasting folder for its programs' caches.
     home_dir: str | None = None  # A lasting home for its programs.
     program_folders: tuple[str, ...] = ()  # Folders of its own, which go at the end of its PATH.

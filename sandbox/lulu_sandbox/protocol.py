@@ -79,6 +79,7 @@ class BrokerRules(TypedDict):
     granted_read: list[str]  # The roots of those rules that come from grants.
     granted_write: list[str]
     whole: list[str]  # The granted folders in which the user has revoked nothing.
+    code: list[str]  # The protected code of plugins and servers in granted folders.
     git_settings: list[str]  # The user's and the system's configuration files.
     home: OwnHome | None  # None if HOME is the user's.
     shared_memory: str  # The folder that stands for /dev/shm.

@@ -129,3 +129,5 @@ async def test_a_hard_link_from_before_the_protection_does_not_change_the_code(l
     for act in ("echo >> other", "python3 -c 'import os; os.truncate(\"other\", 0)'"):
         assert not (await sh(host, act)).ok and code.read_text() == SERVER, act
     clean(await sh(host, "cat other; chmod +x other; rm other"))
+    clean(await sh(host, "touch a && ln a b && echo x >> a"))  # An incremental build with rustc does this.
+    assert (lab.project / "b").read_text() == "x\n"

@@ -63,9 +63,11 @@ class CodeProtection:
 
     def applied_to(self, spec: SandboxSpec) -> SandboxSpec:
         """A server's code is often the user's project, so it stays open to a plugin that would gain nothing by it."""
-        writable = [tag.name or "/" for tag in spec.policy.of_kind(tags.WRITE)]
+        # A hard link that it may write can have another name in a folder that it may now only read.
+        kinds = (tags.READ, tags.WRITE) if spec.policy.of_kind(tags.WRITE) else ()
+        granted = [tag.name or "/" for tag in spec.policy.of_kind(*kinds)]
         code = {*self._from_all, *(path for path, its in self._servers if spec.policy.withdraws_from(its))}
-        within = (path for path in code if inside(path, writable) or holds_any(path, writable))
+        within = (path for path in code if inside(path, granted) or holds_any(path, granted))
         return replace(spec, code_elsewhere=tuple(sorted(within)))
 
     def _save(self, changed: Mapping[tuple[str, str], object]) -> None:

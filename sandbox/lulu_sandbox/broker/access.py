@@ -4,6 +4,7 @@ import errno
 import functools
 import os
 import re
+import stat
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
@@ -61,6 +62,7 @@ class FileAccess:
         self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
         self._named = {rule[0] for rule in rules["write"]}
         self._whole = rules["whole"]
+        self._code, self._for_git = rules["code"], sensitive.unwritable
         self._fixed = {*rules["own"], os.devnull}
         self._reports = reports
         self._reads = Uses(rules["read"], rules["granted_read"], functools.partial(reports.used, "read"))
@@ -133,10 +135,16 @@ class FileAccess:
         if granted_then := linked_within(file):
             if not inside(granted_then, self._whole):
                 self.refuse(call, "link", file.path)
-            if writing and not only_mode and self.is_guarded(file.path):
+            if writing and not only_mode and self.is_guarded(file.path) and self._is_code(file, granted_then):
                 self.refuse(call, "shared", file.path)
         elif writing and self.is_guarded(file.path) and not self.is_named(file.path):
             self.refuse(call, "shared", file.path)
+
+    def _is_code(self, file: lookup.Pinned, folder: str) -> bool:
+        """Whether one of the file's names in this folder is protected. rustc writes through links that it has made."""
+        status = file.stat()
+        places = {*self._code, *self._for_git(folder, file.path)}
+        return any(_may_hold(place, status) for place in places if inside(place, [folder]))
 
     def redirect(self, path: str) -> str:
         """Prepare a caller's path for look-up. One in /dev/shm is mapped to the worker's private replacement."""
@@ -157,6 +165,23 @@ def linked_within(file: lookup.Pinned) -> str | None:
         return os.fsdecode(os.getxattr(file.link, LINKED_WITHIN))
     except OSError:
         return None
+
+
+def _may_hold(place: str, file: os.stat_result) -> bool:
+    """Whether the file is at this place or beneath it. A folder that cannot be searched may hide it."""
+    waiting = [place]
+    while waiting:
+        try:
+            status = os.lstat(path := waiting.pop())
+            if os.path.samestat(status, file):
+                return True
+            if stat.S_ISDIR(status.st_mode):
+                waiting += (f"{path}/{name}" for name in os.listdir(path))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            return True
+    return False
 
 
 def _holds_even_if_deleted(path: str, holds: Callable[[str], bool]) -> bool:
