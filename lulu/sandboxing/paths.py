@@ -69,7 +69,7 @@ class ProtectedPaths:
 
     def why_barred(self, act: Tag) -> str | None:
         """Why no grant of this path would help."""
-        return _why_barred(act, self._unreadable, self._unwritable)
+        return _why_barred(act, self._unreadable, self._unwritable, self._spec)
 
     def held_by(self, act: Tag) -> str:
         """Describes the path inside a writable folder that keeps the folder from being moved or removed."""
@@ -130,19 +130,27 @@ def why_useless(grant: Tag, home: Home, spec: SandboxSpec) -> str | None:
     """Why a grant would allow nothing, or None."""
     if not (grant.is_path and grant.name) or spec.policy.unconfined:
         return None
-    return _why_barred(grant, [os.path.realpath(home.path)], [*system_paths.installation(), *spec.code_elsewhere])
+    unwritable = [*system_paths.installation(), *spec.code_elsewhere]
+    return _why_barred(grant, [os.path.realpath(home.path)], unwritable, spec)
 
 
-def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str]) -> str | None:
+def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str], spec: SandboxSpec) -> str | None:
     if inside(act.name, ["/dev/shm"]):
         return "Each plugin has a /dev/shm of its own, and no grant reaches the machine's."
     if inside(act.name, system_paths.NOT_FILES):
         return f"{act.name} is not an ordinary file, and no grant reaches it."
     if inside(act.name, unreadable):
         return f"{act.name} is in Lulu's home, which no grant reaches."
-    if act.kind == tags.WRITE and inside(act.name, unwritable):
-        return f"{act.name} is code of Lulu's, of a plugin or of a server with more access, which no grant can change."
-    return None
+    if act.kind != tags.WRITE or not inside(act.name, unwritable):
+        return None
+    for place, server in spec.servers_code:
+        if inside(act.name, [place]):
+            return (
+                f"{place} is protected, since the server {server} runs from it and has more access than this plugin. "
+                "The user can keep the server in a folder with its own pyproject.toml or package.json, so that only "
+                f"that folder is protected, or give this plugin the grants that `lulu plugins show {server}` lists."
+            )
+    return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
 
 
 def _without(rules: Iterable[PathRule], excluded: Sequence[str]) -> list[PathRule]:

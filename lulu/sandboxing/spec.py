@@ -40,6 +40,7 @@ class SandboxSpec:
     registries: tuple[str, ...] = field(default=(), repr=False)
     stored: frozenset[str] = frozenset()  # Which of those variables and secrets come from the secret store.
     code_elsewhere: tuple[str, ...] = ()  # Plugins' code, and projects' `.lulu`, within its grants, if it may write.
+    servers_code: tuple[tuple[str, str], ...] = ()  # Those of them from which a server runs, each with its name.
     cache_dir: str | None = None  # A lasting folder for its programs' caches.
     home_dir: str | None = None  # A lasting home for its programs.
     program_folders: tuple[str, ...] = ()  # Folders of its own, which go at the end of its PATH.

@@ -59,6 +59,8 @@ async def test_a_plugin_cannot_change_the_code_of_a_server_that_holds_more(lab, 
     clean(await sh(host, "touch notes"))
     for act in ("echo >> server/s.py", "touch server/pyproject.toml", "mv server old"):
         assert not (await sh(host, act)).ok, act
+    refusal = (await sh(host, "echo >> server/s.py")).content
+    assert f"{folder} is protected, since the server s runs" in refusal and "lulu plugins show s" in refusal
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ async def test_no_plugin_can_change_the_code_that_another_runs(lab):
     assert (await host.call("edit", {"path": "shop/before.py"})).ok
     await host.grant("a")
     refused = await host.call("edit", {"path": "shop/my_shop.py"})
-    assert refused.status == "denied" and "code of Lulu's, of a plugin" in refused.content
+    assert refused.status == "denied" and "code of Lulu's or of a plugin" in refused.content
     assert (await host.call("edit", {"path": "notes.txt"})).ok
 
 

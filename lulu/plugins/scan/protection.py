@@ -13,7 +13,7 @@ from typing import Any
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions import tags
-from lulu.permissions.grants import Grants
+from lulu.permissions.grants import Grants, name_in
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.plugins.scan.snapshot import Plugin
@@ -37,7 +37,7 @@ class CodeProtection:
         self.records = self._store.read
         self._grants = grants
         self._from_all: list[str] = []
-        self._servers: list[tuple[str, Policy]] = []  # Each path, with the policy under which its code runs.
+        self._servers: list[tuple[str, str, Policy]] = []  # Each path, with its server's name and policy.
 
     def learn(
         self,
@@ -58,7 +58,8 @@ class CodeProtection:
                 grants_there = self._grants.seen_from(places["root"]).at(folder, places["main"])
                 policy = grants_there.decisions(identity, granted).policy
                 packages += _readable(places["packages"], policy)
-                self._servers += [(path, policy) for path in sorted({*ways_to(_readable(places["servers"], policy))})]
+                paths = {*ways_to(_readable(places["servers"], policy))}
+                self._servers += [(path, name_in(identity), policy) for path in paths]
         self._from_all = sorted({*always, *ways_to(packages)})
 
     def applied_to(self, spec: SandboxSpec) -> SandboxSpec:
@@ -66,9 +67,11 @@ class CodeProtection:
         # A hard link that it may write can have another name in a folder that it may now only read.
         kinds = (tags.READ, tags.WRITE) if spec.policy.of_kind(tags.WRITE) else ()
         granted = [tag.name or "/" for tag in spec.policy.of_kind(*kinds)]
-        code = {*self._from_all, *(path for path, its in self._servers if spec.policy.withdraws_from(its))}
-        within = (path for path in code if inside(path, granted) or holds_any(path, granted))
-        return replace(spec, code_elsewhere=tuple(sorted(within)))
+        servers = {(path, name) for path, name, its in self._servers if spec.policy.withdraws_from(its)}
+        code = {*self._from_all, *(path for path, _ in servers)}
+        within = {path for path in code if inside(path, granted) or holds_any(path, granted)}
+        named = sorted((path, name) for path, name in servers if path in within)
+        return replace(spec, code_elsewhere=tuple(sorted(within)), servers_code=tuple(named))
 
     def _save(self, changed: Mapping[tuple[str, str], object]) -> None:
         if not changed:
