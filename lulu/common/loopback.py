@@ -36,8 +36,9 @@ def _listen(port: int, owners: Path) -> socket.socket:
         listener = unless_claimed.enter_context(socket.create_server(("127.0.0.1", port)))
         if not ports.claim(str(owners), port, ports.LULU):
             raise LuluError(
-                f"A plugin has listened on port {port}, and may have left code in your browser that would see Lulu's "
-                f"token. Give another port, or clear the browser's data for that one and delete {owners / str(port)}."
+                f"A plugin has listened on port {port}, and could see Lulu's token there, by taking the port again or "
+                "through code that it left in your browser. Give another port, or clear the browser's data for that "
+                f"one and delete {owners / str(port)}."
             )
         unless_claimed.pop_all()
     # asyncio sets TCP_NODELAY only on its own sockets. Without it, a small body waits 40 ms behind its headers.

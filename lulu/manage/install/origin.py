@@ -60,6 +60,7 @@ class Origin:
 
     @property
     def listed_in(self) -> str:
+        """The address of its marketplace, or else its own."""
         return str((self.marketplace or {}).get("source", self.source))
 
     def pinned_if_short(self, commit: str | None) -> "Origin":
@@ -99,9 +100,8 @@ class Fetcher:
         if not git.is_url(origin.source):
             return Fetched(_local(origin.source))
         url, ref = origin.source, origin.sha or origin.ref
-        top = self._clones.setdefault(
-            (url, ref, named_by, origin.listed_in), self.folder / f"clone-{os.urandom(4).hex()}"
-        )
+        unused = self.folder / f"clone-{os.urandom(4).hex()}"
+        top = self._clones.setdefault((url, ref, named_by, origin.listed_in), unused)
 
         async def clone() -> str:
             async with self._route(origin, named_by) as route:

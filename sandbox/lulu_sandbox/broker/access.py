@@ -62,7 +62,7 @@ class FileAccess:
         self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
         self._named = {rule[0] for rule in rules["write"]}
         self._whole = rules["whole"]
-        self._code, self._for_git = rules["code"], sensitive.unwritable
+        self._code = rules["code"]
         self._fixed = {*rules["own"], os.devnull}
         self._reports = reports
         self._reads = Uses(rules["read"], rules["granted_read"], functools.partial(reports.used, "read"))
@@ -143,7 +143,7 @@ class FileAccess:
     def _is_code(self, file: lookup.Pinned, folder: str) -> bool:
         """Whether one of the file's names in this folder is protected. rustc writes through links that it has made."""
         status = file.stat()
-        places = {*self._code, *self._for_git(folder, file.path)}
+        places = {*self._code, *self._sensitive.unwritable(folder, file.path)}
         return any(_may_hold(place, status) for place in places if inside(place, [folder]))
 
     def redirect(self, path: str) -> str:

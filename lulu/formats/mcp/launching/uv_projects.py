@@ -62,9 +62,8 @@ def paths(project: Path) -> tuple[str, ...]:
 
 def _paths(project: Path) -> Iterator[Path]:
     """Only a package counts, since the project could otherwise name any folder."""
-    for source in (
-        each for given in _table(_uv_table(project), "sources").values() for each in _list(given) or [given]
-    ):
+    by_package = _table(_uv_table(project), "sources")
+    for source in (each for given in by_package.values() for each in _list(given) or [given]):
         path = project / str(source.get("path", "")) if isinstance(source, dict) else project
         is_wheel = os.path.realpath(path).endswith(".whl") and os.path.isfile(path)  # A link can have any name.
         if is_wheel or any(os.path.exists(path / name) for name in ("pyproject.toml", "setup.py")):
