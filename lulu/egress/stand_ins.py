@@ -63,11 +63,14 @@ class SecretInjector:
         commands: Mapping[bytes, CommandSecret],
         supply: Supply,
         registries: Sequence[str],
-        all_registries: Sequence[str] = (),
+        tokens: Mapping[str, str],
     ) -> None:
-        """If this server is a package registry, `by_path` has the user's logins, and `registries` hidden addresses."""
+        """If this server is a package registry, `by_path` has the user's logins, and `registries` hidden addresses.
+
+        `tokens` has the stand-in for each token in those addresses.
+        """
         self._registries = registries
-        self._tokens = addresses.stand_ins(all_registries)  # Their order numbers the stand-ins.
+        self._tokens = tokens
         self._host = host
         self._commands = commands
         self._supply = supply
@@ -160,6 +163,7 @@ class StandIns:
         registries: Sequence[str] = (),
     ) -> None:
         self.registries = registries
+        self._tokens = addresses.stand_ins(registries)
         self._commands = commands or {}
         self._supply = supply or Supply()
         self.logins = logins
@@ -180,7 +184,7 @@ class StandIns:
             return None
         by_stand_in = {stand_in_for(name).encode(): secret for name, secret in self._commands.items()}
         commands = {stand_in: secret for stand_in, secret in by_stand_in.items() if stand_in in values}
-        return SecretInjector(host, values, self._remark, by_path, commands, self._supply, registries, self.registries)
+        return SecretInjector(host, values, self._remark, by_path, commands, self._supply, registries, self._tokens)
 
     def report_unswapped(self, host: str, request: "h11.Request", injector: SecretInjector | None) -> None:
         """Report a request that still holds a stand-in, since the server will only say that the token is bad."""

@@ -245,8 +245,10 @@ class Access:
             return PermissionState.COVERED
         if policy.narrows(real, [known.locate(each).real for each in known.requested]):
             return PermissionState.NARROWED
-        is_refused = policy.refuses(real) if tag in known.requested else real in policy.refused
-        is_refused = is_refused or (tag not in known.requested and policy.has_revoked(real))
+        if tag in known.requested:
+            is_refused = policy.refuses(real)
+        else:
+            is_refused = real in policy.refused or policy.has_revoked(real)
         return PermissionState.REFUSED if is_refused else PermissionState.WAITING
 
     def _use(self, plugin: str, tag: Tag, policy: Policy) -> Use:

@@ -89,7 +89,10 @@ async def exchange(wanted, size, chunked_answers):
     ask()
     with contextlib.suppress(ExceptionGroup):  # The client hangs up.
         await Exchange(
-            client, server, judged.append, SecretInjector("a", {STAND_IN: SECRET.decode()}, print, {}, {}, Supply(), ())
+            client,
+            server,
+            judged.append,
+            SecretInjector("a", {STAND_IN: SECRET.decode()}, print, {}, {}, Supply(), (), {}),
         ).run()
     return judged, server.messages, client.messages
 
