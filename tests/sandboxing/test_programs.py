@@ -241,6 +241,14 @@ async def test_a_program_that_is_built_beside_a_hidden_file_runs(lab, monkeypatc
     assert clean(await sh(host, script)) == "hidden\nhidden\nthrough\ntext\n\n"
 
 
+@pytest.mark.slow
+async def test_the_keepers_checks_do_not_interrupt_the_opening_of_a_named_pipe(lab, monkeypatch):
+    monkeypatch.setattr("lulu.limits.KEEPER_SECONDS", 0.005)
+    host = await with_shell(lab, "filesystem:write:.")
+    script = "for n in {1..40}; do mkfifo $n; (echo a > $n &); cat $n </dev/null; done"
+    assert clean(await sh(host, script)) == "a\n" * 40
+
+
 async def test_a_signal_interrupts_a_call_that_waits_in_the_broker(lab):
     body = """
         signal.signal(signal.SIGALRM, signal.default_int_handler)

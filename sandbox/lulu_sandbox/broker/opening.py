@@ -26,6 +26,7 @@ class OpenRequest(NamedTuple):
     flags: int
     mode: int
     redirected: bool  # Whether the broker has replaced the caller's path, so that it must open the file itself.
+    waits: bool = False  # Whether it runs in a thread that the keeper may interrupt.
 
 
 class Opener:
@@ -146,7 +147,7 @@ class Opener:
 
     def _reopen_and_close(self, call: Notification, request: OpenRequest, found: Pinned) -> None:
         with found:
-            self._reopen(call, request, found)
+            self._reopen(call, request._replace(waits=True), found)
 
     def _create(self, call: Notification, request: OpenRequest, follow: bool) -> OpenRequest | None:
         """Create the file and answer the call. If the name turns out to exist, returns the request to try instead."""
@@ -182,7 +183,9 @@ class Opener:
         except OSError:
             os.close(descriptor)
             raise
-        call.give(descriptor, bool(request.flags & os.O_CLOEXEC), read_only=not request.flags & os.O_ACCMODE)
+        # While a call is answered in one step it looks as if its caller had died, so the keeper would interrupt it.
+        in_one_step = not (request.flags & os.O_ACCMODE or request.waits)
+        call.give(descriptor, bool(request.flags & os.O_CLOEXEC), read_only=in_one_step)
 
 
 def _check_file_type(mode: int, flags: int) -> None:
