@@ -46,7 +46,8 @@ def git_settings() -> list[str]:
     """The configuration files that git reads in every repository."""
     xdg = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     own = [os.path.expanduser("~/.gitconfig"), os.path.join(xdg, "git/config")]
-    return ["/etc/gitconfig", *own, *filter(os.path.isabs, [os.environ.get("GIT_CONFIG_GLOBAL", "")])]
+    named = [os.environ.get(name, "") for name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")]
+    return ["/etc/gitconfig", *own, *filter(os.path.isabs, named)]
 
 
 def rule_for(kind: str, root: str) -> PathRule:

@@ -84,6 +84,9 @@ def test_a_file_that_was_judged_by_its_path_is_not_read_through_a_link_that_came
         ("filter.a.clean", "$(git rev-parse --show-toplevel)/tools/clean", "tools/clean"),
         ("filter.a.clean", '"${PWD}"/tools/clean', "tools/clean"),
         ("filter.a.clean", "sh clean.sh", "clean.sh"),
+        ("filter.a.clean", "set -e\nsh\ttools/clean", "tools/clean"),
+        ("filter.a.clean", r"./my\ tools/clean", "my tools/clean"),
+        *((key, "./tools/run", "tools/run") for key in ("difftool.a.path", "imap.tunnel")),
         *((key, "./tools/run", "tools/run") for key in ("pager.grep", "remote.origin.uploadpack", "sendemail.toCmd")),
         ("init.templateDir", "PROJECT/template", "template/hooks/post-checkout"),
     ],
@@ -94,6 +97,20 @@ def test_a_script_is_read_only_however_gits_configuration_spells_it(lab, key, va
     assert gives(grant, act)
     git(lab.project, "config", key, value.replace("PROJECT", str(lab.project)))
     assert not gives(grant, act) and gives(grant, f"write:{lab.project}/a")
+
+
+def test_all_of_gits_configuration_is_read(lab, monkeypatch):
+    commit(fill(lab.project, {"tools/a": ""}))
+    grant, names = f"write:{lab.project}", ("continued", "tools/entered", "last", "system")
+    assert all(gives(grant, f"write:{lab.project}/{name}") for name in names)
+    text = (
+        '[filter "a"] # A comment does not go on. \\\nclean = cat | \\\n ./continued\nsmudge = cd tools && ./entered\n'
+    )
+    text += "[include]\n" + "".join(f"path = {lab.project}/{name}\n" for name in (*range(30), "last"))
+    text += "path = ../project/system\n"  # It includes itself.
+    monkeypatch.setenv("GIT_CONFIG_SYSTEM", str(write(lab.project / "system", text)))
+    assert not any(gives(grant, f"write:{lab.project}/{name}") for name in names)
+    assert gives(grant, f"write:{lab.project}/tools/a")
 
 
 async def test_a_new_worktree_or_repository_does_not_get_a_plugins_script(lab):
