@@ -104,7 +104,7 @@ def _read(skill: Prompt, file: str, original: str | None) -> str:
     root = skill.root.resolve() if skill.plugin else boundary.unmoved(skill.path.parent)
     relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root)
     path = contents.within(root, relative, skill.full_name)
-    if contents.is_credential(root, path) or contents.credentials_among([relative], original or str(root)):
+    if contents.credentials_among([relative], original or str(root)):
         raise LuluError(f"{relative} may hold the user's credentials, so load_skill does not read it.")
     return documents.read_text(path, limits.FILE_BYTES, follow_links=False)
 

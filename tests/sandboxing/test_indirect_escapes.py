@@ -86,17 +86,21 @@ def test_a_file_that_was_judged_by_its_path_is_not_read_through_a_link_that_came
         ("filter.a.clean", "sh clean.sh", "clean.sh"),
         ("filter.a.clean", "set -e\nsh\ttools/clean", "tools/clean"),
         ("filter.a.clean", r"./my\ tools/clean", "my tools/clean"),
+        ("filter.a.clean", "cd tools && sh clean", "tools/clean"),
+        ("filter.a.clean", "PATH=tools:$PATH clean", "tools/clean"),
+        ("filter.a.clean", "python3 -m tools.clean", "tools/clean.py"),
+        ("core.hooksPath", "PROJECT", "pre-commit"),
         *((key, "./tools/run", "tools/run") for key in ("difftool.a.path", "imap.tunnel")),
         *((key, "./tools/run", "tools/run") for key in ("pager.grep", "remote.origin.uploadpack", "sendemail.toCmd")),
         ("init.templateDir", "PROJECT/template", "template/hooks/post-checkout"),
     ],
 )
 def test_a_script_is_read_only_however_gits_configuration_spells_it(lab, key, value, script):
-    commit(fill(lab.project, {"a": ""}))
+    commit(fill(lab.project, {"tools/a": ""}))
     grant, act = f"write:{lab.project}", f"write:{lab.project / script}"
     assert gives(grant, act)
     git(lab.project, "config", key, value.replace("PROJECT", str(lab.project)))
-    assert not gives(grant, act) and gives(grant, f"write:{lab.project}/a")
+    assert not gives(grant, act) and gives(grant, f"write:{lab.project}/tools/a")
 
 
 def test_all_of_gits_configuration_is_read(lab, monkeypatch):

@@ -1,6 +1,7 @@
 """Reads a bundle's manifest, and finds its skills, commands, subagents, servers and options."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -181,7 +182,8 @@ class _Reader:
 
     def _existing(self, given: str) -> Iterator[Path]:
         path = contents.within(self._root, given.replace(ROOT_VARIABLE, "."), self._place)
-        if path.is_file() and contents.is_credential(self._root, path):
+        root = os.path.realpath(self._root)
+        if path.is_file() and contents.credentials_among([os.path.relpath(os.path.realpath(path), root)], root):
             self._notices.append(f"Its manifest names {given}, which may hold credentials and is not read. Rename it.")
         elif path.exists():
             yield path

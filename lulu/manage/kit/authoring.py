@@ -29,7 +29,6 @@ from lulu.plugins.source import Source
 from lulu.plugins.views import PluginLoader
 from lulu.storage import documents
 from lulu.storage.home import Home
-from lulu_sandbox.sensitive.on_disk import CREDENTIAL
 
 SHOWN = (".claude-plugin", ".mcp.json")  # The hidden files that the model may read.
 
@@ -145,24 +144,22 @@ def read_source(plugin: Plugin, file: str | None) -> str:
     path, real_root = plugin.path, boundary.unmoved(plugin.path)
     if path.is_file():
         return f"{path.name}:\n{documents.read_text(real_root, limits.FILE_BYTES, follow_links=False)}"
-    found_in = contents.check(real_root, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules"))
-    listed, targets = {}, {real: real.relative_to(real_root) for real in found_in.real_paths.values()}
-    hidden = contents.credentials_among(map(str, targets.values()), plugin.spec.original or str(real_root))
-    for each, real in found_in.real_paths.items():
-        name = each.relative_to(real_root)
-        if _may_be_shown(name) and _may_be_shown(targets[real]) and str(targets[real]) not in hidden:
-            listed[f"{path.name}/{name}"] = real
+    found = contents.check(real_root, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules")).real_paths
+    targets = {str(each.relative_to(real_root)): str(real.relative_to(real_root)) for each, real in found.items()}
+    names = {*targets, *targets.values()}
+    withheld = {*filter(_is_hidden, names), *contents.credentials_among(names, plugin.spec.original or str(real_root))}
+    listed = {f"{path.name}/{name}": real_root / to for name, to in targets.items() if withheld.isdisjoint((name, to))}
     if file is None:
         return "\n".join(listed)
-    if found := listed.get(file) or listed.get(f"{path.name}/{file}"):
-        return documents.read_text(found, limits.FILE_BYTES, follow_links=False)
+    if chosen := listed.get(file) or listed.get(f"{path.name}/{file}"):
+        return documents.read_text(chosen, limits.FILE_BYTES, follow_links=False)
     raise LuluError(f"{plugin.name} has no file {file}. Leave `file` out to list them.")
 
 
-def _may_be_shown(name: Path) -> bool:
-    """A working copy may keep credentials, in a hidden file or in one such as prod.env."""
-    is_hidden = name.parts[0] not in SHOWN and any(step[0] == "." for step in name.parts)
-    return not (is_hidden or CREDENTIAL.search(f"/{name}"))
+def _is_hidden(name: str) -> bool:
+    """A working copy may keep credentials in any hidden file."""
+    steps = name.split("/")
+    return steps[0] not in SHOWN and any(step.startswith(".") for step in steps)
 
 
 def _entry(files: Mapping[str, str]) -> str:

@@ -58,15 +58,11 @@ def within(root: Path, given: str, place: object) -> Path:
     return path
 
 
-def is_credential(root: Path, path: Path) -> bool:
-    """Whether a path in a plugin's folder has a credential file's name. The user may keep such a file there."""
-    return bool(CREDENTIAL.search(f"/{os.path.relpath(os.path.realpath(path), root.resolve())}"))
-
-
 def credentials_among(names: Iterable[str], folder: str) -> set[str]:
-    """The names that a worker may not read in this real folder, such as that of a file to which `.env` links."""
+    """The names in a plugin's real folder that may hold the user's credentials, such as `.env` and what it links to."""
     ordinary = folders.paths_given(READ, folder)
-    return {name for name in names if not ordinary.holds_file(os.path.join(folder, name))}
+    # A grant within Lulu's home would leave no name out, so the name is checked by itself too.
+    return {name for name in names if CREDENTIAL.search(f"/{name}") or not ordinary.holds_file(f"{folder}/{name}")}
 
 
 def check_file(path: Path, real: Path, around: Path) -> None:

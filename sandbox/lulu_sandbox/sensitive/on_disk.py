@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lulu_sandbox.paths import Stamp, ancestors, beneath, link_target, stamp, ways_to
-from lulu_sandbox.sensitive import names, repositories
+from lulu_sandbox.sensitive import git_config, names, repositories
 
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
 REMEMBERED = 1000
@@ -76,7 +76,7 @@ class SensitivePaths:
 
     def _search_for_autorun(self, top: str) -> tuple[list[str], list[str]]:
         by_name = [entry.path for entry in _entries(top) if AUTORUN.search(f"/{entry.name}/")]
-        configured, settings = repositories.configured_paths(top, self._git_settings)
+        configured, settings = git_config.configured_paths(top, self._git_settings)
         # A hook is often a link to a script in the work tree.
         folders = [path for path in (*by_name, *configured) if os.path.isdir(path)]
         links = [entry.path for folder in folders for entry in _entries(folder) if entry.is_symlink()]

@@ -8,9 +8,8 @@ import contextlib
 import hashlib
 import os
 import re
-import shlex
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from lulu_sandbox.paths import ancestors
@@ -39,22 +38,6 @@ PACKED_REFERENCES = re.compile(rb"(?:# pack-refs[^\n]*\n)?(?:(?:\^[0-9a-f]{40,64
 HAS_A_HEAD = re.compile(r"logs|sequencer|logs/refs/remotes/[^/]+")
 LONGEST_PATH = 3900  # In bytes. It leaves room within PATH_MAX for the names of neighbouring files.
 
-FOLDER_KEYS = ("hookspath", "template", "templatedir")
-COMMAND_KEYS = re.compile(
-    "fsmonitor|clean|smudge|process|textconv|[a-z]*command|[a-z]*cmd|driver|external|pager|editor|helper|program|askpass"
-    "|difffilter|uploadpack|receivepack|gitproxy|update|smtpserver|[a-z]*hook|tunnel|httpd|browser"
-)
-TOOL_SECTIONS = ("difftool", "mergetool", "browser", "man")  # Their `path` names a program.
-# A comment, a section's heading or a setting. See the syntax in git-config(1).
-IN_QUOTES = r'"(?:\\.|[^"\\\n])*+"?'
-ENTRY = re.compile(
-    rf'[#;][^\n]*|\[([\w-]*)(?:{IN_QUOTES}|[^]"\n])*+|([\w-]+)(?:[ \t]*=((?:\\.|{IN_QUOTES}|[^\\"#;\n])*+))?', re.DOTALL
-)
-ESCAPES = {'"': "", "\\\n": "", "\\n": "\n", "\\t": "\t", "\\b": "\b", '\\"': '"', "\\\\": "\\"}
-SHELL_WORD = re.compile(r"""[^\s;|&()<>`'"!=]+""")
-QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
-AFTER_EXPANSION = re.compile(r"""(?:[)}`]|\$\w+)"?(/[^\s;|&()<>`'"]+)""")
-LOOKS_LIKE_A_FILE = re.compile(r"/|\w\.[a-z]\w{0,3}$")
 LONGEST_FILE = 64 << 20
 
 
@@ -66,9 +49,9 @@ class WorkTree(NamedTuple):
     @classmethod
     def at(cls, top: str) -> "WorkTree":
         git_folder = os.path.join(top, ".git")
-        if pointer := _line(git_folder).removeprefix("gitdir: "):
+        if pointer := read_line(git_folder).removeprefix("gitdir: "):
             git_folder = os.path.join(top, pointer)
-        common_folder = os.path.join(git_folder, _line(os.path.join(git_folder, "commondir")))
+        common_folder = os.path.join(git_folder, read_line(os.path.join(git_folder, "commondir")))
         return cls(top, os.path.realpath(git_folder), os.path.realpath(common_folder))
 
     @classmethod
@@ -187,32 +170,6 @@ def marks_a_bare_repository(path: str) -> bool:
     return name.casefold() == "head" and git_folder_of(path) == folder and os.path.basename(folder) != ".git"
 
 
-def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The hooks, scripts and settings that git uses in this work tree, and the settings that say so."""
-    tree = WorkTree.at(top)
-    settings = [*own_settings, f"{tree.common_folder}/config", f"{tree.git_folder}/config.worktree"]
-    found = [f"{tree.common_folder}/hooks"]
-    seen = set()
-    for file in settings:
-        # Files can include each other. What one includes is found from its folder, so that is a part of its identity.
-        if (identity := (os.path.realpath(os.path.dirname(file)), os.path.basename(file))) in seen:
-            continue
-        seen.add(identity)
-        for section, key, value in _settings_in(file):
-            if section == "pager" or COMMAND_KEYS.fullmatch(key):
-                found += _scripts_in(value, tree)
-            elif key in FOLDER_KEYS:
-                found.append(_anchored(value, top))
-            elif key == "path" and section in TOOL_SECTIONS:
-                found += _scripts_in(shlex.quote(value), tree)
-            elif key == "path" and section in ("include", "includeif"):
-                settings.append(_anchored(value, os.path.dirname(file)))
-    # A work tree that is cut off from its configuration, as by a move, could have any of its files for a hook.
-    if _line(f"{top}/.git").startswith("gitdir: ") and not os.path.exists(f"{tree.common_folder}/config"):
-        found.append(top)
-    return [*found, *settings], [*settings, f"{tree.git_folder}/commondir"]
-
-
 def read(path: str) -> bytes:
     """A regular file's bytes, or b"" on any failure. A plugin may have put a pipe or a huge file there."""
     with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -220,25 +177,6 @@ def read(path: str) -> bytes:
         if stat.S_ISREG(status.st_mode) and status.st_size <= LONGEST_FILE:
             return file.read(status.st_size)
     return b""
-
-
-def _scripts_in(command: str, tree: WorkTree) -> Iterator[str]:
-    """The files that a command of git's configuration may run. git hands it to a shell, at the top of the work tree."""
-    quoted = [single or double for single, double in QUOTED.findall(command)]
-    # A path that starts with a variable or a command's output most likely starts at the top, or in the home.
-    computed = [start + rest for rest in AFTER_EXPANSION.findall(command) for start in (".", "~")]
-    main_top = os.path.dirname(tree.common_folder) if tree.is_linked else tree.top
-    words = {*SHELL_WORD.findall(command), *_shell_words(command), *quoted, *computed} - {""}
-    if "cd" in words:  # The rest of the command may start from any folder that it names.
-        folders = [word for word in words if os.path.isdir(_anchored(word, tree.top))]
-        files = [word for word in words if LOOKS_LIKE_A_FILE.search(word)]
-        words |= {os.path.join(folder, file) for folder in folders for file in files}
-    for word in words:
-        path = _anchored(word, tree.top)
-        # A script must be guarded before it exists, as in a worktree that has yet to be checked out.
-        is_expected = LOOKS_LIKE_A_FILE.search(word) or os.path.isfile(_anchored(word, main_top))
-        if os.path.isfile(path) or (is_expected and not os.path.isdir(path)):
-            yield path
 
 
 def _ignores_case(path: str) -> bool:
@@ -256,29 +194,5 @@ def _is_git_folder(folder: str) -> bool:
     return has_head or os.path.basename(folder).casefold() == ".git"
 
 
-def _line(path: str) -> str:
+def read_line(path: str) -> str:
     return os.fsdecode(read(path)).rstrip("\r\n") if os.path.isfile(path) else ""
-
-
-def _settings_in(file: str) -> Iterator[tuple[str, str, str]]:
-    """The section, key and value of each setting, as git reads them."""
-    section = ""
-    for heading, key, written in ENTRY.findall(os.fsdecode(read(file)).replace("\r\n", "\n")):
-        section = heading.lower() or section
-        if key and written:
-            written = re.sub(r"^(?:[ \t]|\\\n)+", "", written).rstrip(" \t")
-            yield section, key.lower(), re.sub(r'(?s)"|\\.', lambda found: ESCAPES.get(found[0], found[0]), written)
-
-
-def _shell_words(command: str) -> list[str]:
-    """The words without the shell's quotes and backslashes."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    try:
-        return list(lexer)
-    except ValueError:
-        return []
-
-
-def _anchored(path: str, folder: str) -> str:
-    return os.path.join(folder, os.path.expanduser(path.replace("\0", "")))

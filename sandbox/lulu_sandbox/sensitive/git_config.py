@@ -1,0 +1,115 @@
+"""The hooks, scripts and further settings that git's configuration names, read without running git."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from lulu_sandbox.paths import inside
+from lulu_sandbox.sensitive.repositories import WorkTree, read, read_line
+
+# See githooks(5).
+HOOKS = (
+    *("applypatch-msg", "commit-msg", "prepare-commit-msg", "update", "proc-receive", "reference-transaction"),
+    *(f"pre-{act}" for act in ("applypatch", "auto-gc", "commit", "merge-commit", "push", "rebase", "receive")),
+    *(f"post-{act}" for act in ("applypatch", "checkout", "commit", "index-change", "merge", "receive", "rewrite")),
+    *("post-update", "push-to-checkout", "sendemail-validate"),
+)
+FOLDER_KEYS = ("hookspath", "template", "templatedir")
+COMMAND_KEYS = re.compile(
+    "fsmonitor|clean|smudge|process|textconv|[a-z]*command|[a-z]*cmd|driver|external|pager|editor|helper|program|askpass"
+    "|difffilter|uploadpack|receivepack|gitproxy|update|smtpserver|[a-z]*hook|tunnel|httpd|browser"
+)
+TOOL_SECTIONS = ("difftool", "mergetool", "browser", "man")  # Their `path` names a program.
+# A comment, a section's heading or a setting. See the syntax in git-config(1).
+IN_QUOTES = r'"(?:\\.|[^"\\\n])*+"?'
+ENTRY = re.compile(
+    rf'[#;][^\n]*|\[([\w-]*)(?:{IN_QUOTES}|[^]"\n])*+|([\w-]+)(?:[ \t]*=((?:\\.|{IN_QUOTES}|[^\\"#;\n])*+))?', re.DOTALL
+)
+ESCAPES = {'"': "", "\\\n": "", "\\n": "\n", "\\t": "\t", "\\b": "\b", '\\"': '"', "\\\\": "\\"}
+SHELL_WORD = re.compile(r"""[^\s;|&()<>`'"!=]+""")
+QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+AFTER_EXPANSION = re.compile(r"""(?:[)}`]|\$\w+)"?(/[^\s;|&()<>`'"]+)""")
+PYTHON_MODULE = re.compile(r"python.*? -m ?([\w.]+)")
+MODULE_ENDINGS = (".py", "/__init__.py", "/__main__.py")
+LOOKS_ELSEWHERE = re.compile(r"\bcd\s|PATH=")  # Such a command may find its script in any folder that it names.
+LOOKS_LIKE_A_FILE = re.compile(r"/|\w\.[a-z]\w{0,3}$")
+
+
+def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The hooks, scripts and settings that git uses in this work tree, and the settings that say so."""
+    tree = WorkTree.at(top)
+    settings = [*own_settings, f"{tree.common_folder}/config", f"{tree.git_folder}/config.worktree"]
+    found = [f"{tree.common_folder}/hooks"]
+    seen = set()
+    for file in settings:
+        # Files can include each other. What one includes is found from its folder, so that is a part of its identity.
+        if (identity := (os.path.realpath(os.path.dirname(file)), os.path.basename(file))) in seen:
+            continue
+        seen.add(identity)
+        for section, key, value in _settings_in(file):
+            if section == "pager" or COMMAND_KEYS.fullmatch(key):
+                found += _scripts_in(value, tree)
+            elif key in FOLDER_KEYS:
+                found += _hooks_in(_anchored(value, top), top)
+            elif key == "path" and section in TOOL_SECTIONS:
+                found += _scripts_in(shlex.quote(value), tree)
+            elif key == "path" and section in ("include", "includeif"):
+                settings.append(_anchored(value, os.path.dirname(file)))
+    # A work tree that is cut off from its configuration, as by a move, could have any of its files for a hook.
+    if read_line(f"{top}/.git").startswith("gitdir: ") and not os.path.exists(f"{tree.common_folder}/config"):
+        found.append(top)
+    return [*found, *settings], [*settings, f"{tree.git_folder}/commondir"]
+
+
+def _hooks_in(folder: str, top: str) -> list[str]:
+    """A folder that holds the work tree itself cannot be guarded as a whole."""
+    holds_tree = inside(top, [os.path.realpath(folder)])
+    return [os.path.join(folder, hook) for hook in HOOKS] if holds_tree else [folder]
+
+
+def _scripts_in(command: str, tree: WorkTree) -> Iterator[str]:
+    """The files that a command of git's configuration may run. git hands it to a shell, at the top of the work tree."""
+    main_top = os.path.dirname(tree.common_folder) if tree.is_linked else tree.top
+    for word in _possible_paths(command, tree.top):
+        path = _anchored(word, tree.top)
+        # A script must be guarded before it exists, as in a worktree that has yet to be checked out.
+        is_expected = LOOKS_LIKE_A_FILE.search(word) or os.path.isfile(_anchored(word, main_top))
+        if os.path.isfile(path) or (is_expected and not os.path.isdir(path)):
+            yield path
+
+
+def _possible_paths(command: str, top: str) -> set[str]:
+    quoted = [single or double for single, double in QUOTED.findall(command)]
+    # A path that starts with a variable or a command's output most likely starts at the top, or in the home.
+    computed = [start + rest for rest in AFTER_EXPANSION.findall(command) for start in (".", "~")]
+    modules = [name.replace(".", "/") + end for name in PYTHON_MODULE.findall(command) for end in MODULE_ENDINGS]
+    words = {*SHELL_WORD.findall(command), *_shell_words(command), *quoted, *computed, *modules} - {""}
+    if LOOKS_ELSEWHERE.search(command):
+        folders = {part for word in words for part in word.split(":") if part and os.path.isdir(_anchored(part, top))}
+        words |= {os.path.join(folder, word) for folder in folders for word in words}
+    return words
+
+
+def _settings_in(file: str) -> Iterator[tuple[str, str, str]]:
+    """The section, key and value of each setting, as git reads them."""
+    section = ""
+    for heading, key, written in ENTRY.findall(os.fsdecode(read(file)).replace("\r\n", "\n")):
+        section = heading.lower() or section
+        if key and written:
+            written = re.sub(r"^(?:[ \t]|\\\n)+", "", written).rstrip(" \t")
+            yield section, key.lower(), re.sub(r'(?s)"|\\.', lambda found: ESCAPES.get(found[0], found[0]), written)
+
+
+def _shell_words(command: str) -> list[str]:
+    """The words without the shell's quotes and backslashes."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        return list(lexer)
+    except ValueError:
+        return []
+
+
+def _anchored(path: str, folder: str) -> str:
+    return os.path.join(folder, os.path.expanduser(path.replace("\0", "")))
