@@ -23,27 +23,21 @@ def listen(port: int, owners: Path) -> socket.socket:
     """Listen on a port that no plugin has had. Port 0 picks one. `owners` is the folder that records them."""
     for each in [port] if port else [*random.sample(OWN_PORTS, len(OWN_PORTS)), *ports.RESERVED]:
         try:
-            return _listen(each, owners)
+            listener = socket.create_server(("127.0.0.1", each))
         except OSError as error:
             problem = f"Cannot listen on port {each}: {describe(error).partition(' (')[0]}. Give another."
-        except LuluError as error:
-            problem = str(error)
+            continue
+        with listener:
+            if ports.claim(str(owners), each, ports.LULU):
+                # asyncio sets this only on its own sockets. Without it, a small body waits 40 ms behind its headers.
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return listener.dup()
+        problem = (
+            f"A plugin has listened on port {each}, and could see Lulu's token there, by taking the port again or "
+            "through code that it left in your browser. Give another port, or clear the browser's data for that "
+            f"one and delete {owners / str(each)}."
+        )
     raise LuluError(problem)
-
-
-def _listen(port: int, owners: Path) -> socket.socket:
-    with contextlib.ExitStack() as unless_claimed:
-        listener = unless_claimed.enter_context(socket.create_server(("127.0.0.1", port)))
-        if not ports.claim(str(owners), port, ports.LULU):
-            raise LuluError(
-                f"A plugin has listened on port {port}, and could see Lulu's token there, by taking the port again or "
-                "through code that it left in your browser. Give another port, or clear the browser's data for that "
-                f"one and delete {owners / str(port)}."
-            )
-        unless_claimed.pop_all()
-    # asyncio sets TCP_NODELAY only on its own sockets. Without it, a small body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def is_local(headers: Headers, port: int) -> bool:
