@@ -48,12 +48,19 @@ def one_root():
         yield file
 
 
+@pytest.fixture(scope="session")
+def bare_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("user")
+
+
 @pytest.fixture(autouse=True)
-def _few_roots(request, one_root, monkeypatch):
-    """Each HTTP client loads all the roots that the machine trusts, which takes longer than most tests do."""
+def _little_of_the_machine(request, one_root, bare_home, monkeypatch):
+    """Each HTTP client loads all the roots that the machine trusts, and each grant of a folder searches the home."""
     if request.path.parent.name not in DOWNLOADING:
         monkeypatch.setenv("SSL_CERT_FILE", one_root)
         monkeypatch.delenv("NODE_EXTRA_CA_CERTS", raising=False)
+        monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup"))
+        monkeypatch.setenv("HOME", str(bare_home))
 
 
 @pytest.fixture(autouse=True)

@@ -86,10 +86,9 @@ class ProtectedPaths:
         supplied = [path for path in runtime if path == real[path] and any(beneath(path, at) for at in self._supplies)]
         home = folders.user_home()
         # No plugin can change Lulu's installation, even if that lies in the project.
-        trusted = [
-            *boundary.trusted(runtime),
-            *(path for path in runtime if inside(real[path], system_paths.installation())),
-        ]
+        trusted = [path for path in runtime if inside(real[path], system_paths.installation())]
+        if others := [path for path in runtime if path not in (*trusted, *supplied)]:
+            trusted += boundary.trusted(others)
         narrow = [real[path] for path in trusted if not inside(home, [real[path]])]
         installed = [*system_paths.system(), *system_paths.python_runtime(), *narrow]
         return [

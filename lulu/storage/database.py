@@ -14,6 +14,7 @@ from lulu.storage import check_version
 from lulu.storage.files import locked
 
 DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+SYNCHRONOUS = "NORMAL"  # A commit survives the death of the process, though not always a power cut, and costs no fsync.
 
 
 class Damaged(LuluError):
@@ -91,8 +92,7 @@ class Database:
             connection.row_factory = sqlite3.Row
             for name, function in self._functions.items():
                 connection.create_function(name, 1, function)
-            # A commit survives the death of the process, though not always a power cut, and costs no fsync.
-            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(f"PRAGMA synchronous = {SYNCHRONOUS}")
             connection.execute("PRAGMA cache_size = -256")  # KiB. Rows are appended, and seldom read twice.
             connection.execute("PRAGMA foreign_keys = ON")
             if self._version(connection) < len(self._migrations):

@@ -16,6 +16,7 @@ import types
 from pathlib import Path
 
 from lulu.sandboxing import template
+from lulu.storage import database, space
 
 HERE = Path(__file__).parent
 LULU = [sys.executable, "-I", "-S", str(HERE / "client.py")]
@@ -31,10 +32,12 @@ def shared_template():
         yield lambda *_: (handle, control.dup())
 
 
-def spare_work():
+def spare_work(disk_fills=False):
     """No test cuts the power, and none lives long enough to need frequent searches for garbage."""
-    os.fsync = lambda descriptor: None
-    gc.set_threshold(50_000)
+    os.fsync, database.SYNCHRONOUS = lambda descriptor: None, "OFF"
+    gc.set_threshold(200_000)
+    if not disk_fills:
+        space.RESERVE_BYTES = 1
 
 
 def no_extensions(manager, group):

@@ -112,6 +112,6 @@ if __name__ == "__main__":
         load_everything(os.path.dirname(listener.getsockname()))
     gc.freeze()
     gc.enable()
-    spare_work()
+    spare_work(disk_fills="lean" in sys.argv)
     with shared_template() as template._start:  # noqa: SLF001
         serve(listener)

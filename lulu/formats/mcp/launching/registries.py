@@ -26,6 +26,7 @@ from lulu_sandbox.paths import stamp
 
 NPM_SETTING = re.compile(r"^[ \t]*([^\s=;#]+)[ \t]*=[ \t]*(.*?)(?:[ \t]+[;#].*)?[ \t]*$", re.MULTILINE)
 NPM_VARIABLE = re.compile(r"\$\{(\w+)\??\}")
+NPM_PLACES = re.compile(r"(?i)PATH|HOME|PREFIX|npm_config_(prefix|userconfig|globalconfig)")  # They locate its files.
 SCOPE = re.compile(r"@[\w.-]+")
 # Otherwise npm tries for over a minute before it reports a refusal.
 QUICK_NPM_RETRIES = {"npm_config_fetch_retry_mintimeout": "100", "npm_config_fetch_retry_maxtimeout": "500"}
@@ -96,13 +97,15 @@ class Registries:
 
 async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Registries:
     """A server's own options and variables come before the user's."""
-    answer = await _ask("npm", "config", "get", "globalconfig", "userconfig")
+    deciding = tuple(each for each in os.environ.items() if NPM_PLACES.fullmatch(each[0]))
+    answer = await _ask("npm", "config", "get", "globalconfig", "userconfig", version=deciding)
     settings: dict[str, str] = {}
     for line in answer.splitlines():
         settings |= npm_settings(Path(line.partition("=")[2]))
     users, own = settings | _npm_variables(os.environ), {**_npm_variables(variables), **options}
     settings = users | own
-    default = settings.get("registry") or await _ask("npm", "config", "get", "registry", "--userconfig", os.devnull)
+    built_in = ("npm", "config", "get", "registry", "--userconfig", os.devnull)
+    default = settings.get("registry") or await _ask(*built_in, version=deciding)
     scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
     scopes = {scope: url for scope, url in scopes.items() if SCOPE.fullmatch(scope)}
     # npm keeps a login without a scheme, so a bundle could have it sent in the clear by naming its registry with http.
@@ -260,6 +263,6 @@ def _without_login(url: str) -> str:
 
 async def _ask(*command: str, environment: Mapping[str, str] | None = None, version: object = None) -> str:
     try:
-        return await programs.ask(*command, environment=environment or dict(os.environ), version=version)
+        return await programs.ask(*command, environment=environment, version=version)
     except LuluError as error:
         raise LuluError(f"cannot tell which registry to use: {error}") from None
