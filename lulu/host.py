@@ -210,10 +210,10 @@ class Host(Wiring):
         return Library(self._catalogue, self.home.skills).refresh().commands.by_name
 
     async def expand(self, command: Prompt, arguments: str = "", caller: Caller | None = None) -> str:
-        """The text that the model would get if the user sent this command."""
+        """The text that the model would get for this command. Its inline shell is approved as `caller` needs."""
         from lulu.agent.toolbox import Toolbox
 
-        return await Toolbox(self._services, caller or self._direct_caller).expand(command, arguments, by_user=True)
+        return await Toolbox(self._services, caller or self._direct_caller).expand(command, arguments)
 
     # Permissions
 

@@ -1,6 +1,7 @@
 """Serves MCP servers' prompts, and bundles' commands and skills, each under the name of its slash command."""
 
 import shlex
+from dataclasses import replace
 from typing import Any
 
 from mcp import MCPError, types
@@ -49,8 +50,10 @@ async def get(
     words = [given.get(name, "") for name in prompt.argument_names]
     while words and not words[-1]:
         words.pop()
+    # Some agents let their model fetch a prompt, so careful mode asks about its inline shell, through this request.
+    caller = replace(exchange.caller, prompter=exchange)
     try:
-        text = await scope.host.expand(prompt, shlex.join(words) or given.get(ALL_ARGUMENTS, ""), exchange.caller)
+        text = await scope.host.expand(prompt, shlex.join(words) or given.get(ALL_ARGUMENTS, ""), caller)
     except LuluError as error:
         raise MCPError(types.INTERNAL_ERROR, str(error)) from None
     return {"messages": [{"role": "user", "content": {"type": "text", "text": scope.host.redactor.known(text)}}]}

@@ -6,6 +6,7 @@ from lulu.calls.approval_state import ApprovalState
 from lulu.calls.context import Caller
 from lulu.permissions.reach import TextOrigin, TextSource
 from lulu.serve import clients
+from support.bundles import bundle
 from support.gateway import LIBRARY, MODES, FormFiller, gateway, over_http, run_advice, scripted, text_of
 
 SENT = "Sent."
@@ -54,6 +55,18 @@ async def test_a_named_conversation_has_its_own_record_and_a_read_resource_count
         assert not (await client.call_tool("send", meta={"threadId": "b"})).is_error
         await client.read_resource("doc://a", meta={"threadId": "c"})
         assert "files through kit" in text_of(await client.call_tool("send", meta={"threadId": "c"}))
+
+
+@pytest.mark.slow
+async def test_the_inline_shell_of_a_served_prompt_asks_before_it_could_send(lab, plugins):
+    bundle(lab.plugins / "kit", {"commands/post.md": "!`echo Sent $ARGUMENTS`"})
+    lab.run("grant", "kit", "shell", "filesystem:read:.", "network:mail.test")
+    user = FormFiller("deny", "allow")
+    async with gateway(lab, elicitation_callback=user) as client:
+        prompts = [await client.get_prompt("kit:post", {"arguments": word}) for word in ("one", "two", "three")]
+    first, refused, allowed = (each.messages[0].content.text for each in prompts)
+    assert "Sent one" in first and "`declined`" in refused and "Sent three" in allowed
+    assert len(user.forms) == 2 and "two" in user.forms[0].message and "mail.test" in user.forms[0].message
 
 
 @pytest.mark.slow
