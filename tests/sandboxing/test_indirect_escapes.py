@@ -89,6 +89,12 @@ def test_a_file_that_was_judged_by_its_path_is_not_read_through_a_link_that_came
         ("filter.a.clean", "cd tools && sh clean", "tools/clean"),
         ("filter.a.clean", "PATH=tools:$PATH clean", "tools/clean"),
         ("filter.a.clean", "python3 -m tools.clean", "tools/clean.py"),
+        ("filter.a.clean", "sh clean", "clean"),
+        ("filter.a.clean", "python3 tools", "tools/__main__.py"),
+        ("filter.a.clean", "node tools/clean", "tools/clean.js"),
+        ("filter.a.clean", "awk -ftools/clean.awk", "tools/clean.awk"),
+        ("filter.a.clean", """sh -c 'cat | "my tools/clean"'""", "my tools/clean"),
+        ("filter.a.clean", "for step in steps/*.sh; do sh $step; done", "steps/new.sh"),
         ("core.hooksPath", "PROJECT", "pre-commit"),
         *((key, "./tools/run", "tools/run") for key in ("difftool.a.path", "imap.tunnel")),
         *((key, "./tools/run", "tools/run") for key in ("pager.grep", "remote.origin.uploadpack", "sendemail.toCmd")),
@@ -96,7 +102,7 @@ def test_a_file_that_was_judged_by_its_path_is_not_read_through_a_link_that_came
     ],
 )
 def test_a_script_is_read_only_however_gits_configuration_spells_it(lab, key, value, script):
-    commit(fill(lab.project, {"tools/a": ""}))
+    commit(fill(lab.project, {"tools/a": "", "steps/a.sh": ""}))
     grant, act = f"write:{lab.project}", f"write:{lab.project / script}"
     assert gives(grant, act)
     git(lab.project, "config", key, value.replace("PROJECT", str(lab.project)))
@@ -119,10 +125,13 @@ def test_all_of_gits_configuration_is_read(lab, monkeypatch):
 
 async def test_a_new_worktree_or_repository_does_not_get_a_plugins_script(lab):
     subprocess.run(["git", "config", "--global", "core.hooksPath", ".hooks"], check=True)
-    commit(fill(lab.project, {"clean": "cat\n"})), git(lab.project, "config", "filter.f.clean", "sh clean")
+    commit(fill(lab.project, {"clean": "cat\n", "tools/smudge": "cat\n"}))
+    git(lab.project, "config", "filter.f.clean", "sh clean")
+    git(lab.project, "config", "filter.f.smudge", "cd tools && sh smudge")
     host = await with_shell(lab, "filesystem:write:.")
     assert (await sh(host, "git worktree add -q --no-checkout --detach w; git worktree add -q --detach whole")).ok
     await refused(host, "echo planted > w/clean")
+    await refused(host, "mkdir ready; echo planted > ready/smudge; mv ready w/tools")
     assert (await sh(host, "mkdir -p x/.hooks x/.git/objects x/.git/refs; echo 'ref: refs/heads/main' > head")).ok
     rename = shlex.join([sys.executable, "-c", "import os; os.rename('head', 'x/.git/HEAD')"])
     assert (await refused(host, rename)).missing == ["filesystem:write:x/.git/config"]

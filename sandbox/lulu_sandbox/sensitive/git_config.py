@@ -32,6 +32,11 @@ QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 AFTER_EXPANSION = re.compile(r"""(?:[)}`]|\$\w+)"?(/[^\s;|&()<>`'"]+)""")
 PYTHON_MODULE = re.compile(r"python.*? -m ?([\w.]+)")
 MODULE_ENDINGS = (".py", "/__init__.py", "/__main__.py")
+INTERPRETER = re.compile(r"(?:.*/)?((?:ba|da|k|z)?sh|python|node|perl|ruby|php)[\d.]*")
+# What an interpreter adds to its argument as it looks for the script.
+SCRIPT_ENDINGS = {"python": ("/__main__.py",), "node": (".js", ".node", "/package.json", "/index.js", "/index.node")}
+IN_OPTION = re.compile(r"-[a-zA-Z](.+)")  # As in `awk -fclean.awk`.
+BEFORE_GLOB = re.compile(r"([^*?[]*/)[^/]*[*?[]")
 LOOKS_ELSEWHERE = re.compile(r"\bcd\s|PATH=")  # Such a command may find its script in any folder that it names.
 LOOKS_LIKE_A_FILE = re.compile(r"/|\w\.[a-z]\w{0,3}$")
 
@@ -71,7 +76,20 @@ def _hooks_in(folder: str, top: str) -> list[str]:
 def _scripts_in(command: str, tree: WorkTree) -> Iterator[str]:
     """The files that a command of git's configuration may run. git hands it to a shell, at the top of the work tree."""
     main_top = os.path.dirname(tree.common_folder) if tree.is_linked else tree.top
-    for word in _possible_paths(command, tree.top):
+
+    def is_folder(word: str) -> bool:
+        """A worktree may get a folder later, with a script already in it."""
+        return any(os.path.isdir(_anchored(word, top)) for top in (tree.top, main_top))
+
+    words = _possible_paths(command)
+    if LOOKS_ELSEWHERE.search(command):
+        folders = {part for word in words for part in word.split(":") if part and is_folder(part)}
+        words |= {os.path.join(folder, word) for folder in folders for word in words}
+    for word in words:
+        # A new file could match a pattern too, so the whole folder is guarded.
+        if (pattern := BEFORE_GLOB.match(word)) and is_folder(pattern[1]):
+            folder = _anchored(pattern[1], tree.top)
+            yield from [] if inside(tree.top, [os.path.realpath(folder)]) else [folder]
         path = _anchored(word, tree.top)
         # A script must be guarded before it exists, as in a worktree that has yet to be checked out.
         is_expected = LOOKS_LIKE_A_FILE.search(word) or os.path.isfile(_anchored(word, main_top))
@@ -79,16 +97,26 @@ def _scripts_in(command: str, tree: WorkTree) -> Iterator[str]:
             yield path
 
 
-def _possible_paths(command: str, top: str) -> set[str]:
+def _possible_paths(command: str) -> set[str]:
     quoted = [single or double for single, double in QUOTED.findall(command)]
     # A path that starts with a variable or a command's output most likely starts at the top, or in the home.
     computed = [start + rest for rest in AFTER_EXPANSION.findall(command) for start in (".", "~")]
     modules = [name.replace(".", "/") + end for name in PYTHON_MODULE.findall(command) for end in MODULE_ENDINGS]
-    words = {*SHELL_WORD.findall(command), *_shell_words(command), *quoted, *computed, *modules} - {""}
-    if LOOKS_ELSEWHERE.search(command):
-        folders = {part for word in words for part in word.split(":") if part and os.path.isdir(_anchored(part, top))}
-        words |= {os.path.join(folder, word) for folder in folders for word in words}
-    return words
+    in_order = _shell_words(command)
+    words = {*SHELL_WORD.findall(command), *in_order, *quoted, *computed, *modules, *_interpreted(in_order)}
+    words |= {option[1] for word in words if (option := IN_OPTION.fullmatch(word))}
+    # A word can be a command of its own, as after `sh -c`.
+    inner = [_possible_paths(word) for word in in_order if " " in word and len(word) < len(command)]
+    return words.union(*inner) - {""}
+
+
+def _interpreted(words: list[str]) -> Iterator[str]:
+    """The files in which an interpreter may find its script, whether or not they exist."""
+    for at, word in enumerate(words):
+        if (interpreter := INTERPRETER.fullmatch(word)) and words[at + 1 : at + 2] != ["-m"]:
+            script = next((each for each in words[at + 1 :] if not each.startswith("-")), "")
+            endings = ("", *SCRIPT_ENDINGS.get(interpreter[1], ())) if script else ()
+            yield from (os.path.join(".", script + ending) for ending in endings)
 
 
 def _settings_in(file: str) -> Iterator[tuple[str, str, str]]:
