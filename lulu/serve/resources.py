@@ -93,13 +93,14 @@ class ServedResources:
 
     async def subscribe(self, uri: str, peer: ClientPeer, caller: Caller | None = None) -> None:
         """Give a `caller` for a new URI, which could carry data out. Renewing a subscription sends nothing new."""
-        subscription = self._subscriptions.setdefault((peer, uri), Subscription(peer, uri))
+        subscription = self._subscriptions.get((peer, uri)) or Subscription(peer, uri)
         subscription.active = True
         try:
             await self._send(methods.SUBSCRIBE, subscription, caller)
         except MCPError:
             self._subscriptions.pop((peer, uri), None)
             raise
+        self._subscriptions[peer, uri] = subscription  # Only now has careful mode passed what `unsubscribe` sends.
 
     async def unsubscribe(self, uri: str, peer: ClientPeer) -> None:
         if (subscription := self._subscriptions.pop((peer, uri), None)) and subscription.active:

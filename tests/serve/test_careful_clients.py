@@ -1,6 +1,9 @@
 """Careful mode, for the clients of `lulu mcp`."""
 
+import asyncio
+
 import pytest
+from mcp import MCPError
 
 from lulu.calls.approval_state import ApprovalState
 from lulu.calls.context import Caller
@@ -55,6 +58,23 @@ async def test_a_named_conversation_has_its_own_record_and_a_read_resource_count
         assert not (await client.call_tool("send", meta={"threadId": "b"})).is_error
         await client.read_resource("doc://a", meta={"threadId": "c"})
         assert "files through kit" in text_of(await client.call_tool("send", meta={"threadId": "c"}))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:resources/.*subscribe is removed")
+async def test_a_refused_subscription_is_not_sent_by_ending_it_while_it_waits(lab, plugins):
+    listed = lab.project / "listed"
+    scripted(lab, {**LIBRARY, "waits": {"resources/list": str(listed)}}), scripted(lab, LIBRARY, "other", "t")
+    lab.run("grant", "kit", "network:mail.test")
+    async with gateway(lab, mode="legacy") as client:
+        await client.call_tool("read")
+        requests = [client.subscribe_resource("row://private"), client.unsubscribe_resource("row://private")]
+        answers = asyncio.gather(*requests, return_exceptions=True)
+        await client.call_tool("read"), listed.touch()
+        assert isinstance((await answers)[0], MCPError)
+        lab.run("approvals", "add", "read -> kit")
+        seen = text_of(await client.call_tool("s__run", {"code": "seen"}))
+        assert "resources/list" in seen and "row://private" not in seen
 
 
 @pytest.mark.slow
