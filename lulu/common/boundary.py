@@ -63,14 +63,14 @@ def project_places(project: str) -> list[PathRule]:
 
 def trusted(paths: Iterable[str]) -> list[str]:
     """The paths that are trusted. Every symbolic link on the way to a path must be trusted too."""
-    untrusted = PathSet(_places())
-    return [path for path in paths if os.path.isabs(path) and not any(way in untrusted for way in ways_to([path]))]
+    return _apart_from(PathSet(_places()), paths)
 
 
 def trusted_for_loading(folders: Iterable[str]) -> list[str]:
     """The trusted folders that hold no untrusted place, since modules and libraries load from any depth."""
-    roots = [rule.root for rule in _places()]
-    return [folder for folder in trusted(folders) if not holds_any(os.path.realpath(folder), roots)]
+    places = _places()
+    roots = [rule.root for rule in places]
+    return [each for each in _apart_from(PathSet(places), folders) if not holds_any(os.path.realpath(each), roots)]
 
 
 def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:
@@ -142,7 +142,8 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
         # The loader looks for a bare name among the libraries, and never in the current folder.
         libraries = [each for each in entries if name in ("LD_PRELOAD", "LD_AUDIT") and each and "/" not in each]
         if name == "PATH":
-            kept = [folder for folder in trusted(entries) if _has_trusted_helpers(folder)]
+            untrusted = PathSet(_places())
+            kept = [folder for folder in _apart_from(untrusted, entries) if _has_trusted_helpers(folder, untrusted)]
         else:
             kept = [*libraries, *trusted_for_loading(entries)]
         if kept:
@@ -186,10 +187,14 @@ def _places() -> list[PathRule]:
     return [rule for source in list(_untrusted.values()) for rule in source()] if _untrusted else likely_project()
 
 
-def _has_trusted_helpers(folder: str) -> bool:
+def _apart_from(untrusted: PathSet, paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if os.path.isabs(path) and not any(way in untrusted for way in ways_to([path]))]
+
+
+def _has_trusted_helpers(folder: str, untrusted: PathSet) -> bool:
     """A trusted folder may still hold a link to a program that a plugin can write."""
     helpers = []
     if not inside(folder, SYSTEM_PROGRAMS):
         with contextlib.suppress(OSError):
             helpers = [os.path.join(folder, name) for name in os.listdir(folder) if HELPER.fullmatch(name)]
-    return not helpers or trusted(helpers) == helpers
+    return _apart_from(untrusted, helpers) == helpers

@@ -116,7 +116,10 @@ def link_target(path: str) -> str | None:
 def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
     """Each real path, and every symbolic link on the way to it, since replacing a link redirects the path."""
     for given in paths:
-        pending, links, passed = [os.fspath(given)], [], []
+        if _is_real(written := os.fspath(given)):
+            yield written
+            continue
+        pending, links, passed = [written], [], []
         while pending:
             path = pending.pop()
             passed.append(os.path.realpath(path))
@@ -130,6 +133,12 @@ def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
         yield from (ways := [real, *links])
         # A linked folder above one of these is no different from any other folder above it. A `..` may leave one.
         yield from (target for target in targets if not any(inside(way, [target]) for way in ways))
+
+
+def _is_real(path: str) -> bool:
+    """Most paths are, and this tells it in a fraction of the time that resolving takes."""
+    is_plain = path.startswith("/") and not path.startswith("//") and os.path.normpath(path) == path
+    return is_plain and not any(map(os.path.islink, (path, *ancestors(path))))
 
 
 def _prefix(path: str) -> str:
