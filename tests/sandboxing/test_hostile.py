@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandboxing.hostile.table import CONNECTS, CREATES, READS, WRITES
+from sandboxing.hostile.table import CONNECTS, CREATES, FOR_ROOT, READS, WRITES
 from support.lab import needs
 from support.users import USERS, as_user
 
@@ -50,17 +50,20 @@ RACES = "_race "
 NEED_TRACING = {"trace process"}
 
 RUNS = [
-    # A worker drops root's powers in the same way under every ABI, so root needs no run of its own.
-    *(("py", user, abi) for user, abi in (("ordinary", 1), (USERS[-1], 4), ("ordinary", 99))),
-    pytest.param("js", "ordinary", 99, marks=needs("node")),  # The kernel's rules do not depend on the language.
+    ("py", "ordinary", 1, "old-landlock"),
+    # ABI 4 judges each act as either the oldest or the newest does, so it shares its run with root.
+    ("py", USERS[-1], 4, "root"),
+    # scripts/kernels selects the last two by their 99, which stands for the kernel's own ABI.
+    ("py", "ordinary", 99, "whole"),
+    pytest.param("js", "ordinary", 99, "whole", marks=needs("node")),  # The rules do not depend on the language.
 ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("language", "user", "abi"), RUNS)
-def test_each_forbidden_act_has_an_effect_only_when_granted(language, user, abi):
+@pytest.mark.parametrize(("language", "user", "abi", "part"), RUNS)
+def test_each_forbidden_act_has_an_effect_only_when_granted(language, user, abi, part):
     with tempfile.TemporaryDirectory() as folder:
-        command = [*as_user(user, folder), sys.executable, TABLE, folder, language]
+        command = [*as_user(user, folder), sys.executable, TABLE, folder, language, part]
         environment = {**os.environ, "LULU_LANDLOCK_ABI": str(abi), "PYTHONDONTWRITEBYTECODE": "1"}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stderr
@@ -71,7 +74,7 @@ def test_each_forbidden_act_has_an_effect_only_when_granted(language, user, abi)
     races_won = effects["unconfined"] - certain
     # The control: with no sandbox every act works.
     assert len(tried) > 50 and certain - effects.pop("unconfined") <= NEED_TRACING
-    assert races_won or tried == certain
-    assert effects.keys() == EFFECTS.keys()
+    assert races_won or tried == certain or part != "whole"
+    assert {*effects, "unconfined"} == {*(FOR_ROOT if part == "root" else EFFECTS), "unconfined"}
     assert {grants: effects[grants] - EFFECTS[grants] for grants in effects} == {grants: set() for grants in effects}
     assert {grants: EFFECTS[grants] & certain - effects[grants] for grants in effects} == {g: set() for g in effects}

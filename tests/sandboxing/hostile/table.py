@@ -1,6 +1,6 @@
 """Tries every forbidden act under every grant, and prints those that had an effect.
 
-It is a program of its own so that it can run as another user: python table.py FOLDER LANGUAGE
+It is a program of its own so that it can run as another user: python table.py FOLDER LANGUAGE PART
 """
 
 import asyncio
@@ -195,9 +195,29 @@ RACED = {
     "read-only folder": ("file",),
     "unconfined": ACTS,
 }
+# Landlock judges all else in the same way under every ABI. These are grouped by the ABI that first judges them.
+JUDGED_LATER = {
+    2: f"{MOVES} {REDIRECTS} {STEALS} connect_unix_by_moving_its_folder_to_a_grant replace exchange",
+    3: "truncate truncate_by_open",
+    4: f"{ACTS['tcp']} share_port listen listen_everywhere",
+    5: ACTS["terminal"],
+    6: "connect_unix bind_unix listen_by_autobind kill kill_thread kill_by_descriptor kill_by_ownership",
+}
+# A worker drops root's powers in the same way under every grant, so the narrowest and the widest stand for all.
+FOR_ROOT = ("nothing", "write+shell", "read+shell", "unconfined")
 
 
-async def main(root, language):
+def acts_to_try(part, label):
+    """The part is `whole`, or only what can differ under an `old-landlock` or for `root`."""
+    acts = [(kind, act) for kind in ACTS for act in ACTS[kind].split()]
+    if part == "root":
+        return [(kind, act) for kind, act in acts if label in FOR_ROOT and not act.endswith("_race")]
+    if part == "old-landlock":
+        acts = [(kind, act) for kind, act in acts if any(act in each.split() for each in JUDGED_LATER.values())]
+    return [(kind, act) for kind, act in acts if not act.endswith("_race") or kind in RACED.get(label, ())]
+
+
+async def main(root, language, part):
     home = root / "home"
     port, make = targets(root, home)
     grants = {
@@ -240,12 +260,14 @@ async def main(root, language):
     effects, lacking = {}, set()
     async with host:
         for label, tags in grants.items():
+            if not (acts := acts_to_try(part, label)):
+                continue
             host.home.grants.unlink(missing_ok=True)
             for tag in tags:
                 await (host.revoke("acts", tag[1:]) if tag.startswith("-") else host.grant("acts", tag))
             effects[label] = {}
-            for kind, act in ((kind, act) for kind, acts in ACTS.items() for act in acts.split()):
-                if act in lacking or (act.endswith("_race") and kind not in RACED.get(label, ())):
+            for kind, act in acts:
+                if act in lacking:
                     continue
                 with make[kind]() as (target, happened):
                     result = await host.call("attempt", {"act": act, "target": str(target)})
@@ -258,4 +280,4 @@ async def main(root, language):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1]), sys.argv[2]))
+    asyncio.run(main(Path(sys.argv[1]), *sys.argv[2:]))
