@@ -125,11 +125,10 @@ async def test_git_clones_under_a_grant_to_read_and_pushes_only_under_more(lab, 
     git(origin, "fast-import", input="".join(commits).encode())
     stand_in(lab, {f"{name}:443": (server := lab.enter(Server(git_server(lab.outside), tls=name)))})
     host = await with_shell(lab, f"http:read:{name}")
-    clone = f"cd $(mktemp -d); git clone https://{name}/ann/app.git ."
-    clean(await sh(host, clone))
+    clean(await sh(host, f'git clone https://{name}/ann/app.git "$XDG_CACHE_HOME/app"'))
     assert any(each.headers["Content-Encoding"] == "gzip" for each in server.requests)
 
-    push, tag = f"{clone}; git push origin HEAD:new", f"http:POST:{name}/ann/app.git/git-receive-pack"
+    push, tag = 'git -C "$XDG_CACHE_HOME/app" push origin HEAD:new', f"http:POST:{name}/ann/app.git/git-receive-pack"
     refused = await sh(host, push)
     assert "remote: Lulu did not send" in refused.content and refused.missing == [tag]
     assert not any("receive-pack" in each.path for each in server.requests)

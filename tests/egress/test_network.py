@@ -5,12 +5,12 @@ import base64
 import ipaddress
 import json
 import socket
+import textwrap
 
 import pytest
 
 from support import slack_plugin
 from support.lab import needs
-from support.postgres import PASSWORD, postgres
 from support.web import Server, stand_in
 
 pytestmark = pytest.mark.usefixtures("way_in")
@@ -26,12 +26,17 @@ CLIENTS = {
     "node https": """
         const { get } = await import(input.url.split(":")[0]);
         const response = await new Promise((ok, no) => get(input.url, ok).on("error", no));
-        if (response.headers.location) return this.execute({ url: response.headers.location });
+        if (response.headers.location) return this.execute({ ...input, url: response.headers.location });
         return (await response.toArray()).join("");
     """,
 }
-PROGRAMS = {"curl": "curl", "fetch": "node", "node https": "node"}
-EACH_CLIENT = [pytest.param(name, marks=[needs(PROGRAMS[name])] if name in PROGRAMS else []) for name in CLIENTS]
+# The clients of a group share a worker.
+GROUPS = [
+    pytest.param("py", ["httpx", "httpx async", "requests", "urllib", "aiohttp"], [], id="python"),
+    pytest.param("py", ["curl"], ["shell"], marks=needs("curl"), id="curl"),
+    pytest.param("js", ["fetch", "node https"], [], marks=needs("node"), id="node"),
+]
+BRANCH = {"py": "if input['client'] == {!r}:\n{}", "js": "if (input.client === {!r}) {{\n{}\n}}"}
 RAW = """
 import socket, ssl
 connection = socket.create_connection((input["host"], input["port"]))
@@ -50,38 +55,33 @@ return [answer.endswith(b"hello") for answer in answers]
 
 
 async def client_host(lab, client, *tags):
-    lab.tool("get", CLIENTS[client], "js" if PROGRAMS.get(client) == "node" else "py")
+    lab.tool("get", CLIENTS[client])
     host = lab.unloaded_host()
-    await host.grant("get", *tags, *["shell"] * (client == "curl"))
+    await host.grant("get", *tags)
     return host
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("client", EACH_CLIENT)
-async def test_unmodified_clients_reach_a_granted_host_and_no_other(lab, client):
+@pytest.mark.parametrize(("language", "clients", "tags"), GROUPS)
+async def test_unmodified_clients_reach_a_granted_host_and_no_other(lab, language, clients, tags):
     def answer(request):
         return (302, {"Location": "https://other.test/"}, "") if request.path == "/away" else "hello"
 
     secure, plain, other = (lab.enter(Server(answer, tls=tls)) for tls in ("api.test", None, "other.test"))
     stand_in(lab, {"api.test:443": secure, "api.test:80": plain, "other.test:443": other, "other.test:80": other})
-    host = await client_host(lab, client, "network:api.test")
-    for url in ("https://api.test/", "http://api.test/"):
-        result = await host.call("get", {"url": url})
-        assert (result.content, result.missing, host.log.entries()[-1]["hosts"]) == ("hello", [], ["api.test"])
-    for url in ("https://other.test/", "http://other.test/", "https://api.test/away", "http://api.test/away"):
-        result = await host.call("get", {"url": url})
-        assert (result.status, result.missing) == ("denied", ["network:other.test"])
-    assert other.connections == 0
-
-
-@pytest.mark.slow
-async def test_psycopg_reaches_postgres(lab):
-    port = lab.enter(postgres())
-    lab.tool("sql", "import psycopg; return psycopg.connect(input['url']).execute('select 6 * 7').fetchone()")
+    branches = (BRANCH[language].format(each, textwrap.indent(CLIENTS[each], "    ")) for each in clients)
+    lab.tool("get", "\n".join(branches), language)
     host = lab.unloaded_host()
-    await host.grant("sql", f"network:localhost:{port}")
-    result = await host.call("sql", {"url": f"postgresql://postgres:{PASSWORD}@localhost:{port}/postgres"})
-    assert result.content == "[42]"
+    await host.grant("get", "network:api.test", *tags)
+    for client in clients:
+        for url in ("https://api.test/", "http://api.test/"):
+            result = await host.call("get", {"client": client, "url": url})
+            hosts = host.log.entries()[-1]["hosts"]
+            assert (result.content, result.missing, hosts) == ("hello", [], ["api.test"]), (client, url)
+        for url in ("https://other.test/", "http://other.test/", "https://api.test/away", "http://api.test/away"):
+            result = await host.call("get", {"client": client, "url": url})
+            assert (result.status, result.missing) == ("denied", ["network:other.test"]), (client, url)
+    assert other.connections == 0
 
 
 def get(host):
@@ -191,19 +191,27 @@ async def test_the_host_honours_its_own_proxy_settings(lab, monkeypatch):
 
 @pytest.mark.slow
 @needs("node")
-@pytest.mark.parametrize("tag", ["env:SLACK_TOKEN", "secret:SLACK_TOKEN@slack.com"])
-async def test_a_slack_plugin_in_the_published_format_posts_and_cannot_reach_a_second_host(lab, monkeypatch, tag):
+async def test_a_slack_plugin_in_the_published_format_posts_and_cannot_reach_a_second_host(lab, monkeypatch):
     monkeypatch.setenv("SLACK_TOKEN", "xoxb-real-token")
     slack = lab.enter(Server(lambda r: {"ok": r.headers["Authorization"] == "Bearer xoxb-real-token"}, "slack.com"))
     second = lab.enter(Server(tls="second.test"))
     stand_in(lab, {"slack.com:443": slack, "second.test:443": second})
-    slack_plugin.save(lab)
-    post = ["call", "send_slack_message", "channel=C1", "message=hi"]
-    assert lab.json(*post, code=1)["missing"] == ["network:slack.com"]
-    lab.run("grant", "slack")
-    assert lab.json(*post)["missing"] == ["env:SLACK_TOKEN"]
-    lab.run("grant", "slack", tag)
-    assert lab.run(*post).stdout == "Sent.\n"
-    assert slack.requests[-1].json == {"channel": "C1", "text": "hi"}
-    slack_plugin.save(lab, slack_plugin.INDEX.replace("slack.com", "second.test"))
-    assert (lab.json(*post, code=1)["missing"], second.connections) == (["network:second.test"], 0)
+    # A message to the channel C2 goes to the second host.
+    address = '(channel === "C2" ? "https://second.test" : "https://slack.com") + "'
+    slack_plugin.save(lab, slack_plugin.INDEX.replace('"https://slack.com', address))
+    host = await lab.host()
+
+    async def post(channel):
+        return await host.call("send_slack_message", {"channel": channel, "message": "hi"})
+
+    refused = await post("C1")
+    assert not refused.ok and refused.missing == ["network:slack.com"]
+    await host.grant("slack")
+    assert (await post("C1")).missing == ["env:SLACK_TOKEN"]
+    for tag in ("secret:SLACK_TOKEN@slack.com", "env:SLACK_TOKEN"):
+        await host.grant("slack", tag)
+        assert (await post("C1")).content == "Sent."
+        assert slack.requests[-1].json == {"channel": "C1", "text": "hi"}
+        refused = await post("C2")
+        assert (refused.ok, refused.missing, second.connections) == (False, ["network:second.test"], 0)
+        await host.revoke("slack", tag)

@@ -1,4 +1,7 @@
-"""secret:VAR@HOST, both ways in. Plugins return what they saw reversed, so that redaction cannot hide a leak."""
+"""secret:VAR@HOST. Plugins return what they saw reversed, so that redaction cannot hide a leak.
+
+Both ways in lead to the same relay, so a test of the relay alone takes only one.
+"""
 
 import base64
 import gzip
@@ -24,7 +27,7 @@ client = httpx.Client(headers={"Authorization": f"Bearer {token}"})
 
 
 @pytest.fixture
-def run(lab, way_in):
+def run(lab):
     async def run(body, servers, language="py", tags=()):
         stand_in(lab, servers)
         lab.tool("a", body, language, HEAD * (language == "py"), permissions=["env:TOKEN"])
@@ -37,7 +40,7 @@ def run(lab, way_in):
     return run
 
 
-async def test_the_real_value_goes_out_in_headers_on_one_kept_connection(lab, run):
+async def test_the_real_value_goes_out_in_headers_on_one_kept_connection(lab, run, way_in):
     server = lab.enter(Server(tls="api.test"))
     body = """
         client.get("https://api.test/one?q=" + token)
@@ -55,7 +58,7 @@ async def test_the_real_value_goes_out_in_headers_on_one_kept_connection(lab, ru
 
 @pytest.mark.slow
 @needs("curl")
-async def test_a_program_under_shell_can_use_it(lab, run):
+async def test_a_program_under_shell_can_use_it(lab, run, way_in):
     server = lab.enter(Server(tls="api.test"))
     body = """return os.popen('curl -sS -u "me:$TOKEN" https://api.test/').read()"""
     result, _ = await run(body, {"api.test:443": server}, tags=["shell"])
@@ -64,7 +67,7 @@ async def test_a_program_under_shell_can_use_it(lab, run):
 
 
 @pytest.mark.slow
-async def test_the_plugin_never_gets_the_value(lab, run):
+async def test_the_plugin_never_gets_the_value(lab, run, way_in):
     def echo(request):
         said = request.headers["Authorization"]
         forms = [
@@ -96,7 +99,7 @@ async def test_the_plugin_never_gets_the_value(lab, run):
 
 
 @pytest.mark.slow
-async def test_no_other_host_and_no_plain_connection_gets_it(lab, run):
+async def test_no_other_host_and_no_plain_connection_gets_it(lab, run, way_in):
     api, plain, second = (lab.enter(Server(tls=name)) for name in ("api.test", None, "second.test"))
     body = """
         client.get("https://second.test/"), client.get("http://api.test/")

@@ -54,13 +54,12 @@ async def test_a_project_that_holds_lulu_is_writable_around_it(lab):
     shutil.copytree(Path(lulu.__file__).parent, copy)
     shutil.copytree(Path(processes.__file__).parent, copy.with_name("lulu_sandbox"))
     (lab.project / "src").mkdir()
-    lab.tool("put", "open(input['path'], 'a').write('#')")
+    lab.tool("put", "for path in input['paths'].split(':'): open(path, 'a').write('#')")
     environment = {**os.environ, "PYTHONPATH": str(copy.parent)}
     lab.run("grant", "put", "filesystem:write:.", env=environment)
-    lab.run("call", "put", "path=src/new.txt", env=environment)
-    assert "no grant can change" in lab.run("call", "put", f"path={copy}/host.py", env=environment, code=1).stderr
-    lab.run("call", "put", "path=new.txt", env=environment)
-    assert (lab.project / "new.txt").read_text() == "#"
+    refused = lab.run("call", "put", f"paths=src/new.txt:new.txt:{copy}/host.py", env=environment, code=1)
+    assert "no grant can change" in refused.stderr
+    assert (lab.project / "src/new.txt").read_text() == (lab.project / "new.txt").read_text() == "#"
 
 
 async def test_a_folder_that_holds_the_home_is_readable_around_it(lab):

@@ -126,7 +126,8 @@ ROWS = {name: row for rows in EVASIONS.values() for name, row in rows.items()}
 
 
 @pytest.mark.slow
-async def test_each_evasion_reaches_a_lenient_server_only_under_a_grant_of_the_whole_host(lab, way_in):
+async def test_each_evasion_reaches_a_lenient_server_only_under_a_grant_of_the_whole_host(lab):
+    """Guard mode hands its connections to the same relay, as egress/test_requests.py shows."""
     server = lab.enter(Server(lenient.answer, tls=HOSTS))
     stand_in(lab, {f"{each}:443": server for each in HOSTS})
     lab.tool("a", SEND, head="import contextlib, socket, ssl")

@@ -179,15 +179,19 @@ async def test_a_server_is_refused_a_socket_by_name_and_then_reaches_it(lab, sho
 
 
 @pytest.mark.slow
-async def test_psycopg_reaches_postgresql_over_its_socket(lab, short):
+async def test_psycopg_reaches_postgresql_over_its_socket_and_both_ways_over_its_port(lab, short, monkeypatch):
     os.chmod(short, 0o777)
     port = lab.enter(postgres(short))
-    connect = f"psycopg.connect(host={short!r}, port={port}, user='postgres', password={PASSWORD!r})"
+    connect = f"psycopg.connect(host=input['host'], port={port}, user='postgres', password={PASSWORD!r})"
     lab.tool("a", f"import psycopg; return {connect}.execute('select 42').fetchone()")
-    host = await lab.host()
-    assert (await host.call("a")).missing == [f"socket:{short}/.s.PGSQL.{port}"]
+    host = lab.unloaded_host()
+    await host.grant("a", f"network:localhost:{port}")
+    assert (await host.call("a", {"host": "localhost"})).content == "[42]"
+    assert (await host.call("a", {"host": short})).missing == [f"socket:{short}/.s.PGSQL.{port}"]
     await host.grant("a", f"socket:{short}")
-    assert clean(await host.call("a")) == "[42]"
+    assert clean(await host.call("a", {"host": short})) == "[42]"
+    monkeypatch.setenv("LULU_SANDBOX", "guard")
+    assert (await (await lab.host()).call("a", {"host": "localhost"})).content == "[42]"
 
 
 NO_BORROWING = """
