@@ -12,15 +12,19 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import jsonschema  # noqa: F401  These are imported before the fork, so that a kill lands in the work.
 
 import lulu
+import lulu.agent.loop
+import lulu.manage.adding
 import lulu.manage.install.installer
 from lulu.plugins.scan.registry import Registry
 from lulu.testing import ScriptedModel, call
 from lulu_sandbox import libc
-from support.lab import write
+from support.forking import shared_template
+from support.lab import children, write
 
 CODE = "import lulu, os\n@lulu.tool(read_only=True)\ndef version(): os.system('sleep 300 &'); return {}\n"
 
@@ -102,20 +106,20 @@ async def prepare(folder):
         publish(folder, "spare", 2), await host.installer.update("spare")
 
 
-def none_survives():
-    """This process adopts every orphan, so it has no child left only once all of them have ended."""
+def none_survives(own):
+    """This process adopts every orphan, so it has only its own children left once all of them have ended."""
     deadline = time.monotonic() + 30
-    try:
-        while time.monotonic() < deadline:
-            os.waitpid(-1, os.WNOHANG)[0] or time.sleep(0.005)
-    except ChildProcessError:
-        return True
-    return False
+    while (others := children() - own) and time.monotonic() < deadline:
+        os.waitpid(-1, os.WNOHANG)[0] or time.sleep(0.005)
+    return not others
 
 
-def main(folder, kills):
+def main(folder, kills, start_template):
+    """Each victim starts a template, which must end with it. The other hosts share one."""
     libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
-    asyncio.run(prepare(folder))
+    own, sharing = children(), mock.patch("lulu.sandboxing.template._start", start_template)
+    with sharing:
+        asyncio.run(prepare(folder))
     acknowledged, moments = [], random.Random(0)
     for number in range(1, kills + 1):
         heard, told = os.pipe()
@@ -127,12 +131,14 @@ def main(folder, kills):
                 traceback.print_exc(), os._exit(1)
         os.close(told), select.select([heard], [], [], 30), time.sleep(moments.uniform(0, 0.3))
         os.kill(victim, 9)
-        assert os.waitpid(victim, 0)[1] == 9 and none_survives()
+        assert os.waitpid(victim, 0)[1] == 9 and none_survives(own)
         with open(heard) as lines:
             acknowledged += map(json.loads, lines)
-        asyncio.run(inspect(folder, acknowledged))
+        with sharing:
+            asyncio.run(inspect(folder, acknowledged))
     print(f"{kills} kills, {len(acknowledged)} acknowledged")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    with shared_template() as start:
+        main(Path(sys.argv[1]), int(sys.argv[2]), start)
