@@ -82,7 +82,7 @@ async def test_a_full_disk_is_not_blamed_on_a_plugin_that_holds_nothing(lab, sma
 
 # For each number that it reads, a fork removes the plugin and dies after so many steps. It prints the fork's status.
 KILLED = """
-    import asyncio, os, sys, lulu.host, lulu.manage.install.installer
+    import asyncio, os, sys, jsonschema, lulu.host, lulu.manage.install.installer
 
     def die_at_a_step(event, arguments):
         global steps

@@ -22,7 +22,10 @@ SECONDS, FEWEST_TRIES = 0.3, 6  # An emulated machine would take an hour over th
 
 @lulu.tool
 def attempt(act: str, target: str):
-    return globals()[act](target)
+    try:
+        return globals()[act](target)
+    except OSError as error:
+        raise lulu.ToolError(str(error)) from error  # This spares the writing of a traceback.
 
 
 def c(function, *arguments):

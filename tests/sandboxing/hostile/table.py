@@ -6,6 +6,7 @@ It is a program of its own so that it can run as another user: python table.py F
 import asyncio
 import contextlib
 import ctypes
+import itertools
 import json
 import os
 import resource
@@ -263,8 +264,8 @@ async def main(root, language, part):
             if not (acts := acts_to_try(part, label)):
                 continue
             host.home.grants.unlink(missing_ok=True)
-            for tag in tags:
-                await (host.revoke("acts", tag[1:]) if tag.startswith("-") else host.grant("acts", tag))
+            for is_revoked, group in itertools.groupby(tags, lambda tag: tag.startswith("-")):
+                await (host.revoke if is_revoked else host.grant)("acts", *(tag.removeprefix("-") for tag in group))
             effects[label] = {}
             for kind, act in acts:
                 if act in lacking:
