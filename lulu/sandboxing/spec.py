@@ -17,6 +17,7 @@ class LocalCode(NamedTuple):
 
     digest: str = ""
     error: str | None = None  # Why its files cannot be tracked, or None.
+    links: tuple[str, ...] = ()  # The symbolic links among its code.
 
 
 @dataclass(frozen=True)

@@ -187,3 +187,24 @@ async def test_lulu_does_not_read_a_revoked_manifest_for_the_plugin(lab):
     assert (await host.call("a")).content == "1.2"
     await host.revoke("a", f"filesystem:read:{shop}/pyproject.toml")
     assert not (await host.call("a")).ok
+
+
+@pytest.mark.slow
+async def test_no_plugin_can_change_that_code_through_a_link(lab):
+    shop = fill(lab.project / "shop-1", {"my_shop.py": "from prices import PRICE"})
+    (shop / "prices.py").symlink_to(write(lab.project / "common/prices.py", "PRICE = 1"))
+    (lab.project / "shop").symlink_to(shop)
+    fill(lab.project / "planted", {"my_shop.py": "PRICE = 'planted'"})
+    depend(lab, lab.project / "shop")
+    lab.tool("edit", "import os; exec(input['code'])", permissions=["filesystem:write:."])
+    await (host := await lab.host()).grant("edit")
+    await host.grant("a", "filesystem:read:.")
+    outcomes = []
+    for code in (
+        "open('common/notes.py', 'w')",
+        "open('common/prices.py', 'w').write('PRICE = 22')",
+        "os.remove('shop'); os.symlink('planted', 'shop')",
+    ):
+        edit = await host.call("edit", {"code": code})
+        outcomes.append((edit.ok, (await (await lab.host()).call("a")).content))
+    assert outcomes == [(True, "1"), (False, "1"), (False, "1")]

@@ -43,4 +43,4 @@ class LocalCodeReader:
     def _read(self, path: str, lazily: bool = False) -> LocalCode:
         known = self._trees.get(path)
         tree = self._trees[path] = known.refreshed(lazily) if known else CodeTree(Path(path))
-        return LocalCode(f"{tree.digest} {tree.folder_inode}", tree.error)
+        return LocalCode(f"{tree.digest} {tree.folder_inode}", tree.error, tuple(tree.links))

@@ -89,7 +89,9 @@ def _places(plugin: Plugin, main: str) -> dict[str, Any] | None:
     policy, folder = plugin.spec.policy, Path(plugin.grants.folder)
     parts = plugin.source.parts if plugin.source and policy.granted else ()
     servers = _readable({str(path) for part in parts for path in part.runs_from(folder)}, policy)
-    packages = sorted(plugin.spec.local_code)
+    # Whoever can redirect a link to a package, or write where one in it leads, chooses the code too.
+    links = (link for package in plugin.spec.local_code.values() for link in package.links)
+    packages = _readable({*links, *(path for part in parts for path in part.local_paths)}, policy)
     if not (servers or packages):
         return None
     main_or_none = main if plugin.member else None
