@@ -133,3 +133,13 @@ async def test_a_hard_link_from_before_the_protection_does_not_change_the_code(l
     clean(await sh(host, "cat other; chmod +x other; rm other"))
     clean(await sh(host, "touch a && ln a b && echo x >> a"))  # An incremental build with rustc does this.
     assert (lab.project / "b").read_text() == "x\n"
+
+
+async def test_a_linked_script_protects_the_folder_from_which_it_imports(lab):
+    (lab.project / "links").mkdir()
+    (script := lab.project / "links/s.py").symlink_to(write(lab.project / "server/s.py", SERVER))
+    host = await with_shell(lab, "filesystem:write:.")
+    await host.mcp.add("s", ["python3", str(script)])
+    await host.grant("s", "filesystem:read:.", f"filesystem:read:{lab.outside}")
+    clean(await sh(host, "touch notes"))
+    assert not (await sh(host, "touch server/json.py")).ok

@@ -70,7 +70,9 @@ def places(config: ServerConfig, folder: Path) -> list[Path]:
     if program == "uvx":
         packages.append(target)
     named += [each for each in packages if each.startswith((".", "/", "~"))]
-    for path in filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts))):
+    paths = [*filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts)))]
+    # Python and Node.js import from beside a linked script's target.
+    for path in dict.fromkeys([*paths, *(Path(os.path.realpath(each)) for each in paths)]):
         beside = path if path.is_dir() else path.parent
         found += [path, beside, project_of(beside, None)]
     return [path for path in found if path and not Path.home().is_relative_to(path)]
