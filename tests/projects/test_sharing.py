@@ -336,3 +336,18 @@ async def test_the_review_says_what_else_git_may_sign_in_for(lab):
     write(lab.project / ".lulu/plugins.toml", table)
     [shown] = (await lab.unloaded_host().trust.review()).plugins
     assert "acme/market" in str(shown.warnings) and "submodules" in str(shown.warnings)
+
+
+def test_an_update_trusts_nothing_in_plugins_toml_that_its_review_does_not_show(lab, forge):
+    folder = fill(forge.root / "greeter", {"lulu-plugin.json": {"name": "greeter"}, "index.py": HELLO})
+    commit(folder)
+    git(folder, "branch", "same")
+    table, limits = f'[plugins.greeter]\nsource = "{forge.url}/greeter"\n', 'limits = ["hello(name=ada)"]\n'
+    manifest = write(lab.project / ".lulu/plugins.toml", table + limits)
+    lab.run("trust")
+    git(folder, "checkout", "-qb", "next")
+    commit(fill(folder, {"notes.txt": "New."}))
+    for change in ('ref = "next"\n', f'ref = "next"\n{limits}tags = ["network"]\n', f'ref = "same"\n{limits}'):
+        write(manifest, table + change)
+        Terminal(lab, "plugins", "update", "greeter").expect("First: lulu trust")
+        assert states(lab) == {"greeter": "untrusted"}

@@ -22,6 +22,8 @@ from lulu.plugins.scan.project.reader import Member
 from lulu.plugins.scan.project.revision import Revision
 from lulu_sandbox import folders
 
+TRUST_FIRST = "First: lulu trust. If that refuses it for its lock, it still counts as your review."
+
 
 class SharedPlugins:
     def __init__(self, locker: Locker, reviewer: Reviewer, transactions: Transactions) -> None:
@@ -60,8 +62,7 @@ class SharedPlugins:
         trusted = self._locker.trusted["plugins"].get(member.name)
         # Another ref of a trusted source needs no review beside that of the update, provided that someone reads it.
         if not (member.reviewed or (approve and trusted and _has_another_ref(member.revision, trusted))):
-            cure = "First: lulu trust. If that refuses it for its lock, it still counts as your review."
-            raise LuluError(f"{old.name} is new or changed, and an update would fetch for it. {cure}")
+            raise LuluError(f"{old.name} is new or changed, and an update would fetch for it. {TRUST_FIRST}")
         old_files = self._locker.reader.copies.find(member.name, trusted) if trusted else None
         revision, staged = await self._locker.newest(member, stage)
         new = self._locker.preview(replace(member, revision=revision))
@@ -71,6 +72,8 @@ class SharedPlugins:
         update.removed += sorted(before - after)
         version, previous = (plugin.source.version if plugin.source else None for plugin in (new, old))
         update = replace(update, version=version, previous=previous, commit=revision.commit)
+        if not (member.reviewed or update.files):  # Nobody would be asked, yet later updates would follow that ref.
+            raise LuluError(f"{old.name} has another ref, with no changed file to review. {TRUST_FIRST}")
         if approve and update.files:
             held = [str(tag) for tag in old.decisions.granted]
             apply &= await approve(await self._reviewer.review(update, old_files, new.path, held))
@@ -139,6 +142,8 @@ class SharedPlugins:
 
 
 def _has_another_ref(revision: Revision, trusted: Mapping[str, Any]) -> bool:
-    """Whether the ref is all that plugins.toml has changed about where the plugin comes from."""
-    before, now = trusted["origin"], revision.origin
+    """Whether the ref is all that plugins.toml has changed. An update's review shows no suggested tag or limit."""
+    before, now, record = trusted["origin"], revision.origin, revision.to_record()
+    if any(trusted.get(key) != record.get(key) for key in ("tags", "limits")):
+        return False
     return before != now and {**before, "ref": None} == {**now, "ref": None} and not trusted.get("left")
