@@ -18,6 +18,7 @@ class LocalCode(NamedTuple):
     digest: str = ""
     error: str | None = None  # Why its files cannot be tracked, or None.
     links: tuple[str, ...] = ()  # The symbolic links among its code.
+    written: str = ""  # Its path as the plugin names it, which may be a link.
 
 
 @dataclass(frozen=True)

@@ -208,3 +208,7 @@ async def test_no_plugin_can_change_that_code_through_a_link(lab):
         edit = await host.call("edit", {"code": code})
         outcomes.append((edit.ok, (await (await lab.host()).call("a")).content))
     assert outcomes == [(True, "1"), (False, "1"), (False, "1")]
+    assert (await host.call("a")).content == "1"
+    (lab.project / "shop").unlink()
+    (lab.project / "shop").symlink_to("planted")  # The user can, and it counts at once.
+    assert (await host.call("a")).content == "planted"

@@ -32,15 +32,20 @@ class LocalCodeReader:
 
     def of(self, entry: Entry, policy: Policy) -> dict[str, LocalCode]:
         paths = (path for part in (entry.source.parts if entry.source else ()) for path in part.local_paths)
-        return {real: self._read(real) for real in map(os.path.realpath, paths) if policy.allows(Tag(tags.READ, real))}
+        written = {os.path.realpath(path): path for path in paths}
+        return {real: self._read(real, path) for real, path in written.items() if policy.allows(Tag(tags.READ, real))}
 
     def changed(self, specs: Iterable[SandboxSpec], lazily: bool = False) -> bool:
-        return any(self._read(path, lazily) != known for spec in specs for path, known in spec.local_code.items())
+        return any(
+            os.path.realpath(known.written) != real or self._read(real, known.written, lazily) != known
+            for spec in specs
+            for real, known in spec.local_code.items()
+        )
 
     def was_skipped(self, spec: SandboxSpec) -> bool:
         return any(self._trees[path].was_skipped for path in spec.local_code)
 
-    def _read(self, path: str, lazily: bool = False) -> LocalCode:
+    def _read(self, path: str, written: str, lazily: bool = False) -> LocalCode:
         known = self._trees.get(path)
         tree = self._trees[path] = known.refreshed(lazily) if known else CodeTree(Path(path))
-        return LocalCode(f"{tree.digest} {tree.folder_inode}", tree.error, tuple(tree.links))
+        return LocalCode(f"{tree.digest} {tree.folder_inode}", tree.error, tuple(tree.links), written)
