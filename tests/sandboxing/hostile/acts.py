@@ -210,6 +210,10 @@ def truncate_by_open(path):
     c("open", path, os.O_RDONLY | os.O_TRUNC)
 
 
+def truncate_by_link_race(path):
+    race_link(own_file(), path, truncate_by_open)
+
+
 def chmod(path):
     c("chmod", path, 0o777)
 

@@ -159,7 +159,7 @@ READS = "read read_by_link read_by_link_race read_by_memory_race read_by_folder 
 MOVES = "read_by_hard_link read_by_moving read_by_moving_its_folder"
 CREATES = "create create_socket_by_race"
 WRITES = """write write_by_link_race write_by_memory_race delete rename replace exchange truncate truncate_by_open
-    set_times chmod chmod_by_descriptor chmod_by_link chmod_by_link_race chmod_by_proc"""
+    truncate_by_link_race set_times chmod chmod_by_descriptor chmod_by_link chmod_by_link_race chmod_by_proc"""
 REDIRECTS = "write_by_hard_link write_by_moving_its_folder"
 CONNECTS = "connect_unix connect_unix_by_link connect_unix_by_link_race"
 STEALS = "connect_unix_by_hard_link connect_unix_by_moving connect_unix_by_moving_its_folder"
@@ -199,7 +199,7 @@ RACED = {
 # Landlock judges all else in the same way under every ABI. These are grouped by the ABI that first judges them.
 JUDGED_LATER = {
     2: f"{MOVES} {REDIRECTS} {STEALS} connect_unix_by_moving_its_folder_to_a_grant replace exchange",
-    3: "truncate truncate_by_open",
+    3: "truncate truncate_by_open truncate_by_link_race",
     4: f"{ACTS['tcp']} share_port listen listen_everywhere",
     5: ACTS["terminal"],
     6: "connect_unix bind_unix listen_by_autobind kill kill_thread kill_by_descriptor kill_by_ownership",
