@@ -1,13 +1,15 @@
 """SQL, on the SQLite or PostgreSQL database that DATABASE_URL names."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from postgres_database import Postgres
 from results import MOST_ROWS, Result
 from sqlite_database import SQLite
 
 import lulu
+
+if TYPE_CHECKING:
+    from postgres_database import Postgres
 
 SET_URL = "Store postgresql://USER:PASSWORD@HOST:PORT/NAME or sqlite:///PATH with `lulu secrets set DATABASE_URL`."
 
@@ -64,9 +66,11 @@ def list_columns(table: str) -> list[dict[str, Any]]:
     ]
 
 
-def database() -> SQLite | Postgres:
+def database() -> "SQLite | Postgres":
     url = os.environ.get("DATABASE_URL", "")
     if url.startswith(("postgres://", "postgresql://")):
+        from postgres_database import Postgres  # Its driver is slow to import, and SQLite does without it.
+
         return Postgres(url)
     if url.startswith("sqlite:///"):
         return SQLite(url.removeprefix("sqlite:///"))
