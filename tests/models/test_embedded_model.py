@@ -14,6 +14,7 @@ from support.lab import of_type, turn, write
 pytestmark = pytest.mark.slow
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+SMALL_CONTEXT = 1024  # Tokens. The server clears the memory for all of them as it starts.
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,7 @@ def _short_answers(monkeypatch):
     def bounded(defaults=xllamacpp.CommonParams):
         options = defaults()
         options.sampling.temp, options.n_predict = 0, 40
+        options.warmup = options.fit_params = False  # These trial runs would double the time of each start.
         return options
 
     monkeypatch.setattr(xllamacpp, "CommonParams", bounded)
@@ -54,7 +56,8 @@ def text_of(events):
     return "".join(event.text for event in of_type(events, "text"))
 
 
-async def test_the_converted_model_talks_sense_and_the_grammar_makes_it_call_a_tool_well(lab, tiny):
+async def test_the_converted_model_talks_sense_and_the_grammar_makes_it_call_a_tool_well(lab, tiny, monkeypatch):
+    monkeypatch.setattr("lulu.models.local.model.OWN_FILE_CONTEXT", SMALL_CONTEXT)
     host = await lab.host()
     first = host.conversation(f"local:{tiny}", system="Answer briefly.")
     assert "Paris" in text_of(await turn(first, "What is the capital of France?"))
@@ -74,7 +77,7 @@ async def test_each_adapter_talks_with_llama_cpps_own_server(lab, tiny, monkeypa
     from lulu.models.local.server import LlamaServer
     from lulu.models.protocol import Message, ToolCall
 
-    server = LlamaServer(tiny)
+    server = LlamaServer(tiny, SMALL_CONTEXT)
     assert httpx.post(f"{server.url}/v1/chat/completions", json={}).status_code == 401
     for variable in ("LULU_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(variable, server.key)
@@ -111,7 +114,11 @@ async def test_the_demo_shows_what_really_happened(lab, model, monkeypatch, abi)
     assert "did not" in lab.run("demo", *model.flags, code=1).stdout  # This model calls nothing.
 
 
-async def test_a_file_whose_template_supports_tools_gets_the_whole_loop(lab, tiny):
+async def test_a_file_whose_template_supports_tools_gets_the_whole_loop(lab, tiny, monkeypatch):
+    from lulu.models.local import model
+
+    # This is still more than the 8,192 tokens that the model was trained for, and far less memory to clear.
+    monkeypatch.setattr(model, "OWN_FILE_CONTEXT", min(model.OWN_FILE_CONTEXT, 9000))
     host = await lab.host()
     # It does not list the tools, which a tiny model would only echo.
     template = """
@@ -133,7 +140,7 @@ async def test_a_template_that_demands_alternating_roles_takes_a_conversation_wi
     template = """{% for message in messages if message.role != 'system' %}
         {%- if (message.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('Roles must alternate.') }}
         {%- endif %}{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}{% endfor %}"""
-    server = LlamaServer(with_template(tiny, template, lab.outside))
+    server = LlamaServer(with_template(tiny, template, lab.outside), SMALL_CONTEXT)
     twice = {"messages": [{"role": "user", "content": "Hi"}] * 2}
     refusal = httpx.post(f"{server.url}/v1/chat/completions", json=twice, headers={"X-Api-Key": server.key})
     assert "Roles must alternate." in refusal.text

@@ -16,8 +16,12 @@ def serve(lab, monkeypatch):
         monkeypatch.setenv(server.key_variable, server.key or "")
         return lab.enter(server)
 
-    lab.tool("echo", "return input")
     return serve
+
+
+@pytest.fixture
+def echo(lab):
+    lab.tool("echo", "return input")
 
 
 def streamed(*deltas, ending="tool_calls"):
@@ -30,7 +34,7 @@ def warnings(events):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("vendor", VENDORS)
-async def test_a_conversation_survives_calls_failures_and_a_restart(lab, serve, vendor):
+async def test_a_conversation_survives_calls_failures_and_a_restart(lab, serve, echo, vendor):
     server, host = serve(vendor()), await lab.host()
     steps = [calls(("echo", {"n": 1}), ("echo", {"n": 2})), calls(("echo", {"n": 3}))]
     server.script = [*steps, "Three.", steps[1], Say("Hal", breaks=True), Say(""), *steps]
@@ -42,7 +46,7 @@ async def test_a_conversation_survives_calls_failures_and_a_restart(lab, serve, 
     assert [json.loads(result)["n"] for result in server.results()] == [1, 2, 3, 3, 1, 2, 3]
 
 
-async def test_a_servers_fields_go_back_to_it_and_to_no_other(lab, serve):
+async def test_a_servers_fields_go_back_to_it_and_to_no_other(lab, serve, echo):
     first, host = serve(DeepSeek()), await lab.host()
     first.script = [calls(("echo", {}))]
     await turn(conversation := first.conversation(host), "one")
@@ -53,7 +57,7 @@ async def test_a_servers_fields_go_back_to_it_and_to_no_other(lab, serve):
 
 
 @pytest.mark.parametrize("vendor", [DeepSeek, Gemini])
-async def test_a_server_that_demands_its_fields_can_finish_another_models_turn(lab, serve, vendor):
+async def test_a_server_that_demands_its_fields_can_finish_another_models_turn(lab, serve, echo, vendor):
     server, host = serve(vendor()), await lab.host()
     conversation = host.conversation(ScriptedModel(call("echo")))
     assert (await turn(conversation, "one"))[-1].status == "error"
@@ -62,7 +66,7 @@ async def test_a_server_that_demands_its_fields_can_finish_another_models_turn(l
     assert len(server.refusals) == 1
 
 
-async def test_a_field_that_a_server_gives_but_does_not_take_back_is_left_out(lab, serve):
+async def test_a_field_that_a_server_gives_but_does_not_take_back_is_left_out(lab, serve, echo):
     class Choosy(DeepSeek):
         def _check(self, body, headers):
             require("reasoning_content" not in json.dumps(body), "property 'reasoning_content' is unsupported")
@@ -83,25 +87,23 @@ def piece(name=None, arguments="", **more):
     return {"tool_calls": [{"function": {"name": name, "arguments": arguments}, **more}]}
 
 
-@pytest.mark.parametrize(
-    "deltas",
-    [
+async def test_two_calls_stay_two_whatever_marks_them(lab, echo, model):
+    host = await lab.host()
+    for deltas in (
         [piece("echo", '{"n": 1}'), piece("echo", '{"n": 2}')],
         [piece("echo", '{"n"'), piece(None, ": 1}"), piece("echo"), piece(None, '{"n": 2}')],
         [piece("echo", '{"n": 1}', index=0, id=""), piece("echo", '{"n": 2}', index=0, id="")],
         [piece("echo", '{"n"', index=0), piece("echo", '{"n": 2}', index=1), piece("echo", ": 1}", index=0)],
         [piece("echo", {"n": 1}, id="same"), piece("echo", {"n": 2}, id="same")],
-    ],
-)
-async def test_two_calls_stay_two_whatever_marks_them(lab, serve, model, deltas):
-    model.script = [streamed(*deltas)]
-    events = await turn(model.conversation(await lab.host()), "go")
-    assert [each.input for each in of_type(events, "tool_call")] == [{"n": 1}, {"n": 2}]
-    assert (events[-1].error, model.refusals) == (None, [])
+    ):
+        model.script = [streamed(*deltas)]
+        events = await turn(model.conversation(host), "go")
+        assert [each.input for each in of_type(events, "tool_call")] == [{"n": 1}, {"n": 2}], deltas
+        assert (events[-1].error, model.refusals) == (None, []), deltas
 
 
 @pytest.mark.parametrize("vendor", [Gemini, OpenRouter])
-async def test_a_rejected_tool_is_found_in_the_vendors_own_words(lab, serve, vendor):
+async def test_a_rejected_tool_is_found_in_the_vendors_own_words(lab, serve, echo, vendor):
     lab.tool("odd", "return 1", input_schema={"properties": {"x": {"format": "unsupported"}}})
     server = serve(vendor())
     (warning,) = warnings(await turn(server.conversation(await lab.host()), "go"))
@@ -126,7 +128,7 @@ async def test_endings_that_only_some_vendors_have_are_named(lab, serve, monkeyp
 
 
 @pytest.mark.slow
-async def test_a_server_with_a_smaller_window_than_assumed_is_sent_less(lab, serve):
+async def test_a_server_with_a_smaller_window_than_assumed_is_sent_less(lab, serve, echo):
     server = serve(Vllm())
     server.tokens = 6000
     conversation = server.conversation(await lab.host())
@@ -137,7 +139,7 @@ async def test_a_server_with_a_smaller_window_than_assumed_is_sent_less(lab, ser
 
 
 @pytest.mark.slow
-async def test_ollama_is_asked_for_its_context_and_never_sent_more(lab, serve):
+async def test_ollama_is_asked_for_its_context_and_never_sent_more(lab, serve, echo):
     server = serve(Ollama(tokens=4096))
     conversation, events = server.conversation(await lab.host()), []
     for number in range(12):
@@ -171,7 +173,7 @@ async def test_ollama_needs_no_key_and_gets_nobody_elses(lab, serve, monkeypatch
 
 
 @pytest.mark.slow
-async def test_mistrals_lists_are_read_and_its_thinking_goes_back_to_it_alone(lab, serve):
+async def test_mistrals_lists_are_read_and_its_thinking_goes_back_to_it_alone(lab, serve, echo):
     server, host = serve(Mistral()), await lab.host()
     server.script = [calls(("echo", {"n": 1})), "It is one."]
     events = await turn(conversation := server.conversation(host), "go")
