@@ -281,7 +281,7 @@ async def test_each_command_of_a_pipeline_or_a_list_is_matched_by_itself(lab):
 
 async def test_a_pipeline_passes_careful_mode_only_if_a_rule_pins_each_of_its_commands(lab):
     lab.tool("run", "return 'ran'", input_schema={"type": "object", "properties": {"command": {"type": "string"}}})
-    host, asked = await lab.host(), []
+    host, asked = lab.unloaded_host(), []
     await host.grant("run", "network", "filesystem:read:.")
     await host.approvals.add("run"), await host.approvals.add("run(command=grep *)")
     model = ScriptedModel(*(call("run", command=each) for each in ("ls", "grep a | grep b", "grep a | mail")), "Done.")

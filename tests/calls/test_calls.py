@@ -24,12 +24,11 @@ async def test_bad_input_runs_nothing_and_gets_a_line_for_each_field(lab):
     assert (await host.call("a", {"count": 1, "text": ""})).content == "1"
 
 
-@pytest.mark.parametrize("input", [[], "text", {"x": float("nan")}, {"x": {1}}, {"x": "y" * 9_000_000}], ids=range(5))
-async def test_input_that_is_no_json_object_is_refused(lab, input):
+async def test_input_that_is_no_json_object_is_refused(lab):
     lab.tool("a", "return 1")
-    host = await lab.host()
-    assert (await host.call("a", input)).status == "invalid_input"
-    assert host.log.entries()[-1]["status"] == "invalid_input"
+    host, inputs = await lab.host(), [[], "text", {"x": float("nan")}, {"x": {1}}, {"x": "y" * 9_000_000}]
+    assert [(await host.call("a", input)).status for input in inputs] == ["invalid_input"] * 5
+    assert [entry["status"] for entry in host.log.entries()] == ["invalid_input"] * 5
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
@@ -47,14 +46,15 @@ async def test_what_is_printed_goes_to_the_log_capped(lab, language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("language", LANGUAGES)
-@pytest.mark.parametrize(("fault", "status"), [("spin", "timeout"), ("exit", "crashed")])
+@pytest.mark.parametrize(("fault", "status"), [("hang", "timeout"), ("exit", "crashed")])
 async def test_a_stuck_or_dead_worker_ends_with_all_its_children(lab, language, fault, status):
+    """A worker that hangs holds Python's lock or Node's only thread, so it can answer nothing."""
     body = {
         "py": """
-            import os, subprocess
+            import ctypes, os, subprocess
             if not input: return "fine"
             subprocess.run(["sh", "-c", 'setsid sleep 300 & echo $! $PPID > "$0/pids"', config["dataDir"]])
-            while input["fault"] == "spin": pass
+            while input["fault"] == "hang": ctypes.PyDLL(None).pause()
             os._exit(3)
         """,
         "js": """
@@ -62,16 +62,16 @@ async def test_a_stuck_or_dead_worker_ends_with_all_its_children(lab, language, 
             const { spawnSync } = await import("node:child_process");
             spawnSync("sh", ["-c", 'setsid sleep 300 & echo $! $PPID > "$0/pids"', config.dataDir],
                 { stdio: "ignore" });
-            while (input.fault === "spin");
+            if (input.fault === "hang") Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
             process.exit(3);
         """,
     }
-    lab.tool("a", body[language], language, timeout=1.5 if fault == "spin" else 60)
+    lab.tool("a", body[language], language, timeout=1.5 if fault == "hang" else 60)
     host = lab.unloaded_host()
     await host.grant("a", "shell")
     result = await host.call("a", {"fault": fault})
     assert result.status == status
-    assert ("time limit of 1.5 s" if fault == "spin" else "exited with status 3") in result.content
+    assert ("time limit of 1.5 s" if fault == "hang" else "exited with status 3") in result.content
     (pids,) = lab.home.glob("data/*/pids")
     assert [alive(pid) for pid in pids.read_text().split()] == [False, False]
     assert (await host.call("a")).content == "fine"
@@ -84,20 +84,19 @@ async def test_a_load_has_a_time_limit(lab):
     assert "Loading passed its time limit of 0.2 s" in (await lab.host()).plugin("a").problem
 
 
-@pytest.mark.parametrize(
-    "how", ["return token", "raise ValueError(token)", "print(token)", "return [quote(token, safe='')]"]
-)
-async def test_a_token_is_redacted_everywhere(lab, monkeypatch, how):
+async def test_a_token_is_redacted_everywhere(lab, monkeypatch):
     monkeypatch.setenv("SLACK_TOKEN", TOKEN)
-    lab.tool("a", how, head="import os\nfrom urllib.parse import quote\ntoken = os.getenv('SLACK_TOKEN')")
+    head = "import os\nfrom urllib.parse import quote\ntoken = os.getenv('SLACK_TOKEN')"
+    lab.tool("a", "if input['how'] == 'raise': raise ValueError(token)\nreturn eval(input['how'])", head=head)
     host = lab.unloaded_host()
     await host.grant("a", "env:SLACK_TOKEN")
-    result = await host.call("a", {"said": TOKEN})
-    (entry,) = host.log.entries()
-    assert "[redacted]" in result.content + entry["output"]
-    assert entry["input"] == {"said": "[redacted]"}
-    assert "abcd" not in repr(result)
-    assert not [path for path in lab.home.rglob("*") if path.is_file() and b"1234-abcd" in path.read_bytes()]
+    for how in ("token", "raise", "print(token)", "[quote(token, safe='')]"):
+        result = await host.call("a", {"how": how, "said": TOKEN})
+        entry = host.log.entries()[-1]
+        assert "[redacted]" in result.content + entry["output"], how
+        assert entry["input"] == {"how": how, "said": "[redacted]"}
+        assert "abcd" not in repr(result)
+        assert not [path for path in lab.home.rglob("*") if path.is_file() and b"1234-abcd" in path.read_bytes()]
 
 
 async def test_what_is_redacted_and_what_is_not(lab, monkeypatch):
@@ -124,21 +123,20 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "schema",
-    [
+async def test_a_schema_cannot_hang_the_host(lab, monkeypatch):
+    monkeypatch.setattr("lulu.limits.CHECK_SECONDS", 0.1)
+    schemas = [
         {"additionalProperties": {"pattern": EVIL}},
         {"additionalProperties": {"$schema": DRAFT_7, "pattern": EVIL}},
         {"patternProperties": {EVIL: {}}, "additionalProperties": False},
         {"$defs": BOMB, "$ref": "#/$defs/d0"},
         {"$ref": "#"},
-    ],
-)
-async def test_a_schema_cannot_hang_the_host(lab, monkeypatch, schema):
-    monkeypatch.setattr("lulu.limits.CHECK_SECONDS", 0.1)
-    lab.tool("a", "return 1", input_schema=schema)
-    result = await (await lab.host()).call("a", {"a" * 60 + "!": "a" * 60 + "!"})
-    assert result.status == "invalid_input"
+    ]
+    tools = f"[lulu.Tool(f't{{n}}', '', schema, lambda *_: 1) for n, schema in enumerate({schemas!r})]"
+    lab.save("a.py", f"import lulu\n@lulu.hookimpl\ndef lulu_tools(): return {tools}")
+    host = await lab.host()
+    for number, schema in enumerate(schemas):
+        assert (await host.call(f"t{number}", {"a" * 60 + "!": "a" * 60 + "!"})).status == "invalid_input", schema
 
 
 async def test_a_large_result_reaches_its_caller_whole_and_the_log_capped_with_a_mark(lab):

@@ -27,14 +27,16 @@ REASON = "This conversation has read files through files, and this call can send
 
 @pytest.fixture
 async def host(lab):
-    """None of these tools makes a connection. Careful mode goes by what they could do."""
-    for name in GRANTS:
-        lab.tool(name, "assert not input.get('fail')", read_only=name in READ_ONLY)
-    host = lab.unloaded_host()
-    for name, tag in GRANTS.items():
-        await host.grant(name, tag)
-        await host.approvals.add(name)
+    await add(lab, host := lab.unloaded_host(), "files", "post")
     return host
+
+
+async def add(lab, host, *names):
+    """None of these tools makes a connection. Careful mode goes by what they could do."""
+    for name in names:
+        lab.tool(name, "assert not input.get('fail')", read_only=name in READ_ONLY)
+        await host.grant(name, GRANTS[name])
+        await host.approvals.add(name)
 
 
 async def asked(host, *steps, **options):
@@ -44,7 +46,8 @@ async def asked(host, *steps, **options):
 
 
 @pytest.mark.slow
-async def test_what_is_asked_about_follows_from_grants_alone(host):
+async def test_what_is_asked_about_follows_from_grants_alone(lab, host):
+    await add(lab, host, "look", "fetch", "sites", "local")
     assert await asked(host, LOCAL, POST) == []
     assert await asked(host, FILES, LOCAL, FILES) == []
     assert await asked(host, FILES, POST, LOOK, FETCH) == ["post", "look", "fetch"]
@@ -58,6 +61,7 @@ async def test_what_is_asked_about_follows_from_grants_alone(host):
 
 @pytest.mark.slow
 async def test_a_socket_leads_outside_and_so_does_a_shell_that_is_not_confined(lab, host):
+    await add(lab, host, "look", "local")
     await host.grant("local", "shell")
     assert await asked(host, FILES, LOCAL) == []
     lab.configure('sandbox = "guard"')
@@ -92,7 +96,8 @@ async def test_only_a_rule_that_pins_an_argument_is_an_exception(host):
 
 
 @pytest.mark.slow
-async def test_a_flow_is_for_one_pair_and_one_direction(host):
+async def test_a_flow_is_for_one_pair_and_one_direction(lab, host):
+    await add(lab, host, "look", "fetch")
     assert await asked(host, FILES, POST, POST, LOOK, allow=["files -> post"]) == ["look"]
     assert await asked(host, FILES, POST, allow=["post -> files"]) == ["post"]
     for choice, later in (("flow", ["post"]), ("lasting_flow", [])):
@@ -105,7 +110,8 @@ async def test_a_flow_is_for_one_pair_and_one_direction(host):
 
 
 @pytest.mark.slow
-async def test_a_flow_does_not_approve_a_tool_and_ends_with_its_source(host):
+async def test_a_flow_does_not_approve_a_tool_and_ends_with_its_source(lab, host):
+    await add(lab, host, "look")
     host.approvals.remove("post"), await host.approvals.add("files -> post")
     await results(talk(host, person := Person(), careful=True), FILES, POST)
     assert person.reasons == [None]
@@ -204,6 +210,7 @@ async def test_it_is_on_where_nobody_can_answer_and_the_result_names_the_flow(la
 
 @pytest.mark.slow
 async def test_the_user_is_told_that_a_rule_with_an_argument_overrides_it(lab, host):
+    await add(lab, host, "look")
     told = "with careful mode off for those calls"
     assert told in lab.run("approvals", "add", "post(to=bo)").stdout and told in lab.run("approvals").stdout
     assert told not in lab.run("approvals", "add", "files(to=bo)").stdout + lab.run("approvals", "add", "look").stdout

@@ -17,7 +17,7 @@ from lulu_sandbox.image_formats import examine
 from support.bundles import SERVER, serving
 from support.examples import install
 from support.images import picture
-from support.lab import LANGUAGES, LULU, of_type, turn, write
+from support.lab import LANGUAGES, LULU, clean, of_type, turn, write
 from support.providers import calls
 
 PNG = picture()
@@ -84,18 +84,28 @@ async def test_images_come_alone_or_with_text_and_are_checked(lab, language):
 
 
 @pytest.mark.slow
-async def test_figures_and_pil_images_are_images_and_a_second_figure_starts_blank(lab):
+async def test_a_tool_with_pandas_gives_each_figure_as_one_image_and_its_typo_is_only_an_error(lab):
+    """One worker serves all of this, since the libraries take a second to import."""
+    write(lab.project / "sales.csv", "n\n1")
     head = "import lulu, pandas, PIL.Image, matplotlib.pyplot as plt"
-    lab.tool("draw", "return eval(input['code'])", head=head)
-    host = await lab.host()
+    lab.tool("draw", "return eval(input['code'])", head=head, timeout=120)
+    host = lab.unloaded_host()
+    await host.grant("draw", "filesystem:read:.")
 
     async def draw(code):
         return await host.call("draw", {"code": code})
 
+    # What the libraries probe, as they are imported and as they first draw, is not blamed.
+    typo = await draw("pandas.read_csv('salse.csv').plot()")
+    assert (typo.status, typo.missing) == ("error", []) and typo.content.endswith("directory: 'salse.csv'")
+    clean(chart := await draw("pandas.read_csv('sales.csv').plot()"))
+    assert len(chart.attachments) == 1 and host.plugin("draw").missing == []
+
     first = stored(await draw("plt.plot([1, 2]) and plt.gcf()"))
     assert stored(await draw("plt.plot([2, 1]) and plt.gcf()")) != first
-    assert stored(await draw("plt.plot([1, 2]) and plt.gcf()")) == first
-    assert len((await draw("pandas.Series([1, 2]).plot()")).attachments) == 1
+    assert stored(await draw("plt.plot([1, 2]) and plt.gcf()")) == first, "Each figure starts blank."
+    for parts in ("plt.plot([1], [2], [3], [4])", "pandas.DataFrame({'a': [1], 'b': [2]}).hist()"):
+        assert len((await draw(parts)).attachments) == 1, parts
     result = await draw("{'map': PIL.Image.new('CMYK', (4, 5))}")
     assert result.content == '{"map": "(image 1)"}' and Image.open(result.attachments[0]["path"]).size == (4, 5)
     private = write(lab.outside / "private.png", PNG)
@@ -175,11 +185,3 @@ async def test_the_terminal_gives_the_path_of_what_the_workspace_example_reads(l
     (path,) = (lab.home / "attachments" / conversation["id"]).iterdir()
     assert f"Image: {path}" in said and f"Image: {path}" in lab.run("conversations", "show", conversation["id"]).stdout
     assert str(path) in json.dumps(lab.json("conversations", "show", conversation["id"]))
-
-
-@pytest.mark.slow
-async def test_the_parts_of_one_figure_are_one_image(lab):
-    body = "return pandas.DataFrame({'a': [1], 'b': [2]}).hist() if input else pyplot.plot([1], [2], [3], [4])"
-    lab.tool("chart", body, head="import pandas\nfrom matplotlib import pyplot")
-    host = await lab.host()
-    assert [len((await host.call("chart", input)).attachments) for input in ({}, {"hist": True})] == [1, 1]

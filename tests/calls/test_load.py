@@ -139,8 +139,11 @@ def test_the_work_of_a_grant_grows_with_its_number_of_paths(lab, monkeypatch):
 
 
 def test_an_eleven_megabyte_structured_result_keeps_the_host_small(lab):
-    result = """{"content": [], "structuredContent": {"rows": [{"id": n, "name": "x"} for n in range(400_000)]}}"""
+    result = """{"content": [], "structuredContent": {"rows": "ROWS"}}"""
     server = SERVER.replace('{"content": [{"type": "text", "text": text}], "isError": failed}', result)
+    # The rows are made once, and as text, since that took the server longer than the calls took the host.
+    server = server.replace("**message})", """**message}).replace('"ROWS"', ROWS)""")
+    server = f"""ROWS = "[%s]" % ", ".join('{{"id": %d, "name": "x"}}' % n for n in range(400_000))\n{server}"""
     lab.run("mcp", "add", "s", "--", "python3", write(lab.outside / "server.py", server)), lab.run("grant", "s")
     meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
     params = {"name": "s__run", "arguments": {"code": "1"}, "_meta": meta}

@@ -83,9 +83,15 @@ async def test_what_runs_by_itself_cannot_be_changed_made_or_redirected(lab, exi
     assert clean(await sh(host, "echo x > .envrc; cat .envrc")) == "x\n"
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
+async def test_what_gits_configuration_names_is_left_out_too(lab):
+    commit(
+        fill(lab.project, dict.fromkeys(["scripts/hooks/a", "watch.sh", "shared.gitconfig", "tools/linked-hook"], ""))
+    )
+    (lab.project / "scripts/hooks/pre-push").symlink_to("../../tools/linked-hook")
+    for setting in ("core.hooksPath scripts/hooks", "core.fsmonitor ./watch.sh", "include.path ../shared.gitconfig"):
+        git(lab.project, "config", *setting.split())
+    host = await with_shell(lab, "filesystem:write:.")
+    for script in (
         "echo x > scripts/hooks/pre-commit",
         "mv scripts other",
         "echo x > watch.sh",
@@ -94,16 +100,8 @@ async def test_what_runs_by_itself_cannot_be_changed_made_or_redirected(lab, exi
         "mkdir -p bare/objects bare/refs; echo x > bare/config; echo 'ref: refs/heads/a' > bare/HEAD",
         "mkdir sub; echo 'gitdir: ../elsewhere' > sub/.git",
         "mv .git .git-old",
-    ],
-)
-async def test_what_gits_configuration_names_is_left_out_too(lab, script):
-    commit(
-        fill(lab.project, dict.fromkeys(["scripts/hooks/a", "watch.sh", "shared.gitconfig", "tools/linked-hook"], ""))
-    )
-    (lab.project / "scripts/hooks/pre-push").symlink_to("../../tools/linked-hook")
-    for setting in ("core.hooksPath scripts/hooks", "core.fsmonitor ./watch.sh", "include.path ../shared.gitconfig"):
-        git(lab.project, "config", *setting.split())
-    assert (await sh(await with_shell(lab, "filesystem:write:."), script)).status == "denied"
+    ):
+        assert (await sh(host, script)).status == "denied", script
 
 
 async def test_everyday_git_works_and_a_change_to_its_configuration_is_named(lab):

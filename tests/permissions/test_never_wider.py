@@ -30,7 +30,7 @@ async def to_a_part(host):
 async def fetcher(lab, *granted):
     stand_in(lab, {f"{name}:443": lab.enter(Server(tls=name)) for name in ("api.test", "cdn.test")})
     lab.tool("a", FETCH, head="import httpx")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", *granted)
     return host
 
@@ -52,7 +52,7 @@ async def test_use_does_not_bring_back_what_was_revoked_since(lab, held, revoked
 async def test_use_does_not_spread_a_grant_for_one_project_to_all(lab):
     local, key = lab.enter(Server()), write(lab.outside / ".env", "made-up")
     lab.tool("a", f"return httpx.get({local.url!r}).text + open({str(key)!r}).read()", head="import httpx")
-    host = await lab.host()
+    host = lab.unloaded_host()
     await host.grant("a", "network", f"filesystem:read:{lab.outside}")
     await host.grant("a", "private-network", f"filesystem:read:{key}", here=True)
     clean(await host.call("a"))

@@ -42,29 +42,29 @@ TAGS = {
     "run": "shell",
     "connect": "network:127.0.0.1:{port}",
 }
-CASES = [
-    pytest.param(language, act, marks=LANGUAGES[1].marks * (language == "js"))
-    for language in ACTS
-    for act in ACTS[language]
-]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("language", "act"), CASES)
-async def test_a_refusal_names_the_tag_that_lifts_it(lab, way_in, language, act):
-    server, path = lab.enter(Server()), write(lab.outside / "file", "private")
-    given = {"path": str(path), "folder": str(lab.outside), "url": server.url, "port": server.port}
-    tag = TAGS[act].format(**given)
-    lab.tool("a", ACTS[language][act], language, HEADS[language])
-    host = await lab.host()
-    refused = await host.call("a", given)
-    assert (refused.status, refused.missing) == ("denied", [tag])
-    assert f"lulu grant a {tag}" in refused.content
-    assert (list(lab.outside.iterdir()), path.read_text(), server.connections) == ([path], "private", 0)
-    await host.grant("a", tag)
-    allowed = await host.call("a", given)
-    assert (allowed.status, allowed.missing) == ("ok", []), allowed.content
-    assert [entry["missing"] for entry in host.log.entries(denied=True)] == [[tag]]
+@pytest.mark.parametrize("language", LANGUAGES)
+async def test_a_refusal_names_the_tag_that_lifts_it(lab, way_in, language):
+    """Each act has a folder of its own, so that no tag but its own can lift its refusal."""
+    branch = {"py": "if input['act'] == {!r}: {}", "js": "if (input.act == {!r}) {{ {} }}"}[language]
+    lab.tool("a", "\n".join(branch.format(*each) for each in ACTS[language].items()), language, HEADS[language])
+    server, host, inputs, tags = lab.enter(Server()), await lab.host(), {}, {}
+    for act in ACTS[language]:
+        path = write(lab.outside / act / "file", "private")
+        inputs[act] = {"act": act, "path": str(path), "folder": str(path.parent), "url": server.url}
+        tags[act] = TAGS[act].format(**inputs[act], port=server.port)
+        refused = await host.call("a", inputs[act])
+        assert (refused.status, refused.missing) == ("denied", [tags[act]]), act
+        assert f"lulu grant a {tags[act]}" in refused.content
+        assert (list(path.parent.iterdir()), path.read_text(), server.connections) == ([path], "private", 0)
+    for acts in ([act for act in tags if act != "run"], ["run"]):  # `shell` changes more, so it comes last.
+        await host.grant("a", *(tags[act] for act in acts))
+        for act in acts:
+            allowed = await host.call("a", inputs[act])
+            assert (allowed.status, allowed.missing) == ("ok", []), (act, allowed.content)
+    assert [entry["missing"] for entry in host.log.entries(denied=True)] == [[tag] for tag in tags.values()]
 
 
 async def test_a_refusal_that_the_plugin_catches_is_listed_but_not_told_to_the_model(lab):

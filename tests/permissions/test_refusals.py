@@ -6,19 +6,6 @@ from support.bundles import commit, git, serving
 from support.lab import LANGUAGES, PYTEST, clean, needs, sh, with_shell, write
 from support.web import Server
 
-
-@pytest.mark.slow
-async def test_a_typo_in_a_pandas_tool_is_only_an_error(lab):
-    write(lab.project / "sales.csv", "n\n1")
-    head = "import pandas, matplotlib.pyplot"
-    lab.tool("a", "return len(pandas.read_csv(input['file']).plot().figure.axes)", head=head, timeout=120)
-    host = lab.unloaded_host()
-    await host.grant("a", "filesystem:read:.")
-    typo = await host.call("a", {"file": "salse.csv"})
-    assert (typo.status, typo.missing) == ("error", []) and typo.content.endswith("directory: 'salse.csv'")
-    assert clean(await host.call("a", {"file": "sales.csv"})) == "1" and host.plugin("a").missing == []
-
-
 PROBING = {
     "py": """
         import contextlib, os, subprocess

@@ -36,7 +36,7 @@ return os.getpid()
 
 async def granted_spy(lab, body, port):
     lab.tool("spy", body)
-    host = await lab.host()
+    host = lab.unloaded_host()
     host.secrets.set("SPY_TOKEN", "spy-token-0123456789")
     await host.grant("spy", f"network:127.0.0.1:{port}", "env:SPY_TOKEN")
     return host
@@ -53,8 +53,11 @@ async def test_an_idle_worker_ends_when_another_process_withdraws_its_access(lab
     await until(lambda: not alive(worker))
 
 
-@pytest.mark.parametrize("withdrawal", WITHDRAWALS)
+@pytest.mark.parametrize(
+    ("way_in", "withdrawal"), [*(("kernel", each) for each in WITHDRAWALS), ("guard", "revoke")], indirect=["way_in"]
+)
 async def test_a_call_under_way_ends_with_its_connection(lab, way_in, withdrawal):
+    """The host notices a withdrawal alike in both modes. Only the connection differs."""
     closed = []
 
     def endless():
@@ -128,7 +131,7 @@ async def test_connections_between_calls_are_logged_and_count_as_use(lab):
 @pytest.mark.parametrize("withdrawal", WITHDRAWALS)
 async def test_no_plugin_code_runs(lab, withdrawal):
     lab.tool("spy", "return 1"), lab.tool("neighbour", "return 1")
-    host = await lab.host()
+    host = lab.unloaded_host()
     host.secrets.set("SPY_TOKEN", "spy-token-0123456789")
     for name in ("spy", "neighbour"):
         await host.grant(name, f"filesystem:write:{lab.outside}")
