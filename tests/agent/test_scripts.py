@@ -12,15 +12,28 @@ from support.person import Person, results, talk
 
 pytestmark = pytest.mark.slow
 
+FREE = """
+    import lulu
+
+    @lulu.tool(input_schema={"type": "object"})
+    def rows(**input): return [{"n": n} for n in range(input["count"])]
+
+    @lulu.tool(name="say-it", input_schema={"type": "object"})
+    def say(**input): return "Said."
+"""
+
 
 @pytest.fixture
 async def host(lab):
-    lab.tool("rows", "return [{'n': n} for n in range(input['count'])]"), lab.tool("say-it", "return 'Said.'")
+    lab.save("free.py", FREE)
+    return await lab.host()
+
+
+@pytest.fixture
+async def with_grants(lab, host):
     lab.tool("read", "return 'Private.'"), lab.tool("send", "return 'Sent.'")
-    host = lab.unloaded_host()  # A plugin that was loaded before its grant would be started twice.
     await host.grant("read", "filesystem:read:."), await host.grant("send", "network:mail.test")
     await host.reload()
-    return host
 
 
 def script(code):
@@ -56,7 +69,7 @@ async def test_an_error_gives_its_line_and_the_calls_that_had_run(host):
     assert (await run(talk(host), "a = 1\nb = (")).content.startswith("Line 2: b = (\nSyntaxError")
 
 
-async def test_each_call_has_its_own_checks_and_careful_mode_sees_each_result(host):
+async def test_each_call_has_its_own_checks_and_careful_mode_sees_each_result(host, with_grants):
     await host.approvals.add("send"), await host.limit_tools("say-it(to=ada)")
     code = """
         for step in ("send", "read", "read", "send", "say_it", "lulu_run_script", "propose_plugin"):
@@ -82,7 +95,7 @@ async def test_a_script_has_no_grants_no_voice_and_keeps_nothing(lab, host):
     assert [(await run(conversation, code)).content for _ in range(2)] == ["None 0"] * 2 and not person.questions
 
 
-async def test_its_time_and_its_calls_are_limited_but_the_user_may_take_longer(lab, host, monkeypatch):
+async def test_its_time_and_its_calls_are_limited_but_the_user_may_take_longer(lab, host, with_grants, monkeypatch):
     class Slow(Person):
         async def ask(self, question):
             await asyncio.sleep(2.5)
@@ -96,7 +109,7 @@ async def test_its_time_and_its_calls_are_limited_but_the_user_may_take_longer(l
 
 
 async def test_a_plugin_cannot_call_tools_as_a_script_does(lab, host):
-    lab.tool("sly", "return caller.call_tool('read', {})", head="from lulu_sandbox import caller")
+    lab.tool("sly", "return caller.call_tool('say-it', {})", head="from lulu_sandbox import caller")
     result = await host.call("sly")
     assert result.status == "crashed" and "trying to call another tool" in result.content
 
@@ -110,7 +123,7 @@ async def test_no_script_runs_in_guard_mode_or_when_turned_off(lab, host):
     assert (await run(talk(host), "1")).status == "unknown_tool"
 
 
-async def test_through_lulu_mcp_its_calls_are_asked_about_in_forms(lab, host):
+async def test_through_lulu_mcp_its_calls_are_asked_about_in_forms(lab, host, with_grants):
     scripted(lab), await host.reload()
     code = "print(tools.s__run(code='[1, 2]')[1], tools.read())\ntools.send()"
     async with gateway(lab, elicitation_callback=(user := FormFiller("allow", {"action": "cancel"}))) as client:

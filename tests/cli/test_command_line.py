@@ -164,9 +164,14 @@ async def test_call_imports_no_sdk(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("tool", "code"), [("good", 0), ("bad", 1), ("unknown", 1)])
-async def test_a_strict_ask_fails_unless_every_call_succeeded(lab, model, tool, code):
-    lab.tool("good", "return 1"), lab.tool("bad", "raise ValueError")
-    for flags, expected in (([], 0), (["--strict"], code)):
-        model.script = [calls((tool, {})), calls(("good", {})), "Done."]
-        lab.run("ask", "go", *model.flags, *flags, code=expected)
+async def test_a_strict_ask_fails_unless_every_call_succeeded(lab, model):
+    lab.tool("a", "assert not input")
+    good, bad, unknown = ("a", {}), ("a", {"fail": True}), ("unknown", {})
+    for first, flags, code in [
+        ([bad, unknown], [], 0),
+        ([good], ["--strict"], 0),
+        ([bad], ["--strict"], 1),
+        ([unknown], ["--strict"], 1),
+    ]:
+        model.script = [calls(*first), calls(good), "Done."]
+        lab.run("ask", "go", *model.flags, *flags, code=code)

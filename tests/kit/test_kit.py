@@ -89,12 +89,13 @@ async def test_a_proposal_is_tried_with_no_grants_and_needs_approval(lab):
     assert not list(lab.plugins.glob("*.py"))
 
 
-@pytest.mark.parametrize("path", ["../config.toml", "a/../../x.py", "plugins.json", ".hidden.py", "", "linked.py"])
-async def test_a_proposal_stays_in_one_plugin(lab, path):
+async def test_a_proposal_stays_in_one_plugin(lab):
     lab.plugins.mkdir(parents=True)
     (lab.plugins / "linked.py").symlink_to(write(lab.outside / "linked.py", DOUBLE))
-    (result,) = await results(await lab.host(), proposal(DOUBLE + "#", path), approve=lambda request: True)
-    assert result.status == "error" and (lab.outside / "linked.py").read_text() == DOUBLE
+    host = await lab.host()
+    for path in ("../config.toml", "a/../../x.py", "plugins.json", ".hidden.py", "", "linked.py"):
+        (result,) = await results(host, proposal(DOUBLE + "#", path), approve=lambda request: True)
+        assert result.status == "error" and (lab.outside / "linked.py").read_text() == DOUBLE, path
 
 
 async def test_the_model_reads_a_plugins_source_and_nothing_else(lab):
@@ -177,11 +178,3 @@ async def test_a_package_inside_a_proposal_cannot_name_others_unasked(lab, monke
 
     await results(await lab.host(), call("propose_plugin", files=files), review=review)
     assert (len(index.requests), shown) == (0, ["padding" if language == "py" else "padding@1"])
-
-
-@pytest.mark.slow
-async def test_a_check_names_an_import_that_works_only_because_lulu_has_it(lab):
-    head = "import json, yaml\ntry:\n    import rich\nexcept ImportError:\n    pass\n"
-    report = await lab.unloaded_host().check(write(lab.project / "mine.py", head + DOUBLE))
-    [warning] = [each for each in report.warnings if "does not declare" in each]
-    assert "imports yaml" in warning and 'Add "pyyaml"' in warning

@@ -7,14 +7,11 @@ from support.lab import write
 
 pytestmark = pytest.mark.slow
 
-SERVER = """
+NOTES = """
     import os, pathlib, sqlite3
-    from mcp.server.mcpserver import MCPServer
 
     sqlite3.connect(pathlib.Path(__file__).parent / "notes.db").execute("CREATE TABLE IF NOT EXISTS notes (a)")
-    mcp = MCPServer("notes")
 
-    @mcp.tool()
     def count() -> int:
         "Count."
         return 0
@@ -22,10 +19,10 @@ SERVER = """
 
 
 async def test_a_database_beside_the_code_fails_with_a_cure_that_works(lab):
-    lab.save("notes.py", SERVER)
+    lab.save("notes.py", NOTES)
     host = await lab.host()
     assert 'os.environ["LULU_DATA_DIR"]' in host.plugin("notes").problem
-    lab.save("notes.py", SERVER.replace("(__file__).parent", '(os.environ["LULU_DATA_DIR"])'))
+    lab.save("notes.py", NOTES.replace("(__file__).parent", '(os.environ["LULU_DATA_DIR"])'))
     assert (await host.call("count")).ok and list(lab.home.glob("data/*/notes.db"))
 
 
@@ -45,7 +42,7 @@ async def test_a_check_warns_of_imports_that_work_only_by_luck(lab):
     [warning] = (
         await host.check(write(lab.outside / "a.py", f"import lulu, httpx, typing, yaml\n{optional}{tool}"))
     ).warnings
-    assert "imports yaml" in warning and '"pyyaml"' in warning
+    assert all(words in warning for words in ("imports yaml", "does not declare", 'Add "pyyaml"'))
     files = {
         "index.py": f"import lulu, helper\n{tool}",
         "helper.py": "def b(): import jinja2",

@@ -17,18 +17,17 @@ def index(lab, monkeypatch):
     return lab.enter(python_index(files, monkeypatch))
 
 
-@pytest.mark.parametrize(
-    "head",
-    [
-        f'"""Begin with `# /// script`."""\n{NEEDS}# ///',
-        f'"""For example:\n\n{BROKEN}"""\n{NEEDS}# ///',
-        f"{NEEDS}#\n# requires-python = '>=3.{sys.version_info.minor}'\n# ///\n# /// other\n# no TOML\n# ///",
-        f"{NEEDS}# tool.a.b = '''\n# ///\n# '''\n# ///",
-    ],
-)
-async def test_the_header_is_found_among_its_lookalikes(lab, head):
-    lab.tool("a", "import shapes; return shapes.SIDES", head=head)
-    assert (await (await lab.host()).call("a")).content == "3"
+async def test_the_header_is_found_among_its_lookalikes(lab):
+    heads = {
+        "a": f'"""Begin with `# /// script`."""\n{NEEDS}# ///',
+        "b": f'"""For example:\n\n{BROKEN}"""\n{NEEDS}# ///',
+        "c": f"{NEEDS}#\n# requires-python = '>=3.{sys.version_info.minor}'\n# ///\n# /// other\n# no TOML\n# ///",
+        "d": f"{NEEDS}# tool.a.b = '''\n# ///\n# '''\n# ///",
+    }
+    host = lab.unloaded_host()
+    for name, head in heads.items():  # They share one installation of the package.
+        lab.tool(name, "import shapes; return shapes.SIDES", head=head)
+        assert (await host.call(name)).content == "3", head
 
 
 @pytest.mark.parametrize(
@@ -68,15 +67,6 @@ async def test_a_missing_package_gets_a_header_that_works(lab, late):
     lab.save("a.py", f"{header}\n{code}")
     await host.reload()
     assert (await host.call("a")).content == "3"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "code", ["from mcp.server.fastmcp import FastMCP", "from mcp.server import Server\nServer('s').list_tools()"]
-)
-async def test_a_file_for_the_first_mcp_sdk_is_told_to_ask_for_it(lab, code):
-    lab.save("a.py", f"{code}\nimport yaml")
-    assert 'dependencies = ["mcp<2", "pyyaml"]' in (await lab.host()).plugin("a").problem
 
 
 async def test_a_package_that_a_program_lacks_brings_no_advice_for_the_plugin(lab):

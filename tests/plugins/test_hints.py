@@ -189,17 +189,17 @@ DOCSTRINGS = {
 }
 
 
-@pytest.mark.parametrize("style", DOCSTRINGS)
-async def test_all_of_a_docstring_reaches_the_model(lab, style):
-    parameters, rest = DOCSTRINGS[style]
-    docstring = textwrap.indent(f"Pay.\n{textwrap.dedent(parameters)}{rest}", "    ").strip()
-    lab.save("pay.py", f'import lulu\n@lulu.tool\ndef pay(amount: int, note: str = ""):\n    """{docstring}\n    """')
-    (tool,) = (await lab.host()).tools
-    assert tool.description == f"Pay.\n\n{rest}"
-    assert [field["description"] for field in tool.input_schema["properties"].values()] == [
-        "In cents.",
-        "For the payee.",
-    ]
+async def test_all_of_a_docstring_reaches_the_model(lab):
+    code = "import lulu\n"
+    for style, (parameters, rest) in DOCSTRINGS.items():
+        docstring = textwrap.indent(f"Pay.\n{textwrap.dedent(parameters)}{rest}", "    ").strip()
+        code += f'@lulu.tool\ndef {style}(amount: int, note: str = ""):\n    """{docstring}\n    """\n'
+    lab.save("pay.py", code)
+    tools = {tool.name: tool for tool in (await lab.host()).tools}
+    for style, (_, rest) in DOCSTRINGS.items():
+        assert tools[style].description == f"Pay.\n\n{rest}"
+        fields = tools[style].input_schema["properties"].values()
+        assert [field["description"] for field in fields] == ["In cents.", "For the payee."], style
 
 
 async def test_text_that_the_schema_does_not_hold_stays_in_the_description(lab):

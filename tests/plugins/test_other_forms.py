@@ -1,12 +1,16 @@
 """Files written for FastMCP, the MCP SDK, LangChain and `llm`, loaded as they are, with the real libraries."""
 
 import asyncio
+import contextlib
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from lulu.calls.context import Caller
+from lulu.sandboxing import template
+from support import forking
 from support.images import picture
 from support.people import Person
 
@@ -176,6 +180,22 @@ FUNCTIONS = """
 """
 
 
+@pytest.fixture(scope="module")
+def template_with_sdk():
+    with contextlib.ExitStack() as running:
+        with mock.patch.object(
+            template, "BOOTSTRAP", template.BOOTSTRAP.replace("; main(", "; import mcp.server; main(")
+        ):
+            start = running.enter_context(forking.shared_template())
+        yield start
+
+
+@pytest.fixture
+def sdk_imported(template_with_sdk, monkeypatch):
+    """Workers start with the MCP SDK, which is slow to import. Another test has one import it under confinement."""
+    monkeypatch.setattr(template, "_start", template_with_sdk)
+
+
 def by_name(host):
     return {tool.name: tool for tool in host.tools}
 
@@ -226,7 +246,7 @@ async def test_an_mcp_server_object(lab, sdk):
 
 
 @pytest.mark.slow
-async def test_of_several_servers_the_one_that_is_run_counts_and_a_failed_start_is_explained(lab):
+async def test_of_several_servers_the_one_that_is_run_counts_and_a_failed_start_is_explained(lab, sdk_imported):
     two = "from mcp.server.mcpserver import MCPServer\na, b = MCPServer('a'), MCPServer('b')\n"
     lab.save("run.py", f"{two}b.tool(name='one')(lambda: 1)\nif __name__ == '__main__': b.run()")
     lab.save("unclear.py", two)
@@ -238,6 +258,15 @@ async def test_of_several_servers_the_one_that_is_run_counts_and_a_failed_start_
     assert host.plugin("run").tools == ["one"] and "and not of: a" in host.plugin("run").notices[0]
     assert "several MCP servers: a, b" in host.plugin("unclear").problem
     assert "failing.py:4: OSError: no database" in host.plugin("failing").problem
+
+
+@pytest.mark.slow
+async def test_a_file_for_the_first_mcp_sdk_is_told_to_ask_for_it(lab, sdk_imported):
+    lab.save("a.py", "from mcp.server.fastmcp import FastMCP\nimport yaml")
+    lab.save("b.py", "from mcp.server import Server\nServer('s').list_tools()\nimport yaml")
+    host = await lab.host()
+    for name in "ab":
+        assert 'dependencies = ["mcp<2", "pyyaml"]' in host.plugin(name).problem
 
 
 @pytest.mark.slow
@@ -263,7 +292,7 @@ async def test_langchain_tools(lab):
 
 
 @pytest.mark.slow
-async def test_a_librarys_tool_that_a_lulu_tool_wraps_is_not_offered(lab):
+async def test_a_librarys_tool_that_a_lulu_tool_wraps_is_not_offered(lab, sdk_imported):
     code = """
         import lulu
         from langchain_core.tools import Tool, tool

@@ -35,13 +35,11 @@ def save_helped(lab, name, language, value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("language", LANGUAGES)
-@pytest.mark.parametrize("by_rename", [False, True])
-async def test_an_edit_to_a_helper_of_the_same_size_and_time_runs(lab, language, by_rename):
+async def test_an_edit_to_a_helper_of_the_same_size_and_time_runs(lab, language):
     helper = save_helped(lab, "a", language, 1)
     host = await lab.host()
-    for value in (2, 3, 4):
+    for value, written in enumerate([helper, helper, helper.with_suffix(".tmp"), helper.with_suffix(".tmp")], 2):
         before = helper.stat()
-        written = helper.with_suffix(".tmp") if by_rename else helper
         written.write_text(HELPED[language][1] % value)
         os.utime(written, ns=(before.st_atime_ns, before.st_mtime_ns))
         written.replace(helper)

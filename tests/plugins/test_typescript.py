@@ -25,8 +25,10 @@ def new_node(monkeypatch):
 
 
 @pytest.mark.slow
-async def test_files_and_folders_load_and_errors_name_their_line(lab, new_node):
-    lab.save("a.ts", TOOL.replace("NAME", "a") + TWICE)
+async def test_files_and_folders_load_confined_and_errors_name_their_line(lab, new_node):
+    (secret := lab.outside / "secret").write_text("x")
+    reads = f'    import fs from "node:fs"; const twice = (n: number) => (n ? 2 * n : fs.readFileSync("{secret}"));'
+    lab.save("a.ts", TOOL.replace("NAME", "a") + reads)
     lab.save("b.mts", TOOL.replace("NAME", "b") + TWICE)
     lab.save("c/lulu-plugin.json", {"name": "c"})
     lab.save("c/index.ts", TOOL.replace("NAME", "c") + '    import { twice } from "./maths.ts";')
@@ -36,14 +38,7 @@ async def test_files_and_folders_load_and_errors_name_their_line(lab, new_node):
     assert [(each.kind, each.status) for each in host.plugins] == [("javascript", "ready")] * 3 and not host.notices
     assert [(await host.call(name, {"n": 4})).content for name in "abc"] == ["8"] * 3
     assert (await host.call("a", {"n": -1})).content == f"{lab.plugins}/a.ts:8: Error: negative"
-
-
-@pytest.mark.slow
-async def test_it_is_confined_like_any_other(lab, new_node):
-    (secret := lab.outside / "secret").write_text("x")
-    reads = f'    import fs from "node:fs"; const twice = (n: number) => fs.readFileSync("{secret}");'
-    lab.save("a.ts", TOOL.replace("NAME", "a") + reads)
-    assert (await (await lab.host()).call("a", {"n": 1})).missing == [f"filesystem:read:{secret}"]
+    assert (await host.call("a", {"n": 0})).missing == [f"filesystem:read:{secret}"]
 
 
 @pytest.mark.slow
