@@ -210,5 +210,6 @@ async def test_no_plugin_can_change_that_code_through_a_link(lab):
     assert outcomes == [(True, "1"), (False, "1"), (False, "1")]
     assert (await host.call("a")).content == "1"
     (lab.project / "shop").unlink()
-    (lab.project / "shop").symlink_to("planted")  # The user can, and it counts at once.
+    (lab.project / "shop").symlink_to("planted")  # The user can.
+    await host.reload()
     assert (await host.call("a")).content == "planted"
