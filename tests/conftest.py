@@ -135,8 +135,8 @@ def pytest_collection():
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """Tests spend about a third of their time waiting."""
-    return len(os.sched_getaffinity(0)) * 3 // 2
+    """Tests spend much of their time waiting, so one worker for each processor would leave them idle."""
+    return len(os.sched_getaffinity(0)) * 2
 
 
 def pytest_collection_modifyitems(config, items):
