@@ -198,7 +198,7 @@ class Host(Wiring):
         transcript = self.conversations.open(id)
         prompter = prompter or CallbackPrompter(approve, consent, review)
         approvals = approvals.for_new_conversation(transcript.sources)
-        caller = Caller(channel, needs_approval=True, prompter=prompter, may_use=selection.may_use, approvals=approvals)
+        caller = Caller(channel, is_supervised=True, prompter=prompter, may_use=selection.may_use, approvals=approvals)
         prompt = SystemPrompt(self._catalogue, self.redactor, self.home.path, self.project, system, instructions)
         return Conversation(self._services, selection, transcript, chosen, caller, prompt)
 

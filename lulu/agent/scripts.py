@@ -91,7 +91,7 @@ class ScriptCalls:
         self._services = services
         self._script_id = script.id
         # An agent that has approved the script has not seen these calls, so Lulu's own approvals apply to them.
-        self._caller = replace(script.caller, approves_itself=False, prompter=script.prompter, tools={})
+        self._caller = replace(script.caller, has_asked_user=False, prompter=script.prompter, tools={})
         self._tasks: list[asyncio.Task[str]] = []
 
     def start(self, name: str, input: object) -> asyncio.Task[str]:

@@ -118,7 +118,7 @@ class Toolbox:
 
     async def expand(self, prompt: Prompt, arguments: str, by_user: bool = False) -> str:
         """Expand a command or skill. Its inline shell needs approval unless the user typed the command."""
-        caller = replace(self.caller, needs_approval=False) if by_user else self.caller
+        caller = replace(self.caller, is_supervised=False) if by_user else self.caller
         if isinstance(prompt, ServerPrompt):
             return await self._from_server(prompt, arguments, caller)
         expansion, plugin = self._expansion(prompt, arguments), prompt.plugin or ""

@@ -63,8 +63,8 @@ class Caller:
     model: str | None = None
     conversation: str | None = None  # The conversation's id.
     other_project: str | None = None  # The conversation's project, if it differs from the host's.
-    needs_approval: bool = False  # True for a model. The user's own calls need none.
-    approves_itself: bool = False  # True if the agent has asked its user, so that only careful mode asks again.
+    is_supervised: bool = False  # Whether its calls may need the user's approval, as a model's do.
+    has_asked_user: bool = False  # Whether it is an agent that asks its user itself. Only careful mode then asks again.
     prompter: Prompter = field(default_factory=Prompter)
     listener: Callable[[Event], None] = lambda event: None
     tools: Mapping[str, "RunnableTool"] = field(default_factory=dict)  # Built-in tools that only this caller has.

@@ -79,7 +79,7 @@ class CallPipeline:
 
     async def _offer_missing(self, result: Result, context: CallContext) -> Result:
         """Offer the tags that the call lacked, and run it again for as long as the user asks. Each try is logged."""
-        approved = replace(context.caller, needs_approval=False)
+        approved = replace(context.caller, is_supervised=False)
         repeat = Repeat(self.redactor.value(context.input, only_known=True), context.untrusted_sources)
         try:
             while (offered := await self.consent.offer_missing(result, context.prompter, repeat)).repeat:
@@ -137,7 +137,7 @@ class CallPipeline:
         tool = await self._checked(found, context, record)
         if tool.unanswered:
             tool = await self._checked_again(await self._after_consent(tool, context), tool, context, record)
-        if context.caller.needs_approval and approval_dialogue_for(tool, context, self.grants):
+        if context.caller.is_supervised and approval_dialogue_for(tool, context, self.grants):
             await self._approve(tool, context)
             tool = await self._checked_again(await self._find(context), tool, context, record)
         try:
@@ -186,7 +186,8 @@ class CallPipeline:
         return found
 
     def _is_within_limits(self, tool: RunnableTool, input: dict[str, Any]) -> bool:
-        # A tool that has lost an argument since it was limited would ignore that argument, and use another.
+        # If the tool no longer has a limit's argument, a call could meet the limit with a value that the tool ignores.
+        # So such a limit admits no call.
         usable = [rule for rule in tool.limits if rule.suits(tool.input_schema)]
         return rules.cover(usable, input, tool.input_schema, tool.project or self.grants.folder)
 

@@ -4,7 +4,9 @@ A format is a module that implements the hook `lulu_read_plugin`. The hook looks
 nothing, and returns a `Source`. If the plugin has code, the source lists it as a `Part`. The host later calls the
 part's `start`, which returns a `PluginSession` to take the calls and an `Outcome` with the tools that it declares.
 
-`python` is a short format to copy. Those that Lulu ships are listed in `lulu.extensions.BUILT_IN`.
+To run a new language, subclass `CodePart`, and have `start` call `start_worker` with a `Program` whose command speaks
+the messages in `lulu_sandbox.protocol`. `javascript` is a short format that does so. Those that Lulu ships are listed
+in `lulu.extensions.BUILT_IN`.
 """
 
 import asyncio
@@ -46,11 +48,11 @@ __all__ = [
 
 @dataclass(frozen=True)
 class CodePart(Part):
-    """A plugin's own code, in any language. It also requests read access to its local packages."""
+    """A plugin's own code, in any language."""
 
     entry: Path
     requests: tuple[Tag, ...]
-    local_packages: tuple[LocalPackage, ...]
+    local_packages: tuple[LocalPackage, ...]  # Its dependencies that are folders on this machine.
 
     @property
     def permissions(self) -> tuple[Tag, ...]:
@@ -62,18 +64,18 @@ class CodePart(Part):
 
     async def packages(self, follow_paths: bool = True) -> Wanted | None:
         if follow_paths:
-            return self.wanted_with(self.local_packages)
-        if not self.local_paths:  # Packages inside the plugin need no grant, so loading installs what they name.
-            with contextlib.suppress(LuluError):  # Loading meets the same error, and then installs nothing.
-                return self.wanted_with(self.local_packages)
-        return self.wanted_with(())
+            return self.requirements_with(self.local_packages)
+        if not self.local_paths:  # All its local packages lie inside the plugin, so they may be read.
+            with contextlib.suppress(LuluError):  # One of them is faulty, which loading will report.
+                return self.requirements_with(self.local_packages)
+        return self.requirements_with(())
 
-    def wanted_with(self, own: tuple[LocalPackage, ...]) -> Wanted | None:
-        """The packages that it names, and those that these local packages name."""
+    def requirements_with(self, local_packages: tuple[LocalPackage, ...]) -> Wanted | None:
+        """The published packages that the plugin depends on, directly or through these local packages."""
         return None
 
-    def written_in(self, folder: Path) -> Self:
-        """Packages inside the plugin were copied with it, so only the paths of those outside change."""
+    def with_paths_from(self, folder: Path) -> Self:
+        """This part was read from a copy of `folder`, so point its relative paths to packages back beside that."""
         moved = tuple(
             replace(each, path=os.path.normpath(folder / each.written)) if each.outside else each
             for each in self.local_packages
@@ -84,7 +86,10 @@ class CodePart(Part):
 async def start_worker(
     launch: Launch, program: Program, entry: Path, packages: str | None = None, sources: Sequence[str] = ()
 ) -> tuple[Worker, Outcome]:
-    """Start a confined worker, and load the entry file in it. The outcome says which tools it declares."""
+    """Start a confined worker, and load the entry file in it. The outcome says which tools it declares.
+
+    `packages` is the folder with its installed dependencies, and `sources` are the folders of its local packages.
+    """
     runtime, spec = launch.runtime, launch.spec
     with contextlib.ExitStack() as until_started:
         if packages:  # The lock stops `lulu cache clean` from removing packages that a worker is using.

@@ -33,8 +33,8 @@ def lulu_read_plugin(path: Path) -> Source | None:
         return None
     if found.dependencies:
         raise LuluError(f"{path / manifest.FILE_NAME}: a JavaScript plugin names its dependencies in package.json.")
-    published, own = npm.named_in(path)
-    return found.source("javascript", JavaScriptCode(found.entry, found.permissions, own, published))
+    published, by_path = npm.named_in(path)
+    return found.source("javascript", JavaScriptCode(found.entry, found.permissions, by_path, published))
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class JavaScriptCode(CodePart):
     def unavailable_reason(self) -> str | None:
         return None if boundary.on_path("node") else f"{self.entry} needs Node.js, which was not found. {INSTALL}"
 
-    def wanted_with(self, own: tuple[local.LocalPackage, ...]) -> Wanted | None:
-        return npm.wanted(self.dependencies, own) if self.dependencies or own else None
+    def requirements_with(self, local_packages: tuple[local.LocalPackage, ...]) -> Wanted | None:
+        return npm.wanted(self.dependencies, local_packages) if self.dependencies or local_packages else None
 
     async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:
         program = await node_program(boundary.require_program("node", INSTALL), self.entry.suffix in TYPESCRIPT)

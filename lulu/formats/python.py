@@ -36,7 +36,8 @@ HOW_TO_GIVE = (
     "Put @lulu.tool on a function, or define name, description, input_schema and execute. "
     "Public functions with docstrings, an MCP server object and LangChain tools work too."
 )
-DATA_VARIABLE = "LULU_DATA_DIR"  # A file that was written for another library is given no config.
+# A tool learns its data folder from `config`. One that was written for, say, LangChain has no such argument.
+DATA_VARIABLE = "LULU_DATA_DIR"
 REFUSED_WRITE = re.compile(r"no permission to write: '([^']+)'")
 READ_ONLY_DATABASE = "attempt to write a readonly database"
 KEEP_DATA = (
@@ -87,22 +88,23 @@ class PythonCode(CodePart):
             outcome = Outcome(Status.ERROR, f"{self.entry}: {NO_TOOL} {why or HOW_TO_GIVE}")
         return worker, outcome
 
-    def wanted_with(self, own: tuple[local.LocalPackage, ...]) -> Wanted | None:
-        return self._wanted(projects.read_all(own))
+    def requirements_with(self, local_packages: tuple[local.LocalPackage, ...]) -> Wanted | None:
+        return self._wanted(projects.read_all(local_packages))
 
     def _advice(self, failure: str, sources: list[str], home: Path) -> str:
         refused = REFUSED_WRITE.search(failure)
         if refused and inside(refused[1], [str(home), os.path.realpath(home)]):
             return KEEP_DATA
-        # SQLite names no file, and a linked plugin's folder may be the project, where a write is often meant.
+        # These two may or may not be writes beside the code. SQLite's error names no file, and a linked plugin may lie
+        # in the project that it is meant to write. So the advice is given only if the code uses `__file__`.
         may_be_beside = READ_ONLY_DATABASE in failure or (
             refused and inside(refused[1], [str(self.entry.resolve().parent)])
         )
-        if may_be_beside and self._finds_its_folder():
+        if may_be_beside and self._looks_up_its_own_folder():
             return KEEP_DATA
         return missing.advice(failure, self.entry, self.written, sources)
 
-    def _finds_its_folder(self) -> bool:
+    def _looks_up_its_own_folder(self) -> bool:
         with contextlib.suppress(LuluError):
             return b"__file__" in documents.read_bytes(self.entry, limits.FILE_BYTES)
         return False

@@ -44,7 +44,7 @@ def propose(tool: str, input: Mapping[str, Any], schema: Mapping[str, Any], fold
     if any(len(pattern) > LONGEST_VALUE or not re.fullmatch(rules.KEY, key) for key, pattern in arguments.items()):
         return None
     rule = Rule(tool, tuple(sorted(arguments.items())))
-    return rule if rule.fixes_an_argument and rule.covers(input, schema, folder) else None
+    return rule if rule.pins_an_argument and rule.covers(input, schema, folder) else None
 
 
 def is_about_the_project(rule: Rule) -> bool:

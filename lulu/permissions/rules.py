@@ -40,7 +40,7 @@ class Rule:
         return ", ".join(f"{key}={_quoted(pattern)}" for key, pattern in self.arguments)
 
     @property
-    def fixes_an_argument(self) -> bool:
+    def pins_an_argument(self) -> bool:
         return any(patterns.is_fixed(pattern) for _, pattern in self.arguments)
 
     def applies_to(self, *tools: str) -> bool:

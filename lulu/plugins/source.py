@@ -51,11 +51,12 @@ class Part:
     entry: Path  # The file that it is declared in.
     server: str | None = None  # Its name, if it is an MCP server. A server starts only after consent.
     is_local_program = False  # Whether it is a program without Lulu's in-process checks, such as a stdio server.
-    built_in: Declared | None = None  # Set if it runs Lulu's own hidden tools, as a bundle's helper does.
+    # The tools of a part that only Lulu calls and no model sees, such as the one that runs a bundle's scripts.
+    hidden_tools: Declared | None = None
     # Whether Lulu's own code makes its tools. They are then always PLUGIN__TOOL, and their schemas come as
     # JSON text, which the host parses only when it needs one.
     generated = False
-    fetch_has_files = False  # Whether the fetch of its packages may get some of the plugin's file grants.
+    fetch_reads_project = False  # Whether fetching its packages may read the user's files, as `uv run` does.
     inspected = True  # False while `permissions` still waits for `inspect`.
 
     @property
@@ -90,7 +91,7 @@ class Part:
         """This part with the placeholders filled in. Returns self if it uses none."""
         return self
 
-    def written_in(self, folder: Path) -> "Part":
+    def with_paths_from(self, folder: Path) -> "Part":
         """For a part read from a copy: the same part, with relative paths resolved from the original `folder`."""
         return self
 

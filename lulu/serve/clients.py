@@ -58,7 +58,7 @@ class ClientStates:
         self._states[key] = state  # The one that was used last comes last.
         if len(self._states) > MAX_CONVERSATIONS:
             self._rules.sources |= self._states.pop(next(iter(self._states))).sources
-        return replace(peer.caller, needs_approval=True, approves_itself=True, approvals=state)
+        return replace(peer.caller, is_supervised=True, has_asked_user=True, approvals=state)
 
 
 def conversation_in(meta: Mapping[str, Any]) -> str:

@@ -41,7 +41,7 @@ async def call(
         if problems := await CALL_TOOL.checker.problems(input or {}):
             return {"content": [_text("\n".join(problems))], "isError": True}
         # The agent sees one name for all such calls, so its own approvals cannot tell them apart.
-        caller, is_listed = replace(caller, approves_itself=False), False
+        caller, is_listed = replace(caller, has_asked_user=False), False
         listed_as, input = (input or {})["name"], (input or {}).get("arguments")
     if scope.sole_server is None and listed_as in (FIND_TOOLS, RUN_SCRIPT):
         caller = replace(caller, tools={FIND_TOOLS: ToolSearch(scope).tool, RUN_SCRIPT: scope.host.script_tool})

@@ -2,7 +2,10 @@
 
 There are two reasons to ask:
 1. The tool may change something, as `PluginTool.needs_approval` decides, and no rule covers the call.
-2. In careful mode, the model has read untrusted text, and may be obeying it with a call that can send data out.
+2. The model has read text that a stranger may have written, and may be obeying it with a call that can send data out.
+   Asking for this reason is called *careful mode*. It is on by default.
+
+A *rule* is an approval that lasts. A *flow* is a rule that lets text from one source be sent through one plugin.
 """
 
 import shlex
@@ -24,23 +27,25 @@ from lulu.remedies import Action, Remedy, with_remedy
 DECLINED = "The user did not approve this call, so it did not run."
 UNATTENDED = "This call needs approval, so it did not run: nobody was there to give it, or the question was dismissed."
 REFUSING = (Choice.NO, Choice.EXPLAIN, Choice.LATER)
-# No permanent flow rule is offered for these: it would cover every old conversation, or every repository ever cloned.
+# These stand for the results in any conversation that an older Lulu stored, and for any repository's AGENTS.md. A
+# permanent flow from one of them would allow far more than the user has in mind, so none is offered.
 NO_LASTING_FLOW = (TextOrigin.UNRECORDED, TextOrigin.INSTRUCTIONS)
 
 
 def approval_dialogue_for(tool: HostTool, context: CallContext, grants: Grants) -> "ApprovalDialogue | None":
     """The dialogue to hold before this call, or None if the call needs no approval."""
     approvals, input = context.caller.approvals, cast("dict[str, Any]", context.input)
-    needs_approval = tool.needs_approval and not context.caller.approves_itself
+    needs_approval = tool.needs_approval and not context.caller.has_asked_user
     if not (needs_approval or (context.untrusted_sources and tool.reach.destinations)):
         return None
-    folder = tool.project or grants.folder
+    folder = tool.project or grants.folder  # The tool's working folder, from which relative paths in its input start.
+    # A revoke clears a plugin's stored rules, and must end those that were given for this conversation too.
     approvals.drop_cleared_rules(grants.epochs())
     known = approvals.rules_for(tool, context.name)
     unapproved = needs_approval and not rules.cover(known, input, tool.input_schema, folder)
-    # With a rule that fixes an argument, such as the channel, the user has said where the data may go.
-    fixing = [rule for rule in known if rule.fixes_an_argument]
-    at_risk = [] if rules.cover(fixing, input, tool.input_schema, folder) else _at_risk(tool, context)
+    # A rule that pins an argument's value, such as a message's recipient, already says where the data may go.
+    pinning = [rule for rule in known if rule.pins_an_argument]
+    at_risk = [] if rules.cover(pinning, input, tool.input_schema, folder) else _at_risk(tool, context)
     if unapproved or at_risk:
         return ApprovalDialogue(grants, tool, context, input, folder, unapproved, at_risk)
     return None
@@ -70,7 +75,10 @@ class ApprovalDialogue:
     at_risk: list[TextSource]
 
     async def run(self) -> str | None:
-        """Ask, and record the answer. Returns None if approved, or else why not. Hold the question lock meanwhile."""
+        """Ask, and record the answer. Returns None if approved, or else why not.
+
+        The caller holds the prompter's `question_lock`, so that the user gets one question at a time.
+        """
         # Hide only known secrets. Text that merely looks like a password may be a command, which the user must see.
         shown = self.context.redactor.value(self.input, only_known=True)
         proposed = rule_proposal.propose(self.context.name, shown, self.tool.input_schema, self.folder)
@@ -81,6 +89,7 @@ class ApprovalDialogue:
         request = ApprovalRequest(self.context.name, self.tool.plugin, shown, reason, prefilled, self._offers(proposed))
         while True:
             answer = await self.context.prompter.ask(request)
+            # A program's `approve` callback may answer "always" to any question, since it is not told the choices.
             if answer.choice in REFUSING or answer.choice not in (*request.choices, Choice.ALWAYS):
                 return await self._refusal(answer, reason)
             rule = await self._typed_rule(answer.text, prefilled) if answer.choice == Choice.EDIT else proposed
@@ -116,6 +125,7 @@ class ApprovalDialogue:
         return offers
 
     def _record(self, choice: Choice, argument_rule: Rule | None) -> None:
+        """Store the rule that the choice stands for. One for this project holds anywhere below its top folder."""
         identity, whole = self.tool.identity, Rule(self.tool.key)
         match choice:
             case Choice.CONVERSATION:
@@ -177,6 +187,6 @@ class ApprovalDialogue:
         return rule
 
     def _covers(self, rule: Rule) -> bool:
-        """Whether the rule covers the call, or the commands in it that the user's other rules leave uncovered."""
+        """Whether the rule covers the call. For a shell line such as `a && b`, other rules may cover some of it."""
         others = self.context.caller.approvals.rules_for(self.tool, self.context.name) if self.unapproved else []
         return rules.cover([rule, *others], self.input, self.tool.input_schema, self.folder)

@@ -30,7 +30,7 @@ TOOLS = (
 
 class Helper(Part):
     entry = CODE
-    built_in = Declared(TOOLS)
+    hidden_tools = Declared(TOOLS)
 
     def __init__(self, placeholders: Placeholders | None = None) -> None:
         self._placeholders = placeholders or Placeholders()

@@ -87,7 +87,7 @@ class ServerPart(Part):
                 # A variable may name another registry.
                 self._registries = [] if self._has_variable(launcher) else launcher.registries.tags()
                 may_differ = "${" in f"{self._config.command} {self._config.cwd}"
-                self.fetch_has_files = may_differ or bool(launcher.fetch and launcher.project)
+                self.fetch_reads_project = may_differ or bool(launcher.fetch and launcher.project)
                 self._needed = [Tag(tags.SHELL), *launcher.registry_tags]
                 if project := launcher.settings_from or launcher.project:
                     self._needed.append(tags.parse(f"{tags.READ}:{project}"))

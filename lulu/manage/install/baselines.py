@@ -31,7 +31,7 @@ class Baselines:
     def __init__(self, home: Home) -> None:
         self._folder = home.cache / "installed"
 
-    def note(self, path: Path) -> Record:
+    def save(self, path: Path) -> Record:
         """Store the hash of each file. Returns the field to add to the plugin's record in the registry."""
         inventory = Inventory.of_everything(path)
         content = _hash_of(inventory)

@@ -284,7 +284,7 @@ class Installer:
                 with report.skipping(each.name):
                     if each.name in taken or os.path.lexists(self._home.plugins / each.path.name):
                         raise LuluError(_already_installed(each.name, enabled=taken.get(each.name, True)))
-                    steps.append(each.step(**fields, **self._baselines.note(each.path)))
+                    steps.append(each.step(**fields, **self._baselines.save(each.path)))
                     report.note_left_out(each)
             if steps:
                 self._transactions.commit(stage.folder, steps)

@@ -46,7 +46,7 @@ class Step:
     name: str
     entry: str  # Its file or folder in `plugins/`. Any new content is staged at `new(stage, entry)`.
     record: Record | None = None  # Fields to set in the registry. A field set to None is removed.
-    remove: str | None = None  # The identity of a plugin to remove, with its record, grants and data.
+    remove: str | None = None  # To remove the plugin with its record, grants and data, set this to its identity.
     keep: bool = False  # Whether the files that it replaces are kept as a version.
     secrets: Sequence[str] = ()  # The secrets to delete with a removed plugin.
     replaces: str | None = None  # The file or folder that the plugin has now, if it differs from `entry`.
@@ -124,7 +124,8 @@ class Transactions:
     def commit(self, stage: Path, steps: Sequence[Step]) -> None:
         """Apply the steps atomically. Call this inside `exclusive`, after checking the steps' preconditions there."""
         records = self.registry.records()  # A registry that cannot be read stops the change before it begins.
-        replaced = {"number": time.time_ns(), "records": {step.name: records.get(step.name) for step in steps}}
+        number = time.time_ns()  # The replaced files are kept as the version with this number.
+        replaced = {"number": number, "records": {step.name: records.get(step.name) for step in steps}}
         if any(step.keep for step in steps):
             files.write_atomically(stage / REPLACED, json.dumps(replaced))
         files.write_atomically(stage / STEPS, json.dumps([asdict(step) for step in steps]))
@@ -136,7 +137,7 @@ class Transactions:
         if recorded := {step.name: step.record for step in steps if step.record is not None}:
             with self.registry.edit() as records:
                 for name, fields in recorded.items():
-                    # An update merges into the old record. Only a step that brings a whole record has `enabled`.
+                    # A record that has `enabled` is complete, and replaces the old one. Any other is merged into it.
                     old = records.get(name, {}) if "enabled" not in fields else {}
                     merged = {**old, **fields}
                     records[name] = new_record(name) | {

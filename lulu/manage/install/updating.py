@@ -112,10 +112,12 @@ class Updater:
         name, commit, origin = plugin.name, plugin.record.get("commit"), _origin(plugin)
         assert origin
         try:
-            if git.is_url(origin.source) and (plugin.member or origin.listed_in == origin.source):
+            is_projects, is_own_listing = plugin.member is not None, origin.listed_in == origin.source
+            # If another repository's marketplace lists the plugin, that may now name a new source, so it is staged.
+            if git.is_url(origin.source) and (is_projects or is_own_listing):
                 latest = await stage.fetcher.latest(origin)
-                # A repository that is one plugin, or that has not moved, need not be downloaded.
-                if latest == commit or plugin.member or not (origin.path or origin.marketplace):
+                # Where a repository holds several plugins, a new commit may have left this one as it was.
+                if latest == commit or is_projects or not (origin.path or origin.marketplace):
                     return name, None if latest == commit else OutdatedPlugin(name, commit, latest)
             candidate = await self._candidate(plugin, stage)
             update = candidate.update
@@ -166,10 +168,10 @@ class Updater:
     def _step(self, plugin: Plugin, candidate: Candidate) -> Step:
         """The transaction's step. If no file changed, it only sets the record, so a worker keeps its folder."""
         staged, changed = candidate.staged, bool(candidate.update.files)
-        place = first_place(plugin.record)
+        place = first_place(plugin.record)  # Its grants are tied to this, even if its marketplace has moved it since.
         moved = {"movedFrom": place if first_place(staged.record) != place else None}
         no_origin = dict.fromkeys(KEYS.values())  # The fields that the new origin lacks are thereby removed.
-        record = {**no_origin, **staged.record, **self.baselines.note(staged.path), **moved}
+        record = {**no_origin, **staged.record, **self.baselines.save(staged.path), **moved}
         if not changed:  # With nothing staged in `new/`, the commit leaves the installed files alone.
             staged.path.rename(staged.path.parents[1] / f"unchanged-{staged.path.name}")
         return Step(staged.name, staged.path.name, record, keep=changed)
@@ -184,5 +186,5 @@ def _origin(plugin: Plugin) -> Origin | None:
         return Origin.recorded(plugin.record)
     if not plugin.member.entry or (revision := plugin.member.revision).file:
         return None
-    # An older table names no marketplace. Its source is asked directly, as it is for the locked commit.
+    # An entry that an older Lulu wrote in plugins.toml names no marketplace, so its repository is asked directly.
     return origin_of(revision) if "marketplace" in revision.origin else replace(origin_of(revision), marketplace=None)

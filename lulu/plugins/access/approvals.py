@@ -109,7 +109,7 @@ class Approvals:
                 rule.check({"properties": {FOR_BUNDLES[rule.tool]: {}}})
             elif not self._catalogue.listing.may_yet_give(rule.tool):
                 can_send = any(tool.reach.destinations for tool in self._targets.known(rule))
-                if careful and can_send and rule.fixes_an_argument:
+                if careful and can_send and rule.pins_an_argument:
                     logger.warning("%s is allowed, %s.", rule, rules.OVERRIDES_CAREFUL_MODE)
             allowed.append(rule)
         return ApprovalState(careful, allowed, epochs=self._grants.epochs())
@@ -141,7 +141,7 @@ class Approvals:
         plugin = self._catalogue.snapshot.by_name.get(name)
         applies = plugin and plugin.identity == identity and stored in plugin.decisions.rules
         suspended = bool(plugin and applies and not stored.holds_for(plugin.reach))
-        overrides = isinstance(rule, Rule) and rule.fixes_an_argument and bool(plugin and plugin.reach.destinations)
+        overrides = isinstance(rule, Rule) and rule.pins_an_argument and bool(plugin and plugin.reach.destinations)
         return RuleInfo(str(rule), name, stored.project, stored.confined, suspended, overrides, identity, stored)
 
     def _name_of(self, identity: str) -> str:

@@ -47,7 +47,7 @@ class PluginPermissions:
         chosen = [tags.parse(tag) for tag in given]
         requested: list[tags.Tag] = []
         # A server's requests are known without it, so one that hangs is waited for only if it is granted something.
-        has_code = any(not (part.server or part.built_in) for part in self._scanned(name).parts)
+        has_code = any(not (part.server or part.hidden_tools) for part in self._scanned(name).parts)
         shown = self._as_shown(name)  # Taken before any load, at which a server could say something else.
         if not chosen:
             await self._catalogue.load([name], has_code)  # Only its code knows all that it requests.

@@ -211,7 +211,7 @@ class Listing:
             return StatusReport(PluginStatus.NEEDS_PERMISSION, None, missing)
         if any(runner.failure and last_start.needs_sign_in(runner.failure) for runner in runners):
             return StatusReport(PluginStatus.NEEDS_SIGN_IN, None, missing)
-        own_parts = [runner for runner in runners if not runner.part.built_in]
+        own_parts = [runner for runner in runners if not runner.part.hidden_tools]
         gives_prompts = plugin.source and plugin.source.prompts
         if own_parts and all(runner.failure for runner in own_parts) and not gives_prompts:
             return StatusReport(PluginStatus.BROKEN, "It gives nothing, since none of its servers starts.", missing)

@@ -15,7 +15,7 @@ from lulu.plugins.scan.snapshot import Plugin
 
 def is_accepted(runner: Runner, tool: ToolSpec) -> bool:
     decisions = runner.plugin.decisions
-    if runner.part.built_in or not decisions.granted:
+    if runner.part.hidden_tools or not decisions.granted:
         return tool.read_only
     if decisions.read_only is None:  # Nothing is recorded yet, so trust only the files that were granted.
         return tool.read_only and _has_granted_files(runner.plugin)
@@ -27,7 +27,9 @@ def record(plugin: Plugin, runners: Sequence[Runner]) -> None:
     decisions = plugin.decisions
     if decisions.read_only is not None or not (decisions.granted and _has_granted_files(plugin)):
         return
-    tools = [tool for runner in runners if not (runner.part.built_in or runner.part.server) for tool in _seen(runner)]
+    tools = [
+        tool for runner in runners if not (runner.part.hidden_tools or runner.part.server) for tool in _seen(runner)
+    ]
     try:
         if tools:
             plugin.grants.note_read_only(

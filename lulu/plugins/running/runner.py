@@ -56,7 +56,7 @@ class Runner:
         self.may_recover = False  # Whether `load_error` may be temporary.
         self.sign_in_ids = starter.sign_in_ids(plugin, part)  # As they were when this runner was made.
         self.last_crash: str | None = None  # How a running server last crashed.
-        self.cached = None if part.built_in else starter.load_cached(plugin, part)
+        self.cached = None if part.hidden_tools else starter.load_cached(plugin, part)
         self.sessions: list[PluginSession] = []  # Every session that still runs. Only the last takes new calls.
         self.last_used = 0.0
         self.is_wanted = False  # Whether its worker is there for calls, and not only to give its lists.
@@ -244,8 +244,8 @@ class Runner:
         self._changed(self)
 
     def _load_without_running(self) -> None:
-        if self.part.built_in:
-            self._set_declared(self.part.built_in)
+        if self.part.hidden_tools:
+            self._set_declared(self.part.hidden_tools)
         elif error := self._starter.why_it_cannot_run(self.plugin, self.part):
             self._set_failed(error, may_recover=False)
         elif self.cached and self.cached.current and self.part.inspected:

@@ -157,7 +157,7 @@ async def _pins_for(plugin: Plugin, part: Part) -> tuple[Pins | None, str | None
     pins = plugin.member.revision.pins.get(part.server or CODE)
     if any(os.path.realpath(path) not in plugin.spec.local_code for path in part.local_paths):
         return pins, None  # Its packages may not be read yet, and starting it asks for that grant.
-    if part.built_in or not (problem := mismatch(plugin.name, await part.packages(), pins)):
+    if part.hidden_tools or not (problem := mismatch(plugin.name, await part.packages(), pins)):
         return pins, None
     if not plugin.member.followed:
         raise LuluError(problem)

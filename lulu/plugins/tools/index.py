@@ -61,7 +61,7 @@ class Index:
     def _add_code(self, runners: list[Runner]) -> None:
         given = [(runner, spec) for runner in runners for spec in _specs(runner)]
         for runner, spec in given:
-            if not (runner.part.built_in or runner.part.generated):
+            if not (runner.part.hidden_tools or runner.part.generated):
                 self.givers[spec.name].append(runner.plugin.name)
         for runner, spec in given:
             long_name = f"{runner.plugin.name}{SEPARATOR}{spec.name}"

@@ -32,7 +32,7 @@ class ToolCatalogue(Protocol):
 class PluginTool(RunnableTool):
     disabled = False
     disabling_patterns: Sequence[str] = ()
-    suggested_limits: Sequence[rules.Rule] = ()  # Those that its project gives it.
+    suggested_limits: Sequence[rules.Rule] = ()  # The limits that the project's plugins.toml gives it.
 
     def __init__(self, name: str, spec: ToolSpec, runner: Runner, catalogue: ToolCatalogue) -> None:
         super().__init__(name, spec)
@@ -42,12 +42,12 @@ class PluginTool(RunnableTool):
         self.key = f"{server}{SEPARATOR}{spec.name}" if server else spec.name
         self.plugin = plugin.name
         self.identity = plugin.identity
-        self.hidden = runner.part.built_in is not None or spec.name in server_methods.SPECS
+        self.hidden = runner.part.hidden_tools is not None or spec.name in server_methods.SPECS
         self.output_kb = settings.output_kb
         self.project = plugin.spec.project
         self.rules = plugin.rules
         self.sends_input = spec.name not in server_methods.ONLY_LIST
-        # The user's setting overrides the tool's own, and no progress extends it.
+        # The user's timeout overrides the tool's own. Reporting progress extends only the tool's own.
         self._timeout = settings.timeout or spec.timeout or DEFAULT_TIMEOUT
         self._extendable = not settings.timeout
         self._catalogue = catalogue
@@ -63,7 +63,7 @@ class PluginTool(RunnableTool):
         self.suggested_limits = [rule for rule in member.revision.limits if self.fits(rule.tool)] if member else []
         is_exempt = own.is_exempt(self.key, self.suggested_limits)
         self.limits = own.limits_of(self.key) or ([] if is_exempt else self.suggested_limits)
-        if self.limits:  # This comes first, since clients cut a long description.
+        if self.limits:  # The limits lead the description, since clients cut off the end of a long one.
             self.description = f"[Runs only with {self.allowed_calls}] {self.description}"
 
     @functools.cached_property
@@ -80,10 +80,15 @@ class PluginTool(RunnableTool):
 
     @functools.cached_property
     def reach(self) -> Reach:
+        """What it can read and where it can send.
+
+        A server from npx or uvx is fetched with access to a package registry, and then runs without it. So that
+        registry does not count as a place where it can send, unless data has another way to get there.
+        """
         plugin = self.runner.plugin
-        if plugin.spec.policy.of_kind(tags.WRITE) and any(part.fetch_has_files for part in plugin.parts):
-            return plugin.reach  # A server could write code that a later fetch builds, with the registry in reach.
-        # The parts share a data folder, so one that keeps a registry could send what another has put there.
+        if plugin.spec.policy.of_kind(tags.WRITE) and any(part.fetch_reads_project for part in plugin.parts):
+            return plugin.reach  # The server could leave code in its project, which the next fetch would run.
+        # The parts of a plugin share a data folder, so every one of them has to run without the registry.
         fetch_only = plugin.spec.policy.with_read_forms(
             [*filter(plugin.only_fetches_with, self.runner.part.fetch_only)]
         )
@@ -97,6 +102,7 @@ class PluginTool(RunnableTool):
 
     @property
     def needs_approval(self) -> bool:
+        """A plugin with no grant can change nothing outside its own folders, so its tools run unasked."""
         if not self.runner.plugin.decisions.granted or self.read_only or not self.sends_input:
             return False
         return not any(rule.arguments == () for rule in self.own_rules)  # Such a rule approves every call.
@@ -132,7 +138,7 @@ class PluginTool(RunnableTool):
                     audit.remarks.append(f"As it started, it was refused {typed}")
         elif outcome.status == Status.OK:
             audit.caught += [tag for tag in lacked if tag not in audit.missing]
-        else:  # If the error has its own cause, only a refused variable may matter too.
+        else:  # An error that names its own cause, such as a missing file, is blamed on no refusal but a variable's.
             audit.missing[:0] = [tag for tag in lacked if tag.kind == tags.ENV or not outcome.explains_itself]
 
     def _about_unset_variables(self, outcome: Outcome) -> list[str]:

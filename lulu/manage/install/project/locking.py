@@ -111,7 +111,7 @@ class Locker:
         pins = {} if afresh else dict(locked)
         if plugin.source is None:
             raise LuluError(plugin.with_known_paths(plugin.entry.error or "It is not a plugin."))
-        for part in (part for part in plugin.source.parts if not part.built_in):
+        for part in (part for part in plugin.source.parts if not part.hidden_tools):
             key = part.server or CODE
             if not self._may_read_packages(plugin, part, agreed):  # Loading compares them with the lock, once granted.
                 pins |= {key: locked[key]} if key in locked else {}

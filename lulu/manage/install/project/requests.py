@@ -95,7 +95,7 @@ def _holds_autorun_files(tag: Tag, project: str) -> bool:
 
 def _tags_in_code(plugin: Plugin) -> Iterator[Tag]:
     """Guess a plugin's requests from the `permissions` lists in its code. Only running it would tell for certain."""
-    has_code = any(not (part.server or part.built_in) for part in plugin.parts)
+    has_code = any(not (part.server or part.hidden_tools) for part in plugin.parts)
     files = [plugin.path, *sorted(plugin.path.rglob("*"))] if has_code else []
     for file in filter(_is_code, files):
         for listed in PERMISSIONS_LIST.findall(file.read_text(encoding="utf-8", errors="replace")):

@@ -138,7 +138,7 @@ async def _mismatch(plugin: Plugin, member: Member) -> str | None:
     """How the plugin's packages differ from the lock's, if they do. No path out of the plugin is followed."""
     for part in plugin.parts:
         pins = member.revision.pins.get(part.server or CODE)
-        is_plain = pins and not (part.built_in or part.local_paths)
+        is_plain = pins and not (part.hidden_tools or part.local_paths)
         if is_plain and (problem := mismatch(plugin.name, await part.packages(follow_paths=False), pins)):
             return problem
     return None

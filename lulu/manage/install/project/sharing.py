@@ -22,7 +22,7 @@ from lulu.plugins.scan.project.reader import Member
 from lulu.plugins.scan.project.revision import Revision
 from lulu_sandbox import folders
 
-TRUST_FIRST = "First: lulu trust. If that refuses it for its lock, it still counts as your review."
+TRUST_FIRST = "First: lulu trust. You can update the plugin afterwards, even if it does not match plugins.lock."
 
 
 class SharedPlugins:
@@ -35,7 +35,7 @@ class SharedPlugins:
 
     async def add(self, staged: Staged, origin: Origin) -> str:
         """Add a plugin, and return its name here. One from git is named in plugins.toml; any other is copied in."""
-        self._check_room(staged)
+        self._check_can_add(staged)
         if git.is_url(origin.source):
             revision, path = Revision(staged.name, None, table_for(origin)), self._layout.manifest
         else:
@@ -43,7 +43,7 @@ class SharedPlugins:
         member = Member(self._locker.copy(revision, staged), path, None, None)
         revision = await self._locker.pin(member)
         with self._transactions.exclusive():
-            self._check_room(staged)
+            self._check_can_add(staged)
             refusals.carry_over(self._loader.snapshot, self._locker.preview(member))
             (self._layout.plugins if revision.file else self._layout.folder).mkdir(parents=True, exist_ok=True)
             self._save(revision)
@@ -60,9 +60,10 @@ class SharedPlugins:
         """Update a project's plugin to its source's newest commit, and to the newest packages that fit."""
         old = self._loader.preview(member, member.entry)
         trusted = self._locker.trusted["plugins"].get(member.name)
-        # Another ref of a trusted source needs no review beside that of the update, provided that someone reads it.
-        if not (member.reviewed or (approve and trusted and _has_another_ref(member.revision, trusted))):
-            raise LuluError(f"{old.name} is new or changed, and an update would fetch for it. {TRUST_FIRST}")
+        # An update downloads for the plugin, so the user must have reviewed it. There is one exception: if only its git
+        # ref has changed since they did, the update's own question, which shows the changed files, is the review.
+        if not (member.reviewed or (approve and trusted and _only_ref_differs(member.revision, trusted))):
+            raise LuluError(f"{old.name} is new or has changed since you trusted it. {TRUST_FIRST}")
         old_files = self._locker.reader.copies.find(member.name, trusted) if trusted else None
         revision, staged = await self._locker.newest(member, stage)
         new = self._locker.preview(replace(member, revision=revision))
@@ -72,8 +73,8 @@ class SharedPlugins:
         update.removed += sorted(before - after)
         version, previous = (plugin.source.version if plugin.source else None for plugin in (new, old))
         update = replace(update, version=version, previous=previous, commit=revision.commit)
-        if not (member.reviewed or update.files):  # Nobody would be asked, yet later updates would follow that ref.
-            raise LuluError(f"{old.name} has another ref, with no changed file to review. {TRUST_FIRST}")
+        if not (member.reviewed or update.files):  # With no changed file there is no question, and so no review.
+            raise LuluError(f"The git ref of {old.name} has changed since you trusted it. {TRUST_FIRST}")
         if approve and update.files:
             held = [str(tag) for tag in old.decisions.granted]
             apply &= await approve(await self._reviewer.review(update, old_files, new.path, held))
@@ -107,7 +108,7 @@ class SharedPlugins:
             manifest.save(self._layout.manifest, member.name, None)
             self._locker.write_lock({member.name: None})
 
-    def _check_room(self, staged: Staged) -> None:
+    def _check_can_add(self, staged: Staged) -> None:
         if self._layout.is_home:
             raise LuluError(f"{self._layout.folder} is your own home. Run this in a project, or leave out --shared.")
         self._layout.check_links()
@@ -141,9 +142,10 @@ class SharedPlugins:
             await self._loader.load([name])
 
 
-def _has_another_ref(revision: Revision, trusted: Mapping[str, Any]) -> bool:
-    """Whether the ref is all that plugins.toml has changed. An update's review shows no suggested tag or limit."""
-    before, now, record = trusted["origin"], revision.origin, revision.to_record()
-    if any(trusted.get(key) != record.get(key) for key in ("tags", "limits")):
+def _only_ref_differs(revision: Revision, trusted: Mapping[str, Any]) -> bool:
+    """Whether the git ref is all that has changed in the plugin's entry in plugins.toml since the user trusted it."""
+    if trusted.get("left"):  # It was taken out of the project in between, so it counts as new.
         return False
-    return before != now and {**before, "ref": None} == {**now, "ref": None} and not trusted.get("left")
+    before, now, record = trusted["origin"], revision.origin, revision.to_record()
+    is_rest_same = all(trusted.get(key) == record.get(key) for key in ("tags", "limits"))
+    return is_rest_same and before != now and {**before, "ref": None} == {**now, "ref": None}

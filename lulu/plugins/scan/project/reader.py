@@ -218,7 +218,7 @@ class ProjectReader:
         servers = {part: os.path.relpath(part.entry, copy) for part in entry.source.parts if part.server}
         hidden = contents.credentials_among([*dict(named), *servers.values()], os.path.realpath(folder))
         left_out = [part for part, name in servers.items() if name in hidden]
-        parts = tuple(part.written_in(folder) for part in entry.source.parts if part not in left_out)
+        parts = tuple(part.with_paths_from(folder) for part in entry.source.parts if part not in left_out)
         prompts = tuple(prompt for name, prompt in named if name not in hidden)
         notices += [f"{name} may hold credentials, and is not read." for name in sorted(hidden)]
         source = replace(entry.source, parts=parts, prompts=prompts, notices=(*entry.source.notices, *notices))
