@@ -118,7 +118,7 @@ def world(lab, user_home, lulu_on_path, monkeypatch):
         write(user_home / name, FILES[f"~/{name}"])
     wiki = {"url": "https://wiki.example.com/mcp", "headers": {"Authorization": "Bearer a-token-0123456789"}}
     write(user_home / ".cursor/mcp.json", {"mcpServers": {"wiki": wiki}})
-    fill(user_home, {"notes/todo.md": "Buy milk.", ".ssh/id_ed25519": "Not a key."})
+    fill(user_home, {"notes/todo.md": "Buy milk.", "notes/private/diary.md": "", ".ssh/id_ed25519": "Not a key."})
     bundle(
         user_home / "tracker", userConfig={"region": {}, "retries": {"type": "number"}, "token": {"sensitive": True}}
     )
