@@ -102,6 +102,9 @@ EVASIONS = {
         "a stored query": graphql({"extensions": STORED}),
         "a stored query beside a text": graphql({"query": QUERY, "extensions": STORED}),
         "an escaped stored query": raw('GET /graphql?query={a}&extensions={"\\u0070ersistedQuery":{}}'),
+        # graphql-ruby takes the fourth quote into the first string, and so runs the mutation.
+        "a doubtful string": graphql({"query": f'{{ a(x: ["""a"""" ]) }} {MUTATION} #" ]) }}', "operationName": "B"}),
+        "a comment that may end early": graphql({"query": f"{QUERY} #\u2028 {MUTATION}", "operationName": "B"}),
         "a repeated key": graphql(f'{{"query": "{QUERY}", "query": "{MUTATION}"}}'),
         "one in the address and one in the body": raw("POST /graphql?query=mutation{b}", JSON, body={"query": QUERY}),
         "a compressed mutation": graphql(packed(json.dumps({"query": MUTATION})), "Content-Encoding: gzip"),

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from typing import Any, NamedTuple
 
 from lulu import limits
@@ -14,6 +15,9 @@ GIT_FETCH_TYPE = "application/x-git-upload-pack-request"
 GRAPHQL_KEYS = {"query", "variables", "operationName", "extensions"}
 HARMLESS_EXTENSIONS = {"clientLibrary"}  # Apollo's client names itself in every request.
 UNCLEAR = "Lulu cannot tell which GraphQL operation it runs"
+CHANGING_WORD = re.compile(r"\b(?:mutation|subscription)\b", re.ASCII)
+# Servers disagree on where a string or a comment ends if it has a triple quote, an escape or an unusual line end.
+DOUBTFUL_END = re.compile(r'"""|\\|\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]')
 
 
 class Reading(NamedTuple):
@@ -94,6 +98,8 @@ def _graphql(request: Request) -> Reading:
                 return Reading(False, UNCLEAR)  # The server may run a stored operation, whatever the text says.
             if not _has_only_queries(call["query"]):
                 return Reading(False, "it has a GraphQL mutation or subscription")
+            if CHANGING_WORD.search(call["query"]) and DOUBTFUL_END.search(call["query"]):
+                return Reading(False, UNCLEAR)  # What is text to Lulu may be an operation to the server.
     except (ValueError, RecursionError):
         return Reading(False, UNCLEAR)
     return Reading(True)
