@@ -143,3 +143,13 @@ async def test_a_linked_script_protects_the_folder_from_which_it_imports(lab):
     await host.grant("s", "filesystem:read:.", f"filesystem:read:{lab.outside}")
     clean(await sh(host, "touch notes"))
     assert not (await sh(host, "touch server/json.py")).ok
+
+
+async def test_a_module_that_is_linked_into_its_project_is_protected(lab):
+    write(lab.project / "pyproject.toml", "")
+    (lab.project / "s.py").symlink_to(module := write(lab.outside / "lib/s.py", SERVER))
+    host = await with_shell(lab, f"filesystem:write:{module.parent}")
+    await host.mcp.add("s", ["python3", "-m", "s"])
+    await host.grant("s", "filesystem:read:.", f"filesystem:read:{lab.outside}")
+    clean(await sh(host, f"touch {module.parent}/notes"))
+    assert not (await sh(host, f"echo >> {module}")).ok

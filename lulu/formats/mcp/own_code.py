@@ -43,12 +43,17 @@ def code_in(config: ServerConfig, folder: Path) -> Path | None:
     """The file or project that the server would run from, if it were started in the folder."""
     if _runs_task_here(config) and (project := project_of(folder, None)):
         return project
-    candidates = [folder / source for source in _relative_sources(config)]
-    if "-m" in config.args[:-1]:
-        module = config.args[config.args.index("-m") + 1].partition(".")[0]
-        candidates += [place / name for place in (folder, folder / "src") for name in (module, f"{module}.py")]
+    candidates = [*(folder / source for source in _relative_sources(config)), *_modules(config, folder)]
     found = next(filter(os.path.exists, candidates), None)
     return project_of(found, found) if found else installed_for_npx(config, folder)
+
+
+def _modules(config: ServerConfig, folder: Path) -> list[Path]:
+    """The files and folders in which `-m` may find its module."""
+    if "-m" not in config.args[:-1]:
+        return []
+    module = config.args[config.args.index("-m") + 1].partition(".")[0]
+    return [place / name for place in (folder, folder / "src") for name in (module, f"{module}.py")]
 
 
 def places(config: ServerConfig, folder: Path) -> list[Path]:
@@ -62,6 +67,8 @@ def places(config: ServerConfig, folder: Path) -> list[Path]:
     project = code_in(config, folder) if config.cwd or program != "npx" else None
     runs_a_package = program == "npx" and not (scripts or has_runner or target.startswith((".", "/")))
     found = _read_by_npx(target, folder, project) if project and runs_a_package else [project]
+    if project and not runs_a_package:  # The project does not hold a module that is only linked into it.
+        found += [each for each in _modules(config, folder) if os.path.exists(each)]
 
     # After a package or a module, an option such as --project is the server's own, and names what it works on.
     options = words if has_runner or not target else words[: words.index(target) + 1]
