@@ -138,6 +138,7 @@ def test_what_a_service_counts_as_reading(host, reading, writing):
         ("POST /graphql", {"query": f"{QUERY} fragment F on T {{ mutation }} # mutation", "variables": {}}, JSON, True),
         ("POST /api/graphql", [{"query": "{ a }"}, {"query": QUERY}], f"{JSON}; charset=utf-8", True),
         ("POST /graphql", QUERY, "application/graphql", True),
+        ("POST /graphql", QUERY, "application/graphql; x=urlencoded", False),
         ("POST /graphql", {"query": '{ subscriptions(x: """a""") }'}, JSON, True),
         ("POST /graphql", {"query": "{\r\n\tsubscription { id }\r\n}"}, JSON, True),
         ("POST /graphql", {"query": '#\r{ a(x: "b") } # mutation { b }'}, JSON, False),

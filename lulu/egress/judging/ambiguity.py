@@ -67,20 +67,14 @@ def of_method(request: Request) -> str:
 
 def _may_have_fields(request: Request) -> bool:
     """Whether a web framework would read fields from the body."""
-    return _may_be_form(request) or "json" in request.header("content-type").lower()
-
-
-def _may_be_form(request: Request) -> bool:
-    """Rack takes a body without a type for a form, and some servers look for a type anywhere in the header."""
-    given = request.header("content-type").lower()
-    return not request.media_type or "urlencoded" in given or "multipart" in given
+    return request.may_be_form or "json" in request.header("content-type").lower()
 
 
 def _has_method_field(request: Request, body: bytes) -> bool:
     text = body.replace(b"\0", b"").decode("latin-1")  # Without its zeros, UTF-16 reads as ASCII.
     if JSON_FIELD.search(text):
         return True
-    if not _may_be_form(request):
+    if not request.may_be_form:
         return False
     # The name of a part may have a backslash before any letter.
     plain = urllib.parse.unquote_to_bytes(text.replace("\\", "").replace("+", " ")).decode("latin-1")

@@ -118,6 +118,8 @@ def _graphql_calls(request: Request) -> list[dict[str, Any]]:
         return [_without_repeats(request.parameters)] if request.parameters else []
     if request.body is None or len(request.body) > limits.GRAPHQL_BYTES or request.is_encoded or request.parameters:
         raise ValueError
+    if request.may_be_form:  # Its text could hold `&query=mutation`.
+        raise ValueError
     text = request.body.decode()
     if request.media_type == "application/graphql":
         return [{"query": text}]

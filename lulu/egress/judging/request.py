@@ -36,6 +36,12 @@ class Request:
         return re.split(r"[;,]", self.header("content-type"))[0].strip().lower()
 
     @property
+    def may_be_form(self) -> bool:
+        """Rack takes a body without a type for a form, and some servers look for a type anywhere in the header."""
+        given = self.header("content-type").lower()
+        return not self.media_type or "urlencoded" in given or "multipart" in given
+
+    @property
     def is_encoded(self) -> bool:
         """Whether the body is compressed, or in another character set than UTF-8."""
         charsets = re.findall(r"charset\W*([\w-]*)", self.header("content-type").lower())
