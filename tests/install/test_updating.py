@@ -9,6 +9,7 @@ import time
 import pytest
 
 from lulu.manage.install import links
+from lulu.manage.install.marketplace import FILE, current_entry
 from support.bundles import GitServer, bundle, commit, fill, git, marketplace
 from support.lab import write
 from support.packages import python_index, wheel
@@ -282,3 +283,11 @@ async def test_a_plugin_that_its_marketplace_has_dropped_is_not_called_up_to_dat
     shutil.rmtree(top / "b"), commit(marketplace(top, []))
     found = await outdated(host)
     assert "no longer lists it" in found["a"] and "no longer has it" in found["b"]
+
+
+def test_no_marketplace_in_a_folder_such_as_tmp_speaks_for_a_local_source(lab):
+    source = bundle(lab.outside / "kit")
+    write(lab.outside / FILE, {"name": "m", "plugins": [{"name": "kit", "source": "./kit"}]})
+    assert current_entry(source, None, "kit")
+    lab.outside.chmod(0o1777)
+    assert current_entry(source, None, "kit") is None

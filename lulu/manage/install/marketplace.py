@@ -12,6 +12,7 @@ from lulu.manage.install import git
 from lulu.manage.install.origin import Fetcher, Origin
 from lulu.plugins.files import contents
 from lulu.storage import documents
+from lulu.storage.project import is_shared
 
 FILE = layouts.MARKETPLACE
 ENTRY = {"type": "object", "required": ["name"], "properties": {"name": {"type": "string"}}}
@@ -119,6 +120,8 @@ def at(top: Path, fetcher: Fetcher) -> Marketplace | None:
 def current_entry(folder: Path, top: Path | None, name: str) -> Entry | None:
     """The entry for this folder in the marketplace around it, looking no higher than `top`."""
     for root in (folder, *folder.parents):
+        if root != folder and is_shared(root):  # Anyone could have put a marketplace in /tmp.
+            break
         if (root / FILE).is_file():
             return Marketplace(root).entry_for(folder, name)
         if root == top:
