@@ -63,7 +63,7 @@ class Extensions:
         """Raises LuluError to deny the call. A check that fails denies it too."""
         if not self._has_checks:
             return
-        # A rule may know a server's tool as TOOL or as SERVER__TOOL. For any other tool the two are the same.
+        # An extension may look for a server's tool as TOOL or as SERVER__TOOL, so it is asked about both names.
         for name in dict.fromkeys([tool.spec.name, tool.key]):
             try:
                 returned = self._hook.lulu_before_call(plugin=tool.plugin, tool=name, input=input)

@@ -6,7 +6,8 @@ part's `start`, which returns a `PluginSession` to take the calls and an `Outcom
 
 To run a new language, subclass `CodePart`, and have `start` call `start_worker` with a `Program` whose command speaks
 the messages in `lulu_sandbox.protocol`. `javascript` is a short format that does so. Those that Lulu ships are listed
-in `lulu.extensions.BUILT_IN`.
+in `lulu.extensions.BUILT_IN`. A folder with lulu-plugin.json must have one of the entry files that
+`lulu.plugins.manifest` lists, so add the new language's there, or give its folders a manifest of another name.
 """
 
 import asyncio
@@ -75,7 +76,7 @@ class CodePart(Part):
         return None
 
     def with_paths_from(self, folder: Path) -> Self:
-        """This part was read from a copy of `folder`, so point its relative paths to packages back beside that."""
+        """For a part read from a copy: its local packages outside the plugin are found from the original `folder`."""
         moved = tuple(
             replace(each, path=os.path.normpath(folder / each.written)) if each.outside else each
             for each in self.local_packages

@@ -53,8 +53,8 @@ class Part:
     is_local_program = False  # Whether it is a program without Lulu's in-process checks, such as a stdio server.
     # The tools of a part that only Lulu calls and no model sees, such as the one that runs a bundle's scripts.
     hidden_tools: Declared | None = None
-    # Whether Lulu's own code makes its tools. They are then always PLUGIN__TOOL, and their schemas come as
-    # JSON text, which the host parses only when it needs one.
+    # Whether Lulu's own code makes its tools, as from an OpenAPI description. They are then always named PLUGIN__TOOL,
+    # and their schemas come as JSON text, which the host parses only when it needs one.
     generated = False
     fetch_reads_project = False  # Whether fetching its packages may read the user's files, as `uv run` does.
     inspected = True  # False while `permissions` still waits for `inspect`.

@@ -27,8 +27,8 @@ from lulu.remedies import Action, Remedy, with_remedy
 DECLINED = "The user did not approve this call, so it did not run."
 UNATTENDED = "This call needs approval, so it did not run: nobody was there to give it, or the question was dismissed."
 REFUSING = (Choice.NO, Choice.EXPLAIN, Choice.LATER)
-# These stand for the results in any conversation that an older Lulu stored, and for any repository's AGENTS.md. A
-# permanent flow from one of them would allow far more than the user has in mind, so none is offered.
+# Each of these lumps many sources together: all conversations that an older Lulu stored, and every repository's
+# AGENTS.md. A permanent flow from one would allow them all, so none is offered.
 NO_LASTING_FLOW = (TextOrigin.UNRECORDED, TextOrigin.INSTRUCTIONS)
 
 
@@ -82,7 +82,8 @@ class ApprovalDialogue:
         # Hide only known secrets. Text that merely looks like a password may be a command, which the user must see.
         shown = self.context.redactor.value(self.input, only_known=True)
         proposed = rule_proposal.propose(self.context.name, shown, self.tool.input_schema, self.folder)
-        if proposed and not self._covers(proposed):  # The input has a secret, which a stored rule must not hold.
+        # The rule is made from the redacted input. If a secret was taken out, it does not match the real call.
+        if proposed and not self._covers(proposed):
             proposed = None
         reason = reach.reason(self.at_risk, self.tool.reach.destinations) if self.at_risk else None
         prefilled = str(proposed or f"{self.context.name}()")

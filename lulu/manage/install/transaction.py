@@ -5,9 +5,9 @@ is renamed to mark it pending. That rename is the commit: every step can be repe
 pending folder finishes it before it reads the plugins.
 
 Every change to a plugin goes this way: an install, an update, a restore, a removal, an added server and the model's
-proposal. A change to a project's `.lulu/` is staged here and holds the same lock, but has no steps that a later process
-would repeat. By then the user may have checked out another branch, whose files they would overwrite. So
-`project.sharing` writes its files in an order in which it is safe to stop after any of them.
+proposal. A change to a project's `.lulu/` is staged here and holds the same lock, but no later process finishes it. The
+user may have checked out another branch in between, whose files that process would overwrite. So `project.sharing`
+writes its files in an order in which it is safe to stop after any of them.
 """
 
 import contextlib
@@ -145,7 +145,8 @@ class Transactions:
                     }
         for step in steps:
             replaced = json.loads((pending / REPLACED).read_text()) if step.keep else None
-            # If the old files are already kept, this step has run. Moving again could take files that the user added.
+            # If the old files are already kept as a version, a killed process has done this step. To repeat it could
+            # move away a new plugin of the same name, which the user has saved since.
             if not (replaced and self.versions.has(step.name, replaced["number"])):
                 self._move(pending, step)
             if replaced:

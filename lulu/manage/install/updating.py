@@ -113,7 +113,8 @@ class Updater:
         assert origin
         try:
             is_projects, is_own_listing = plugin.member is not None, origin.listed_in == origin.source
-            # If another repository's marketplace lists the plugin, that may now name a new source, so it is staged.
+            # Asking git for the newest commit is quicker than downloading. It is not enough if the plugin is listed in
+            # another repository's marketplace, which may have changed the plugin's entry.
             if git.is_url(origin.source) and (is_projects or is_own_listing):
                 latest = await stage.fetcher.latest(origin)
                 # Where a repository holds several plugins, a new commit may have left this one as it was.
@@ -166,9 +167,10 @@ class Updater:
         return await approve(await self.reviewer.review(candidate.update, plugin.path, candidate.staged.path, held))
 
     def _step(self, plugin: Plugin, candidate: Candidate) -> Step:
-        """The transaction's step. If no file changed, it only sets the record, so a worker keeps its folder."""
+        """The transaction's step. If no file has changed, it only sets the record, so the plugin is not restarted."""
         staged, changed = candidate.staged, bool(candidate.update.files)
-        place = first_place(plugin.record)  # Its grants are tied to this, even if its marketplace has moved it since.
+        # Grants are tied to where the plugin was first installed from, so that is kept if its marketplace moves it.
+        place = first_place(plugin.record)
         moved = {"movedFrom": place if first_place(staged.record) != place else None}
         no_origin = dict.fromkeys(KEYS.values())  # The fields that the new origin lacks are thereby removed.
         record = {**no_origin, **staged.record, **self.baselines.save(staged.path), **moved}
@@ -186,5 +188,6 @@ def _origin(plugin: Plugin) -> Origin | None:
         return Origin.recorded(plugin.record)
     if not plugin.member.entry or (revision := plugin.member.revision).file:
         return None
-    # An entry that an older Lulu wrote in plugins.toml names no marketplace, so its repository is asked directly.
+    # An older Lulu wrote no marketplace in plugins.toml, and `origin_of` then assumes a stranger's, for which git may
+    # not sign in. This origin is only asked for its newest commit, which gives nothing away, so that is undone here.
     return origin_of(revision) if "marketplace" in revision.origin else replace(origin_of(revision), marketplace=None)

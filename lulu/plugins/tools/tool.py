@@ -83,7 +83,7 @@ class PluginTool(RunnableTool):
         """What it can read and where it can send.
 
         A server from npx or uvx is fetched with access to a package registry, and then runs without it. So that
-        registry does not count as a place where it can send, unless data has another way to get there.
+        registry does not count as a place where it can send, except in the two cases below.
         """
         plugin = self.runner.plugin
         if plugin.spec.policy.of_kind(tags.WRITE) and any(part.fetch_reads_project for part in plugin.parts):
@@ -138,7 +138,7 @@ class PluginTool(RunnableTool):
                     audit.remarks.append(f"As it started, it was refused {typed}")
         elif outcome.status == Status.OK:
             audit.caught += [tag for tag in lacked if tag not in audit.missing]
-        else:  # An error that names its own cause, such as a missing file, is blamed on no refusal but a variable's.
+        else:  # If the error names its own cause, such as a missing file, only refused variables are reported.
             audit.missing[:0] = [tag for tag in lacked if tag.kind == tags.ENV or not outcome.explains_itself]
 
     def _about_unset_variables(self, outcome: Outcome) -> list[str]:
