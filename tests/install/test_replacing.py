@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from lulu.errors import LuluError
 from support.bundles import fill
 from support.lab import needs, until, write
 
@@ -121,3 +122,22 @@ async def test_a_removed_plugin_is_restored_over_another_that_took_its_name(lab,
     for expected in (("first", []), ("second", ["env:A"])):
         await host.installer.restore("a")
         assert ((await host.call("a")).content, host.plugin("a").granted) == expected
+
+
+@pytest.mark.slow
+async def test_a_removed_plugin_is_restored_without_the_grants_of_a_later_one(lab):
+    host, code = await lab.host(), "import lulu\n@lulu.tool\ndef a(): return {!r}\n"
+    lab.save("a.py", code.format("first"))
+    await host.installer.remove("a")
+    first = host.installer.versions("a")[0].id
+    lab.save("a.py", code.format("second"))
+    await host.grant("a", "env:A")
+    with pytest.raises(LuluError, match="lulu plugins remove a"):
+        await host.installer.restore("a")
+    await host.installer.remove("a")
+    # An installed plugin that is deleted by hand leaves its record and its grants.
+    await host.installer.install(write(lab.outside / "a.py", code.format("third")))
+    await host.grant("a", "env:A")
+    (lab.plugins / "a.py").unlink()
+    await host.installer.restore("a", first)
+    assert ((await host.call("a")).content, host.plugin("a").granted) == ("first", [])

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import shlex
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,13 +28,14 @@ from lulu.manage.install.reviewing import Approve, Reviewer
 from lulu.manage.install.staging import Stage, Staged, has_manifest
 from lulu.manage.install.transaction import Step, Transactions
 from lulu.manage.install.updating import OutdatedPlugin, Updater
-from lulu.permissions.grants import Grants
+from lulu.permissions.grants import Grants, identity
 from lulu.plugins.files.inventory import duplicate
 from lulu.plugins.listing.status import PluginStatus
 from lulu.plugins.scan.entries import ReadPlugin
 from lulu.plugins.scan.project.reader import ProjectReader
 from lulu.plugins.scan.project.trust import TrustStore
 from lulu.plugins.scan.registry import now
+from lulu.plugins.scan.snapshot import is_installed
 from lulu.plugins.views import PluginLoader
 from lulu.remedies import Action, Remedy, with_remedy
 from lulu.storage import space
@@ -77,6 +79,7 @@ class Installer:
         self._progress = progress
         self._has_terminal = has_terminal
         self._trust_store = trust
+        self._grants = grants
         self._records = transactions.registry.records
         self.options = Configuration(home, loader, transactions.registry)
         locker = Locker(home, loader, project, trust, self._staging, progress)
@@ -240,9 +243,19 @@ class Installer:
             raise LuluError(f"{place} is in the way of the kept version. Rename it, or remove it.")
         if holder and holder.path.is_symlink():
             raise LuluError(f"{holder.path} is a link that has taken the name. Remove that link first.")
+        # A plugin without a source is known by its file's name alone, so it would get the grants of any successor.
+        has_source = is_installed(record, name, kept.path.name)
+        if kept.was_removed and not has_source and identity(name, kept.path.name) in self._grants.identities(name):
+            remove = shlex.join(["lulu", "plugins", "remove", name])
+            raise LuluError(
+                f"Version {kept.id} of {name} was removed, and would get what you have granted to {name} since. "
+                f"Before you restore that version, run: {remove}"
+            )
         with self._staging() as stage:
             duplicate(kept.path, transaction.new(stage.folder, kept.path.name))
-            fields, replaced = record if kept.record or current else None, holder.path.name if holder else None
+            # A plugin that was deleted by hand leaves its record, which would lend this one its source and its grants.
+            fields = record if kept.record or name in self._records() else None
+            replaced = holder.path.name if holder else None
             with self._transactions.exclusive():
                 self._transactions.commit(
                     stage.folder, [Step(name, kept.path.name, fields, keep=True, replaces=replaced)]

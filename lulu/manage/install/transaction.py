@@ -167,6 +167,7 @@ class Transactions:
     def _remove_stored(self, name: str, identity: str, secrets: Sequence[str]) -> None:
         self._home.remove_data(self._home.data_dir(name, identity))  # It goes first, since it may have filled the disk.
         self.forget(name, identity, secrets)
+        self.versions.mark_removed(name)
         with self.registry.edit() as records:
             records.pop(name, None)
 

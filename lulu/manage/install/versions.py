@@ -23,6 +23,7 @@ from lulu_sandbox import folders
 
 KEPT = 5  # Versions that hold the user's edits are counted separately, so that later updates do not push them out.
 NOTE = "version.json"  # This file is written last, so a version that lacks it is incomplete.
+REMOVED = "removed"  # An empty file beside the note.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class KeptVersion:
     def edited(self) -> bool:
         """Whether it differs from what was installed from its source."""
         return bool((self.record or {}).get(CONTENT, self.content) != self.content)
+
+    @property
+    def was_removed(self) -> bool:
+        """Whether its plugin has been removed since, so that what has the name now may be another plugin."""
+        return (self.path.parents[1] / REMOVED).exists()
 
     def to_json(self) -> dict[str, Any]:
         known = {key: (self.record or {}).get(key) for key in ("version", "commit")}
@@ -69,6 +75,10 @@ class Versions:
         if os.path.lexists(target):
             files.write_atomically(folder / NOTE, json.dumps({"version": 1, "entry": path.name, "record": record}))
             self._prune(name)
+
+    def mark_removed(self, name: str) -> None:
+        for note in self._of(name).glob(f"[0-9]*/{NOTE}"):
+            note.with_name(REMOVED).touch()
 
     def has(self, name: str, number: int) -> bool:
         return (self._of(name) / str(number) / NOTE).exists()

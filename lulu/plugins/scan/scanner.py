@@ -21,7 +21,7 @@ from lulu.plugins.scan.project import lock
 from lulu.plugins.scan.project.reader import Member, ProjectReader, ProjectState
 from lulu.plugins.scan.project.trust import NO_TRUST
 from lulu.plugins.scan.protection import CodeProtection
-from lulu.plugins.scan.snapshot import Plugin, Snapshot, installed_identity, qualified
+from lulu.plugins.scan.snapshot import Plugin, Snapshot, installed_identity, is_installed, qualified
 from lulu.plugins.scan.stores import StoreContents, StoreReader, inode_of
 from lulu.plugins.source import Source
 from lulu.sandboxing.backends.base import Backend
@@ -142,7 +142,7 @@ class Scanner:
     ) -> Plugin:
         entry, name, _ = claim
         record = (stores.registry or {}).get(name, {})
-        installed = isinstance(record.get("source"), str) and entry.place == record.get("file", name)
+        installed = is_installed(record, name, entry.place)
         identity = installed_identity(record) if installed else grants.identity(name, entry.place)
         enabled = stores.registry is not None and record.get("enabled", True) is True
         plugin = self._plugin(claim, None, None, identity, enabled, stores, earlier.get(entry))

@@ -153,6 +153,11 @@ def qualified(name: str, project: str | None) -> str:
     return f"{name}@{project}" if project else name
 
 
+def is_installed(record: Record, name: str, place: str) -> bool:
+    """Whether the record gives a source for the plugin at this place."""
+    return isinstance(record.get("source"), str) and place == record.get("file", name)
+
+
 def installed_identity(record: Record) -> str:
     return grants.identity(record["name"], first_place(record))
 
