@@ -186,8 +186,8 @@ class CallPipeline:
         return found
 
     def _is_within_limits(self, tool: RunnableTool, input: dict[str, Any]) -> bool:
-        # If the tool no longer has a limit's argument, a call could meet the limit with a value that the tool ignores.
-        # So such a limit admits no call.
+        # A limit may name an argument that has since left the tool's schema. A call could meet that limit with a value
+        # that the tool ignores, so it admits no call.
         usable = [rule for rule in tool.limits if rule.suits(tool.input_schema)]
         return rules.cover(usable, input, tool.input_schema, tool.project or self.grants.folder)
 

@@ -129,7 +129,10 @@ class HostTool:
 
     @property
     def needs_approval(self) -> bool:
-        """Whether the model's calls need approval. A rule with arguments, or one that is not stored, may give it."""
+        """Whether the model's calls need approval.
+
+        Even then, the user is not asked about a call that a rule on its arguments covers, or one for this conversation.
+        """
         return False
 
     @property

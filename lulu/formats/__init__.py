@@ -6,8 +6,10 @@ part's `start`, which returns a `PluginSession` to take the calls and an `Outcom
 
 To run a new language, subclass `CodePart`, and have `start` call `start_worker` with a `Program` whose command speaks
 the messages in `lulu_sandbox.protocol`. `javascript` is a short format that does so. Those that Lulu ships are listed
-in `lulu.extensions.BUILT_IN`. A folder with lulu-plugin.json must have one of the entry files that
-`lulu.plugins.manifest` lists, so add the new language's there, or give its folders a manifest of another name.
+in `lulu.extensions.BUILT_IN`.
+
+A folder with lulu-plugin.json must have an entry file that `lulu.plugins.manifest.ENTRIES` lists. So add the new
+language's entry file to that list, or give its folders a manifest of another name.
 """
 
 import asyncio
@@ -76,7 +78,7 @@ class CodePart(Part):
         return None
 
     def with_paths_from(self, folder: Path) -> Self:
-        """For a part read from a copy: its local packages outside the plugin are found from the original `folder`."""
+        """Only the paths of packages outside the plugin change, since those inside were copied with it."""
         moved = tuple(
             replace(each, path=os.path.normpath(folder / each.written)) if each.outside else each
             for each in self.local_packages

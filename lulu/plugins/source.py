@@ -92,7 +92,10 @@ class Part:
         return self
 
     def with_paths_from(self, folder: Path) -> "Part":
-        """For a part read from a copy: the same part, with relative paths resolved from the original `folder`."""
+        """The same part, with its relative paths starting from `folder`.
+
+        A project's plugin is read from a copy in Lulu's home, but its paths are meant from its place in the project.
+        """
         return self
 
     async def packages(self, follow_paths: bool = True) -> Wanted | None:
@@ -134,7 +137,7 @@ class Source:
 
 
 def merge_sources(sources: Sequence[Source]) -> Source | None:
-    """Merge what several formats found in one folder. The name and kind come from code, in preference to a bundle."""
+    """Merge what several formats found in one folder. A bundle gives the name and kind only if it is alone."""
     if not sources:
         return None
     first = min(sources, key=lambda source: source.kind == "bundle")

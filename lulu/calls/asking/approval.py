@@ -27,8 +27,8 @@ from lulu.remedies import Action, Remedy, with_remedy
 DECLINED = "The user did not approve this call, so it did not run."
 UNATTENDED = "This call needs approval, so it did not run: nobody was there to give it, or the question was dismissed."
 REFUSING = (Choice.NO, Choice.EXPLAIN, Choice.LATER)
-# Each of these lumps many sources together: all conversations that an older Lulu stored, and every repository's
-# AGENTS.md. A permanent flow from one would allow them all, so none is offered.
+# UNRECORDED stands for all conversations that an older Lulu stored, and INSTRUCTIONS for every repository's AGENTS.md.
+# A permanent flow from either would allow all of those at once, so none is offered.
 NO_LASTING_FLOW = (TextOrigin.UNRECORDED, TextOrigin.INSTRUCTIONS)
 
 
@@ -59,7 +59,8 @@ def _at_risk(tool: HostTool, context: CallContext) -> list[TextSource]:
     sources = {
         source.key: source for source in sorted(context.untrusted_sources) if not approvals.may_flow(source, tool)
     }
-    if tool.read_only and tool.reach.has_fixed_hosts:  # Its own results can only go back to the same hosts.
+    # The plugin's own earlier results are no leak here, since they could only go back to the hosts that they came from.
+    if tool.read_only and tool.reach.has_fixed_hosts:
         sources.pop(tool.identity, None)
     return list(sources.values())
 
@@ -102,7 +103,7 @@ class ApprovalDialogue:
         """The choices that also approve later calls, each with its label."""
         offers = {}
         overrides = f", {rules.OVERRIDES_CAREFUL_MODE}" if self.tool.reach.destinations else ""
-        if self.unapproved and not self.at_risk:  # Otherwise careful mode would ask again despite these rules.
+        if self.unapproved and not self.at_risk:  # The next two would not keep careful mode from asking again.
             offers[Choice.CONVERSATION] = "for this conversation"
             offers[Choice.HERE] = "for this project"
         if self.unapproved:

@@ -137,7 +137,7 @@ class Transactions:
         if recorded := {step.name: step.record for step in steps if step.record is not None}:
             with self.registry.edit() as records:
                 for name, fields in recorded.items():
-                    # A record that has `enabled` is complete, and replaces the old one. Any other is merged into it.
+                    # An install or a restore sets `enabled`, and replaces the record. An update merges into it.
                     old = records.get(name, {}) if "enabled" not in fields else {}
                     merged = {**old, **fields}
                     records[name] = new_record(name) | {

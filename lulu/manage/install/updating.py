@@ -172,9 +172,9 @@ class Updater:
         # Grants are tied to where the plugin was first installed from, so that is kept if its marketplace moves it.
         place = first_place(plugin.record)
         moved = {"movedFrom": place if first_place(staged.record) != place else None}
-        no_origin = dict.fromkeys(KEYS.values())  # The fields that the new origin lacks are thereby removed.
+        no_origin = dict.fromkeys(KEYS.values())  # A step removes a field set to None, so none of the old origin stays.
         record = {**no_origin, **staged.record, **self.baselines.save(staged.path), **moved}
-        if not changed:  # With nothing staged in `new/`, the commit leaves the installed files alone.
+        if not changed:  # Move the staged files out of `new/`, so that the commit leaves the installed ones alone.
             staged.path.rename(staged.path.parents[1] / f"unchanged-{staged.path.name}")
         return Step(staged.name, staged.path.name, record, keep=changed)
 
@@ -188,6 +188,8 @@ def _origin(plugin: Plugin) -> Origin | None:
         return Origin.recorded(plugin.record)
     if not plugin.member.entry or (revision := plugin.member.revision).file:
         return None
-    # An older Lulu wrote no marketplace in plugins.toml, and `origin_of` then assumes a stranger's, for which git may
-    # not sign in. This origin is only asked for its newest commit, which gives nothing away, so that is undone here.
-    return origin_of(revision) if "marketplace" in revision.origin else replace(origin_of(revision), marketplace=None)
+    if "marketplace" in revision.origin:
+        return origin_of(revision)
+    # Without a marketplace, `origin_of` may forbid git to use the user's login, lest private files be downloaded into a
+    # stranger's plugin. The callers only ask for the newest commit's id and download nothing, so git may use it.
+    return replace(origin_of(revision), marketplace=None)

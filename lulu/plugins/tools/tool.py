@@ -83,12 +83,12 @@ class PluginTool(RunnableTool):
         """What it can read and where it can send.
 
         A server from npx or uvx is fetched with access to a package registry, and then runs without it. So that
-        registry does not count as a place where it can send, except in the two cases below.
+        registry does not count as a place where it can send, unless its data could still get there.
         """
         plugin = self.runner.plugin
         if plugin.spec.policy.of_kind(tags.WRITE) and any(part.fetch_reads_project for part in plugin.parts):
             return plugin.reach  # The server could leave code in its project, which the next fetch would run.
-        # The parts of a plugin share a data folder, so every one of them has to run without the registry.
+        # The registry also counts if another part of the plugin runs with it, since the parts share a data folder.
         fetch_only = plugin.spec.policy.with_read_forms(
             [*filter(plugin.only_fetches_with, self.runner.part.fetch_only)]
         )
@@ -102,10 +102,10 @@ class PluginTool(RunnableTool):
 
     @property
     def needs_approval(self) -> bool:
-        """A plugin with no grant can change nothing outside its own folders, so its tools run unasked."""
+        """False if the plugin has no grant, the tool only reads or takes no input, or a rule approves every call."""
         if not self.runner.plugin.decisions.granted or self.read_only or not self.sends_input:
             return False
-        return not any(rule.arguments == () for rule in self.own_rules)  # Such a rule approves every call.
+        return not any(rule.arguments == () for rule in self.own_rules)
 
     async def run(self, context: CallContext) -> Outcome:
         runner = self.runner

@@ -172,7 +172,8 @@ def origin_of(revision: Revision, commit: str | None = None) -> Origin:
     if origin.sha and commit and origin.sha != commit:
         raise LuluError(needs_pinning(revision.name, "plugins.lock has another commit for it than plugins.toml."))
     entry, listed_in = _entry_in(table), table.get("marketplace")
-    # Older tables do not say whose entry it is. It may be a stranger's, so only what the lock pins is signed in for.
+    # An older Lulu did not record which marketplace listed the plugin, and it may have been a stranger's. NO_URL makes
+    # git treat it as one, and keep the user's login out of it. That is not needed for a commit that the lock pins.
     if entry and not (listed_in or commit or marketplace.is_local(entry)):
         listed_in = NO_URL
     market = {"source": listed_in} if listed_in else None
