@@ -187,7 +187,7 @@ class CallPipeline:
 
     def _is_within_limits(self, tool: RunnableTool, input: dict[str, Any]) -> bool:
         # A limit may name an argument that has since left the tool's schema. A call could meet that limit with a value
-        # that the tool ignores, so it admits no call.
+        # that the tool ignores, so such a limit admits no call.
         usable = [rule for rule in tool.limits if rule.suits(tool.input_schema)]
         return rules.cover(usable, input, tool.input_schema, tool.project or self.grants.folder)
 
@@ -225,7 +225,7 @@ class CallPipeline:
     def _finish(self, context: CallContext, record: CallRecord, outcome: Outcome) -> Result:
         seconds = time.perf_counter() - record.started if record.started else 0.0
         as_typed = functools.partial(self.tools.as_typed, record.plugin)
-        # A call that never ran ends with Lulu's own words.
+        # A call that never ran ends with Lulu's own message, whose tags and commands must not be taken for secrets.
         redact = (record.content_redactor or self.redactor).text if record.started else self.redactor.message
         content = redact(encodable(outcome.content))
         result = reporting.result(context.name, record.plugin, outcome, content, self.redactor, seconds, as_typed)

@@ -137,7 +137,7 @@ class Source:
 
 
 def merge_sources(sources: Sequence[Source]) -> Source | None:
-    """Merge what several formats found in one folder. A bundle gives the name and kind only if it is alone."""
+    """Merge what several formats found in one folder. The name and kind come from the first that is not a bundle."""
     if not sources:
         return None
     first = min(sources, key=lambda source: source.kind == "bundle")

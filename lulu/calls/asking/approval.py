@@ -59,7 +59,7 @@ def _at_risk(tool: HostTool, context: CallContext) -> list[TextSource]:
     sources = {
         source.key: source for source in sorted(context.untrusted_sources) if not approvals.may_flow(source, tool)
     }
-    # The plugin's own earlier results are no leak here, since they could only go back to the hosts that they came from.
+    # A tool that only reads from fixed hosts cannot leak its own results, which came from those same hosts.
     if tool.read_only and tool.reach.has_fixed_hosts:
         sources.pop(tool.identity, None)
     return list(sources.values())

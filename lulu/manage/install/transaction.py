@@ -137,7 +137,7 @@ class Transactions:
         if recorded := {step.name: step.record for step in steps if step.record is not None}:
             with self.registry.edit() as records:
                 for name, fields in recorded.items():
-                    # An install or a restore sets `enabled`, and replaces the record. An update merges into it.
+                    # Fields with `enabled`, as an install gives them, replace the record. Others merge into it.
                     old = records.get(name, {}) if "enabled" not in fields else {}
                     merged = {**old, **fields}
                     records[name] = new_record(name) | {

@@ -190,6 +190,6 @@ def _origin(plugin: Plugin) -> Origin | None:
         return None
     if "marketplace" in revision.origin:
         return origin_of(revision)
-    # Without a marketplace, `origin_of` may forbid git to use the user's login, lest private files be downloaded into a
-    # stranger's plugin. The callers only ask for the newest commit's id and download nothing, so git may use it.
+    # When plugins.toml names no marketplace, `origin_of` may set a placeholder that forbids git the user's login. That
+    # guards downloads. This origin is only asked for its newest commit's id, so `marketplace=None` lifts the ban.
     return replace(origin_of(revision), marketplace=None)

@@ -83,7 +83,8 @@ class PluginTool(RunnableTool):
         """What it can read and where it can send.
 
         A server from npx or uvx is fetched with access to a package registry, and then runs without it. So that
-        registry does not count as a place where it can send, unless its data could still get there.
+        registry does not count as a place where it can send, unless a later fetch or another part could carry its
+        data there.
         """
         plugin = self.runner.plugin
         if plugin.spec.policy.of_kind(tags.WRITE) and any(part.fetch_reads_project for part in plugin.parts):
@@ -102,7 +103,7 @@ class PluginTool(RunnableTool):
 
     @property
     def needs_approval(self) -> bool:
-        """False if the plugin has no grant, the tool only reads or takes no input, or a rule approves every call."""
+        """False if the plugin has no grant, the tool only reads or lists, or a stored rule approves every call."""
         if not self.runner.plugin.decisions.granted or self.read_only or not self.sends_input:
             return False
         return not any(rule.arguments == () for rule in self.own_rules)
@@ -138,7 +139,9 @@ class PluginTool(RunnableTool):
                     audit.remarks.append(f"As it started, it was refused {typed}")
         elif outcome.status == Status.OK:
             audit.caught += [tag for tag in lacked if tag not in audit.missing]
-        else:  # If the error names its own cause, such as a missing file, only refused variables are reported.
+        else:
+            # An error with a cause of its own, such as a missing file, is not blamed on a refusal. A refused variable
+            # is the exception: it reads as unset, so it can lead to any error, such as a wrong path.
             audit.missing[:0] = [tag for tag in lacked if tag.kind == tags.ENV or not outcome.explains_itself]
 
     def _about_unset_variables(self, outcome: Outcome) -> list[str]:

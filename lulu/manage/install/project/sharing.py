@@ -60,8 +60,8 @@ class SharedPlugins:
         """Update a project's plugin to its source's newest commit, and to the newest packages that fit."""
         old = self._loader.preview(member, member.entry)
         trusted = self._locker.trusted["plugins"].get(member.name)
-        # An update downloads for the plugin, so the user must have reviewed it. There is one exception: if only its git
-        # ref has changed since they did, the update's own question, which shows the changed files, is the review.
+        # An update downloads the source that plugins.toml names, so the user must have reviewed that entry. If only
+        # its git ref has changed since then, the update's own question, which shows the changed files, is the review.
         if not (member.reviewed or (approve and trusted and _only_ref_differs(member.revision, trusted))):
             raise LuluError(f"{old.name} is new or has changed since you trusted it. {TRUST_FIRST}")
         old_files = self._locker.reader.copies.find(member.name, trusted) if trusted else None
