@@ -8,8 +8,8 @@ To run a new language, subclass `CodePart`, and have `start` call `start_worker`
 the messages in `lulu_sandbox.protocol`. `javascript` is a short format that does so. Those that Lulu ships are listed
 in `lulu.extensions.BUILT_IN`.
 
-A folder with lulu-plugin.json must have an entry file that `lulu.plugins.manifest.ENTRIES` lists. So add the new
-language's entry file to that list, or give its folders a manifest of another name.
+A folder with lulu-plugin.json must have an entry file that `lulu.plugins.manifest` knows. So add the new
+language's entry file to its `ENTRIES`, or give its folders a manifest of another name.
 """
 
 import asyncio
@@ -120,7 +120,8 @@ async def start_worker(
 def _runs_from_copy(launch: Launch) -> bool:
     """Whether to run a copy of the plugin's folder, so that an update cannot change code under a running call.
 
-    Lulu only replaces folders in its own home. An unconfined plugin runs in place, since it may rely on its path.
+    Only a folder in Lulu's home needs that, since no other is updated. An unconfined plugin runs in place, since it may
+    rely on its path.
     """
     root = launch.spec.root
     in_home = os.path.dirname(root) == os.path.realpath(launch.runtime.home.plugins)

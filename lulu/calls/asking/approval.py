@@ -27,8 +27,8 @@ from lulu.remedies import Action, Remedy, with_remedy
 DECLINED = "The user did not approve this call, so it did not run."
 UNATTENDED = "This call needs approval, so it did not run: nobody was there to give it, or the question was dismissed."
 REFUSING = (Choice.NO, Choice.EXPLAIN, Choice.LATER)
-# UNRECORDED stands for all conversations that an older Lulu stored, and INSTRUCTIONS for every repository's AGENTS.md.
-# A permanent flow from either would allow all of those at once, so none is offered.
+# No permanent flow is offered from these two origins of text, since each covers too much: all conversations that an
+# older Lulu stored, and every repository's AGENTS.md.
 NO_LASTING_FLOW = (TextOrigin.UNRECORDED, TextOrigin.INSTRUCTIONS)
 
 
@@ -78,7 +78,7 @@ class ApprovalDialogue:
     async def run(self) -> str | None:
         """Ask, and record the answer. Returns None if approved, or else why not.
 
-        The caller holds the prompter's `question_lock`, so that the user gets one question at a time.
+        Call this with the prompter's `question_lock` held, so that the user gets one question at a time.
         """
         # Hide only known secrets. Text that merely looks like a password may be a command, which the user must see.
         shown = self.context.redactor.value(self.input, only_known=True)
@@ -103,7 +103,7 @@ class ApprovalDialogue:
         """The choices that also approve later calls, each with its label."""
         offers = {}
         overrides = f", {rules.OVERRIDES_CAREFUL_MODE}" if self.tool.reach.destinations else ""
-        if self.unapproved and not self.at_risk:  # The next two would not keep careful mode from asking again.
+        if self.unapproved and not self.at_risk:  # If data is at risk, careful mode would still ask after these.
             offers[Choice.CONVERSATION] = "for this conversation"
             offers[Choice.HERE] = "for this project"
         if self.unapproved:

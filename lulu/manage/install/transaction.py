@@ -4,7 +4,7 @@ New files are made ready in a staging folder beside their destination. The steps
 is renamed to mark it pending. That rename is the commit: every step can be repeated, and any process that sees a
 pending folder finishes it before it reads the plugins.
 
-Every change to a plugin goes this way: an install, an update, a restore, a removal, an added server and the model's
+Every change to a plugin's files goes this way: an install, update, restore or removal, an added server and the model's
 proposal. A change to a project's `.lulu/` is staged here and holds the same lock, but no later process finishes it. The
 user may have checked out another branch in between, whose files that process would overwrite. So `project.sharing`
 writes its files in an order in which it is safe to stop after any of them.
@@ -137,7 +137,7 @@ class Transactions:
         if recorded := {step.name: step.record for step in steps if step.record is not None}:
             with self.registry.edit() as records:
                 for name, fields in recorded.items():
-                    # Fields with `enabled`, as an install gives them, replace the record. Others merge into it.
+                    # If the fields include `enabled`, as an install's do, they replace the record. Others merge.
                     old = records.get(name, {}) if "enabled" not in fields else {}
                     merged = {**old, **fields}
                     records[name] = new_record(name) | {

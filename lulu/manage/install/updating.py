@@ -190,6 +190,6 @@ def _origin(plugin: Plugin) -> Origin | None:
         return None
     if "marketplace" in revision.origin:
         return origin_of(revision)
-    # When plugins.toml names no marketplace, `origin_of` may set a placeholder that forbids git the user's login. That
+    # When plugins.toml names no marketplace, `origin_of` may set `NO_URL`, which forbids git the user's login. That
     # guards downloads. This origin is only asked for its newest commit's id, so `marketplace=None` lifts the ban.
     return replace(origin_of(revision), marketplace=None)

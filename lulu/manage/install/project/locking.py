@@ -28,7 +28,9 @@ from lulu.storage.home import Home
 from lulu_sandbox import folders
 from lulu_sandbox.paths import inside
 
-NO_URL = "folder"  # Stands for a marketplace that has no URL, and so no owner. Its path would be one user's own.
+# What plugins.toml says for a marketplace that is a folder, whose path would mean nothing to a teammate. git gets the
+# user's login only for a repository with the same owner as its marketplace (see `third_party`), and this has no owner.
+NO_URL = "folder"
 
 
 @dataclass
@@ -42,7 +44,8 @@ class Locker:
 
     def __post_init__(self) -> None:
         self.layout = self.reader.layout
-        # What was fetched to be read, by the digest of a revision that is not pinned. Trusting takes that commit.
+        # The commit that was fetched for the review of each revision that the lock does not pin, by that revision's
+        # digest. Trusting pins this commit and no newer one, since it is what the user has read.
         self._fetched: dict[str, Revision] = {}
 
     @property
@@ -103,8 +106,9 @@ class Locker:
     async def pin(
         self, member: Member, may_add: bool = True, afresh: bool = False, agreed: Collection[Tag] = ()
     ) -> Revision:
-        """Pin each part's packages. Code's are also installed, which checks their hashes; a server's come later.
+        """Pin each part's packages.
 
+        Those of the plugin's own code are also installed, which checks their hashes. A server's are fetched later.
         `agreed` holds the tags that the user is granting with this trust.
         """
         plugin, locked = self.preview(member), member.revision.pins
@@ -113,7 +117,8 @@ class Locker:
             raise LuluError(plugin.with_known_paths(plugin.entry.error or "It is not a plugin."))
         for part in (part for part in plugin.source.parts if not part.hidden_tools):
             key = part.server or CODE
-            if not self._may_read_packages(plugin, part, agreed):  # Loading compares them with the lock, once granted.
+            # Its pins then stay as they are. Once it may read its local packages, loading checks them against the lock.
+            if not self._may_read_packages(plugin, part, agreed):
                 pins |= {key: locked[key]} if key in locked else {}
                 continue
             wanted = await part.packages()
@@ -172,8 +177,9 @@ def origin_of(revision: Revision, commit: str | None = None) -> Origin:
     if origin.sha and commit and origin.sha != commit:
         raise LuluError(needs_pinning(revision.name, "plugins.lock has another commit for it than plugins.toml."))
     entry, listed_in = _entry_in(table), table.get("marketplace")
-    # An older Lulu did not record which marketplace listed the plugin, and it may have been a stranger's. NO_URL makes
-    # git treat it as one, and keep the user's login out of it. That is not needed for a commit that the lock pins.
+    # An older Lulu did not record which marketplace listed the plugin. A stranger's could name one of the user's
+    # private repositories, so NO_URL keeps the user's login from git. A pinned commit is exempt, since whoever
+    # pinned it could already read that repository.
     if entry and not (listed_in or commit or marketplace.is_local(entry)):
         listed_in = NO_URL
     market = {"source": listed_in} if listed_in else None

@@ -1,4 +1,4 @@
-"""Adding a plugin to a project, updating it and removing it. The user who does so trusts the result."""
+"""Adding a plugin to a project, updating it and removing it. The result is recorded as trusted by this user."""
 
 import shutil
 from collections.abc import Mapping
