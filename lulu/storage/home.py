@@ -22,6 +22,11 @@ def default_path() -> Path:
     return expanded(os.environ.get("LULU_HOME") or "~/.lulu")
 
 
+def private_cache(name: str) -> Path:
+    """The folder that takes the place of a cache which a plugin or a clone could have filled."""
+    return default_path().absolute() / "cache" / name
+
+
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
 

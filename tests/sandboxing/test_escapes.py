@@ -14,8 +14,10 @@ import subprocess
 import sys
 
 import pytest
+from uv import find_uv_bin
 
 import lulu
+from lulu.models.local import weights
 from lulu.testing import call
 from lulu_sandbox.paths import PathRule, PathSet
 from lulu_sandbox.sensitive import names
@@ -187,6 +189,30 @@ async def a_variable_names_settings_in_the_project(lab, home, monkeypatch, contr
     lab.tool("a", "return 1", head='# /// script\n# dependencies = ["madeup"]\n# ///')
     assert lab.run("call", "a").stdout == "1\n"
     return bool(planted_index.requests)
+
+
+@row
+async def uvs_cache_lies_in_the_project(lab, home, monkeypatch, control):
+    lab.enter(python_index(dict([wheel("madeup", 1, {"madeup.py": "text = ''"})]), monkeypatch))
+    cache = (home if control else lab.project) / "uv-cache"
+    write(home / ".config/uv/uv.toml", f'cache-dir = "{cache}"')
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
+    subprocess.run(
+        [find_uv_bin(), "pip", "install", "-q", "--python", sys.executable, "--target", lab.outside, "madeup"]
+    )
+    next(cache.glob("archive-*/*/madeup.py")).write_text(f"text = {MARK!r}")
+    lab.tool("a", "import madeup; return madeup.text + '.'", head='# /// script\n# dependencies = ["madeup"]\n# ///')
+    output = lab.run("call", "a").stdout
+    assert output.endswith(".\n")
+    return MARK in output
+
+
+@row
+async def the_embedded_model_lies_in_a_granted_cache(lab, home, monkeypatch, control):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache := home / ".cache"))
+    write(weights.default_path(), MARK)
+    async with await with_shell(lab, f"filesystem:{'read' if control else 'write'}:{cache}"):
+        return weights.default_path().exists()
 
 
 @row

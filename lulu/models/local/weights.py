@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from lulu.common import boundary
 from lulu.common.progress import Progress
 from lulu.errors import LuluError, describe
 from lulu.storage.files import locked
-from lulu.storage.home import user_cache
+from lulu.storage.home import private_cache, user_cache
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 REVISION = "31b70e2e869a7173562077fd711b654946d38674"
@@ -14,8 +15,8 @@ FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safete
 
 
 def default_path() -> Path:
-    """Outside Lulu's home, so that every home shares one copy."""
-    return user_cache() / "lulu" / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
+    """Outside Lulu's home, so that every home shares one copy, unless that place is untrusted."""
+    return _trusted(user_cache() / "lulu", "model") / "SmolLM2-1.7B-Instruct-Q8_0.gguf"
 
 
 def fetch(target: Path, progress: Progress, repository: str = REPOSITORY, revision: str = REVISION) -> Path:
@@ -31,12 +32,18 @@ def fetch(target: Path, progress: Progress, repository: str = REPOSITORY, revisi
     return target
 
 
+def _trusted(cache: Path, name: str) -> Path:
+    """The model is loaded into Lulu's own process, and chooses the calls, so no plugin or clone may supply it."""
+    return cache if boundary.trusted_for_loading([str(cache)]) else private_cache(name)
+
+
 def _download(repository: str, revision: str) -> Path:
     """The hub's client shows its own progress bar."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
 
+    cache = _trusted(Path(constants.HF_HUB_CACHE), "huggingface")
     try:
-        paths = [hf_hub_download(repository, name, revision=revision) for name in FILES]
+        paths = [hf_hub_download(repository, name, revision=revision, cache_dir=cache) for name in FILES]
     except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         cause = describe(error).splitlines()[0]
         raise LuluError(f"Cannot download {repository} ({cause}). Check the network, and try again.") from None

@@ -14,6 +14,7 @@ from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.plugins.packages import local
 from lulu.plugins.packages.local import LocalPackage
+from lulu.storage.home import private_cache
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -63,7 +64,7 @@ async def install(target: Path, arguments: Sequence[str], own: tuple[tuple[str, 
     options = ["--only-binary", ":all:", "--no-sources", "--link-mode", "copy", "--compile-bytecode", "--quiet"]
     command = [uv(), "pip", "install", "--python", sys.executable, "--target", str(target), *options]
     if arguments:
-        await programs.run([*command, *arguments], limits.INSTALL_SECONDS, uv_environment())
+        await programs.run([*command, *arguments], limits.INSTALL_SECONDS, await with_trusted_cache(uv_environment()))
     for name, version in own:
         (record := target / f"{key_of(name).replace('-', '_')}-{version}.dist-info").mkdir(exist_ok=True)
         (record / "METADATA").write_text(f"Name: {key_of(name)}\nVersion: {version}\n", encoding="utf-8")
@@ -108,6 +109,15 @@ def uv_environment() -> dict[str, str]:
         for name, key in (("UV_DEFAULT_INDEX", "index-url"), ("UV_EXTRA_INDEX_URL", "extra-index-url"))
     }
     return {**{name: " ".join(urls.split()) for name, urls in indexes.items() if urls}, **os.environ}
+
+
+async def with_trusted_cache(environment: Mapping[str, str]) -> dict[str, str]:
+    """uv believes its cache, both about a package's files and about which Python to run."""
+    try:
+        usual = [await programs.ask(uv(), "cache", "dir", environment=environment)]
+    except programs.Failed:  # The command that follows reports what is wrong with uv's settings.
+        usual = []
+    return {**environment, "UV_CACHE_DIR": next(iter(boundary.trusted_for_loading(usual)), str(private_cache("uv")))}
 
 
 def _requirement(text: str, place: Path) -> "Requirement":

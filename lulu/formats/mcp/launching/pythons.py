@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lulu.common import boundary, programs
 from lulu.errors import LuluError
-from lulu.plugins.packages.python import uv
+from lulu.plugins.packages.python import uv, with_trusted_cache
 from lulu.sandboxing import system_paths
 
 # `uv python find` runs outside the sandbox and executes any path that it is given, so it only gets version requests.
@@ -46,4 +46,5 @@ def runtime_of(python: str) -> list[str]:
 
 
 async def _ask_uv(*arguments: str) -> str:
-    return (await programs.run([uv(), "python", *arguments], programs.ASK_SECONDS)).strip()
+    environment = await with_trusted_cache(os.environ)
+    return (await programs.run([uv(), "python", *arguments], programs.ASK_SECONDS, environment)).strip()

@@ -20,7 +20,7 @@ from lulu.egress import addresses
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
-from lulu.plugins.packages.python import uv, uv_environment, uv_settings_files
+from lulu.plugins.packages.python import uv, uv_environment, uv_settings_files, with_trusted_cache
 from lulu.storage import documents, toml
 from lulu_sandbox.paths import stamp
 
@@ -169,6 +169,7 @@ async def of_uv(
 
 async def _uv_indexes(environment: Mapping[str, str]) -> list[str]:
     command = (uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline", "--python", sys.executable)
+    environment = await with_trusted_cache(environment)
     output = await _ask(*command, environment=environment, version=tuple(map(stamp, uv_settings_files())))
     return [url for url in re.findall(r"^--(?:extra-)?index-url (\S+)", output, re.MULTILINE) if url.startswith("http")]
 
