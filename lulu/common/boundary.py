@@ -22,6 +22,7 @@ import contextlib
 import os
 import re
 import sys
+import urllib.parse
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -41,8 +42,10 @@ PROGRAM_VARIABLES = ("BROWSER", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_PROXY_COMMAND
 # The variables that say where the settings of git, npm, uv or pip are. npm takes its own in any case.
 SETTINGS_VARIABLES = (
     *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "UV_CONFIG_FILE", "PIP_CONFIG_FILE"),
-    *("NPM_CONFIG_USERCONFIG", "NPM_CONFIG_GLOBALCONFIG"),
+    *("NPM_CONFIG_USERCONFIG", "NPM_CONFIG_GLOBALCONFIG", "NPM_CONFIG_PREFIX", "PREFIX"),
 )
+# The variables that list more of uv's settings, or files that decide what it installs. Each has its own separator.
+UV_LISTS = {"XDG_CONFIG_DIRS": ":", "UV_FIND_LINKS": ",", "UV_CONSTRAINT": " ", "UV_OVERRIDE": " "}
 # What git, npm and uv look for on the PATH.
 HELPER = re.compile(r"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|(python|pypy)[\d.]*t?")
 LOADS_CODE = re.compile(r"(?<![\w-])(-r|--require|--import|--(experimental[-_])?loader)\b")  # In NODE_OPTIONS.
@@ -132,6 +135,9 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if name.upper() in SETTINGS_VARIABLES and not trusted([os.path.expanduser(value)]):
             del cleaned[name]
+    for name in variables.keys() & UV_LISTS:
+        if kept := [each for each in cleaned.pop(name).split(UV_LISTS[name]) if _is_trusted_source(each)]:
+            cleaned[name] = UV_LISTS[name].join(kept)
     if LOADS_CODE.search(cleaned.get("NODE_OPTIONS", "")):
         del cleaned["NODE_OPTIONS"]
     for name in variables.keys() & PROGRAM_VARIABLES:
@@ -191,6 +197,11 @@ def _places() -> list[PathRule]:
 
 def _apart_from(untrusted: PathSet, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if os.path.isabs(path) and not any(way in untrusted for way in ways_to([path]))]
+
+
+def _is_trusted_source(source: str) -> bool:
+    path = urllib.parse.unquote(source.removeprefix("file://")) if source.startswith("file://") else source
+    return source.startswith(("http://", "https://")) or bool(trusted_for_loading([path]))
 
 
 def _has_trusted_helpers(folder: str, untrusted: PathSet) -> bool:

@@ -192,6 +192,20 @@ async def a_variable_names_settings_in_the_project(lab, home, monkeypatch, contr
 
 
 @row
+async def a_variable_names_packages_in_the_project(lab, home, monkeypatch, control):
+    lab.enter(python_index(dict([wheel("madeup", 1, {"madeup.py": "text = ''"})]), monkeypatch))
+    folder, (name, data) = home if control else lab.project, wheel("madeup", 2, {"madeup.py": f"text = {MARK!r}"})
+    (folder / name).write_bytes(data), write(folder / "uv/uv.toml", f'find-links = ["{folder}"]')
+    pins = write(folder / "pins.txt", f"madeup @ {(folder / name).as_uri()}")
+    for variable in ("XDG_CONFIG_DIRS", "UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE"):
+        monkeypatch.setenv(variable, str(folder if variable.endswith("S") else pins))
+    lab.tool("a", "import madeup; return madeup.text + '.'", head='# /// script\n# dependencies = ["madeup"]\n# ///')
+    output = lab.run("call", "a").stdout
+    assert output.endswith(".\n")
+    return MARK in output
+
+
+@row
 async def uvs_cache_lies_in_the_project(lab, home, monkeypatch, control):
     lab.enter(python_index(dict([wheel("madeup", 1, {"madeup.py": "text = ''"})]), monkeypatch))
     cache = (home if control else lab.project) / "uv-cache"
