@@ -130,6 +130,11 @@ async def test_a_removed_plugin_is_restored_without_the_grants_of_a_later_one(la
     lab.save("a.py", code.format("first"))
     await host.installer.remove("a")
     first = host.installer.versions("a")[0].id
+    lab.tool("a", "open(config['dataDir'] + '/notes', 'w').close()")
+    await host.call("a")
+    with pytest.raises(LuluError, match="grants or data"):
+        await host.installer.restore("a")
+    await host.installer.remove("a")
     lab.save("a.py", code.format("second"))
     await host.grant("a", "env:A")
     with pytest.raises(LuluError, match="lulu plugins remove a"):

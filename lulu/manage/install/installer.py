@@ -245,10 +245,12 @@ class Installer:
             raise LuluError(f"{holder.path} is a link that has taken the name. Remove that link first.")
         # A plugin without a source is known by its file's name alone, so it would get the grants of any successor.
         has_source = is_installed(record, name, kept.path.name)
-        if kept.was_removed and not has_source and identity(name, kept.path.name) in self._grants.identities(name):
+        by_name = identity(name, kept.path.name)
+        has_data = holder and holder.identity == by_name and any(Path(holder.spec.data_dir).glob("*"))
+        if kept.was_removed and not has_source and (has_data or by_name in self._grants.identities(name)):
             remove = shlex.join(["lulu", "plugins", "remove", name])
             raise LuluError(
-                f"Version {kept.id} of {name} was removed, and would get what you have granted to {name} since. "
+                f"Version {kept.id} of {name} was removed, and would get the grants or data of a later {name}. "
                 f"Before you restore that version, run: {remove}"
             )
         with self._staging() as stage:
