@@ -34,8 +34,8 @@ from lulu_sandbox.paths import PathRule, PathSet, ancestors, holds_any, inside, 
 # The variables that list the places in which programs, libraries and modules are looked for.
 SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES"),
-    *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH", "CLASSPATH"),
-    *("PERL5LIB", "PERLLIB", "RUBYLIB", "GEM_PATH", "GEM_HOME", "GIT_EXEC_PATH", "BASH_ENV"),
+    *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONPYCACHEPREFIX", "VIRTUAL_ENV", "CONDA_PREFIX"),
+    *("NODE_PATH", "CLASSPATH", "PERL5LIB", "PERLLIB", "RUBYLIB", "GEM_PATH", "GEM_HOME", "GIT_EXEC_PATH", "BASH_ENV"),
 )
 # The variables that name a program to run.
 PROGRAM_VARIABLES = ("BROWSER", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_PROXY_COMMAND", "GIT_ASKPASS", "SSH_ASKPASS")
