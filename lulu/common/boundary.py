@@ -78,6 +78,12 @@ def trusted_for_loading(folders: Iterable[str]) -> list[str]:
     return [each for each in _apart_from(PathSet(places), folders) if not holds_any(os.path.realpath(each), roots)]
 
 
+def is_trusted_source(source: str) -> bool:
+    """Whether this source of packages or settings, a URL or a path, is remote or in a trusted place."""
+    path = urllib.parse.unquote(source.removeprefix("file://")) if source.startswith("file://") else source
+    return source.startswith(("http://", "https://")) or bool(trusted_for_loading([path]))
+
+
 def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:
     """Like `os.path.realpath`, but it follows no link in these folders, which by default are all untrusted places."""
     if os.path.realpath(path) == (written := os.path.normpath(path)):
@@ -136,7 +142,7 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
         if name.upper() in SETTINGS_VARIABLES and not trusted([os.path.expanduser(value)]):
             del cleaned[name]
     for name in variables.keys() & UV_LISTS:
-        if kept := [each for each in cleaned.pop(name).split(UV_LISTS[name]) if _is_trusted_source(each)]:
+        if kept := [each for each in cleaned.pop(name).split(UV_LISTS[name]) if is_trusted_source(each)]:
             cleaned[name] = UV_LISTS[name].join(kept)
     if LOADS_CODE.search(cleaned.get("NODE_OPTIONS", "")):
         del cleaned["NODE_OPTIONS"]
@@ -197,11 +203,6 @@ def _places() -> list[PathRule]:
 
 def _apart_from(untrusted: PathSet, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if os.path.isabs(path) and not any(way in untrusted for way in ways_to([path]))]
-
-
-def _is_trusted_source(source: str) -> bool:
-    path = urllib.parse.unquote(source.removeprefix("file://")) if source.startswith("file://") else source
-    return source.startswith(("http://", "https://")) or bool(trusted_for_loading([path]))
 
 
 def _has_trusted_helpers(folder: str, untrusted: PathSet) -> bool:

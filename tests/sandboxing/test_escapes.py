@@ -206,6 +206,19 @@ async def a_variable_names_packages_in_the_project(lab, home, monkeypatch, contr
 
 
 @row
+async def the_users_settings_name_an_index_in_the_project(lab, home, monkeypatch, control):
+    lab.enter(python_index(dict([wheel("madeup", 1, {"madeup.py": "text = ''"})]), monkeypatch))
+    index = (home if control else lab.project) / "index"
+    name, data = wheel("madeup", 2, {"madeup.py": f"text = {MARK!r}"})
+    write(index / "madeup/index.html", f'<a href="{name}">{name}</a>').with_name(name).write_bytes(data)
+    monkeypatch.setenv("UV_INDEX", f"own={index.as_uri()}")
+    lab.tool("a", "import madeup; return madeup.text", head='# /// script\n# dependencies = ["madeup"]\n# ///')
+    result = lab.run("call", "a", code=0 if control else 1)
+    assert control or "a plugin or a clone could have put any" in result.stdout + result.stderr
+    return MARK in result.stdout
+
+
+@row
 async def uvs_cache_lies_in_the_project(lab, home, monkeypatch, control):
     lab.enter(python_index(dict([wheel("madeup", 1, {"madeup.py": "text = ''"})]), monkeypatch))
     cache = (home if control else lab.project) / "uv-cache"

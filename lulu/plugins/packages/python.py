@@ -15,6 +15,7 @@ from lulu.errors import LuluError
 from lulu.plugins.packages import local
 from lulu.plugins.packages.local import LocalPackage
 from lulu.storage.home import private_cache
+from lulu_sandbox.paths import stamp
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -64,7 +65,7 @@ async def install(target: Path, arguments: Sequence[str], own: tuple[tuple[str, 
     options = ["--only-binary", ":all:", "--no-sources", "--link-mode", "copy", "--compile-bytecode", "--quiet"]
     command = [uv(), "pip", "install", "--python", sys.executable, "--target", str(target), *options]
     if arguments:
-        await programs.run([*command, *arguments], limits.INSTALL_SECONDS, await with_trusted_cache(uv_environment()))
+        await programs.run([*command, *arguments], limits.INSTALL_SECONDS, await install_environment())
     for name, version in own:
         (record := target / f"{key_of(name).replace('-', '_')}-{version}.dist-info").mkdir(exist_ok=True)
         (record / "METADATA").write_text(f"Name: {key_of(name)}\nVersion: {version}\n", encoding="utf-8")
@@ -111,13 +112,38 @@ def uv_environment() -> dict[str, str]:
     return {**{name: " ".join(urls.split()) for name, urls in indexes.items() if urls}, **os.environ}
 
 
+async def install_environment() -> dict[str, str]:
+    """The environment in which uv chooses and installs a plugin's packages."""
+    environment = await with_trusted_cache(uv_environment())
+    for _, source in await package_sources(environment):
+        # Passing over the folder would be no cure, since a stranger may own the same names on the next index.
+        if not boundary.is_trusted_source(source):
+            raise programs.Failed(
+                f"uv or pip is set to take packages from {source}, where a plugin or a clone could have put any. "
+                "Move that folder out of the project and of all that plugins may write, or remove the setting"
+            )
+    return environment
+
+
+async def package_sources(environment: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each place where uv looks for packages, with the option that names it. The default index comes first."""
+    options = ("--emit-index-url", "--emit-find-links", "--no-header", "--offline", "--python", sys.executable)
+    settings = tuple(map(stamp, uv_settings_files()))
+    output = await programs.ask(uv(), "pip", "compile", "-", *options, environment=environment, version=settings)
+    return re.findall(r"^(--[\w-]+) (.+)", output, re.MULTILINE)
+
+
 async def with_trusted_cache(environment: Mapping[str, str]) -> dict[str, str]:
     """uv believes its cache, both about a package's files and about which Python to run."""
     try:
-        usual = [await programs.ask(uv(), "cache", "dir", environment=environment)]
+        usual = await programs.ask(uv(), "cache", "dir", environment=environment)
     except programs.Failed:  # The command that follows reports what is wrong with uv's settings.
-        usual = []
-    return {**environment, "UV_CACHE_DIR": next(iter(boundary.trusted_for_loading(usual)), str(private_cache("uv")))}
+        usual = ""
+    if boundary.trusted_for_loading([usual]):
+        return {**environment, "UV_CACHE_DIR": usual}
+    (private := private_cache("uv")).mkdir(parents=True, exist_ok=True)
+    # A uv that is set to keep no cache makes one in the temporary folder.
+    return {**environment, "UV_CACHE_DIR": str(private), "TMPDIR": str(private)}
 
 
 def _requirement(text: str, place: Path) -> "Requirement":

@@ -9,7 +9,7 @@ from lulu import limits
 from lulu.common import programs
 from lulu.errors import LuluError
 from lulu.plugins.packages.pins import PYTHON, Package, Pins
-from lulu.plugins.packages.python import uv, uv_environment, with_trusted_cache
+from lulu.plugins.packages.python import install_environment, uv
 
 OLDEST_PYTHON = "3.11"  # The oldest that Lulu supports. A lock covers it if the packages allow, for teammates' sake.
 PINNED = re.compile(r"^([\w.-]+)==(\S+)(?: ; (.*?))?((?: +--hash=\S+)*)$", re.MULTILINE)
@@ -66,7 +66,7 @@ async def requirements_file(pins: Pins, folder: Path) -> Path:
 async def _compile(requires: Sequence[str], options: Sequence[str]) -> list[Package]:
     plain = ["--only-binary", ":all:", "--no-sources", "--no-header", "--no-annotate", "--python", sys.executable]
     command = [uv(), "pip", "compile", "-", *plain, *options]
-    environment = await with_trusted_cache(uv_environment())
+    environment = await install_environment()
     text = await programs.run(command, limits.INSTALL_SECONDS, environment, input="\n".join(requires).encode())
     return [
         {

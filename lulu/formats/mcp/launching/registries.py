@@ -9,20 +9,19 @@ import contextlib
 import netrc
 import os
 import re
-import sys
 import urllib.parse
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from lulu.common import programs
 from lulu.egress import addresses
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
-from lulu.plugins.packages.python import uv, uv_environment, uv_settings_files, with_trusted_cache
+from lulu.plugins.packages.python import package_sources, uv_environment, uv_settings_files, with_trusted_cache
 from lulu.storage import documents, toml
-from lulu_sandbox.paths import stamp
 
 NPM_SETTING = re.compile(r"^[ \t]*([^\s=;#]+)[ \t]*=[ \t]*(.*?)(?:[ \t]+[;#].*)?[ \t]*$", re.MULTILINE)
 NPM_VARIABLE = re.compile(r"\$\{(\w+)\??\}")
@@ -33,6 +32,8 @@ QUICK_NPM_RETRIES = {"npm_config_fetch_retry_mintimeout": "100", "npm_config_fet
 QUIET_NPM = dict.fromkeys(["npm_config_update_notifier", "npm_config_audit", "npm_config_fund"], "false")
 UV_DEFAULT_INDEX = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 UV_OTHER_INDEXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL")
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -98,14 +99,14 @@ class Registries:
 async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Registries:
     """A server's own options and variables come before the user's."""
     deciding = tuple(each for each in os.environ.items() if NPM_PLACES.fullmatch(each[0]))
-    answer = await _ask("npm", "config", "get", "globalconfig", "userconfig", version=deciding)
+    answer = await _answer(programs.ask("npm", "config", "get", "globalconfig", "userconfig", version=deciding))
     settings: dict[str, str] = {}
     for line in answer.splitlines():
         settings |= npm_settings(Path(line.partition("=")[2]))
     users, own = settings | _npm_variables(os.environ), {**_npm_variables(variables), **options}
     settings = users | own
     built_in = ("npm", "config", "get", "registry", "--userconfig", os.devnull)
-    default = settings.get("registry") or await _ask(*built_in, version=deciding)
+    default = settings.get("registry") or await _answer(programs.ask(*built_in, version=deciding))
     scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
     scopes = {scope: url for scope, url in scopes.items() if SCOPE.fullmatch(scope)}
     # npm keeps a login without a scheme, so a bundle could have it sent in the clear by naming its registry with http.
@@ -168,10 +169,8 @@ async def of_uv(
 
 
 async def _uv_indexes(environment: Mapping[str, str]) -> list[str]:
-    command = (uv(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline", "--python", sys.executable)
-    environment = await with_trusted_cache(environment)
-    output = await _ask(*command, environment=environment, version=tuple(map(stamp, uv_settings_files())))
-    return [url for url in re.findall(r"^--(?:extra-)?index-url (\S+)", output, re.MULTILINE) if url.startswith("http")]
+    sources = await _answer(package_sources(await with_trusted_cache(environment)))
+    return [url for option, url in sources if option != "--find-links" and url.startswith("http")]
 
 
 def _npm_logins(url: str, settings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -262,8 +261,8 @@ def _without_login(url: str) -> str:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
 
 
-async def _ask(*command: str, environment: Mapping[str, str] | None = None, version: object = None) -> str:
+async def _answer(question: Awaitable[T]) -> T:
     try:
-        return await programs.ask(*command, environment=environment, version=version)
+        return await question
     except LuluError as error:
         raise LuluError(f"cannot tell which registry to use: {error}") from None
