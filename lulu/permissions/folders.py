@@ -80,6 +80,11 @@ def rule_by_names(kind: str, root: str) -> PathRule:
     return PathRule(root, [path for path in _in_home(home, kind) if beneath(path, root)], "|".join(patterns))
 
 
+def rules_by_names(grants: Iterable[Tag]) -> list[PathRule]:
+    """Those for the grants that name a path."""
+    return [rule_by_names(grant.kind, grant.name) for grant in grants if grant.name]
+
+
 def gives(grant: Tag, act: Tag) -> bool:
     """Whether the grant covers the act, and does not leave it out. Paths should be real."""
     if not grant.covers(act):
@@ -89,8 +94,9 @@ def gives(grant: Tag, act: Tag) -> bool:
     return act.name in paths_given(act.kind, grant.name)
 
 
-def paths_given(kind: str, root: str) -> PathSet:
-    sensitive = SensitivePaths(git_settings())
+def paths_given(kind: str, root: str, others: Iterable[Tag] = ()) -> PathSet:
+    """`others` are the plugin's other grants, whose links can lead into this one."""
+    sensitive = SensitivePaths(git_settings(), rules_by_names(others))
     return PathSet([rule_for(kind, root)], sensitive.unwritable if kind == WRITE else sensitive.hidden)
 
 

@@ -43,14 +43,17 @@ class ProtectedPaths:
         write = [PathRule(path) for path in (os.devnull, *own)]
         read = [*write, *self._without_grants([*runtime])]
         hidden, whole = [], []
-        for grant in self._spec.policy.of_kind(tags.READ, tags.WRITE):
+        given = self._spec.policy.of_kind(tags.READ, tags.WRITE)
+        named = (self._spec.fetches_for or self._spec).policy.of_kind(tags.READ, tags.WRITE)
+        for grant in given:
             exceptions = self._exceptions(grant)
             if grant.kind == tags.WRITE and not inside(grant.name or "/", [*self._unwritable, *exceptions]):
                 _make(grant.name or "/")
                 # A socket that is refused must keep its name.
                 sockets = [tag.name for tag in self._spec.policy.refused if tag.kind == tags.SOCKET]
                 unwritable = [*self._unwritable, *exceptions, *(path for path in sockets if path != grant.name)]
-                companions = [folders.rule_for(tags.WRITE, path) for path in self._companions(grant.name)]
+                beside = self._companions(grant.name) if grant in named else []
+                companions = [folders.rule_for(tags.WRITE, path) for path in beside]
                 write += _without([folders.rule_for(tags.WRITE, grant.name), *companions], unwritable)
                 read += _without(companions, self._unreadable)
             read += _without([folders.rule_for(tags.READ, grant.name)], [*self._unreadable, *exceptions])
@@ -65,7 +68,9 @@ class ProtectedPaths:
             for grant in self._spec.policy.of_kind(tags.SOCKET)
             for rule in _without([PathRule(grant.name)], [*self._unreadable, *self._exceptions(grant)])
         ]
-        return AllowedPaths(read, write, sockets_granted, own, hidden, whole)
+        parts = [grant.name for grant in given if grant not in named]
+        cut_from = folders.rules_by_names(named) if self._spec.fetches_for else []
+        return AllowedPaths(read, write, sockets_granted, own, hidden, whole, parts, cut_from)
 
     def why_barred(self, act: Tag) -> str | None:
         """Why no grant of this path would help."""

@@ -51,6 +51,8 @@ class SandboxSpec:
     pinned: tuple[str, ...] = ()  # Digests of the packages that the project's lock has for it.
     project_inode: int = 0  # The project is a worker's current folder, so a replaced folder needs a new worker.
     local_code: Mapping[str, LocalCode] = field(default_factory=dict)  # The readable path dependencies, by real path.
+    # For a launcher's fetch, the plugin's own spec. What that leaves out stays out of the parts that the fetch gets.
+    fetches_for: "SandboxSpec | None" = field(default=None, repr=False)
 
     @property
     def load_timeout(self) -> float:

@@ -75,7 +75,10 @@ class OwnHome(TypedDict):
 class BrokerRules(TypedDict):
     read: list[PathRule]
     write: list[PathRule]
-    own: list[str]  # The plugin's own folders, its data folder first.
+    own: list[str]  # The worker's own folders.
+    data: str  # The plugin's data folder. It is not among a fetch's own.
+    parts: list[str]  # The roots that Lulu has cut from wider grants for a fetch. The user has not named them.
+    cut_from: list[PathRule]  # All of the plugin's grants of files, if this is a fetch. They allow nothing.
     granted_read: list[str]  # The roots of those rules that come from grants.
     granted_write: list[str]
     whole: list[str]  # The granted folders in which the user has revoked nothing.

@@ -22,6 +22,8 @@ class AllowedPaths:
     own: list[str]  # The plugin's own folders.
     hidden: list[str]  # The paths that the user has revoked within a grant.
     whole: list[str]  # The granted folders in which the user has revoked nothing.
+    parts: list[str]  # The roots that were cut from wider grants for a fetch.
+    cut_from: list[PathRule]  # All of the plugin's grants of files, if this is a fetch.
 
     def allows(self, act: Tag) -> bool:
         return act.is_file and act.name in (self._writable if act.kind == tags.WRITE else self._readable)
@@ -36,7 +38,7 @@ class AllowedPaths:
 
     @functools.cached_property
     def _sensitive(self) -> SensitivePaths:
-        return SensitivePaths(folders.git_settings(), self.read)
+        return SensitivePaths(folders.git_settings(), [*self.read, *self.cut_from])
 
 
 class Backend(ABC):

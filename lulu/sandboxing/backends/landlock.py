@@ -53,6 +53,7 @@ class Landlock(Backend):
         write = [
             rule if rule.root in paths.own else rule._replace(excluded=[*rule.excluded, *sockets])
             for rule in paths.write
+            if rule.root not in paths.parts  # It may be a file with a hard link elsewhere, which only the broker sees.
         ]
         browse = _landlock_paths(rule._replace(guarded="") for rule in paths.read if _is_guarded_folder(rule))
         rules = KernelRules(

@@ -45,7 +45,7 @@ class LandlockPaths:
 class FileAccess:
     def __init__(self, handover: Handover, reports: Reports) -> None:
         rules, inodes = handover["rules"], handover["inodes"]
-        self._sensitive = sensitive = SensitivePaths(rules["git_settings"], rules["read"])
+        self._sensitive = sensitive = SensitivePaths(rules["git_settings"], [*rules["read"], *rules["cut_from"]])
         self.writable = PathSet(rules["write"], sensitive.unwritable)
         self.landlock_write = LandlockPaths(inodes["write"])
         self.landlock_read = LandlockPaths({**inodes["read"], **inodes["write"]})
@@ -60,7 +60,7 @@ class FileAccess:
         self._readable_with_sensitive = PathSet(PathRule(*rule[:2]) for rule in rules["read"])
         self._writable_with_sensitive = PathSet(PathRule(*rule[:2]) for rule in rules["write"])
         self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
-        self._named = {rule[0] for rule in rules["write"]}
+        self._named = {rule[0] for rule in rules["write"]}.difference(rules["parts"])
         self._whole = rules["whole"]
         self._code = rules["code"]
         self._fixed = {*rules["own"], os.devnull}

@@ -62,7 +62,7 @@ class Broker:
 
         # Some rules depend on what a path's folders hold, so no worker may change one while another's call is judged.
         # All brokers therefore lock the folder of plugins' data.
-        common_folder = os.open(os.path.dirname(rules["own"][0]), os.O_RDONLY)
+        common_folder = os.open(os.path.dirname(rules["data"]), os.O_RDONLY)
 
         def handle(call: Notification) -> None:
             if call.name == "openat" and not (call.arguments[2] & CHANGING_FLAGS or git.drafts):

@@ -28,8 +28,10 @@ class Moves:
     def __init__(self, access: FileAccess, rules: BrokerRules) -> None:
         self._access = access
         self._own = rules["own"]
+        self._data = rules["data"]
         self._whole = rules["whole"]
         self._roots = [rule[0] for rule in (*rules["read"], *rules["write"])]
+        self._named_roots = {*self._roots}.difference(rules["parts"]).union(rule[0] for rule in rules["cut_from"])
         self._socket_roots = [rule[0] for rule in rules["sockets"]["unix"]]
         self._by_name = PathSet(rules["read"]), PathSet(rules["write"])
 
@@ -37,8 +39,9 @@ class Moves:
     def _unguarded_names(self) -> set[str]:
         """The names of the folders in which some plugin can write any file, or could have shipped any."""
         own = {os.path.basename(path).casefold() for path in self._own}
-        lulu_home = os.path.dirname(os.path.dirname(self._own[0]))
-        in_use = {name for root in self._roots if not inside(root, [lulu_home]) for name in root.casefold().split("/")}
+        lulu_home = os.path.dirname(os.path.dirname(self._data))
+        elsewhere = (root for root in self._named_roots if not inside(root, [lulu_home]))
+        in_use = {name for root in elsewhere for name in root.casefold().split("/")}
         return {"proc", ".git", *own, *({os.path.basename(lulu_home).casefold()} - in_use)}
 
     def check_rename(self, source: Pinned, target: str) -> None:
@@ -95,7 +98,9 @@ class Moves:
             return False  # After a link such as /dev/fd, `..` would lead into /proc without naming it.
         if not names.is_in_package(link):
             barred.update(names.PACKAGE_FOLDERS)
-        return barred.isdisjoint(steps) and not any(step.startswith(SHORT_NAME) for step in steps)
+        # All of a plugin's lasting folders, those of its fetches too, start with the name of its data folder.
+        starts = SHORT_NAME, os.path.basename(self._data).casefold()
+        return barred.isdisjoint(steps) and not any(step.startswith(starts) for step in steps)
 
     def _check_folder(self, source: str, target: str) -> None:
         """The files in a folder are not looked at, so it may only move to where the same rules hold."""

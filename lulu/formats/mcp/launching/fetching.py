@@ -24,7 +24,7 @@ from lulu.formats.mcp.launching.launchers import Launcher
 from lulu.formats.mcp.launching.registries import npm_settings
 from lulu.formats.mcp.remote import EgressClient
 from lulu.permissions import tags
-from lulu.permissions.folders import uncovers
+from lulu.permissions.folders import paths_given, uncovers
 from lulu.permissions.policy import WEB_PORTS, Policy, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.packages import environments
@@ -177,7 +177,7 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
         granted = frozenset(map(Tag, (tags.NETWORK, tags.PRIVATE_NETWORK, tags.SHELL)))
     narrowed = Policy(granted, policy.refused)
     spec = replace(launch.spec, policy=narrowed, variables={}, secrets={}, logins=logins, cache_dir=None, home_dir=None)
-    spec = replace(spec, registries=real)
+    spec = replace(spec, registries=real, fetches_for=launch.spec)
     lacked = [] if policy.shell else [Tag(tags.SHELL)]
     lacked += [tag for tag in launcher.registry_tags if policy.lacks_for_host(tag.host, tag.port)]
     hosts: set[Tag] = set()
@@ -194,9 +194,11 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
 
 def _parts_of_grants(policy: Policy, paths: Iterable[str]) -> Iterator[Tag]:
     """The plugin's grants of files, cut down to these paths. None gives a file that the wider grant leaves out."""
-    for path, grant in itertools.product(map(os.path.realpath, paths), policy.of_kind(tags.READ, tags.WRITE)):
-        part = Tag(grant.kind, path)
-        if policy.with_only(grant).allows(part) and (part == grant or not uncovers(grant, part)):
+    grants = policy.of_kind(tags.READ, tags.WRITE)
+    for path, grant in itertools.product(map(os.path.realpath, paths), grants):
+        if not policy.with_only(grant).allows(part := Tag(grant.kind, path)):
+            continue
+        if part == grant or (path in paths_given(grant.kind, grant.name, grants) and not uncovers(grant, part)):
             yield part
 
 
