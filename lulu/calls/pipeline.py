@@ -204,7 +204,7 @@ class CallPipeline:
 
     async def _approve(self, tool: RunnableTool, context: CallContext) -> None:
         async with context.prompter.question_lock:
-            # The user may have just made a rule at a concurrent call's question, so look again.
+            # The user may have just made a rule while answering another call's question, so look again.
             current = await self._find(context)
             if isinstance(current, RunnableTool) and current.identity == tool.identity:
                 tool = current

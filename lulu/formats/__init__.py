@@ -78,7 +78,11 @@ class CodePart(Part):
         return None
 
     def with_paths_from(self, folder: Path) -> Self:
-        """Only the paths of packages outside the plugin change, since those inside were copied with it."""
+        """The same part, with local packages such as `../common` found from the plugin's folder in the project.
+
+        Lulu reads a project's plugin from a copy in its home. That copy holds the packages that lie inside the plugin,
+        so their paths stay.
+        """
         moved = tuple(
             replace(each, path=os.path.normpath(folder / each.written)) if each.outside else each
             for each in self.local_packages
@@ -120,8 +124,8 @@ async def start_worker(
 def _runs_from_copy(launch: Launch) -> bool:
     """Whether to run a copy of the plugin's folder, so that an update cannot change code under a running call.
 
-    Only a folder in Lulu's home needs that, since no other is updated. An unconfined plugin runs in place, since it may
-    rely on its path.
+    Only a folder in Lulu's home needs that, since an update replaces no other in place. An unconfined plugin gets no
+    copy, since it may rely on its path.
     """
     root = launch.spec.root
     in_home = os.path.dirname(root) == os.path.realpath(launch.runtime.home.plugins)

@@ -137,7 +137,7 @@ class Transactions:
         if recorded := {step.name: step.record for step in steps if step.record is not None}:
             with self.registry.edit() as records:
                 for name, fields in recorded.items():
-                    # If the fields include `enabled`, as an install's do, they replace the record. Others merge.
+                    # An install's fields, which include `enabled`, replace the record. Any others are merged into it.
                     old = records.get(name, {}) if "enabled" not in fields else {}
                     merged = {**old, **fields}
                     records[name] = new_record(name) | {

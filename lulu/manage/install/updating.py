@@ -190,6 +190,7 @@ def _origin(plugin: Plugin) -> Origin | None:
         return None
     if "marketplace" in revision.origin:
         return origin_of(revision)
-    # When plugins.toml names no marketplace, `origin_of` may set `NO_URL`, which forbids git the user's login. That
-    # guards downloads. This origin is only asked for its newest commit's id, so `marketplace=None` lifts the ban.
+    # plugins.toml does not say who listed this plugin, so `origin_of` may give it a stand-in for a stranger's
+    # marketplace. That keeps the user's login from git, since a stranger could list a private repository of the user's.
+    # Here git is asked only for the newest commit's id, so the stand-in is dropped and git may sign in.
     return replace(origin_of(revision), marketplace=None)
