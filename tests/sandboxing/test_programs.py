@@ -277,6 +277,21 @@ async def test_a_worker_cannot_use_up_its_keepers_descriptors(lab):
     assert 0 < made < len(os.listdir(f"/proc/{keeper}/fd")) < resource.prlimit(keeper, resource.RLIMIT_NOFILE)[0] / 2
 
 
+async def test_a_socket_joins_no_multicast_group_and_keeps_its_ordinary_options(lab):
+    """The kernel would announce the group's address, which the plugin chooses, on the interface that it names."""
+    body = """
+        group = struct.pack("I4xH2x4s120x", socket.if_nametoindex("lo"), socket.AF_INET, bytes([239, 1, 2, 3]))
+        (s := socket.socket()).setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 16)
+        try:
+            s.setsockopt(socket.IPPROTO_IP, 42, group)  # MCAST_JOIN_GROUP
+        except OSError as error:
+            return errno.errorcode[error.errno]
+        return "joined"
+    """
+    lab.tool("a", body, head="import errno, socket, struct")
+    assert (await (await lab.host()).call("a")).content == "ENOPROTOOPT"
+
+
 async def test_a_socket_cannot_be_made_to_block_whoever_closes_it(lab):
     linger = "socket.SOL_SOCKET, socket.SO_LINGER"
     lab.tool(

@@ -34,6 +34,8 @@ CALLS = [
     ("socket, unix datagrams", 41, 198, (1, 2, 0), EPERM),
     ("socket, ping", 41, 198, (2, 2, 1), EPERM),
     ("setsockopt, a source route", 54, 208, (3, 0, 4), rules.fail(errno.ENOPROTOOPT)),
+    ("setsockopt, an IPv6 multicast group", 54, 208, (3, 41, 42), rules.fail(errno.ENOPROTOOPT)),
+    ("setsockopt, IPv6 only", 54, 208, (3, 41, 26), rules.ALLOW),
     ("socket, multipath", 41, 198, (2, 1, 262), EPERM),
     ("connect", 42, 203, (), rules.BROKER),
     ("bind", 49, 200, (), rules.BROKER),

@@ -117,6 +117,11 @@ PARENT_PRCTLS = (1, 2, 36, 37)  # The signal at a parent's death, and adopting o
 PRETENDED_PRCTLS = (4, 0x59616D61)
 # Asking, plain Linux, 32-bit Linux, and no random addresses.
 HARMLESS_PERSONALITIES = (0xFFFFFFFF, 0, 8, 0x40000)
+# TOS, TTL, PKTINFO, MTU_DISCOVER, RECVTTL, RECVTOS, FREEBIND, MINTTL, BIND_ADDRESS_NO_PORT and LOCAL_PORT_RANGE.
+HARMLESS_IP_OPTIONS = (1, 2, 8, 10, 12, 13, 15, 21, 24, 51)
+# UNICAST_HOPS, MTU_DISCOVER, MTU, V6ONLY, FLOWINFO_SEND, RECVPKTINFO, RECVHOPLIMIT, DONTFRAG, RECVTCLASS, TCLASS,
+# ADDR_PREFERENCES, MINHOPCOUNT and FREEBIND.
+HARMLESS_IPV6_OPTIONS = (16, 23, 24, 26, 33, 49, 51, 62, 66, 67, 72, 73, 78)
 ITSELF = (0,)
 INTERNET = Argument(0, (AF_INET, AF_INET6))
 UNIX_CONNECTION = when(Argument(0, (AF_UNIX,)), Argument(1, (SOCK_STREAM, SOCK_SEQPACKET), SOCK_TYPE))
@@ -134,12 +139,14 @@ SOCKET_OPTIONS = [
     # IP_RECVERR and IPV6_RECVERR, on which glibc's resolver insists.
     _option(IPPROTO_IP, 11, then=PRETEND),
     _option(IPPROTO_IPV6, 25, then=PRETEND),
-    # These choose a route, or put a connection off: SO_BINDTODEVICE and SO_BINDTOIFINDEX, IP_OPTIONS,
-    # IPV6_ADDRFORM, IPV6_2292PKTOPTIONS and IPV6_RTHDR, and TCP_FASTOPEN_CONNECT.
+    # These choose a route, or put a connection off: SO_BINDTODEVICE, SO_BINDTOIFINDEX and TCP_FASTOPEN_CONNECT.
     _option(SOL_SOCKET, 25, 62, then=fail(errno.ENOPROTOOPT)),
-    _option(IPPROTO_IP, 4, then=fail(errno.ENOPROTOOPT)),
-    _option(IPPROTO_IPV6, 1, 6, 57, then=fail(errno.ENOPROTOOPT)),
     _option(IPPROTO_TCP, 30, then=fail(errno.ENOPROTOOPT)),
+    # Other options of IP choose a route too, or make the kernel send packets. Even a TCP socket that is not connected
+    # can join a multicast group, whose address is then announced to the local network.
+    _option(IPPROTO_IP, *HARMLESS_IP_OPTIONS, then=ALLOW),
+    _option(IPPROTO_IPV6, *HARMLESS_IPV6_OPTIONS, then=ALLOW),
+    when(Argument(1, (IPPROTO_IP, IPPROTO_IPV6)), then=fail(errno.ENOPROTOOPT)),
     Case(ALLOW),
 ]
 PRCTLS = [when(Argument(0, HARMLESS_PRCTLS)), when(Argument(0, PRETENDED_PRCTLS), then=PRETEND)]
