@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import ipaddress
 import socket
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class Dialer:
             addresses = await _resolve(host)
             self._looked_up[host] = addresses
             asyncio.get_running_loop().call_later(LOOK_UP_CACHE_SECONDS, self._looked_up.pop, host, None)
-            return [each for each in addresses if not self._policy.lacks_for_address(host, port, each)]
+            return [each for each in addresses if not self._policy.lacks_for_address(host, port, each, _is_own(each))]
         return []  # `dial` resolves the name again, and reports the failure.
 
     async def dial(self, host: str, port: int) -> Connection:
@@ -87,7 +88,7 @@ class Dialer:
                 raise
             addresses = []  # The proxy may be able to resolve a name that this machine cannot.
         for address in addresses:
-            self._egress.require(self._policy.lacks_for_address(host, port, address))
+            self._egress.require(self._policy.lacks_for_address(host, port, address, _is_own(address)))
         if proxy and all(map(is_public, addresses)):
             return await upstream.tunnel(proxy, host, port, self._egress.trust.for_servers)
         return await _first_that_answers(addresses, port)
@@ -109,6 +110,26 @@ async def _resolve(host: str) -> list[str]:
         return [host]
     found = await anyio.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(each[4][0]) for each in found))
+
+
+def _is_own(text: str) -> bool:
+    """Whether this machine has the address. A connection to it would pass the firewall, as one to localhost does.
+
+    Only for its own address does the kernel route from that same address. Connecting a UDP socket sends nothing.
+    """
+    address = ipaddress.ip_address(text)
+    if isinstance(address, ipaddress.IPv6Address):
+        address = address.ipv4_mapped or address
+    try:
+        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+            if address.version == 4:  # IPv4 would otherwise choose the interface's first address.
+                probe.bind((str(address), 0))
+            probe.connect((str(address), WEB_PORTS[0]))
+            return ipaddress.ip_address(probe.getsockname()[0]) == address
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):  # A lack of descriptors says nothing about the address.
+            raise
+        return False
 
 
 async def _first_that_answers(addresses: list[str], port: int) -> ByteStream:

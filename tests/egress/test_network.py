@@ -131,6 +131,19 @@ async def test_a_name_is_resolved_once_by_the_host_and_only_if_granted(lab, monk
     assert asked == ["wiki.corp.test"] * 2
 
 
+@pytest.mark.parametrize("name", ["127.0.0.1", "own.test"])
+async def test_a_public_address_of_this_machine_counts_as_private(lab, monkeypatch, name):
+    """The loopback address stands in for a public one, since a test cannot give the machine another."""
+    server, real = lab.enter(Server()), socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **options: real("127.0.0.1", *rest, **options))
+    monkeypatch.setattr("lulu.permissions.policy.is_public", lambda _: True)
+    host = await client_host(lab, "httpx", "network")
+    url = {"url": f"http://{name}:{server.port}"}
+    assert ((await host.call("get", url)).missing, server.connections) == (["private-network"], 0)
+    await host.grant("get", "network:127.0.0.1" if name == "127.0.0.1" else "private-network")
+    assert (await host.call("get", url)).content == "hello"
+
+
 async def test_a_dead_port_is_an_error_and_no_refusal(lab):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
