@@ -20,6 +20,8 @@ from lulu.permissions.policy import WEB_PORTS, is_public
 from lulu.permissions.tags import Tag
 
 LOOK_UP_CACHE_SECONDS = 10
+# These errors say that an address is not this machine's, or that no route leads to it. Any other leaves that open.
+NO_ROUTE = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EINVAL, errno.EACCES)
 
 
 class Shares(NamedTuple):
@@ -53,7 +55,7 @@ class Dialer:
             addresses = await _resolve(host)
             self._looked_up[host] = addresses
             asyncio.get_running_loop().call_later(LOOK_UP_CACHE_SECONDS, self._looked_up.pop, host, None)
-            return [each for each in addresses if not self._policy.lacks_for_address(host, port, each, _is_own(each))]
+            return [each for each in addresses if not self._lacks(host, port, each)]
         return []  # `dial` resolves the name again, and reports the failure.
 
     async def dial(self, host: str, port: int) -> Connection:
@@ -88,10 +90,13 @@ class Dialer:
                 raise
             addresses = []  # The proxy may be able to resolve a name that this machine cannot.
         for address in addresses:
-            self._egress.require(self._policy.lacks_for_address(host, port, address, _is_own(address)))
+            self._egress.require(self._lacks(host, port, address))
         if proxy and all(map(is_public, addresses)):
             return await upstream.tunnel(proxy, host, port, self._egress.trust.for_servers)
         return await _first_that_answers(addresses, port)
+
+    def _lacks(self, host: str, port: int, address: str) -> Tag | None:
+        return self._policy.lacks_for_address(host, port, address, is_local=is_public(address) and _is_local(address))
 
     async def _require_no_revoked_name(self, address: str, port: int) -> None:
         """Under a grant of every host, a plugin could otherwise reach a revoked one by its address."""
@@ -112,24 +117,30 @@ async def _resolve(host: str) -> list[str]:
     return list(dict.fromkeys(str(each[4][0]) for each in found))
 
 
-def _is_own(text: str) -> bool:
-    """Whether this machine has the address. A connection to it would pass the firewall, as one to localhost does.
-
-    Only for its own address does the kernel route from that same address. Connecting a UDP socket sends nothing.
-    """
+def _is_local(text: str) -> bool:
+    """Whether an address is this machine's own, or a neighbour's. Even if it is public, no firewall lies on the way."""
     address = ipaddress.ip_address(text)
     if isinstance(address, ipaddress.IPv6Address):
         address = address.ipv4_mapped or address
-    try:
-        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as probe:
-            if address.version == 4:  # IPv4 would otherwise choose the interface's first address.
-                probe.bind((str(address), 0))
-            probe.connect((str(address), WEB_PORTS[0]))
-            return ipaddress.ip_address(probe.getsockname()[0]) == address
-    except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE):  # A lack of descriptors says nothing about the address.
-            raise
+    if (source := _source_for(str(address))) is None:
         return False
+    # With IPv6, the machines of a home or an office have public addresses that share their first 64 bits.
+    return address in ipaddress.ip_network((source, 32 if address.version == 4 else 64), strict=False)
+
+
+def _source_for(address: str) -> str | None:
+    """The address from which this machine would reach another. For IPv4, it is found only if the two are the same."""
+    is_ipv6 = ":" in address
+    try:
+        with socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            if not is_ipv6:  # The kernel would otherwise choose the interface's first address.
+                probe.bind((address, 0))
+            probe.connect((address, WEB_PORTS[0]))  # Connecting a UDP socket sends nothing.
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        if error.errno not in NO_ROUTE:
+            raise
+        return None
 
 
 async def _first_that_answers(addresses: list[str], port: int) -> ByteStream:

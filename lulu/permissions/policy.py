@@ -143,17 +143,17 @@ class Policy:
             self.allows_request(replace(act, kind=kind), False, encoded_slashes) for kind in (HTTP_WRITE, *methods)
         )
 
-    def lacks_for_address(self, host: str, port: int, address: str, is_own: bool = False) -> Tag | None:
+    def lacks_for_address(self, host: str, port: int, address: str, is_local: bool = False) -> Tag | None:
         """The tag that is missing for an allowed host to resolve to this address, which may be revoked or private.
 
-        `is_own` says that the address is one of this machine's, which makes even a public one private.
+        `is_local` says that the address is this machine's or a neighbour's, which makes even a public one private.
         """
         by_address = Tag(NETWORK, "", host_name(address.partition("%")[0]), port)
         is_itself = Tag(NETWORK, "", host, port).as_localhost() == by_address.as_localhost()
         is_revoked = any(tag.host and tag.connects and tag.connection.bars(by_address) for tag in self.refused)
         if is_revoked and not is_itself and (self.judges(by_address.host, port) or not self.allows(by_address)):
             return _tag_for(by_address.host, port)
-        is_private = is_own or not is_public(address)
+        is_private = is_local or not is_public(address)
         if is_private and Tag(NETWORK, "", host, port) in self.public_only:
             return _tag_for(host, port)
         return Tag(PRIVATE_NETWORK) if is_private and not self._reaches_private(host, port) else None

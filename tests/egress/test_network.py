@@ -137,11 +137,22 @@ async def test_a_public_address_of_this_machine_counts_as_private(lab, monkeypat
     server, real = lab.enter(Server()), socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **options: real("127.0.0.1", *rest, **options))
     monkeypatch.setattr("lulu.permissions.policy.is_public", lambda _: True)
+    monkeypatch.setattr("lulu.egress.dialer.is_public", lambda _: True)
     host = await client_host(lab, "httpx", "network")
     url = {"url": f"http://{name}:{server.port}"}
     assert ((await host.call("get", url)).missing, server.connections) == (["private-network"], 0)
     await host.grant("get", "network:127.0.0.1" if name == "127.0.0.1" else "private-network")
     assert (await host.call("get", url)).content == "hello"
+
+
+async def test_a_neighbour_in_this_machines_ipv6_subnet_counts_as_private(lab, monkeypatch):
+    """The neighbour is the loopback address, made to look public, and this machine is said to be ::2."""
+    monkeypatch.setattr("lulu.permissions.policy.is_public", lambda _: True)
+    monkeypatch.setattr("lulu.egress.dialer.is_public", lambda _: True)
+    monkeypatch.setattr("lulu.egress.dialer._source_for", lambda _: "::2")
+    monkeypatch.delattr("lulu.egress.dialer._first_that_answers")  # Nothing is dialled, even if the check fails.
+    host = await client_host(lab, "httpx", "network")
+    assert (await host.call("get", {"url": "http://[::1]"})).missing == ["private-network"]
 
 
 async def test_a_dead_port_is_an_error_and_no_refusal(lab):
