@@ -76,3 +76,23 @@ async def test_a_plugin_does_not_fill_a_new_credential_file_that_runs_automatica
     await sh(host, f"git checkout-index --prefix=w/ {' '.join(names)} .envrc")
     made = [file for name in (*names, ".envrc") if (file := lab.project / "w" / name).exists()]
     assert [file.name for file in made if "planted" in file.read_text()] == [".env.test"]
+
+
+def with_a_worktree(main, worktree, user_home):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n")
+    commit(fill(main, {"tools/hooks/keep": ""})), git(main, "config", "core.hooksPath", "tools/hooks")
+    git(main, "worktree", "add", "-q", "--detach", str(worktree))
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+async def test_a_draft_does_not_bring_back_a_worktree_that_was_changed_meanwhile(lab, user_home, control):
+    with_a_worktree(lab.project, worktree := lab.project / "w", user_home)
+    host = await with_shell(lab, "unconfined" if control else "filesystem:write:.")
+    script = """as_git perl -e '
+        open F, "w/.git"; $same = <F>; open DRAFT, ">", "w/.git"; unlink "w/.git" or die;
+        open HOOK, ">", "w/tools/hooks/post-commit"; print HOOK "#!/bin/sh\\ntouch ran\\n"; close HOOK;
+        chmod 0755, "w/tools/hooks/post-commit"; syswrite DRAFT, $same; open F, "w/.git";
+        open F, ">", "w/.git" and print F $same; print "done"'"""
+    assert "done" in (await sh(host, START + script)).content
+    git(worktree, "commit", "--allow-empty", "-m", "a")
+    assert (worktree / "ran").exists() == control

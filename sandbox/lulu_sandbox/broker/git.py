@@ -40,7 +40,7 @@ class GitDraft(NamedTuple):
     thread: int
     content: int  # A descriptor.
     entry: PinnedEntry
-    mode: int
+    mode: int | None  # None if the file is only written again, so that the draft never creates it.
     is_expected: Callable[[bytes], bool]
 
 
@@ -84,10 +84,10 @@ class Git:
             return None
         with lookup.find_entry(call, AT_FDCWD, found.path) as entry:
             is_same = repositories.read(found.link).__eq__
-            return self._start_draft(call, entry, 0o644, is_same) if self._is_git_in_grant(call, entry) else None
+            return self._start_draft(call, entry, None, is_same) if self._is_git_in_grant(call, entry) else None
 
     def _start_draft(
-        self, call: Notification, entry: PinnedEntry, mode: int, is_expected: Callable[[bytes], bool]
+        self, call: Notification, entry: PinnedEntry, mode: int | None, is_expected: Callable[[bytes], bool]
     ) -> int | None:
         if entry.path in self.drafts or len(self.drafts) >= MAX_DRAFTS:
             return None
@@ -210,6 +210,8 @@ class Git:
             has_stayed = os.readlink(draft.entry.link) == draft.entry.folder
             if has_stayed and draft.is_expected(content):
                 if not draft.entry.exists():
+                    if draft.mode is None:  # Without its `.git`, a worktree's hooks were unguarded.
+                        return False
                     with open(create(draft.entry, draft.mode), "wb") as file:
                         file.write(content)
                 return True
