@@ -96,3 +96,16 @@ async def test_a_draft_does_not_bring_back_a_worktree_that_was_changed_meanwhile
     assert "done" in (await sh(host, START + script)).content
     git(worktree, "commit", "--allow-empty", "-m", "a")
     assert (worktree / "ran").exists() == control
+
+
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+async def test_a_granted_worktree_keeps_its_hooks_while_it_is_cut_off_from_its_repository(lab, user_home, control):
+    with_a_worktree(main := user_home / "main", worktree := user_home / "w", user_home)
+    grants = ["unconfined"] if control else [f"filesystem:write:{main}", f"filesystem:write:{worktree}"]
+    host = await with_shell(lab, *grants)
+    script = f"""
+        as_git rm {main}/.git/worktrees/w/commondir && echo removed; plant {worktree}/tools/hooks/post-commit || true
+        as_git bash -c 'echo ../.. > {main}/.git/worktrees/w/commondir; ls'"""
+    assert "removed" in (await sh(host, START + script)).content
+    git(worktree, "commit", "--allow-empty", "-m", "a")
+    assert (worktree / "ran").exists() == control

@@ -44,6 +44,10 @@ LOOKS_LIKE_A_FILE = re.compile(r"/|\w\.[a-z]\w{0,3}$")
 def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], list[str]]:
     """The hooks, scripts and settings that git uses in this work tree, and the settings that say so."""
     tree = WorkTree.at(top)
+    is_cut_off = read_line(f"{top}/.git").startswith("gitdir: ") and not os.path.exists(f"{tree.common_folder}/config")
+    # A plugin can remove a worktree's `commondir` and put it back, so the repository's settings count meanwhile too.
+    if is_cut_off and os.path.basename(worktrees := os.path.dirname(tree.git_folder)) == "worktrees":
+        tree = tree._replace(common_folder=os.path.dirname(worktrees))
     settings = [*own_settings, f"{tree.common_folder}/config", f"{tree.git_folder}/config.worktree"]
     found = [f"{tree.common_folder}/hooks"]
     seen = set()
@@ -62,7 +66,7 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
             elif key == "path" and section in ("include", "includeif"):
                 settings.append(_anchored(value, os.path.dirname(file)))
     # A work tree that is cut off from its configuration, as by a move, could have any of its files for a hook.
-    if read_line(f"{top}/.git").startswith("gitdir: ") and not os.path.exists(f"{tree.common_folder}/config"):
+    if is_cut_off:
         found.append(top)
     return [*found, *settings], [*settings, f"{tree.git_folder}/commondir"]
 
