@@ -1,5 +1,6 @@
 """A plugin may add a worktree, whose hooks are copies of the user's. It must not get to choose what they run."""
 
+import asyncio
 import contextlib
 import os
 import subprocess
@@ -109,3 +110,16 @@ async def test_a_granted_worktree_keeps_its_hooks_while_it_is_cut_off_from_its_r
     assert "removed" in (await sh(host, START + script)).content
     git(worktree, "commit", "--allow-empty", "-m", "a")
     assert (worktree / "ran").exists() == control
+
+
+async def test_git_does_not_see_what_the_user_later_writes_to_a_tracked_credential_file(lab, user_home):
+    commit(fill(lab.project, {".env": "KEY=unset\n"}))
+    host = await with_shell(lab, "filesystem:write:.")
+    script = """as_git perl -e '
+        open F, ".env" or die; mkdir "opened"; select undef, undef, undef, 0.02 until -e "edited"; print <F>'"""
+    call = asyncio.create_task(sh(host, START + script))
+    while not ((lab.project / "opened").exists() or call.done()):
+        await asyncio.sleep(0.02)
+    (lab.project / ".env").write_text("KEY=hunter2\n")
+    (lab.project / "edited").touch()
+    assert "KEY=unset" in (await call).content

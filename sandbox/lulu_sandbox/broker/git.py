@@ -4,6 +4,7 @@ In a git folder, a plugin can otherwise write only history and the state of git'
 `sensitive.repositories`). These are the exceptions for git:
 
 - It reads a credential file whose content is in the repository already. Otherwise it would count the file as changed.
+  It gets a copy, since the file itself would show the secrets that the user writes there later.
 - It rewrites its configuration or a file `.git` without changing it, as `git branch -d` and `git worktree move` do.
 - It adds and removes worktrees, whose autorun files are copies of those in the main work tree.
 
@@ -55,9 +56,14 @@ class Git:
         self._added: set[str] = set()  # The tops of the worktrees that this worker has made.
         self._removed: dict[str, WorkTree] = {}  # The worktrees whose `.git` this worker has removed, by their tops.
 
-    def may_read(self, call: Notification, found: Pinned) -> bool:
+    def read(self, call: Notification, found: Pinned) -> int | None:
+        """The descriptor to give for a hidden file, if git may read it."""
         tree = WorkTree.around(found.path) if call.program() == "git" else None
-        return tree is not None and self._is_in_repository(found, found.link, tree)
+        if tree is None or (content := self._indexed_content(found, found.link, tree)) is None:
+            return None
+        with open(self._new_draft(), "wb") as copy:
+            copy.write(content)
+            return os.open(f"/proc/self/fd/{copy.fileno()}", os.O_RDONLY)
 
     def create(self, call: Notification, entry: PinnedEntry, mode: int) -> int | None:
         """The descriptor to give for a new file, if git may make it."""
@@ -244,7 +250,7 @@ class Git:
             return True
         if self._access.may_read(entry.path) and self._access.may_read(os.path.realpath(original)):
             return os.path.isfile(original) and repositories.read(own) == repositories.read(original)
-        return self._is_in_repository(entry, own, tree)
+        return self._indexed_content(entry, own, tree) is not None
 
     def _uncovers_a_credential(self, call: Notification, entry: PinnedEntry, tree: WorkTree) -> bool:
         """Whether removing this link would expose its target, which is hidden only while a link like `.env` exists."""
@@ -253,16 +259,16 @@ class Git:
         if not is_hidden or target in (entry.path, os.path.realpath(self._original(entry, tree) or entry.folder)):
             return False
         with lookup.find(call, AT_FDCWD, target, follow=False) as found:
-            return not (os.path.isfile(target) and self._is_in_repository(found, found.link, tree))
+            return not os.path.isfile(target) or self._indexed_content(found, found.link, tree) is None
 
-    def _is_in_repository(self, file: Pinned, readable_at: str, tree: WorkTree) -> bool:
-        """Whether the index has this file's exact content.
+    def _indexed_content(self, file: Pinned, readable_at: str, tree: WorkTree) -> bytes | None:
+        """The file's content, if the index has exactly that.
 
         A plugin can write the index, and could so test guesses at the content. It gets one guess for each version.
         """
         status, objects = file.stat(), f"{tree.common_folder}/objects"
         if not (self._access.is_in_folder(file.path) and self._access.may_read(objects)):
-            return False
+            return None
         # The mark is on disk, since a plugin can end its worker. It is made first, since a plugin can fill the disk.
         mark = f"{status.st_ino}-{status.st_ctime_ns}"
         with contextlib.suppress(OSError), Pinned(os.open(self._guesses, os.O_RDONLY)) as marks:
@@ -271,8 +277,8 @@ class Git:
             content = repositories.read(readable_at)
             if len(content) == status.st_size and tree.has_indexed(file.path, content):
                 os.unlink(mark, dir_fd=marks.descriptor)
-                return True
-        return False
+                return content
+        return None
 
     def _new_draft(self) -> int:
         assert sys.platform == "linux"

@@ -117,8 +117,9 @@ class Opener:
         if stat.S_ISCHR(status.st_mode) and self._terminals.serves(path):
             return self._terminals.open(call, path, request.flags)
         if not (allowed or writing) and stat.S_ISREG(status.st_mode):
-            allowed = self._git.may_read(call, found)
-            if not allowed and self._placeholder.stands_for(call, path):
+            if (copy := self._git.read(call, found)) is not None:
+                return self._give(call, request, copy, path)
+            if self._placeholder.stands_for(call, path):
                 return self._give(call, request, self._placeholder.open(call, path), path)
         if writing and not allowed and (draft := self._git.rewrite(call, found)):
             return self._give(call, request, draft, path)
