@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from lulu_sandbox.sensitive.on_disk import SEARCHED_ENTRIES
 from support.bundles import commit, fill, git
 from support.lab import needs, sh, with_shell, write
 
@@ -123,3 +124,14 @@ async def test_git_does_not_see_what_the_user_later_writes_to_a_tracked_credenti
     (lab.project / ".env").write_text("KEY=hunter2\n")
     (lab.project / "edited").touch()
     assert "KEY=unset" in (await call).content
+
+
+async def test_removing_a_worktrees_git_file_uncovers_no_credential(lab, user_home):
+    with_a_worktree(lab.project, worktree := lab.project / "w", user_home)
+    (fill(worktree, {"local.txt": "KEY=hunter2\n"}) / ".env").symlink_to("local.txt")
+    fill(lab.project, {f"filler-{number}": "" for number in range(SEARCHED_ENTRIES)})
+    host = await with_shell(lab, "filesystem:write:.")
+    assert "hunter2" not in (await sh(host, "cat w/local.txt")).content
+    assert "hunter2" not in (await sh(host, START + "as_git rm w/.git || true; sleep 0.1; cat w/local.txt")).content
+    (worktree / "local.txt").unlink(), (worktree / ".env").unlink()
+    assert (await sh(host, "git worktree remove w")).ok

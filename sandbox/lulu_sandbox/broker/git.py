@@ -170,6 +170,8 @@ class Git:
         if tree is None or not (tree.is_linked and self._access.is_granted(tree.git_folder)):
             return False
         if entry.path == f"{tree.top}/.git":
+            if self._has_a_link_that_hides(call, tree):
+                return False
             self._removed[tree.top] = tree
             return True
         return self._is_replaceable(entry, tree) and not self._uncovers_a_credential(call, entry, tree)
@@ -260,6 +262,15 @@ class Git:
             return False
         with lookup.find(call, AT_FDCWD, target, follow=False) as found:
             return not os.path.isfile(target) or self._indexed_content(found, found.link, tree) is None
+
+    def _has_a_link_that_hides(self, call: Notification, tree: WorkTree) -> bool:
+        """Whether a link at the top hides a credential. Without `.git`, that link might no longer be found."""
+        for name in os.listdir(tree.top):
+            if CREDENTIAL.search(f"/{name}") and os.path.islink(link := f"{tree.top}/{name}"):
+                with lookup.find_entry(call, AT_FDCWD, link) as entry:
+                    if beneath(os.path.realpath(link), tree.top) and self._uncovers_a_credential(call, entry, tree):
+                        return True
+        return False
 
     def _indexed_content(self, file: Pinned, readable_at: str, tree: WorkTree) -> bytes | None:
         """The file's content, if the index has exactly that.
