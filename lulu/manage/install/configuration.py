@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from lulu.calls.questions import Prompter, TextEntry
 from lulu.errors import LuluError, suggestion
 from lulu.manage.install import own_secrets
-from lulu.plugins.access.named_tags import other_owners
+from lulu.permissions.tags import ENV, Tag
+from lulu.plugins.access.named_tags import namesakes, other_owners
 from lulu.plugins.options import PATH_TYPES, Option, OptionState, Value, as_text
 from lulu.plugins.scan.registry import Registry
+from lulu.plugins.scan.snapshot import Plugin
 from lulu.plugins.views import PluginLoader
 from lulu.secrets.store import MAX_CHARS, Secrets
 from lulu.settings import save_plugin_settings
@@ -52,7 +54,9 @@ class Configuration:
             save_plugin_settings(self._home.settings, plugin.qualified_name, plain)
         for key, value in values.items():
             if (secret := states[key].secret) and value is not None:
-                if not plugin.member:  # The secrets of a project's plugin are found by name, with no record.
+                if plugin.member:  # The secrets of a project's plugin are found by name, with no record.
+                    _keep_from_namesakes(plugin, secret)
+                else:
                     own_secrets.note(self._registry, name, [secret])
                 self._secrets.set(secret, as_text(value))
             elif secret and secret in self._secrets.stored():
@@ -69,6 +73,15 @@ class Configuration:
                     break
                 except LuluError as mistake:
                     error = str(mistake)
+
+
+def _keep_from_namesakes(plugin: Plugin, secret: str) -> None:
+    """Another branch or worktree can give the plugin's name, and so its secret's, to a plugin from another source."""
+    grants = plugin.grants
+    grants.answer(plugin.identity, {}, plugin.digest)  # A later namesake finds this plugin by its record.
+    for other in namesakes(plugin):
+        if any(tag.is_variable and tag.name == secret for tag in grants.decisions(other, grants.records()).granted):
+            grants.revoke_one(other, Tag(ENV, secret))
 
 
 def _checked(option: Option, given: object) -> Value | None:

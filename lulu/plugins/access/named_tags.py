@@ -37,13 +37,20 @@ def other_owners(secret: str, owner: str, snapshot: Snapshot, identities: Iterab
     return sorted(each for each in owners - {owner} if is_named_for(each, secret))
 
 
+def namesakes(plugin: Plugin) -> list[str]:
+    """The identities of the project's other plugins that have had this name. Secrets are stored by name alone."""
+    others = plugin.grants.records().keys() - {plugin.identity} if plugin.member else ()
+    return sorted(each for each in others if qualified(name_in(each), project_in(each)) == plugin.qualified_name)
+
+
 def _belongs_to_another(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> bool:
     """Whether the secret is another plugin's: it is named after that plugin, or it is stored and granted to it."""
     if plugin.spec.policy.allows(tag):
         return False
     others = [other for other in snapshot.plugins if other.identity != plugin.identity]
     if is_named_for(plugin.qualified_name, tag.name):
-        return bool(other_owners(tag.name, plugin.qualified_name, snapshot, plugin.grants.records()))
+        is_inherited = tag.name in snapshot.stored_secrets and namesakes(plugin)
+        return bool(is_inherited or other_owners(tag.name, plugin.qualified_name, snapshot, plugin.grants.records()))
     if has_hash_suffix(tag.name) or any(is_named_for(other.qualified_name, tag.name) for other in others):
         return True
     is_held = any(each.is_variable and each.name == tag.name for other in others for each in other.decisions.granted)
