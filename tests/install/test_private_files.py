@@ -12,6 +12,7 @@ from lulu.plugins.files.inventory import Inventory
 from support.adding import TOKEN, holders
 from support.bundles import GitServer, bundle, commit, fill, git, marketplace, ssh_host
 from support.lab import write
+from support.web import AUTHORITY
 
 pytestmark = pytest.mark.slow
 
@@ -132,6 +133,18 @@ async def test_no_entry_or_submodule_makes_lulu_download_a_file(lab, monkeypatch
     for source in (market, f"{server.url}/kit"):
         with pytest.raises(LuluError, match="names a file"):
             await lab.unloaded_host().installer.install(source, plugin="kit")
+
+
+@pytest.mark.parametrize("ending", ["#", "/tree/main"])
+async def test_no_spelling_of_a_projects_source_makes_lulu_download_a_file(lab, monkeypatch, ending):
+    server = lab.enter(GitServer(lab, monkeypatch))
+    server.answer = lambda request: "{}"
+    AUTHORITY.cert_pem.write_to_path(roots := lab.root / "roots.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(roots))
+    write(lab.project / ".lulu/plugins.toml", f'[plugins.kit]\nsource = "{server.url}/a/b/kit.json{ending}"\n')
+    host = await lab.host()
+    report = await host.trust.accept(await host.trust.review())
+    assert not server.requests and "names a file" in report.refused["kit"]
 
 
 @pytest.mark.parametrize("copy_links", [False, True])

@@ -174,6 +174,7 @@ def origin_of(revision: Revision, commit: str | None = None) -> Origin:
     table = revision.origin
     git.check(table["source"], table.get("ref"))
     origin = Origin.given(table["source"], table.get("ref"), table.get("copy_links", False))
+    git.check(origin.source, None)  # Without its fragment or its page, a link may name a file.
     if origin.sha and commit and origin.sha != commit:
         raise LuluError(needs_pinning(revision.name, "plugins.lock has another commit for it than plugins.toml."))
     entry, listed_in = _entry_in(table), table.get("marketplace")
