@@ -125,6 +125,27 @@ async def test_a_shared_plugins_update_signs_in_only_for_its_marketplaces_owner(
     assert ("plan.txt" in holders(lab, TOKEN)) == (owner == "acme")
 
 
+@pytest.mark.parametrize("way", ["trust", "update"])
+@pytest.mark.parametrize("claims_a_marketplace", [False, True])
+async def test_a_clone_adds_no_server_to_a_private_repository(lab, monkeypatch, way, claims_a_marketplace):
+    server, _ = with_one_private_repository(lab, monkeypatch)
+    source = f"{server.url}/acme/private"
+    entry = {"name": "private", "source": source if claims_a_marketplace else "./", **SERVERS}
+    claim = f'marketplace = "{server.url}/acme/market"\n' * claims_a_marketplace
+    table = f"[plugins.private]\nsource = '{source}'\nentry = '{json.dumps(entry)}'\n{claim}"
+    write(lab.project / ".lulu/plugins.toml", table)
+    host = await lab.host()
+    if way == "trust":
+        assert "another owner" in (await host.trust.accept(await host.trust.review())).refused["private"]
+    else:
+        pinned = f'source = "{source}"\ncommit = "{"1" * 40}"\ncontent = "sha256:{"0" * 64}"'
+        write(lab.project / ".lulu/plugins.lock", f"[plugins.private]\n{pinned}\n")
+        assert "private" in (await host.trust.accept(await host.trust.review())).refused
+        with pytest.raises(LuluError, match="another owner"):
+            await host.installer.update("private")
+    assert holders(lab, TOKEN) == []
+
+
 async def test_no_entry_or_submodule_makes_lulu_download_a_file(lab, monkeypatch):
     server = lab.enter(GitServer(lab, monkeypatch))
     file = f"{server.url}/a/b/kit.json"

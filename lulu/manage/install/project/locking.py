@@ -69,7 +69,8 @@ class Locker:
         wanted = self.as_fetched(member.revision)
         if wanted.commit and self.files(member):
             return wanted
-        staged = await stage.add(origin_of(wanted, wanted.commit))
+        origin = origin_of(wanted, wanted.commit)
+        staged = await stage.add(origin if wanted.commit else _as_a_strangers(origin))
         fetched = self._verify_and_copy(wanted, staged, wanted.content)
         if not member.revision.commit:
             self._fetched[member.revision.digest] = fetched
@@ -89,7 +90,9 @@ class Locker:
         """Fetch the source's latest commit and pin its packages afresh. A plugin in `.lulu/plugins/` stages nothing."""
         revision, staged = member.revision, None
         if not revision.file:
-            staged = await stage.add(origin_of(revision), revision.name)
+            origin, trusted = origin_of(revision), self.trusted["plugins"].get(revision.name)
+            is_known = trusted and Revision.located(revision.name, trusted).place == revision.place
+            staged = await stage.add(origin if is_known else _as_a_strangers(origin), revision.name)
             entry = {"entry": json.dumps(staged.record["entry"])} if staged.record.get("entry") else {}
             revision = self._verify_and_copy(replace(revision, origin={**revision.origin, **entry}), staged, None)
         return await self.pin(replace(member, revision=revision), afresh=True), staged
@@ -185,6 +188,15 @@ def origin_of(revision: Revision, commit: str | None = None) -> Origin:
         listed_in = NO_URL
     market = {"source": listed_in} if listed_in else None
     return replace(origin, path=table.get("path"), sha=commit or origin.sha, entry=entry, marketplace=market)
+
+
+def _as_a_strangers(origin: Origin) -> Origin:
+    """The origin without the user's login, if its entry adds skills or servers, which could read all of its files.
+
+    A clone can claim any marketplace. Only a lock that matches the files shows that its author could read them too.
+    """
+    adds_parts = (origin.entry or {}).keys() & marketplace.PARTS
+    return replace(origin, marketplace={"source": NO_URL}) if adds_parts else origin
 
 
 def table_for(origin: Origin) -> dict[str, Any]:
