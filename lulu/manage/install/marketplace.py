@@ -110,6 +110,11 @@ def is_local(entry: Entry) -> bool:
     return isinstance(entry.get("source"), str) and not git.is_url(entry["source"])
 
 
+def adds_parts(entry: Entry | None) -> bool:
+    """Whether the entry adds skills, servers or the like, which could read all of the plugin's files."""
+    return any(key in PARTS for key in entry or ())
+
+
 def at(top: Path, fetcher: Fetcher) -> Marketplace | None:
     try:
         return Marketplace(top) if (top / FILE).exists() else None

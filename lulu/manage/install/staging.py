@@ -47,7 +47,7 @@ class Stage:
         """Fetch a plugin and stage it. A `name` is given for an update, which reads the marketplace entry again."""
         try:
             listed_in = origin.listed_in
-            adds_parts = (origin.entry or {}).keys() & marketplace.PARTS
+            adds_parts = marketplace.adds_parts(origin.entry)
             # A later fetch of the marketplace's own address could be redirected too.
             is_in_same_clone = not name and listed_in == origin.source and marketplace.is_local(origin.entry or {})
             fetched = await self.fetcher.fetch(origin, (listed_in,) if adds_parts and not is_in_same_clone else ())

@@ -191,12 +191,11 @@ def origin_of(revision: Revision, commit: str | None = None) -> Origin:
 
 
 def _as_a_strangers(origin: Origin) -> Origin:
-    """The origin without the user's login, if its entry adds skills or servers, which could read all of its files.
+    """The origin without the user's login, if its entry adds skills or servers.
 
     A clone can claim any marketplace. Only a lock that matches the files shows that its author could read them too.
     """
-    adds_parts = (origin.entry or {}).keys() & marketplace.PARTS
-    return replace(origin, marketplace={"source": NO_URL}) if adds_parts else origin
+    return replace(origin, marketplace={"source": NO_URL}) if marketplace.adds_parts(origin.entry) else origin
 
 
 def table_for(origin: Origin) -> dict[str, Any]:
