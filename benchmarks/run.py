@@ -154,6 +154,7 @@ async def confinement(folder: Path) -> None:
             ("A warm call to a plain tool", "echo", 20, 100),
             ("A warm call that reads a file", "read", 20, 100),
             ("git status and pytest, in a project of 3,000 files", "check", 31, 1),
+            ("git grep, in the same project", "search", 31, 1),
         ):
             calls = {name: calling(host, tool) for name, host in hosts.items()}
             await medians(calls, 2)

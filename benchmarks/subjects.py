@@ -59,6 +59,11 @@ def check(text: str) -> str:
     subprocess.run(["git", "status"], check=True, capture_output=True)
     subprocess.run([sys.executable, "-m", "pytest", "-q"], check=True, capture_output=True)
     return text
+
+@lulu.tool
+def search(text: str) -> str:
+    subprocess.run(["git", "grep", "VALUE"], check=True, capture_output=True)
+    return text
 """
 BARE = """import json, socket, sys
 channel = socket.socket(fileno=int(sys.argv[1]))

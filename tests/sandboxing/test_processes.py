@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import os
 import resource
 import signal
@@ -116,3 +117,30 @@ async def test_many_plugins_load_under_a_low_limit_on_open_files(lab):
     few_files = functools.partial(resource.setrlimit, resource.RLIMIT_NOFILE, (64, 64))
     plugins = lab.json("plugins", "list", fresh=True, preexec_fn=few_files)
     assert [plugin["status"] for plugin in plugins] == ["ready"] * 43
+
+
+OPENS_FILES = """
+import json, os, resource
+seen, files = set(), []
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+for _ in range(150):  # The last of these fail while the broker hands the descriptor over.
+    try:
+        files.append(os.open("open.py", os.O_RDONLY))
+    except OSError:
+        pass
+    seen.add(len(os.sched_getaffinity(0)))
+for file in files:
+    os.close(file)
+print(json.dumps({"opened": len(files), "cores": list(seen)}))
+"""
+
+
+@pytest.mark.slow
+async def test_a_program_keeps_its_cores_when_it_is_handed_files(lab):
+    (lab.project / "open.py").write_text(OPENS_FILES)
+    lab.tool("a", "import subprocess, sys; return subprocess.check_output([sys.executable, 'open.py'], text=True)")
+    host = await lab.host()
+    await host.grant("a", "shell", "filesystem:read:.")
+    result = json.loads((await host.call("a")).content)
+    assert 50 < result["opened"] < 100
+    assert result["cores"] == [len(os.sched_getaffinity(0))]

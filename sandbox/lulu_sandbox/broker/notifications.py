@@ -3,10 +3,10 @@
 A process id can be reused once its caller has died, so `confirm` follows each look at /proc and precedes each act.
 """
 
-import contextlib
 import ctypes
 import errno
 import fcntl
+import functools
 import os
 import re
 import select
@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator
 
 from lulu_sandbox import libc
+from lulu_sandbox.broker import affinity
 from lulu_sandbox.kernel import syscalls
 
 RECEIVE, SEND, ID_VALID, ADD_DESCRIPTOR, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
@@ -31,14 +32,15 @@ VISIBLE = 0o500  # The broker finds what is guarded by reading and searching, so
 
 
 class Notification:
-    __slots__ = ("arguments", "id", "listener", "name", "thread")
+    __slots__ = ("arguments", "id", "is_loading", "listener", "name", "thread")
 
-    def __init__(self, listener: int, id: int, thread: int, name: str, arguments: list[int]) -> None:
+    def __init__(self, listener: int, id: int, thread: int, name: str, arguments: list[int], is_loading: bool) -> None:
         self.listener = listener
         self.id = id
         self.thread = thread
         self.name = name
         self.arguments = arguments
+        self.is_loading = is_loading  # See `affinity.Callers`.
 
     def integer(self, index: int) -> int:
         """An argument of C type int."""
@@ -110,11 +112,15 @@ class Notification:
 
     def give(self, ours: int, close_on_exec: bool, read_only: bool = False) -> None:
         """End the call with a new descriptor as its result. The broker's own is closed."""
+        hand_over = functools.partial(self._add_descriptor, ours, close_on_exec)
         try:
-            if read_only and CAN_ANSWER_AT_ONCE:
-                self._add_descriptor(ours, close_on_exec, AND_ANSWER, 0)
+            if self.is_loading:
+                number = affinity.on_this_core(self.thread, self.confirm, hand_over)
+            elif read_only and CAN_ANSWER_AT_ONCE:
+                hand_over(AND_ANSWER)
                 return
-            number = self._add_descriptor(ours, close_on_exec, 0, 0)
+            else:
+                number = hand_over()
         finally:
             os.close(ours)  # Before the answer, since a program cannot be run while it is open for writing.
         self.answer(number)
@@ -144,7 +150,7 @@ class Notification:
             raise ProcessLookupError(errno.ESRCH, "the caller has ended")
         return found[1]
 
-    def _add_descriptor(self, ours: int, close_on_exec: bool, how: int, number: int) -> int:
+    def _add_descriptor(self, ours: int, close_on_exec: bool, how: int = 0, number: int = 0) -> int:
         request = struct.pack("QIIII", self.id, how, ours, number, os.O_CLOEXEC if close_on_exec else 0)
         return int(fcntl.ioctl(self.listener, ADD_DESCRIPTOR, bytearray(request)))
 
@@ -159,8 +165,8 @@ def receive(listener: int) -> Iterator[Notification]:
     """Each notification, until no process is left under the filter."""
     names = syscalls.names(syscalls.MACHINE)
     empty = bytes(NOTIFICATION.size)
-    with contextlib.suppress(OSError):
-        fcntl.ioctl(listener, SET_FLAGS, SYNC_WAKE_UP)
+    shares_core = _wake_on_callers_core(listener)
+    callers = affinity.Callers()
     while True:
         try:
             id, thread, _, number, _, _, *arguments = NOTIFICATION.unpack(fcntl.ioctl(listener, RECEIVE, empty))
@@ -170,4 +176,13 @@ def receive(listener: int) -> Iterator[Notification]:
             if poller.poll(0):
                 return
         else:
-            yield Notification(listener, id, thread, names[number], arguments)
+            is_loading = shares_core and callers.is_loading(thread, names[number])
+            yield Notification(listener, id, thread, names[number], arguments, is_loading)
+
+
+def _wake_on_callers_core(listener: int) -> bool:
+    try:
+        fcntl.ioctl(listener, SET_FLAGS, SYNC_WAKE_UP)
+    except OSError:
+        return False
+    return True
