@@ -21,6 +21,7 @@ These are all the places where the host, the template or a keeper depends on suc
 import contextlib
 import os
 import re
+import shlex
 import sys
 import urllib.parse
 import weakref
@@ -37,8 +38,10 @@ SEARCH_PATHS = (
     *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONPYCACHEPREFIX", "VIRTUAL_ENV", "CONDA_PREFIX"),
     *("NODE_PATH", "CLASSPATH", "PERL5LIB", "PERLLIB", "RUBYLIB", "GEM_PATH", "GEM_HOME", "GIT_EXEC_PATH", "BASH_ENV"),
 )
-# The variables that name a program to run.
-PROGRAM_VARIABLES = ("BROWSER", "GIT_SSH", "GIT_SSH_COMMAND", "GIT_PROXY_COMMAND", "GIT_ASKPASS", "SSH_ASKPASS")
+# The variables that can lead git, ssh, npm, Node.js or their libraries to run, load, believe or write a file.
+TOOL_VARIABLE = re.compile(
+    r"(?i)(GIT|NPM_CONFIG|NODE|OPENSSL|SSL_CERT)_.*|.*_CA_BUNDLE|BROWSER|SSH_ASKPASS|GCONV_PATH|SSLKEYLOGFILE"
+)
 # The variables that say where the settings of git, npm, uv or pip are. npm takes its own in any case.
 SETTINGS_VARIABLES = (
     *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "UV_CONFIG_FILE", "PIP_CONFIG_FILE"),
@@ -146,11 +149,12 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
             cleaned[name] = UV_LISTS[name].join(kept)
     if LOADS_CODE.search(cleaned.get("NODE_OPTIONS", "")):
         del cleaned["NODE_OPTIONS"]
-    for name in variables.keys() & PROGRAM_VARIABLES:
-        first_words = [each.strip(" '\"").partition(" ")[0] for each in variables[name].split(os.pathsep)]
-        paths = [word for word in (*first_words, variables[name]) if os.path.isabs(word)]
-        if trusted(paths) != paths:
-            del cleaned[name]
+    for name in list(filter(TOOL_VARIABLE.fullmatch, cleaned.keys() - SEARCH_PATHS)):
+        if (paths := _paths_in(variables[name])) and trusted(paths) != paths:
+            if name.startswith("GIT_CONFIG_VALUE_"):  # git fails at a gap in these numbered settings.
+                cleaned[name.replace("VALUE", "KEY")] = "lulu.dropped"
+            else:
+                del cleaned[name]
     for name in variables.keys() & SEARCH_PATHS:
         entries = cleaned.pop(name).split(os.pathsep)
         # The loader looks for a bare name among the libraries, and never in the current folder.
@@ -175,6 +179,16 @@ def restrict_imports() -> None:
 def likely_project() -> list[PathRule]:
     """The untrusted places before a host exists: the current folder, and each repository that holds it."""
     return project_places(os.getcwd()) if os.stat(os.curdir).st_nlink else []
+
+
+def _paths_in(value: str) -> list[str]:
+    """The paths that a variable may name, whether it holds one path, a list, options or a command."""
+    value = os.path.expandvars(re.sub(r"\s-i\s*", " -i", value))  # A key for ssh is not run, and is often in a project.
+    words = [value, *value.split()]
+    with contextlib.suppress(ValueError):  # An open quote is a part of a path.
+        words += shlex.split(value)
+    parts = (re.sub(r"^-[^i-](?=[/~])", "", part) for word in words for part in re.split(r"[=:](?!//)", word))
+    return list(filter(os.path.isabs, map(os.path.expanduser, [value, *parts])))
 
 
 def _resolved(path: str, untrusted: PathSet) -> str:

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from lulu.common import boundary
+from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.permissions import folders, tags
 from lulu.sandboxing import system_paths
@@ -215,6 +215,37 @@ async def test_a_variable_that_names_a_program_in_the_project_is_dropped(lab, na
     await lab.host()
     assert boundary.environment({name: f"{lab.project}/run -v"}) == {}
     assert boundary.environment({name: f"ssh -i {lab.project}/key"}) == {name: f"ssh -i {lab.project}/key"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("GIT_SSH_COMMAND", "ssh -i ~/key -F '{}/ssh.cfg'"),
+        ("GIT_SSH_COMMAND", "ssh -F'{}/ssh.cfg'"),
+        ("GIT_SSH_COMMAND", 'sh "$PLACE/ssh.sh"'),
+        ("GIT_SSH_COMMAND", "ssh -o 'ProxyCommand={}/tunnel'"),
+        ("GIT_CONFIG_PARAMETERS", "'include.path'='{}/settings'"),
+        ("GIT_TRACE", "{}/trace"),
+        ("npm_config_script_shell", "{}/sh"),
+        ("NODE_EXTRA_CA_CERTS", "{}/ca.pem"),
+        ("OPENSSL_CONF", "{}/openssl.cnf"),
+    ],
+)
+async def test_a_tools_variable_is_dropped_wherever_it_names_the_project(lab, monkeypatch, name, value):
+    await lab.host()
+    for place, is_kept in [(lab.project, False), (lab.outside, True)]:
+        monkeypatch.setenv("PLACE", str(place))
+        assert (name in boundary.environment({name: value.format(place)})) == is_kept
+
+
+async def test_git_takes_no_settings_from_the_project_through_numbered_variables(lab):
+    await lab.host()
+    included = write(lab.project / "settings", "[planted]\nsetting = 1\n")
+    variables = {"GIT_CONFIG_COUNT": "2", "GIT_CONFIG_KEY_0": "include.path", "GIT_CONFIG_VALUE_0": str(included)}
+    variables |= {"GIT_CONFIG_KEY_1": "own.setting", "GIT_CONFIG_VALUE_1": "1"}
+    settings = await programs.run(["git", "config", "--list"], 30, variables)
+    assert "own.setting" in settings
+    assert "planted" not in settings
 
 
 @pytest.mark.parametrize("place", [".cache/huggingface/token", ".local/share/keyrings/login.keyring"])
