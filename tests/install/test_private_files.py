@@ -107,6 +107,18 @@ async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, 
     assert "plan.txt" in holders(lab, TOKEN)
 
 
+async def test_an_owner_of_the_same_name_on_another_port_is_a_stranger(lab, monkeypatch):
+    theirs = lab.enter(GitServer(lab, monkeypatch))
+    server, pinned = with_one_private_repository(lab, monkeypatch)
+    with_submodule(bundle(server.root / "acme/kit"), f"{server.url}/acme/private", pinned)
+    installer = (await lab.host()).installer
+    with pytest.raises(LuluError, match="another owner"):
+        await installer.install(f"{theirs.url}/acme/kit")
+    assert holders(lab, TOKEN) == []
+    await installer.install(f"{server.url}/acme/kit")
+    assert "plan.txt" in holders(lab, TOKEN)
+
+
 @pytest.mark.parametrize("owner", ["acme", "stranger", "unrecorded"])
 async def test_a_shared_plugins_update_signs_in_only_for_its_marketplaces_owner(lab, monkeypatch, owner):
     server, pinned = with_one_private_repository(lab, monkeypatch)

@@ -42,16 +42,14 @@ async def route_to(
     is_moved = url.startswith("https://") and git.host_of(address) != git.host_of(url)
     is_mirror = is_moved and ".." not in urllib.parse.unquote(url)
     allowed = [Tag(NETWORK)]
-    if address.startswith("https://") and (
-        is_mirror or all(git.host_of(each) == git.host_of(url) for each in named_by)
-    ):
+    if address.startswith("https://") and (is_mirror or all(_is_same_server(each, url) for each in named_by)):
         with contextlib.suppress(ValueError):  # It has no valid host, which git reports.
             allowed = [tag_for_url(address), Tag(PRIVATE_NETWORK)]
     async with download.proxied(allowed, network, audit, folder) as (proxy, _):
         try:
             route = await _anonymous(address, folder, proxy)
         except programs.Failed as error:
-            is_own = all(url == each or (_owner(url) and _owner(url) == _owner(each)) for each in named_by)
+            is_own = all(url == each or _has_same_owner(url, each) for each in named_by)
             if not (is_own or (any_owner and not audit.idle.missing)):
                 cause = f"cannot be read without signing in ({error})"
                 if audit.idle.missing:
@@ -64,12 +62,23 @@ async def route_to(
         yield route
 
 
-def _owner(url: str) -> tuple[str, str] | None:
-    """The host and the first step of the path. None if the rest of the path could lead to another owner."""
+def _is_same_server(one: str, other: str) -> bool:
+    """One forge serves SSH and https on different ports, but two https ports may be two services."""
+    if one.startswith("https://") and other.startswith("https://"):
+        return one.split("/")[2].removesuffix(":443") == other.split("/")[2].removesuffix(":443")
+    return git.host_of(one) == git.host_of(other)
+
+
+def _has_same_owner(one: str, other: str) -> bool:
+    return _is_same_server(one, other) and _owner(one) is not None and _owner(one) == _owner(other)
+
+
+def _owner(url: str) -> str | None:
+    """The first step of the path. None if the rest of the path could lead to another owner."""
     if not (git.is_url(url) and (address := git.ADDRESS.fullmatch(url))):
         return None
     owner, slash, rest = address["path"].lstrip("/").partition("/")
-    return (address["host"], owner) if slash and ".." not in rest and "%" not in rest else None
+    return owner if slash and ".." not in rest and "%" not in rest else None
 
 
 async def _without_redirects(url: str, folder: Path) -> git.Route:
