@@ -1,4 +1,4 @@
-"""A project can give a plugin's name to another source. That one must not get the secrets stored under the name."""
+"""A plugin's name can pass to another source. That one must not get the secrets stored under the name."""
 
 import shutil
 
@@ -90,4 +90,15 @@ async def test_a_namesake_in_a_worktree_gets_no_secret_that_is_set_later(lab, se
     await host.grant("kit", service.tag)
     async with lulu.Host(lab.home, work) as there:
         await trust(there)
+    assert service.got_token == {"/mine"}
+
+
+async def test_the_successor_of_a_plugin_that_was_deleted_by_hand_gets_none_of_its_secrets(lab, service):
+    host = await lab.host()
+    await host.installer.install(service.kit(lab.root / "kit", "mine"))
+    await host.installer.options.set("kit", {"token": TOKEN})
+    await host.grant("kit")
+    shutil.rmtree(lab.home / "plugins/kit")
+    await host.installer.install(service.source)
+    await host.grant("kit")
     assert service.got_token == {"/mine"}

@@ -54,9 +54,8 @@ class Configuration:
             save_plugin_settings(self._home.settings, plugin.qualified_name, plain)
         for key, value in values.items():
             if (secret := states[key].secret) and value is not None:
-                if plugin.member:  # The secrets of a project's plugin are found by name, with no record.
-                    _keep_from_namesakes(plugin, secret)
-                else:
+                _keep_from_namesakes(plugin, secret)
+                if not plugin.member:  # The secrets of a project's plugin are found by name, with no record.
                     own_secrets.note(self._registry, name, [secret])
                 self._secrets.set(secret, as_text(value))
             elif secret and secret in self._secrets.stored():
@@ -76,7 +75,7 @@ class Configuration:
 
 
 def _keep_from_namesakes(plugin: Plugin, secret: str) -> None:
-    """Another branch or worktree can give the plugin's name, and so its secret's, to a plugin from another source."""
+    """A plugin from another source can have had the name, and so the secret's: on another branch, or before."""
     grants = plugin.grants
     grants.answer(plugin.identity, {}, plugin.digest)  # A later namesake finds this plugin by its record.
     for other in namesakes(plugin):

@@ -38,8 +38,8 @@ def other_owners(secret: str, owner: str, snapshot: Snapshot, identities: Iterab
 
 
 def namesakes(plugin: Plugin) -> list[str]:
-    """The identities of the project's other plugins that have had this name. Secrets are stored by name alone."""
-    others = plugin.grants.records().keys() - {plugin.identity} if plugin.member else ()
+    """The identities of the other plugins that have had this name. Secrets are stored by name alone."""
+    others = plugin.grants.records().keys() - {plugin.identity}
     return sorted(each for each in others if qualified(name_in(each), project_in(each)) == plugin.qualified_name)
 
 
