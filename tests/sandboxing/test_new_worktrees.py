@@ -135,3 +135,27 @@ async def test_removing_a_worktrees_git_file_uncovers_no_credential(lab, user_ho
     assert "hunter2" not in (await sh(host, START + "as_git rm w/.git || true; sleep 0.1; cat w/local.txt")).content
     (worktree / "local.txt").unlink(), (worktree / ".env").unlink()
     assert (await sh(host, "git worktree remove w")).ok
+
+
+async def test_a_worktrees_hooks_stay_guarded_until_its_folder_is_gone(lab, user_home):
+    with_a_worktree(lab.project, worktree := lab.project / "w", user_home)
+    host = await with_shell(lab, "filesystem:write:.")
+    await sh(host, START + "as_git rm w/.git; plant w/tools/hooks/post-commit")
+    assert not (worktree / "tools/hooks/post-commit").exists()
+    assert (await sh(host, "git worktree remove w")).ok
+    assert not worktree.exists()
+
+
+@pytest.mark.parametrize("tie", ["nothing", "link", "own settings", "common settings"])
+async def test_a_worktree_moves_only_if_its_sensitive_files_stay_guarded(lab, user_home, tie):
+    with_a_worktree(main := user_home / "main", worktree := lab.project / "trees/w", user_home)
+    fill(lab.project, {f"filler-{number}": "" for number in range(SEARCHED_ENTRIES)})
+    git(main, "config", "extensions.worktreeConfig", "true")
+    if tie == "link":
+        (worktree / ".env").symlink_to(write(worktree / "local.txt", "KEY=hunter2\n"))
+    elif tie != "nothing":
+        scope = "--worktree" if tie == "own settings" else "--local"
+        git(worktree, "config", scope, "core.hooksPath", str(worktree / "tools/hooks"))
+    host = await with_shell(lab, "filesystem:write:.")
+    assert (await sh(host, "mv trees moved")).ok == (tie == "nothing")
+    assert worktree.exists() == (tie != "nothing")

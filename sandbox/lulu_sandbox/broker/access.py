@@ -45,7 +45,7 @@ class LandlockPaths:
 class FileAccess:
     def __init__(self, handover: Handover, reports: Reports) -> None:
         rules, inodes = handover["rules"], handover["inodes"]
-        self._sensitive = sensitive = SensitivePaths(rules["git_settings"], [*rules["read"], *rules["cut_from"]])
+        self.sensitive = sensitive = SensitivePaths(rules["git_settings"], [*rules["read"], *rules["cut_from"]])
         self.writable = PathSet(rules["write"], sensitive.unwritable)
         self.landlock_write = LandlockPaths(inodes["write"])
         self.landlock_read = LandlockPaths({**inodes["read"], **inodes["write"]})
@@ -109,7 +109,7 @@ class FileAccess:
 
     def is_run(self, path: str) -> bool:
         """Whether a hook, a link or git's configuration leads to this file, so that it runs whatever its name is."""
-        return inside(path, self._sensitive.autorun(os.path.dirname(path), path))
+        return inside(path, self.sensitive.autorun(os.path.dirname(path), path))
 
     def is_named(self, path: str) -> bool:
         """Whether a write grant names exactly this path."""
@@ -143,7 +143,7 @@ class FileAccess:
     def _is_code(self, file: lookup.Pinned, folder: str) -> bool:
         """Whether one of the file's names in this folder is protected. rustc writes through links that it has made."""
         status = file.stat()
-        places = {*self._code, *self._sensitive.unwritable(folder, file.path)}
+        places = {*self._code, *self.sensitive.unwritable(folder, file.path)}
         return any(_may_hold(place, status) for place in places if inside(place, [folder]))
 
     def redirect(self, path: str) -> str:

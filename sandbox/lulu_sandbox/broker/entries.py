@@ -110,9 +110,12 @@ class Entries:
         may_remove = self._access.may_make_folder if flags & AT_REMOVEDIR else self._access.may_remove
         with self._entry(call, 0) as entry:
             entry.stat()  # A missing entry gives ENOENT, and is not reported as a refusal.
-            is_allowed = may_remove(entry.path) or self._git.may_remove(call, entry) or self._state.may_remove(entry)
-            if not is_allowed:
+            if not (may_remove(entry.path) or self._git.may_remove(call, entry) or self._state.may_remove(entry)):
+                if self._git.defers_removal(call, entry):
+                    return
                 self._access.refuse(call, "entry", entry.path)
+            if flags & AT_REMOVEDIR:
+                self._git.finish_removal(call, entry)
             self._take_over(call, entry)
             libc.call("unlinkat", entry.descriptor, os.fsencode(entry.name), flags)
 

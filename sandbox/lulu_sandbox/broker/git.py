@@ -54,7 +54,7 @@ class Git:
         self._guesses = guesses
         self._locks: dict[str, int] = {}  # The draft of each configuration that git is rewriting, by its lock's path.
         self._added: set[str] = set()  # The tops of the worktrees that this worker has made.
-        self._removed: dict[str, WorkTree] = {}  # The worktrees whose `.git` this worker has removed, by their tops.
+        self._removing: set[str] = set()  # The tops of the worktrees whose `.git` this worker has asked to remove.
 
     def read(self, call: Notification, found: Pinned) -> int | None:
         """The descriptor to give for a hidden file, if git may read it."""
@@ -165,16 +165,29 @@ class Git:
             return False
         if entry.name == "commondir":
             return _is_worktree_folder(entry.folder)
-        tree = next((self._removed[top] for top in ancestors(entry.path) if top in self._removed), None)
-        tree = tree or WorkTree.around(entry.path)
-        if tree is None or not (tree.is_linked and self._access.is_granted(tree.git_folder)):
+        if (tree := self._granted_worktree_around(entry)) is None:
             return False
-        if entry.path == f"{tree.top}/.git":
-            if self._has_a_link_that_hides(call, tree):
-                return False
-            self._removed[tree.top] = tree
-            return True
         return self._is_replaceable(entry, tree) and not self._uncovers_a_credential(call, entry, tree)
+
+    def defers_removal(self, call: Notification, entry: PinnedEntry) -> bool:
+        """Whether this is a worktree's `.git`. That goes only with its folder, since it keeps the rest guarded."""
+        if entry.name == ".git" and self._is_git_in_grant(call, entry) and self._granted_worktree_around(entry):
+            self._removing.add(entry.folder)
+            return True
+        return False
+
+    def finish_removal(self, call: Notification, folder: PinnedEntry) -> None:
+        """Remove the deferred `.git` of a folder that is about to go, if nothing else is left there."""
+        if folder.path in self._removing:
+            with Pinned(os.open(folder.name, lookup.O_PATH | os.O_NOFOLLOW, dir_fd=folder.descriptor)) as top:
+                if os.listdir(top.link) == [".git"]:
+                    call.confirm()
+                    os.unlink(".git", dir_fd=top.descriptor)
+                    self._removing.remove(folder.path)
+
+    def _granted_worktree_around(self, entry: PinnedEntry) -> WorkTree | None:
+        tree = WorkTree.around(entry.path)
+        return tree if tree and tree.is_linked and self._access.is_granted(tree.git_folder) else None
 
     def _is_git_in_grant(self, call: Notification, entry: PinnedEntry) -> bool:
         return call.program() == "git" and self._access.is_granted(entry.path)
@@ -262,15 +275,6 @@ class Git:
             return False
         with lookup.find(call, AT_FDCWD, target, follow=False) as found:
             return not os.path.isfile(target) or self._indexed_content(found, found.link, tree) is None
-
-    def _has_a_link_that_hides(self, call: Notification, tree: WorkTree) -> bool:
-        """Whether a link at the top hides a credential. Without `.git`, that link might no longer be found."""
-        for name in os.listdir(tree.top):
-            if CREDENTIAL.search(f"/{name}") and os.path.islink(link := f"{tree.top}/{name}"):
-                with lookup.find_entry(call, AT_FDCWD, link) as entry:
-                    if beneath(os.path.realpath(link), tree.top) and self._uncovers_a_credential(call, entry, tree):
-                        return True
-        return False
 
     def _indexed_content(self, file: Pinned, readable_at: str, tree: WorkTree) -> bytes | None:
         """The file's content, if the index has exactly that.

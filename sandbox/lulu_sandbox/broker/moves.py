@@ -20,6 +20,7 @@ from lulu_sandbox.folders import SHORT_NAME
 from lulu_sandbox.paths import PathSet, beneath, holds_any, inside
 from lulu_sandbox.protocol import BrokerRules
 from lulu_sandbox.sensitive import names, repositories
+from lulu_sandbox.sensitive.repositories import WorkTree
 
 SYMLINK_PROBE = "testing"  # `git init` makes a link to this name, to learn whether the file system has links.
 
@@ -60,14 +61,14 @@ class Moves:
         """The `.git` of a repository in the folder, if the plugin may not change that.
 
         The configuration may name a hook by its full path. A plugin could move the folder away, change the hook while
-        it is unguarded, and move the folder back.
+        it is unguarded, and move the folder back. A worktree may move if all that it guards stays guarded.
         """
         if not self._access.is_guarded(folder) or names.is_in_package(folder):
             return None
         for top, inner, _ in os.walk(folder):
             inner[:] = [name for name in inner if name not in names.PACKAGE_FOLDERS]
             is_guarded = os.path.lexists(git := f"{top}/.git") and not self._access.may_remove(git)
-            if is_guarded and not repositories.WorkTree.at(top).is_linked:
+            if is_guarded and (not WorkTree.at(top).is_linked or self._access.sensitive.is_tied_to_its_place(top)):
                 return git
         return None
 

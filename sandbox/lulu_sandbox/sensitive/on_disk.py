@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from lulu_sandbox.paths import Stamp, ancestors, beneath, link_target, stamp, ways_to
+from lulu_sandbox.paths import Stamp, ancestors, beneath, inside, link_target, stamp, ways_to
 from lulu_sandbox.sensitive import git_config, names, repositories
 
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
@@ -73,6 +73,14 @@ class SensitivePaths:
     def autorun(self, root: str, path: str) -> list[str]:
         found = [each for top in self._granted | _tops(root, path) for each in self._autorun.get(top)]
         return [*found, *repositories.guarded_entries(path)]
+
+    def is_tied_to_its_place(self, top: str) -> bool:
+        """Whether a work tree has a sensitive link, or a hook that git finds by a path from outside the tree."""
+        start = f"{top}/./"  # Every path that the configuration gives from the top then starts so.
+        configured, _ = git_config.configured_paths(start, self._git_settings)
+        from_outside = (path for path in configured if not path.startswith(start) or ".." in path.split("/"))
+        has_link = any(map(os.path.islink, self.unwritable(top, f"{top}/.git")))
+        return has_link or any(inside(way, [top]) for way in ways_to(from_outside))
 
     def _search_for_autorun(self, top: str) -> tuple[list[str], list[str]]:
         by_name = [entry.path for entry in _entries(top) if AUTORUN.search(f"/{entry.name}/")]
