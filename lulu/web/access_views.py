@@ -20,14 +20,15 @@ def permissions(site: Site, query: Mapping[str, str]) -> dict[str, Any]:
         for name, each in plugins.items()
     }
     elsewhere = collections.defaultdict(list)
-    for grant in host.holdings.all():
+    search = query.get("search", "")
+    for grant in host.holdings.all() if search else host.holdings.unlisted():
         words.setdefault(grant.plugin, []).extend([str(grant.tag), grant.located.real.name])
         if grant.elsewhere:
             elsewhere[grant.plugin].append(grant)
     listed = sorted(name for name in words if words[name])
     if query.get("waiting"):
         listed = [name for name in listed if name in plugins and plugins[name].status == PluginStatus.NEEDS_PERMISSION]
-    answers = host.who_reaches(search) if (search := query.get("search", "")) else []
+    answers = host.who_reaches(search) if search else []
     for name in {each.grant.plugin for answer in answers for each in answer.found if each.reaches}:
         words[name].append(search)
     page = paged(listed, query, lambda name: " ".join([name, *words[name]]), PLUGINS_WITH_GRANTS)

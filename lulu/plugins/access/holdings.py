@@ -2,8 +2,9 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import Any
 
 from lulu.calls.questions import Choice, Detail, Look, Question, warnings
@@ -15,6 +16,7 @@ from lulu.permissions.rules import Flow
 from lulu.permissions.tags import Located, Tag
 from lulu.plugins.access.approvals import Approvals
 from lulu.plugins.catalogue import Catalogue
+from lulu.plugins.scan.snapshot import Plugin
 from lulu.storage import space
 from lulu.storage.home import Home
 from lulu_sandbox.paths import beneath
@@ -85,12 +87,20 @@ class Holdings:
 
     def all(self) -> list[Holding]:
         """The grants of every project, including those of plugins that are off or gone."""
+        return self._of_all_but(lambda _: False)
+
+    def unlisted(self) -> list[Holding]:
+        """Like `all`, but quicker: it skips each plugin whose grants are all in force here, and so in its listing."""
+        return self._of_all_but(lambda each: each.enabled and not (each.decisions.elsewhere or each.decisions.moved))
+
+    def _of_all_but(self, is_skipped: Callable[[Plugin], bool]) -> list[Holding]:
         snapshot, records = self._catalogue.refresh(), {}
         with contextlib.suppress(LuluError):  # Nothing is granted while the file is damaged.
             records = self._grants.records()
         stores = {plugin.identity: plugin.grants for plugin in snapshot.plugins}
         found: list[Holding] = []
-        for identity in records:
+        skipped = {plugin.identity for plugin in snapshot.by_name.values() if is_skipped(plugin)}
+        for identity in filterfalse(skipped.__contains__, records):
             store = stores.get(identity) or self._grants.seen_from(grants.project_in(identity))
             found += self._in(identity, store, records)
         return sorted(found, key=lambda each: (each.plugin, each.project or ""))
