@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.sandboxing.backends.base import Backend
 from lulu.secrets.commands import CommandSecret
 from lulu.secrets.supply import Supply
 from lulu.settings import DEFAULT_TIMEOUT, NO_SETTINGS, NetworkSettings, PluginSettings
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import holds_any, inside
 
 
 class LocalCode(NamedTuple):
@@ -76,6 +77,15 @@ class SandboxSpec:
     def withdraws_from(self, earlier: "SandboxSpec") -> bool:
         """Whether a process that runs under the earlier spec has something that this one no longer gives."""
         return self.policy.withdraws_from(earlier.policy) or not earlier.stored <= self.stored
+
+    def protects_more_than(self, earlier: "SandboxSpec") -> bool:
+        """Whether a process that runs under the earlier spec could change code that this one protects."""
+        if earlier.policy.unconfined or not earlier.policy.of_kind(tags.WRITE):
+            return False
+        # It may have a hard link to a file that it can otherwise only read.
+        granted = [tag.name or "/" for tag in earlier.policy.of_kind(tags.READ, tags.WRITE)]
+        added = (path for path in self.code_elsewhere if not inside(path, earlier.code_elsewhere))
+        return any(inside(path, granted) or holds_any(path, granted) for path in added)
 
 
 @dataclass(frozen=True)

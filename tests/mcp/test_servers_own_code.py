@@ -1,12 +1,13 @@
 """A server that runs from a folder of the user's: who may change that code, and what its fetch may read."""
 
+import asyncio
 import shlex
 
 import pytest
 
 import lulu
 from support.bundles import SERVER, bundle, fill
-from support.lab import clean, sh, with_shell, write
+from support.lab import clean, sh, until, with_shell, write
 from support.packages import python_index
 from support.web import Server
 
@@ -153,3 +154,19 @@ async def test_a_module_that_is_linked_into_its_project_is_protected(lab):
     await host.grant("s", "filesystem:read:.", f"filesystem:read:{lab.outside}")
     clean(await sh(host, f"touch {module.parent}/notes"))
     assert not (await sh(host, f"echo >> {module}")).ok
+
+
+async def test_a_call_under_way_ends_when_code_that_it_could_change_becomes_protected(lab):
+    code, apart = write(lab.project / "server/s.py", SERVER), write(lab.outside / "s.py", SERVER)
+    host = await with_shell(lab, "filesystem:write:.")
+    await host.mcp.add("s", ["python3", str(code)]), await host.mcp.add("apart", ["python3", str(apart)])
+    script = "touch started; until test -e go; do sleep 0.05; done; echo >> server/s.py"
+    running = asyncio.create_task(sh(host, script))
+    await until((lab.project / "started").exists)
+    await host.grant("apart", f"filesystem:read:{lab.outside}")
+    await host.grant("sh", f"filesystem:read:{lab.outside}")
+    assert not running.done()
+
+    await host.grant("s", "filesystem:read:server", "listen")
+    write(lab.project / "go", "")
+    assert (await running).status == "interrupted" and code.read_text() == SERVER

@@ -56,6 +56,8 @@ class WorkerPool:
                 runner.kill("its project is no longer trusted")
             elif current.spec.withdraws_from(runner.plugin.spec) or _loses_unstored(runner, current, snapshot):
                 runner.kill("one of its permissions or secrets was withdrawn")
+            elif current.spec.protects_more_than(runner.plugin.spec):
+                runner.kill("other plugins' code within its grants has become protected")
 
     def trim(self) -> None:
         """End the workers that have been idle longest, until their number is within the limit."""
