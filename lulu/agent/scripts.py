@@ -22,6 +22,7 @@ from lulu.plugins.tools.index import RUN_SCRIPT
 from lulu.remedies import keep_remedy
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.worker import Worker
+from lulu_sandbox import folders
 
 CODE = Path(lulu_sandbox.__file__).resolve().with_name("script_tool.py")
 DESCRIPTION = (
@@ -80,7 +81,10 @@ class ScriptTool(RunnableTool):
                 return await worker.call("run", inner, spec.load_timeout)
             finally:
                 process.stop()
-                await asyncio.wait([process.ended])
+                try:
+                    await asyncio.wait([process.ended])
+                finally:  # Python's own removal fails on a deep folder, and before 3.11.8 it follows links.
+                    folders.remove(folder)
 
 
 class ScriptCalls:

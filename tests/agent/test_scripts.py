@@ -1,7 +1,12 @@
 """`lulu_run_script`, in Lulu's own chat and through `lulu mcp`."""
 
 import asyncio
+import os
+import subprocess
+import sys
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +14,7 @@ from lulu.testing import call
 from support.gateway import FormFiller, gateway, scripted, text_of
 from support.lab import write
 from support.person import Person, results, talk
+from support.users import as_user
 
 pytestmark = pytest.mark.slow
 
@@ -130,3 +136,40 @@ async def test_through_lulu_mcp_its_calls_are_asked_about_in_forms(lab, host, wi
         result = await client.call_tool("lulu_run_script", {"code": code})
     assert result.is_error and text_of(result).startswith("2 Private.\nLine 2") and len(user.forms) == 2
     assert "lulu approvals add send 'read -> send'" in text_of(result) and "Do not run that command" in text_of(result)
+
+
+PLANTS = """
+    import asyncio, os, lulu
+    from lulu.testing import ScriptedModel, call
+
+    CODE = '''
+    import gc, os
+    held = (each for holder in gc.get_objects() for each in gc.get_referents(holder) if isinstance(each, dict))
+    project = os.getcwd()
+    os.chdir(next(each["dataDir"] for each in held if "dataDir" in each))
+    os.mkdir("locked"), os.symlink(project + "/private", "locked/link"), os.chmod("locked", 0o500)
+    for _ in range(1200):
+        os.mkdir("d"), os.chdir("d")
+    print("Planted.")
+    '''
+
+    async def main():
+        open("private", "w").close(), os.chmod("private", 0o400)
+        async with lulu.Host(home="home") as host:
+            conversation = host.conversation(ScriptedModel(call("lulu_run_script", code=CODE), "Done."))
+            results = [event.content async for event in conversation.send("Go.") if event.type == "tool_result"]
+        print(*results, oct(os.stat("private").st_mode & 0o777), os.listdir("home/tmp"))
+
+    asyncio.run(main())
+"""
+
+
+def test_what_a_script_leaves_in_its_folder_is_removed_through_no_link():
+    """Root would be allowed to remove the link at the first try."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*as_user("ordinary", folder), sys.executable, write(Path(folder, "run.py"), PLANTS)]
+        write(Path(folder, "home/plugins/free.py"), FREE)
+        for each in Path(folder).rglob("*"):
+            os.chown(each, Path(folder).stat().st_uid, -1)
+        done = subprocess.run(command, cwd=folder, env={"PATH": os.defpath}, capture_output=True, text=True)
+    assert done.stdout == "Planted. 0o400 []\n", done.stderr[-2000:]
