@@ -96,3 +96,12 @@ async def test_no_server_is_set_up_from_a_file_that_a_link_marks_as_a_credential
     assert TOKEN in (await evaluate(host, "plain", "os.environ")).content
     assert "hidden" not in str([tool.name for tool in host.tools])
     assert "b.json may hold credentials" in str(host.plugin("kit").notices)
+
+
+async def test_the_model_reads_no_login_from_the_git_folder_of_a_cloned_skill(lab):
+    login = {"SKILL.md": SKILL, ".git/config": f"url = https://{TOKEN}@git.test/one", "a.txt": "Plain."}
+    fill(lab.home / "skills/one", login), bundle(lab.plugins / "kit", login, agents=["./.git/config"])
+    reads = [call("load_skill", name=name, file=file) for name in ("one", "kit:kit") for file in login]
+    host, model = await lab.host(), ScriptedModel(reads, "Done.")
+    await turn(host.conversation(model), "Go.")
+    assert "Plain." in str(model.requests) and TOKEN not in str(model.requests)

@@ -62,7 +62,12 @@ def credentials_among(names: Iterable[str], folder: str) -> set[str]:
     """The names in a plugin's real folder that may hold the user's credentials, such as `.env` and what it links to."""
     ordinary = folders.paths_given(READ, folder)
     # A grant within Lulu's home would leave no name out, so the name is checked by itself too.
-    return {name for name in names if CREDENTIAL.search(f"/{name}") or not ordinary.holds_file(f"{folder}/{name}")}
+    return {name for name in names if _names_a_credential(name) or not ordinary.holds_file(f"{folder}/{name}")}
+
+
+def _names_a_credential(name: str) -> bool:
+    """The `.git` of a clone may hold the login with which it was made."""
+    return bool(CREDENTIAL.search(f"/{name}")) or ".git" in name.casefold().split("/")
 
 
 def check_file(path: Path, real: Path, around: Path) -> None:
