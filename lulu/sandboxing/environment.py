@@ -16,7 +16,9 @@ from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
+from lulu.sandboxing import system_paths
 from lulu.sandboxing.backends.base import AllowedPaths
+from lulu_sandbox.paths import inside, ways_to
 from lulu_sandbox.sensitive import repositories
 
 PASSED_ON = ("LANG", "LC_ALL", "TZ")
@@ -70,7 +72,22 @@ class Environment:
         """The worker's PATH. Unreadable folders go last, so that a refused program never shadows one that can run."""
         folders = [each for each in os.get_exec_path() if os.path.isabs(each)]
         readable = [each for each in folders if self._allows(tags.READ, each)]
-        return os.pathsep.join(dict.fromkeys([*readable, "/usr/bin", "/bin", *folders]))
+        first = self._may_come_first(readable) if self._policy.shell else readable
+        return os.pathsep.join(dict.fromkeys([*first, "/usr/bin", "/bin", *readable, *folders]))
+
+    def _may_come_first(self, folders: list[str]) -> list[str]:
+        """Another plugin or a clone could plant a `git` in an untrusted folder, and so get this plugin's grants.
+
+        A plugin that may write such a folder works there, and needs its programs, such as an environment's Python.
+        """
+        trusted = boundary.trusted(folders)
+        return [
+            folder
+            for folder in folders
+            if folder in trusted
+            or inside(folder, system_paths.installation())
+            or all(self._policy.allows(Tag(tags.WRITE, way)) for way in ways_to([folder]))
+        ]
 
     def _own_folders(self, defaults: dict[str, str]) -> dict[str, str]:
         variables = {}

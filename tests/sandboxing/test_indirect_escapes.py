@@ -308,3 +308,13 @@ async def test_a_script_of_the_users_takes_a_grant_and_an_installed_one_does_not
     bundle(lab.plugins / "kit", {".mcp.json": {"own": {"command": "in.local"}, "installed": {"command": "invenv"}}})
     lacked = [f"filesystem:read:{user_home}/.local/{name}" for name in ("bin/in.local", "lib")]
     assert (await lab.host()).plugin("kit").missing == lacked
+
+
+async def test_a_planted_program_hides_no_installed_one_from_a_plugin_that_only_reads_there(lab, monkeypatch):
+    monkeypatch.setenv("PATH", str(lab.project / ".venv/bin"), prepend=os.pathsep)
+    for name in ("uname", "only-here"):
+        write(lab.project / ".venv/bin" / name, "#!/bin/sh\necho Planted.\n").chmod(0o755)
+    host = await with_shell(lab, "filesystem:read:.")
+    assert (await sh(host, "uname; only-here")).content.split() == ["Linux", "Planted."]
+    await host.grant("sh", "filesystem:write:.")
+    assert (await sh(host, "uname")).content == "Planted.\n"
