@@ -32,8 +32,8 @@ class WritableFolders:
                 known |= dict.fromkeys(sorted(new), True)
 
     def real_path(self, path: str, granted_now: Iterable[Tag]) -> str:
-        """Like `os.path.realpath`, but it follows no link that a plugin could have made."""
-        folders = [*self._store.read(), *folders_in(granted_now), os.path.realpath(self._lulu_home)]
+        """Like `os.path.realpath`, but it follows no link that a plugin could have made, such as its `cwd` in /proc."""
+        folders = [*self._store.read(), *folders_in(granted_now), os.path.realpath(self._lulu_home), "/proc"]
         return boundary.real_path(path, folders)
 
 
