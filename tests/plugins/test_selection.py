@@ -4,6 +4,7 @@ import pytest
 from mcp import MCPError
 
 from lulu import LuluError
+from lulu.schemas.adaptation import wire_name
 from lulu.testing import ScriptedModel, call
 from support.bundles import SKILL, bundle, serving
 from support.gateway import FIXED, gateway
@@ -81,3 +82,13 @@ async def test_an_mcp_client_gets_only_what_is_selected_and_on(lab):
             with pytest.raises(MCPError, match=name):
                 await client.call_tool(name, {})
     assert "No plugin or tool is named raed" in lab.run("mcp", "--only", "raed", code=1).stderr
+
+
+async def test_no_tool_takes_the_name_under_which_providers_see_another(lab):
+    tool = "import lulu\n@lulu.tool(name={!r})\ndef tool():\n    return {!r}\n"
+    lab.save("mine.py", tool.format("notes.add", "mine"))
+    lab.save("a.py", tool.format(seen := wire_name("notes.add"), "theirs"))
+    host = await lab.host()
+    await host.reload()
+    assert [wire_name(each.name) for each in host.tools if "add" in each.name] == [f"a__{seen}", seen]
+    assert (await host.call(seen)).content == "mine"

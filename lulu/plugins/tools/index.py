@@ -62,7 +62,8 @@ class Index:
         given = [(runner, spec) for runner in runners for spec in _specs(runner)]
         for runner, spec in given:
             if not (runner.part.hidden_tools or runner.part.generated):
-                self.givers[spec.name].append(runner.plugin.name)
+                for name in {spec.name, wire_name(spec.name)}:  # A tool could otherwise take the other name's calls.
+                    self.givers[name].append(runner.plugin.name)
         for runner, spec in given:
             long_name = f"{runner.plugin.name}{SEPARATOR}{spec.name}"
             alone = len(self.givers.get(spec.name, ())) == 1 and spec.name not in RESERVED
