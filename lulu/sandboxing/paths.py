@@ -15,12 +15,13 @@ from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage import documents
 from lulu.storage.home import Home
 from lulu_sandbox.paths import PathRule, beneath, inside, ways_to
-from lulu_sandbox.sensitive import names
+from lulu_sandbox.sensitive import names, repositories
 from lulu_sandbox.sensitive.repositories import git_folder_of
 
 DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3", ".duckdb")
 JOURNAL_ENDINGS = ("-journal", "-wal", "-shm", ".wal")
 GIT_CONFIGS = ("config", "config.worktree")
+GIT_LOGIN = re.compile(rb"(?i)https?://[^\s/]*@|extraheader")
 
 
 class ProtectedPaths:
@@ -107,9 +108,9 @@ class ProtectedPaths:
         spec = self._spec
         is_project_copy = spec.project and inside(spec.root, [self._project_copies])
         if not (is_project_copy or os.path.dirname(spec.root) == self._plugins):
-            return _without([folders.rule_for(tags.READ, spec.root)], self._unreadable)
+            return _without([folders.rule_for(tags.READ, spec.root)], [*self._unreadable, *_logins_in(spec.root)])
         if not spec.original:
-            return [PathRule(spec.root)]
+            return [PathRule(spec.root, _logins_in(spec.root))]
         # No grant reaches the copy, so each of its files follows the grants of its original.
         ordinary = folders.paths_given(tags.READ, spec.original)
         copies = (os.path.join(folder, name) for folder, _, files in os.walk(spec.root) for name in files)
@@ -155,6 +156,11 @@ def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str], 
                 f"that folder is protected, or give this plugin the grants that `lulu plugins show {server}` lists."
             )
     return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
+
+
+def _logins_in(folder: str) -> list[str]:
+    """A clone's configuration, if it holds the token with which the user cloned it. git fails without this file."""
+    return [config] if GIT_LOGIN.search(repositories.read(config := f"{folder}/.git/config")) else []
 
 
 def _without(rules: Iterable[PathRule], excluded: Sequence[str]) -> list[PathRule]:

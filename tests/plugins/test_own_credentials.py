@@ -105,3 +105,16 @@ async def test_the_model_reads_no_login_from_the_git_folder_of_a_cloned_skill(la
     host, model = await lab.host(), ScriptedModel(reads, "Done.")
     await turn(host.conversation(model), "Go.")
     assert "Plain." in str(model.requests) and TOKEN not in str(model.requests)
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+@pytest.mark.parametrize("login", ["", f"{TOKEN}@"])
+async def test_a_clones_server_does_not_read_the_login_with_which_it_was_cloned(lab, is_linked, login):
+    config = {"s": {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}}
+    files = {"server.py": SERVER, ".mcp.json": config, ".git/config": f"url = https://{login}git.test/kit"}
+    code = {"lulu-plugin.json": {"name": "kit"}, "index.py": READS}
+    folder = bundle((lab.outside if is_linked else lab.plugins) / "kit", files | code)
+    if is_linked:
+        lab.plugins.mkdir(parents=True), (lab.plugins / "kit").symlink_to(folder)
+    read = await evaluate(await lab.host(), "s", f"open({str(folder / '.git/config')!r}).read()")
+    assert ("git.test" in read.content) == (not login)
