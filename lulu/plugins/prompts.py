@@ -39,10 +39,12 @@ class Prompt:
         return f"{self.plugin}:{self.name}" if self.plugin else self.name
 
     def source(self) -> str:
-        if self.plugin:
-            return documents.read_text(self.path, limits.FILE_BYTES)
-        # A skill of the user's own may be a link into a project.
-        return documents.read_text(boundary.unmoved(self.path), limits.FILE_BYTES, follow_links=False)
+        return documents.read_text(self._real_path(), limits.FILE_BYTES, follow_links=False)
+
+    def _real_path(self) -> Path:
+        if self.plugin:  # A bundle holds no link, but a pull may have made one since the scan.
+            return self.root.resolve() / self.path.relative_to(self.root)
+        return boundary.unmoved(self.path)  # A skill of the user's own may be a link into a project.
 
     @functools.cached_property
     def error(self) -> str | None:

@@ -1,6 +1,7 @@
 """A link that a clone or a plugin could have made does not lead Lulu to one of the user's files."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -175,3 +176,25 @@ async def test_a_link_beside_a_servers_program_opens_nothing_in_the_home(lab, mo
     lab.save("peek.mcp.json", {"command": "peek"})
     await (await lab.host()).grant("peek", "shell", "filesystem:write:got.txt")
     assert (lab.project / "got.txt").read_text() == "Got: \n"
+
+
+async def test_the_model_reads_no_link_that_takes_the_place_of_a_skill_which_no_scan_watches(lab):
+    code = {"lulu-plugin.json": {"name": "kit"}, "index.py": "import lulu\n@lulu.tool\ndef a(): ..."}
+    folder = bundle(lab.project / "kit", {"skills/one.bak/SKILL.md": SKILL, **code})
+    lab.plugins.mkdir(parents=True), (lab.plugins / "kit").symlink_to(folder)
+    host, load = await lab.host(), call("load_skill", name="one.bak")
+    assert SKILL.splitlines()[-1] in (await results(host, load))[0]
+    prompt = host.commands["kit:one.bak"]
+    swap(folder / "skills/one.bak/SKILL.md", write(lab.outside / "key", PRIVATE))
+    with pytest.raises(LuluError, match="Cannot read"):
+        prompt.source()
+
+
+async def test_a_plugins_request_is_not_led_on_by_a_link_in_proc(lab):
+    key = write(lab.outside / "key", PRIVATE)
+    with subprocess.Popen(["cat"], cwd=lab.outside, stdin=subprocess.PIPE) as process:
+        lab.tool("read", f"return open({str(key)!r}).read()", permissions=[f"filesystem:read:/proc/{process.pid}/cwd"])
+        host = await lab.host()
+        with pytest.raises(LuluError, match=str(lab.outside)):
+            await host.grant("read", f"filesystem:read:/proc/{process.pid}/cwd")
+        assert PRIVATE not in (await host.call("read")).content
