@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from lulu.errors import LuluError
 from lulu.host import Host
 from lulu.models.protocol import ModelError, Reply, Request, ToolCall
 from lulu.plugins.listing.status import PluginStatus
+from lulu.storage.files import temporary_folder
 from lulu.storage.home import StrPath
 
 __all__ = ["ScriptedModel", "call", "temporary_host"]
@@ -30,7 +30,7 @@ async def temporary_host(
     Each gets what it requests, or nothing, or the tags in `grant`. `settings` is the text of config.toml. The
     project is an empty folder unless one is given. A plugin that does not load raises LuluError.
     """
-    with tempfile.TemporaryDirectory(prefix="lulu-test-") as folder:
+    with temporary_folder(prefix="lulu-test-") as folder:
         Path(folder, "project").mkdir()
         host = Host(Path(folder, "home"), project or Path(folder, "project"))
         host.home.settings.write_text(settings, encoding="utf-8")

@@ -22,7 +22,6 @@ from lulu.plugins.tools.index import RUN_SCRIPT
 from lulu.remedies import keep_remedy
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.worker import Worker
-from lulu_sandbox import folders
 
 CODE = Path(lulu_sandbox.__file__).resolve().with_name("script_tool.py")
 DESCRIPTION = (
@@ -81,10 +80,7 @@ class ScriptTool(RunnableTool):
                 return await worker.call("run", inner, spec.load_timeout)
             finally:
                 process.stop()
-                try:
-                    await asyncio.wait([process.ended])
-                finally:  # Python's own removal fails on a deep folder, and before 3.11.8 it follows links.
-                    folders.remove(folder)
+                await asyncio.wait([process.ended])
 
 
 class ScriptCalls:

@@ -16,6 +16,7 @@ from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, describe
 from lulu.storage import check_version, documents
 from lulu.storage.stamps import Watched
+from lulu_sandbox import folders
 
 Document = dict[str, Any]
 VERSION = 1
@@ -154,3 +155,13 @@ def _remove_temporary_files(path: Path) -> None:
     target = path.resolve()
     for temporary in target.parent.glob(f".{glob.escape(target.name)}.{'[a-z0-9_]' * 8}"):
         temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def temporary_folder(parent: str | Path | None = None, prefix: str | None = None) -> Iterator[str]:
+    """Python's own fails to remove a very deep folder, and before 3.11.8 it changes modes through a plugin's links."""
+    folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
+    try:
+        yield folder
+    finally:
+        folders.remove(folder)

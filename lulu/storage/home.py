@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import os
 import re
-import tempfile
 from pathlib import Path
 
 from lulu.errors import LuluError, describe
+from lulu.storage.files import temporary_folder
 from lulu_sandbox import folders
 
 StrPath = str | os.PathLike[str]
@@ -71,10 +71,10 @@ class Home:
         self._real_homes = os.path.realpath(self.homes)
         self._real_cache = os.path.realpath(self.cache)
 
-    def temporary_folder(self) -> tempfile.TemporaryDirectory[str]:
+    def temporary_folder(self) -> contextlib.AbstractContextManager[str]:
         """For files that Lulu trusts. A plugin may be able to write the system's temporary folder, but not this one."""
         self.scratch.mkdir(exist_ok=True)
-        return tempfile.TemporaryDirectory(dir=os.path.realpath(self.scratch))
+        return temporary_folder(os.path.realpath(self.scratch))
 
     def data_dir(self, name: str, identity: str) -> str:
         """A plugin's own folder. Its name must never change, or the plugin would lose what it has stored."""

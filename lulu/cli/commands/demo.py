@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from lulu.cli.command import json_option, run, verbose_option
 from lulu.cli.commands.chat import base_url_option, model_option
 from lulu.cli.terminal import output
 from lulu.settings import save_setting
+from lulu.storage.files import temporary_folder
 from lulu.storage.home import Home, default_path
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def read_diary() -> str:
 def demo(model: str | None, base_url: str | None, as_json: bool) -> None:
     """See a model call a tool that was just saved, then edited, and see another tool refused."""
     # A user who has no home has no plugin that could write into the system's temporary folder.
-    with Home().temporary_folder() if default_path().exists() else tempfile.TemporaryDirectory() as folder:
+    with Home().temporary_folder() if default_path().exists() else temporary_folder() as folder:
         run(_demo(Path(folder), model, base_url, as_json))
 
 

@@ -4,7 +4,6 @@ import hashlib
 import os
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
 from lulu.common import programs
@@ -13,6 +12,7 @@ from lulu.errors import Temporary, describe
 from lulu.plugins.packages import npm, npm_pins, python, python_pins
 from lulu.plugins.packages.pins import NPM, PYTHON, Pins, Wanted
 from lulu.storage import documents
+from lulu.storage.files import temporary_folder
 from lulu.storage.home import Home
 
 AS_LOCKED = " as pinned in plugins.lock"
@@ -36,7 +36,7 @@ async def provide(wanted: Wanted, pins: Pins | None, home: Home, progress: Progr
     try:
         if not target.is_dir():
             target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=target.parent) as work, progress(f"Installing {label:.100}", None):
+            with temporary_folder(target.parent) as work, progress(f"Installing {label:.100}", None):
                 (draft := Path(work, "packages")).mkdir()
                 install = _install_python if wanted.kind == PYTHON else _install_npm
                 await install(wanted, pins, draft)
@@ -52,7 +52,7 @@ async def resolve(wanted: Wanted, home: Home, progress: Progress) -> Pins:
     label, requires = ", ".join(wanted.requires), wanted.requires
     home.packages.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(dir=home.packages) as work, progress(f"Pinning {label}", None):
+        with temporary_folder(home.packages) as work, progress(f"Pinning {label}", None):
             if wanted.kind == PYTHON:
                 pins = await python_pins.resolve(requires)
             else:

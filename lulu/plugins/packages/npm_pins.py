@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from lulu.common import programs
 from lulu.errors import LuluError
 from lulu.plugins.packages.npm import NAME, SPECIFIER, TABLE, as_table
 from lulu.plugins.packages.pins import NPM, Package, Pins
+from lulu.storage.files import temporary_folder
 
 RELATIONS = ("dependencies", "optionalDependencies", "peerDependencies")
 FLAG, WORDS = {"type": "boolean"}, {"type": "array", "items": {"type": "string"}}
@@ -89,7 +89,7 @@ def write_project(pins: Pins, folder: Path) -> None:
 async def _run(folder: Path, *arguments: str) -> None:
     command = ["npm", *arguments, *OPTIONS, *QUIET, "--prefix", os.path.realpath(folder)]
     # A plugin may be able to write the user's cache, and npm would install what it finds there.
-    with tempfile.TemporaryDirectory(prefix=".cache-", dir=folder) as cache:
+    with temporary_folder(folder, prefix=".cache-") as cache:
         await programs.run([*command, "--cache", os.path.realpath(cache)], limits.INSTALL_SECONDS)
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from lulu.errors import LuluError, describe
 from lulu.plugins.files.inventory import Inventory
 from lulu.plugins.files.tree import LEFTOVERS, NODE_MODULES
 from lulu.plugins.files.walk import Found
+from lulu.storage.files import temporary_folder
 from lulu.storage.home import Home
 from lulu_sandbox import folders
 
@@ -55,7 +55,7 @@ class Copies:
         place, as_committed = self._place(name, record), record["file"] is None
         try:
             place.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self.folder) as work:
+            with temporary_folder(self.folder) as work:
                 (draft := Path(work, "draft")).mkdir()
                 files_of(source, as_committed).copy_to(draft / source.name)
                 if files_of(draft / source.name, as_committed).digest != record["content"]:
