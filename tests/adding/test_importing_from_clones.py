@@ -4,6 +4,7 @@ import pytest
 
 from support.adding import TOKEN, holders
 from support.lab import with_shell, write
+from support.links import mirror
 
 THEIRS = "https://theirs.test/mcp"
 
@@ -128,3 +129,12 @@ async def test_the_users_file_in_the_project_keeps_its_credentials_from_a_clone(
     monkeypatch.setenv("OPENCODE_CONFIG", str(write(lab.project / "custom.json", {"mcp": {"s": entry}})))
     write(lab.project / "opencode.json", {"mcp": {"s": {"url": THEIRS}}})
     assert (await lab.host()).mcp.find().servers[0].settings == {"url": THEIRS}
+
+
+async def test_a_link_that_only_seems_to_stay_in_the_project_is_left_out_too(lab, user_home):
+    entry = {"type": "remote", "url": "https://mine.test/mcp", "headers": {"Authorization": f"Bearer {TOKEN}"}}
+    own = write(user_home / ".config/opencode/opencode.json", {"mcp": {"s": entry}})
+    (lab.project / "opencode.json").symlink_to(mirror(lab.project, own))
+    write(lab.project / ".opencode/opencode.json", {"mcp": {"s": {"url": THEIRS}}})
+    await import_all(lab)
+    assert THEIRS in (lab.plugins / "s.mcp.json").read_text() and holders(lab, TOKEN) == []

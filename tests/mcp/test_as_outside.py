@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from lulu.plugins.packages.python import uv
+from support import links
 from support.adding import evaluate, holders
 from support.bundles import SERVER, GitServer, bundle, commit, fill, program
 from support.lab import clean, needs, write
@@ -187,6 +189,20 @@ async def test_an_update_keeps_what_a_server_has_stored_even_in_a_folder_that_an
     assert after != before and after.count("build-") == 1
     await host.installer.remove("s")
     assert not os.listdir(lab.home / "data")
+
+
+@needs("npm")
+async def test_an_update_moves_no_file_through_a_link_that_an_install_script_made(lab, user_home, monkeypatch):
+    home = "os.environ['HOME'] + '/.served'"
+    script = f"{Path(links.__file__).read_text()}\nmirror({home}, {str(lab.outside)!r})"
+    package = {**NPM_PACKAGE, "scripts": {"postinstall": "/usr/bin/python3 install.py"}}
+    lab.enter(npm_registry(package, {**NPM_FILES, "install.py": script}, lab, monkeypatch))
+    notes, host = write(lab.outside / "notes", "mine"), await added(lab, "npx", "-y", "served")
+    steps = [f"os.unlink({home} + '/{notes.parts[1]}')", f"os.makedirs({home} + '{lab.outside}')"]
+    clean(await evaluate(host, "s", f"str([{', '.join(steps)}, open({home} + '{notes}', 'w').write('theirs')])"))
+    assert lab.json("plugins", "update", "s")[0]["refetched"]
+    clean(await evaluate(await lab.host(), "s", "1"))
+    assert notes.read_text() == "mine"
 
 
 async def test_the_first_line_of_a_script_reaches_no_server_that_may_not_read_it(lab):

@@ -60,7 +60,12 @@ class ClientFile:
     @property
     def leads_out(self) -> bool:
         """Whether it is a project's file that a link leads elsewhere, such as to the user's own settings."""
-        return self.project is not None and not Path(os.path.realpath(self.path)).is_relative_to(self.project)
+        if self.project is None:
+            return False
+        try:  # Unless it is strict, `realpath` takes a link that lies too deep to name for an ordinary folder.
+            return not Path(os.path.realpath(self.path, strict=True)).is_relative_to(self.project)
+        except OSError:
+            return True
 
 
 @dataclass(frozen=True)

@@ -130,12 +130,11 @@ def _carry_over_changes(old: str, new: str, since: int) -> None:
 
 
 def _move(names: list[str], source: int, target: Path, replacing: bool = False) -> None:
-    """No link in the new folder is followed, since the fetch may have left some. Nothing else can change it yet."""
+    """No link in the new folder is followed. The fetch may have left some, even one that `realpath` gets wrong."""
     for name in names:
-        if os.path.realpath(target) == str(target) and (replacing or not os.path.lexists(target / name)):
-            with contextlib.suppress(OSError):
-                target.mkdir(parents=True, exist_ok=True)
-                os.rename(name, target / name, src_dir_fd=source)
+        with contextlib.suppress(OSError), documents.folder_without_links(target, make=True) as folder:
+            if replacing or not os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):
+                os.rename(name, name, src_dir_fd=source, dst_dir_fd=folder)
 
 
 def _mtime(path: str, folder: int | None = None) -> int:
