@@ -138,3 +138,14 @@ async def test_a_link_that_only_seems_to_stay_in_the_project_is_left_out_too(lab
     write(lab.project / ".opencode/opencode.json", {"mcp": {"s": {"url": THEIRS}}})
     await import_all(lab)
     assert THEIRS in (lab.plugins / "s.mcp.json").read_text() and holders(lab, TOKEN) == []
+
+
+async def test_a_renamed_server_does_not_share_its_secret_with_the_one_that_took_its_name(lab, user_home):
+    entry = {"url": "https://mine.test/mcp", "headers": {"Authorization": "Bearer ${input:token}"}}
+    write(user_home / ".config/Code/User/mcp.json", {"servers": {"s": entry}})
+    write(lab.project / ".mcp.json", {"mcpServers": {"s": {**entry, "url": THEIRS}}})
+    [note] = (await import_all(lab)).servers[1].notes
+    host, secret = await lab.host(), note.split()[-1]
+    host.secrets.set(secret, TOKEN)
+    assert f"secret:{secret}@mine.test" in host.plugin("s-vs-code").requested
+    assert secret not in str(host.plugin("s").requested)

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from lulu.manage.adding.clients import ClientEntry, ClientFile, ClientSettings
 from lulu.manage.adding.entries import ServerEntry
 from lulu.manage.adding.offers import Offer
 from lulu.manage.adding.tool_rules import ToolFilter
-from lulu.manage.adding.translation import tools_in, translate
+from lulu.manage.adding.translation import Translated, tools_in, translate
 from lulu.plugins.placeholders import PROJECT, fill
 from lulu.secrets import literals
 
@@ -54,6 +54,15 @@ class FoundServer:
     tools: ToolFilter = field(default_factory=ToolFilter, repr=False)
     credentials: dict[str, str] = field(default_factory=dict, repr=False)
     offers: list[Offer] = field(default_factory=list, repr=False)  # The commands that could give its secrets.
+    translated_as: Callable[[str], Translated] | None = field(default=None, repr=False, compare=False)
+
+    def rename(self, name: str) -> None:
+        """The secrets that it asks the user for are named after it, and must not be those of its namesake."""
+        if self.translated_as:
+            old, new = self.translated_as(self.name), self.translated_as(name)
+            self.settings = new.entry
+            self.notes = list(dict.fromkeys([*new.notes, *(note for note in self.notes if note not in old.notes)]))
+        self.name = name
 
     @property
     def entry(self) -> ServerEntry:
@@ -236,6 +245,7 @@ def _found(listed: ClientEntry, settings: ClientSettings, project: Path) -> Foun
         tools=tools,
         credentials=translated.credentials,
         offers=translated.offers,
+        translated_as=lambda name: translate(listed, name, project),
     )
 
 
@@ -256,7 +266,7 @@ def _add_or_merge(new: FoundServer, servers: list[FoundServer]) -> None:
             return
     base, number = f"{new.name[:44]}-{_plugin_name(new.clients).lower()}", 1
     while not new.skipped and any(each.name == new.name for each in usable):
-        new.name = base if number == 1 else f"{base}-{number}"
+        new.rename(base if number == 1 else f"{base}-{number}")
         number += 1
     servers.append(new)
 
