@@ -300,6 +300,13 @@ async def test_a_servers_first_line_does_not_open_a_script_of_the_users(lab, use
     assert (await lab.host()).plugin("kit").missing == [f"filesystem:read:{user_home}/bin/deploy"]
 
 
+async def test_a_script_of_the_users_takes_a_grant_if_its_first_line_has_a_tab(lab, user_home, monkeypatch):
+    program(user_home, "deploy", f"#!\t/bin/bash\nTOKEN={MARK}\n")
+    monkeypatch.setenv("PATH", str(user_home / "bin"), prepend=os.pathsep)
+    bundle(lab.plugins / "kit", {".mcp.json": {"s": {"command": "deploy"}}})
+    assert f"filesystem:read:{user_home}/bin/deploy" in (await lab.host()).plugin("kit").missing
+
+
 async def test_a_script_of_the_users_takes_a_grant_and_an_installed_one_does_not(lab, user_home, monkeypatch):
     for name in (".local", "venv"):
         program(fill(user_home / name, {"lib/keep": ""}), f"in{name}", "#!/usr/bin/python3\n")

@@ -28,7 +28,7 @@ from lulu.storage import documents
 from lulu_sandbox.paths import inside
 
 SHELLS = ("sh", "bash", "dash", "zsh", "env")
-SHEBANG = re.compile(rb"#! *(?:/\S*/env +(?:-S +)?)?(\S+)([^\r\n]*)")
+SHEBANG = re.compile(rb"#![ \t]*(?:/\S*/env[ \t]+(?:-S[ \t]+)?)?(\S+)([^\r\n]*)")
 
 
 async def program(config: ServerConfig, root: Path, launch: Launch) -> tuple[Program, SandboxSpec]:
