@@ -66,6 +66,7 @@ class ServerConfig:
     portable: bool = False  # Whether it follows Agent Plugins, where only two folders are filled in.
     # Once it is expanded, the variables in each header that had neither a value nor a default.
     unset: Mapping[str, list[str]] = field(default_factory=dict)
+    follows_project: bool = False  # Once it is expanded, whether its cwd lies in whichever project is open.
 
     @property
     def configured(self) -> bool:
@@ -131,7 +132,7 @@ class ServerConfig:
         filled = self.mapped(lambda text: substituted(text, lambda name, default: given.get(name) or default))
         unset = {key: [*_unset(text, given)] for key, text in self.headers.items()}
         variables = {key: [name for name in names if name in self.variables] for key, names in unset.items()}
-        return replace(filled, unset=variables)
+        return replace(filled, unset=variables, follows_project=PROJECT in self.cwd)
 
     def with_variables_left(self) -> "ServerConfig":
         """Fill in only folders and options, for export to an agent that expands variables by itself."""

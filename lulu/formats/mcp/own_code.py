@@ -67,6 +67,8 @@ def places(config: ServerConfig, folder: Path) -> list[Path]:
     project = code_in(config, folder) if config.cwd or program != "npx" else None
     runs_a_package = program == "npx" and not (scripts or has_runner or target.startswith((".", "/")))
     found = _read_by_npx(target, folder, project) if project and runs_a_package else [project]
+    if config.cwd:  # Whoever installed a package there would replace the one that is fetched.
+        found += [sign for _, sign in _signs_for_npx(config, folder)]
     if project and not runs_a_package:  # The project does not hold a module that is only linked into it.
         found += [each for each in _modules(config, folder) if os.path.exists(each)]
 
@@ -103,15 +105,21 @@ def _read_by_npx(package: str, folder: Path, project: Path) -> list[Path | None]
 
 def installed_for_npx(config: ServerConfig, folder: Path) -> Path | None:
     """The project whose own package npx would run there, without asking a registry."""
+    return next((place for place, sign in _signs_for_npx(config, folder) if os.path.exists(sign)), None)
+
+
+def _signs_for_npx(config: ServerConfig, folder: Path) -> list[tuple[Path, Path]]:
+    """Each project in which the package may be installed, with a file that would show it."""
     target = next((word for word in config.args if not word.startswith("-")), "")
     if os.path.basename(config.command) != "npx" or not target or {"-p", "--package"} & {*config.args[:2]}:
-        return None
+        return []
     if target.startswith((".", "/")):
-        return Path(os.path.normpath(folder / target)) if os.path.exists(folder / target / "package.json") else None
-    for place in (each for each in (folder, *folder.parents) if not Path.home().is_relative_to(each)):
-        if any(os.path.exists(place / "node_modules" / name) for name in (f".bin/{target}", f"{target}/package.json")):
-            return place
-    return None
+        return [(Path(os.path.normpath(folder / target)), folder / target / "package.json")]
+    if config.follows_project:  # Any clone could otherwise put its code in the server's place.
+        return []
+    around = [each for each in (folder, *folder.parents) if not Path.home().is_relative_to(each)]
+    names = (f".bin/{target}", f"{target}/package.json")
+    return [(place, place / "node_modules" / name) for place in around for name in names]
 
 
 def project_of(path: Path, otherwise: Path | None) -> Path | None:

@@ -31,7 +31,7 @@ from lulu.plugins.packages import environments
 from lulu.plugins.source import Launch
 from lulu.sandboxing import refusals
 from lulu.sandboxing.spec import Program, SandboxSpec
-from lulu.storage.files import file_lock
+from lulu.storage.files import file_lock, write_without_links
 
 # A file that the fetch may not read, such as `.env`, becomes a link, which the server can follow if it is granted that.
 # `cp` does not tell which file failed, so a folder that fails is copied again entry by entry.
@@ -55,6 +55,14 @@ COPY = """
 """
 # Nothing reads the fetch's channel, so an install script that printed there would fail.
 PRINT_TO_LOG = ("/bin/sh", "-c", 'exec "$@" >&2', "sh")
+# npx puts each node_modules/.bin around its folder on the server's PATH, where a clone or a plugin could supply `node`.
+# So npx starts in no project, and the shell through which it runs the server goes back.
+LEAVE_PROJECT = ("/bin/sh", "-c", 'export LULU_CWD="$PWD" npm_config_script_shell="$0"; cd / && exec "$@"')
+RETURNING_SHELL = b"""#!/bin/sh
+export INIT_CWD="$LULU_CWD"
+unset LULU_CWD npm_config_script_shell
+cd "$INIT_CWD" && exec /bin/sh "$@"
+"""
 # npx otherwise says nothing at all when an install script fails.
 SHOW_SCRIPTS = {"npm_config_foreground_scripts": "true"}
 
@@ -86,9 +94,11 @@ async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> t
     variables = {name: value for name, value in config.env.items() if name != "UV_PYTHON" or not launcher.uses_python}
     offline = {"UV_OFFLINE": "1"} if launcher.uses_python else {"npm_config_offline": "true"}
     environment = {**launcher.environment, "HOME": str(folders.home), **variables, **offline}
-    program = Program(
-        launcher.run, launcher.readable, str(folders.home), MADE_BY_LAUNCHERS, stdio=True, environment=environment
-    )
+    run = launcher.run
+    if launcher.fetch and not launcher.uses_python:
+        write_without_links(shell := Path(fetched.folder, ".npm/lulu-sh"), RETURNING_SHELL, 0o700)
+        run = (*LEAVE_PROJECT, str(shell), *run)
+    program = Program(run, launcher.readable, str(folders.home), MADE_BY_LAUNCHERS, stdio=True, environment=environment)
     return program, replace(spec, policy=replace(spec.policy, granted=spec.policy.granted - {*registries.tags()}))
 
 

@@ -203,6 +203,8 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
     if cwd and not options.values(*UV_FOLDER):  # The fetch runs in another folder, and must find the same project.
         options.append(LauncherOption("--directory", cwd))
     folders = options.values(*UV_FOLDER)
+    is_settled = folders or own_code.needs_its_folder(config) or "--no-project" in options.words
+    apart = [] if is_settled else ["--no-project"]  # uv would otherwise build and install whichever project is open.
     script = Path(root, *folders[:1], target)
     syncing = options.without("-m", "--module", "-s", "--script", "--env-file").words
     if script.suffix == ".py" and script.is_file() and b"# /// script" in read_bytes(script, limits.FILE_BYTES):
@@ -219,7 +221,7 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
         f"the packages of {os.path.basename(target)}",
         index,
         fetch=(uv(), "run", *syncing, "python", "-c", ""),
-        run=(uv(), "run", *options.words, target, *invocation.rest),
+        run=(uv(), "run", *options.words, *apart, target, *invocation.rest),
         readable=(uv(), *programs_beside(os.path.realpath(sys.executable))),
         environment=environment,
         sources=_source_hosts(settings.urls, {}),
