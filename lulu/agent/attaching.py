@@ -23,6 +23,7 @@ from lulu.plugins.scan.snapshot import Snapshot
 from lulu.plugins.views import CurrentPlugins
 from lulu.storage import documents
 from lulu.storage.home import StrPath, expanded
+from lulu_sandbox.paths import realpath
 
 MENTION = re.compile(r"""(?<![^\s(\[])@(?:"(?P<quoted>[^"\n]{1,1000})"|(?P<bare>(?:\\ |\S){1,1000}))""")
 PUNCTUATION = ".,;:!?)]}'\""
@@ -36,7 +37,7 @@ class AttachedFile(NamedTuple):
     @classmethod
     def read(cls, path: StrPath, snapshot: Snapshot) -> "AttachedFile":
         """Any link may lead to a file that @PATH would send unasked, as CLAUDE.md often does to AGENTS.md."""
-        if _why_private(real := Path(os.path.realpath(expanded(path))), snapshot):
+        if _why_private(real := Path(realpath(expanded(path))), snapshot):
             real = boundary.unmoved(expanded(path))
         return cls.of(os.fspath(path), documents.read_bytes(real, limits.FILE_BYTES, follow_links=False))
 
@@ -94,7 +95,7 @@ class Attacher:
         """Read the files mentioned as @PATH. Pasted text can mention any file, so a private one needs confirmation."""
         files = []
         for name in dict.fromkeys(self._names_in(text)):
-            path = Path(os.path.realpath(self.folder / expanded(name)))
+            path = Path(realpath(self.folder / expanded(name)))
             try:
                 reason = _why_private(path, self.plugins.snapshot)
                 if reason and not await _confirmed(path, reason, caller):
@@ -117,7 +118,7 @@ class Attacher:
 def _why_private(path: Path, snapshot: Snapshot) -> str | None:
     """Why the file may be private, if so. The user's home folder is no project, even if Lulu was started there."""
     root = snapshot.project.root
-    if not path.is_relative_to(root) or Path(os.path.realpath(expanded("~"))).is_relative_to(root):
+    if not path.is_relative_to(root) or Path(realpath(expanded("~"))).is_relative_to(root):
         return "outside the project"
     if not gives(Tag(READ, str(root)), Tag(READ, str(path))):
         return "a credential file"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from lulu import limits
@@ -17,6 +18,7 @@ from lulu.plugins.placeholders import PROGRAMS
 from lulu.plugins.prompts import SKILL_FILE, Prompt
 from lulu.plugins.tools.helper_names import RUN_SKILL_COMMAND
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 Function = Callable[..., Awaitable[str]]
 Delegate = Callable[[Prompt, str], Awaitable[str]]  # Hands a task to a subagent, and returns its answer.
@@ -101,8 +103,8 @@ def about_programs(prompt: Prompt, text: str) -> str:
 
 def _read(skill: Prompt, file: str, original: str | None) -> str:
     """Read a file by its path from the skill's folder. It may lie anywhere within the plugin."""
-    root = skill.root.resolve() if skill.plugin else boundary.unmoved(skill.path.parent)
-    relative = os.path.relpath(os.path.realpath(skill.path.parent / encodable(file).replace("\0", "")), root)
+    root = Path(realpath(skill.root)) if skill.plugin else boundary.unmoved(skill.path.parent)
+    relative = os.path.relpath(realpath(skill.path.parent / encodable(file).replace("\0", "")), root)
     path = contents.within(root, relative, skill.full_name)
     if contents.credentials_among([relative], original or str(root)):
         raise LuluError(f"{relative} may hold the user's credentials, so load_skill does not read it.")

@@ -29,6 +29,7 @@ from lulu.plugins.placeholders import (
 )
 from lulu.plugins.prompts import SHELL, Prompt, split_arguments
 from lulu.plugins.tools.helper_names import READ, RUN
+from lulu_sandbox.paths import realpath
 
 # Runs one of the bundle's helper tools, confined.
 Run = Callable[[str, dict[str, Any]], Awaitable[Result]]
@@ -50,14 +51,14 @@ class Expansion:
         self, prompt: Prompt, arguments: str, project: Path, placeholders: Placeholders | None, conversation: str | None
     ) -> None:
         """Raises LuluError if the text names an option that has no usable value."""
-        placeholders = placeholders or Placeholders({ROOT: os.path.realpath(prompt.root), PROJECT: str(project)})
+        placeholders = placeholders or Placeholders({ROOT: realpath(prompt.root), PROJECT: str(project)})
         self._body = front_matter.split_raw(prompt.source())[1].strip()
         if problem := placeholders.problem(OPTION.findall(self._body)):
             raise LuluError(f"{prompt.full_name} cannot be used yet: {problem}")
         self._arguments, self._words = arguments, split_arguments(arguments)
         self._names = prompt.argument_names
         self._project = project
-        self._variables = {SKILL_DIR: os.path.realpath(prompt.path.parent), SESSION: conversation or "none"}
+        self._variables = {SKILL_DIR: realpath(prompt.path.parent), SESSION: conversation or "none"}
         self._values = {**placeholders.for_text, **self._variables}
         self.unfilled: dict[str, str] = {}  # Placeholders left unfilled in commands, each with its variable.
         self._token = _token_pattern(self._names)

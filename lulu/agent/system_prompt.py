@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import os
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from lulu.plugins.scan.project.instructions import InstructionFile
 from lulu.plugins.views import CurrentPlugins
 from lulu.secrets.redaction import Redactor
 from lulu.storage.home import expanded
+from lulu_sandbox.paths import realpath
 
 ROLE = (
     "You are Lulu, a helpful assistant. Use the tools when they help, and report their results faithfully. "
@@ -134,7 +134,7 @@ class SystemPrompt:
 
     def _name(self, file: InstructionFile) -> str:
         name = file.path.name if file.path.parent == self.folder else from_home(str(file.path))
-        return f"{name} (a link to {from_home(os.path.realpath(file.path))})" if file.path.is_symlink() else name
+        return f"{name} (a link to {from_home(realpath(file.path))})" if file.path.is_symlink() else name
 
 
 def _share(files: Sequence[InstructionFile], budget: int) -> int:

@@ -1,6 +1,5 @@
 """All that a conversation can call: the plugins' tools, and the built-in ones that it has at this step."""
 
-import os
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
@@ -34,6 +33,7 @@ from lulu.plugins.tools.helper_names import RUN, RUN_SKILL_COMMAND, STEP_NAMES
 from lulu.plugins.tools.index import RUN_SCRIPT
 from lulu.plugins.tools.servers import ServerPrompt
 from lulu.schemas.adaptation import wire_name
+from lulu_sandbox.paths import realpath
 
 
 class Toolbox:
@@ -106,7 +106,7 @@ class Toolbox:
         if name == RUN_SKILL_COMMAND and name in self.caller.tools and isinstance(input, dict):
             found = self.library.with_scripts(str(input.get("skill")))
             if len(found) == 1 and found[0].plugin and isinstance(input.get("command"), str):
-                variables = {SKILL_DIR: os.path.realpath(found[0].path.parent)}
+                variables = {SKILL_DIR: realpath(found[0].path.parent)}
                 await self._consent.ask_unanswered(found[0].plugin, helper.NEEDS, self.caller.prompter)
                 input = {"command": with_quoted_folders(input["command"]), "variables": variables}
                 return await self._call(name, input, caller, id, f"{found[0].plugin}{SEPARATOR}{RUN}")

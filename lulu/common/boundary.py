@@ -12,6 +12,7 @@ These are all the places where the host, the template or a keeper depends on suc
 - Finding a server's program: a trusted one can be read without a grant. The arguments in a script's first line count
   for nothing, and Lulu's home is taken out of every rule.
 - Fetching for npx or uvx: each fetch starts in a new folder, and its record lies where no worker reaches.
+- Resolving any path: `lulu_sandbox.paths.realpath`, which no planted link can fool.
 - Resolving a tag's path: it is judged both as written and as it resolves. If a link has moved it, it is set aside.
 - Reading AGENTS.md or an @file, exporting, and measuring or removing a plugin's folders: no link leads them astray.
 - Using a path that the user named, such as an attachment, a local source or a working copy: `unmoved`.
@@ -30,7 +31,7 @@ from pathlib import Path
 
 from lulu import import_paths
 from lulu.errors import LuluError
-from lulu_sandbox.paths import PathRule, PathSet, ancestors, holds_any, inside, ways_to
+from lulu_sandbox.paths import PathRule, PathSet, ancestors, holds_any, inside, realpath, ways_to
 
 # The variables that list the places in which programs, libraries and modules are looked for.
 SEARCH_PATHS = (
@@ -78,7 +79,7 @@ def trusted_for_loading(folders: Iterable[str]) -> list[str]:
     """The trusted folders that hold no untrusted place, since modules and libraries load from any depth."""
     places = _places()
     roots = [rule.root for rule in places]
-    return [each for each in _apart_from(PathSet(places), folders) if not holds_any(os.path.realpath(each), roots)]
+    return [each for each in _apart_from(PathSet(places), folders) if not holds_any(realpath(each), roots)]
 
 
 def is_trusted_source(source: str) -> bool:
@@ -88,8 +89,8 @@ def is_trusted_source(source: str) -> bool:
 
 
 def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:
-    """Like `os.path.realpath`, but it follows no link in these folders, which by default are all untrusted places."""
-    if os.path.realpath(path) == (written := os.path.normpath(path)):
+    """Like `realpath`, but it follows no link in these folders, which by default are all untrusted places."""
+    if realpath(path) == (written := os.path.normpath(path)):
         return written
     folders = [rule.root for rule in _places()] if untrusted is None else untrusted
     return _resolved(path, PathSet(map(PathRule, folders)))
@@ -104,7 +105,7 @@ def unmoved(path: str | os.PathLike[str], any_clone: bool = False) -> Path:
     clones = [top for way in ways_to([written]) for top in _repositories_around(way)] if any_clone else []
     # A link that a grant leaves out is the user's own, as one in ~/.lulu is under a grant of the whole home.
     untrusted = PathSet([*_places(), *map(PathRule, clones)])
-    if _resolved(written, untrusted) != (real := os.path.realpath(written)):
+    if _resolved(written, untrusted) != (real := realpath(written)):
         cause = f"A link that a plugin or a clone could have made leads {path} to {real}."
         raise LuluError(f"{cause} If you mean that place, name it by its own path.")
     return Path(real)
@@ -112,8 +113,8 @@ def unmoved(path: str | os.PathLike[str], any_clone: bool = False) -> Path:
 
 def file_in(folder: Path, name: str) -> Path:
     """The real path of a granted folder's file. Like `unmoved`, but any link may lead within the folder."""
-    real = Path(os.path.realpath(folder / name))
-    return real if real.is_relative_to(os.path.realpath(folder)) else unmoved(folder / name)
+    real = Path(realpath(folder / name))
+    return real if real.is_relative_to(realpath(folder)) else unmoved(folder / name)
 
 
 def find_program(name: str) -> str | None:
@@ -207,7 +208,7 @@ def _repositories_around(path: str) -> list[str]:
 
 def _apart_from_home(folders: Iterable[str]) -> list[str]:
     """Lulu is often started in the user's home or in `/`, and neither is a cloned repository."""
-    home = os.path.realpath(os.path.expanduser("~"))
+    home = realpath(os.path.expanduser("~"))
     return [folder for folder in folders if not inside(home, [folder])]
 
 

@@ -1,7 +1,6 @@
 """Which certificates the host and a worker trust."""
 
 import functools
-import os
 import re
 import ssl
 from pathlib import Path
@@ -11,6 +10,7 @@ from lulu import limits
 from lulu.common import boundary
 from lulu.errors import LuluError, describe
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 if TYPE_CHECKING:
     from lulu.egress.authority import Authority
@@ -69,7 +69,7 @@ def system_roots() -> str:
     import certifi
 
     named = ssl.get_default_verify_paths().cafile  # SSL_CERT_FILE may name a file in a project, and workers read it.
-    return str(boundary.unmoved(named)) if named else os.path.realpath(certifi.where())
+    return str(boundary.unmoved(named)) if named else realpath(certifi.where())
 
 
 @functools.lru_cache(maxsize=4)

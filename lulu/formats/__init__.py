@@ -34,6 +34,7 @@ from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import Program
 from lulu.sandboxing.worker import Worker
 from lulu.storage.files import folder_lock
+from lulu_sandbox.paths import realpath
 
 __all__ = [
     "CodePart",
@@ -128,5 +129,5 @@ def _runs_from_copy(launch: Launch) -> bool:
     copy, since it may rely on its path.
     """
     root = launch.spec.root
-    in_home = os.path.dirname(root) == os.path.realpath(launch.runtime.home.plugins)
+    in_home = os.path.dirname(root) == realpath(launch.runtime.home.plugins)
     return in_home and os.path.isdir(root) and not launch.spec.policy.unconfined

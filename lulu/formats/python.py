@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import os
 import re
 import sys
 import warnings
@@ -29,7 +28,7 @@ from lulu.plugins.packages import python as packages
 from lulu.plugins.packages.pins import PYTHON, Wanted
 from lulu.storage import documents
 from lulu_sandbox.api import hookimpl
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 NO_TOOL = "it gives no tool."
 HOW_TO_GIVE = (
@@ -93,12 +92,12 @@ class PythonCode(CodePart):
 
     def _advice(self, failure: str, sources: list[str], home: Path) -> str:
         refused = REFUSED_WRITE.search(failure)
-        if refused and inside(refused[1], [str(home), os.path.realpath(home)]):
+        if refused and inside(refused[1], [str(home), realpath(home)]):
             return KEEP_DATA
         # These two may or may not be writes beside the code. SQLite's error names no file, and a linked plugin may lie
         # in the project that it is meant to write. So the advice is given only if the code uses `__file__`.
         may_be_beside = READ_ONLY_DATABASE in failure or (
-            refused and inside(refused[1], [str(self.entry.resolve().parent)])
+            refused and inside(refused[1], [str(Path(realpath(self.entry)).parent)])
         )
         if may_be_beside and self._looks_up_its_own_folder():
             return KEEP_DATA

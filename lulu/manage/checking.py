@@ -26,6 +26,7 @@ from lulu.plugins.scan.entries import FORMS, is_ignored
 from lulu.schemas.adaptation import adapt_tool
 from lulu.storage import documents
 from lulu.storage.home import Home
+from lulu_sandbox.paths import realpath
 
 COMMENT = re.compile(r"^\s*(#|//|/?\*).*", re.MULTILINE)
 URL = re.compile(r"\b(?:https?|wss?)://([\w.-]+(?::\d+)?)(?![\w.:-]*[{$%])")
@@ -73,7 +74,7 @@ async def check(given: Path, home: Home, trial_host: MakeTrialHost) -> Report:
             contents.check(path).copy_to(entry)
         else:
             # The links on the way to the home are the user's own, wherever they lie.
-            entry.symlink_to(path.parent.resolve() / path.name if path.is_relative_to(home.path) else path)
+            entry.symlink_to(Path(realpath(path.parent)) / path.name if path.is_relative_to(home.path) else path)
         async with trial:
             own = [plugin for plugin in trial.plugins if plugin.scope == "user"]
             if not own:

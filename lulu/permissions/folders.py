@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 
 from lulu.permissions.tags import READ, WRITE, Tag
-from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, ways_to
+from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, realpath, ways_to
 from lulu_sandbox.sensitive import names
 from lulu_sandbox.sensitive.on_disk import SensitivePaths, links_below
 
@@ -39,7 +39,7 @@ AUTORUN_IN_HOME = (
 
 
 def user_home() -> str:
-    return os.path.realpath(os.path.expanduser("~"))
+    return realpath(os.path.expanduser("~"))
 
 
 def git_settings() -> list[str]:
@@ -127,7 +127,7 @@ def _present(home: str, kind: str) -> list[str]:
 
 def _real(paths: list[str]) -> list[str]:
     """The same paths with their folders resolved, since a folder such as ~/.cache may be a link."""
-    folders = {folder: os.path.realpath(folder) for folder in set(map(os.path.dirname, paths))}
+    folders = {folder: realpath(folder) for folder in set(map(os.path.dirname, paths))}
     return [os.path.join(folders[folder], name) for folder, name in map(os.path.split, paths)]
 
 

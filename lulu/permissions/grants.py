@@ -29,7 +29,7 @@ from lulu.permissions.worktree_store import WorktreeStore
 from lulu.permissions.writable import WritableFolders
 from lulu.storage.files import JsonStore
 from lulu.storage.home import Home
-from lulu_sandbox.paths import PathRule, ancestors, beneath, inside
+from lulu_sandbox.paths import PathRule, ancestors, beneath, inside, realpath
 
 WITH_ALL = {"granted": False, "with_all": True}
 
@@ -116,7 +116,7 @@ class Grants:
         """The tag with its path absolute and real, as a policy has it."""
         if not (tag.is_path and tag.name):
             return tag
-        return tag.at(os.path.realpath(os.path.join(self.folder, os.path.expanduser(tag.name))))
+        return tag.at(realpath(os.path.join(self.folder, os.path.expanduser(tag.name))))
 
     def resolve_safely(self, tag: Tag) -> Tag:
         """Like `resolve`, but it follows no link that a plugin could have made."""
@@ -301,7 +301,7 @@ class Grants:
 
     def untrusted_places(self, home: Home) -> list[PathRule]:
         """The project, and every place where some plugin can write or once could. Lulu runs nothing from these."""
-        own = [PathRule(os.path.realpath(folder)) for folder in (home.data, home.homes, home.cache, home.scratch)]
+        own = [PathRule(realpath(folder)) for folder in (home.data, home.homes, home.cache, home.scratch)]
         return [*boundary.project_places(self.root), *own, *self._writable.rules(self._granted_to_any())]
 
     def held_by_any(self, name: str) -> list[str]:

@@ -10,6 +10,7 @@ import re
 import urllib.parse
 
 from lulu.common import boundary
+from lulu_sandbox.paths import realpath
 
 WILDCARD = re.compile(r"(?<!\\)\*")
 URL = re.compile(r"(?P<origin>[\w+.*-]+://[^/?#]*)(?P<rest>.*)", re.DOTALL)
@@ -136,7 +137,7 @@ def _path_matches(pattern: str, value: str, folder: str) -> bool:
     """The value is compared with its links resolved. A pattern follows only trusted links, so none can widen it."""
 
     def real(path: str) -> str:
-        return os.path.realpath(os.path.join(folder, os.path.expanduser(path)))
+        return realpath(os.path.join(folder, os.path.expanduser(path)))
 
     def meant(path: str) -> str:
         if path.startswith(("/", "~")):

@@ -4,7 +4,6 @@ A plugin's files outlast its grant and the plugin itself, so Lulu runs no progra
 """
 
 import contextlib
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from lulu.permissions.folders import rule_by_names
 from lulu.permissions.tags import WRITE, Tag
 from lulu.storage.files import JsonStore
 from lulu.storage.home import default_path
-from lulu_sandbox.paths import PathRule
+from lulu_sandbox.paths import PathRule, realpath
 
 
 class WritableFolders:
@@ -32,8 +31,8 @@ class WritableFolders:
                 known |= dict.fromkeys(sorted(new), True)
 
     def real_path(self, path: str, granted_now: Iterable[Tag]) -> str:
-        """Like `os.path.realpath`, but it follows no link that a plugin could have made, such as its `cwd` in /proc."""
-        folders = [*self._store.read(), *folders_in(granted_now), os.path.realpath(self._lulu_home), "/proc"]
+        """Like `realpath`, but it follows no link that a plugin could have made, such as its `cwd` in /proc."""
+        folders = [*self._store.read(), *folders_in(granted_now), realpath(self._lulu_home), "/proc"]
         return boundary.real_path(path, folders)
 
 

@@ -15,6 +15,7 @@ from lulu.errors import LuluError
 from lulu.plugins import front_matter
 from lulu.plugins.placeholders import NAMED
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 Kind = Literal["skill", "command", "agent"]
 
@@ -43,7 +44,7 @@ class Prompt:
 
     def _real_path(self) -> Path:
         if self.plugin:  # A bundle holds no link, but a pull may have made one since the scan.
-            return self.root.resolve() / self.path.relative_to(self.root)
+            return Path(realpath(self.root)) / self.path.relative_to(self.root)
         return boundary.unmoved(self.path)  # A skill of the user's own may be a link into a project.
 
     @functools.cached_property

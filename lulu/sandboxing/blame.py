@@ -24,7 +24,7 @@ from lulu.permissions.folders import user_home
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import LOOPBACK, NETWORK, PRIVATE_NETWORK, READ, WRITE, Tag
 from lulu.sandboxing.system_paths import NOT_FILES
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 from lulu_sandbox.protocol import BY_IMPORT, BY_PLUGIN
 
 # Folders that programs read or write without being told to.
@@ -153,7 +153,7 @@ class Judge:
         found = re.findall(rf"{re.escape(self._own_home)}/([^\0\s'\"`\u2019:,;)]+)", said) if self._own_home else []
         names = [name.rstrip(".") for name in found[:10] if not os.path.lexists(f"{self._own_home}/{name}")]
         paths = [os.path.normpath(f"{self._home}/{name}") for name in names]
-        lacked = [path for path in paths if not self._policy.allows(Tag(READ, os.path.realpath(path)))]
+        lacked = [path for path in paths if not self._policy.allows(Tag(READ, realpath(path)))]
         return [Refusal("read", path, BY_PLUGIN) for path in lacked if os.path.exists(path)]
 
     def _is_cause(self, refusal: Refusal, said: str, asked: str, failed: bool) -> bool:

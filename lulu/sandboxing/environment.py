@@ -18,7 +18,7 @@ from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.backends.base import AllowedPaths
-from lulu_sandbox.paths import inside, ways_to
+from lulu_sandbox.paths import inside, realpath, ways_to
 from lulu_sandbox.sensitive import repositories
 
 PASSED_ON = ("LANG", "LC_ALL", "TZ")
@@ -66,7 +66,7 @@ class Environment:
             self.variables["npm_config_update_notifier"] = "false"  # Each run of npm would otherwise be refused a host.
 
     def _allows(self, kind: str, path: str) -> bool:
-        return self._paths.allows(Tag(kind, os.path.realpath(path)))
+        return self._paths.allows(Tag(kind, realpath(path)))
 
     def _search_path(self) -> str:
         """The worker's PATH. Unreadable folders go last, so that a refused program never shadows one that can run."""

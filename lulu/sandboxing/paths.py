@@ -14,7 +14,7 @@ from lulu.sandboxing.backends.base import AllowedPaths
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage import documents
 from lulu.storage.home import Home
-from lulu_sandbox.paths import PathRule, beneath, inside, ways_to
+from lulu_sandbox.paths import PathRule, beneath, inside, realpath, ways_to
 from lulu_sandbox.sensitive import names, repositories
 from lulu_sandbox.sensitive.repositories import git_folder_of
 
@@ -31,13 +31,13 @@ class ProtectedPaths:
         # Settings or plugins may be kept elsewhere, as among dotfiles, and linked into the home.
         own = [home.path, *(entry for entry in home.path.iterdir() if entry.is_symlink())]
         code = [*system_paths.installation(), system_paths.uv_cache()]
-        self.home = os.path.realpath(home.path)
-        self._plugins = os.path.realpath(home.plugins)
-        self._project_copies = os.path.realpath(home.project_copies)
+        self.home = realpath(home.path)
+        self._plugins = realpath(home.plugins)
+        self._project_copies = realpath(home.project_copies)
         # Lulu itself puts the packages, the copies of code and the certificates here that a worker is given.
-        self._supplies = [os.path.realpath(each) for each in (home.packages, home.cache / "code", home.scratch)]
+        self._supplies = [realpath(each) for each in (home.packages, home.cache / "code", home.scratch)]
         self._spec = spec
-        self._unreadable = [*map(os.path.realpath, own), *system_paths.NOT_FILES]
+        self._unreadable = [*map(realpath, own), *system_paths.NOT_FILES]
         self._unwritable = [*self._unreadable, *ways_to([*own, *code]), *spec.code_elsewhere]
 
     def allowed_paths(self, runtime: Iterable[str], own: list[str]) -> AllowedPaths:
@@ -87,7 +87,7 @@ class ProtectedPaths:
 
     def _without_grants(self, runtime: list[str]) -> list[PathRule]:
         """What a worker can read without a grant. `runtime` is checked, since a plugin may have influenced it."""
-        real = {path: os.path.realpath(path) for path in runtime}
+        real = {path: realpath(path) for path in runtime}
         # Lulu names its supplies by their real paths. A link to one may be a plugin's.
         supplied = [path for path in runtime if path == real[path] and any(beneath(path, at) for at in self._supplies)]
         home = folders.user_home()
@@ -136,7 +136,7 @@ def why_useless(grant: Tag, home: Home, spec: SandboxSpec) -> str | None:
     if not (grant.is_path and grant.name) or spec.policy.unconfined:
         return None
     unwritable = [*system_paths.installation(), *spec.code_elsewhere]
-    return _why_barred(grant, [os.path.realpath(home.path)], unwritable, spec)
+    return _why_barred(grant, [realpath(home.path)], unwritable, spec)
 
 
 def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str], spec: SandboxSpec) -> str | None:
@@ -178,7 +178,7 @@ def _make(path: str) -> None:
     A sensitive file is never created, since even an empty one could do harm.
     """
     target = Path(path)
-    if os.path.lexists(target) or os.path.realpath(target) != path or git_folder_of(path):
+    if os.path.lexists(target) or realpath(target) != path or git_folder_of(path):
         return
     # The plugin meets the same error when it writes there. Another plugin may be putting a link on the way.
     with contextlib.suppress(OSError), documents.folder_without_links(target.parent, make=True) as folder:

@@ -19,6 +19,7 @@ from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.system_paths import RESOLVER_SETTINGS
 from lulu.storage.home import Home
 from lulu_sandbox import folders
+from lulu_sandbox.paths import realpath
 from lulu_sandbox.protocol import BrokerRules, Orders, OwnHome, SocketRules
 from lulu_sandbox.sensitive import names
 
@@ -40,7 +41,7 @@ class Preparation:
         self._program = program
         self._spec = spec
         home.scratch.mkdir(exist_ok=True)
-        self.scratch = os.path.realpath(tempfile.mkdtemp(dir=home.scratch))
+        self.scratch = realpath(tempfile.mkdtemp(dir=home.scratch))
         cleanup.callback(folders.remove_scratch, self.scratch)
         self._temporary = _short_name(self.scratch)
         self._cache_dir = spec.cache_dir or self.scratch
@@ -157,11 +158,11 @@ def _own_home(program: Program, spec: SandboxSpec) -> OwnHome | None:
     if folder is None:
         return None
     os.makedirs(folder, exist_ok=True)
-    return OwnHome(variable=folder, folder=os.path.realpath(folder), users=user_home(), kept=program.kept_in_home)
+    return OwnHome(variable=folder, folder=realpath(folder), users=user_home(), kept=program.kept_in_home)
 
 
 def _reading(path: str) -> Tag:
-    return Tag(tags.READ, os.path.realpath(path))
+    return Tag(tags.READ, realpath(path))
 
 
 def _short_name(scratch: str) -> str:

@@ -13,7 +13,7 @@ from lulu.permissions.folders import user_home
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.backends.base import AllowedPaths
-from lulu_sandbox.paths import holds_any, inside
+from lulu_sandbox.paths import holds_any, inside, realpath
 
 # These folders in the user's home hold programs and their libraries, and no credentials.
 TOOLCHAINS = (
@@ -65,7 +65,7 @@ class Links:
                     self._update_entry(folder, path, name in linked)
 
     def _update_entry(self, folder: int, path: str, is_linked: bool) -> None:
-        name, real = os.path.basename(path), os.path.realpath(path)
+        name, real = os.path.basename(path), realpath(path)
         is_divided = path in self._shared and not self._paths.allows(Tag(tags.WRITE, real))
         is_named = holds_any(real, self._granted)
         is_wanted = not is_divided and os.path.exists(real) and (is_named or self._is_useful(path, real))

@@ -17,7 +17,7 @@ from lulu.sandboxing.blame import READ_CHARS, SOUNDS_REFUSED, Judge
 from lulu.sandboxing.process import Process
 from lulu.sandboxing.system_paths import NOT_FILES
 from lulu_sandbox import ports
-from lulu_sandbox.paths import holds_any, inside
+from lulu_sandbox.paths import holds_any, inside, realpath
 from lulu_sandbox.protocol import BY_PLUGIN
 
 NO_UDP = "It tried to use UDP, which no grant allows. Only name look-ups work."
@@ -156,8 +156,8 @@ def _with_real_path(refusal: Refusal) -> Refusal:
     if not refusal.is_path or inside(refusal.target, NOT_FILES):
         return refusal
     if refusal.act == "entry" and os.path.islink(refusal.target):
-        return refusal._replace(act="write", target=os.path.realpath(os.path.dirname(refusal.target)))
-    return refusal._replace(target=os.path.realpath(refusal.target))
+        return refusal._replace(act="write", target=realpath(os.path.dirname(refusal.target)))
+    return refusal._replace(target=realpath(refusal.target))
 
 
 def _why_barred(refusal: Refusal, process: Process) -> str | None:

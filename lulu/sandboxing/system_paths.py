@@ -12,6 +12,7 @@ from pathlib import Path
 
 import lulu_sandbox
 from lulu.storage.home import user_cache
+from lulu_sandbox.paths import realpath
 
 HOMEBREW = ("/opt/homebrew", "/home/linuxbrew/.linuxbrew")
 # What ordinary programs need in order to start. Not all of /usr: projects live in /usr/src.
@@ -57,8 +58,8 @@ def runtime_in(prefix: str) -> list[str]:
 def programs_beside(program: str) -> list[str]:
     """The program's folder, unless the user keeps scripts of their own there, which may hold tokens."""
     folder = os.path.dirname(program)
-    own = [os.path.realpath(os.path.expanduser(each)) for each in ("~/bin", "~/.local/bin")]
-    return [] if os.path.realpath(folder) in own else [folder]
+    own = [realpath(os.path.expanduser(each)) for each in ("~/bin", "~/.local/bin")]
+    return [] if realpath(folder) in own else [folder]
 
 
 @functools.cache
@@ -79,7 +80,7 @@ def python_runtime() -> list[str]:
         sys.executable,
         getattr(sys, "_base_executable", sys.executable),
     ]
-    return list(dict.fromkeys(map(os.path.realpath, paths)))
+    return list(dict.fromkeys(map(realpath, paths)))
 
 
 @functools.cache
@@ -89,7 +90,7 @@ def installation() -> list[str]:
     environment = [sys.prefix] if sys.prefix != sys.base_prefix else [sysconfig.get_path("scripts")]
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     # Python obeys files that lie beside its executable, such as python._pth.
-    programs = [sys.executable, *map(os.path.dirname, (sys.executable, os.path.realpath(sys.executable)))]
+    programs = [sys.executable, *map(os.path.dirname, (sys.executable, realpath(sys.executable)))]
     return [*packages, *environment, *user, *site.getsitepackages(), *python_runtime(), *programs]
 
 
@@ -100,4 +101,4 @@ def uv_cache() -> str:
 
 @functools.cache
 def system() -> list[str]:
-    return list(dict.fromkeys(os.path.realpath(path) for pattern in SYSTEM for path in glob.glob(pattern)))
+    return list(dict.fromkeys(realpath(path) for pattern in SYSTEM for path in glob.glob(pattern)))

@@ -17,6 +17,7 @@ from lulu.errors import LuluError, describe
 from lulu.storage import check_version, documents
 from lulu.storage.stamps import Watched
 from lulu_sandbox import folders
+from lulu_sandbox.paths import realpath
 
 Document = dict[str, Any]
 VERSION = 1
@@ -117,7 +118,7 @@ def _flock(path: Path, flags: int, how: int) -> Iterator[None]:
 
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o600, durable: bool = True) -> None:
     """Replace a file so that a crash leaves the old or the new content. With `durable`, so does a power cut."""
-    target = path.resolve()
+    target = Path(realpath(path))
     descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     try:
         with open(descriptor, "wb") as file:
@@ -152,7 +153,7 @@ def write_without_links(path: Path, content: bytes, mode: int) -> None:
 
 def _remove_temporary_files(path: Path) -> None:
     """A writer that was killed leaves its temporary file behind, which may hold a secret."""
-    target = path.resolve()
+    target = Path(realpath(path))
     for temporary in target.parent.glob(f".{glob.escape(target.name)}.{'[a-z0-9_]' * 8}"):
         temporary.unlink(missing_ok=True)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from lulu.errors import LuluError, describe
 from lulu.storage.files import temporary_folder
 from lulu_sandbox import folders
+from lulu_sandbox.paths import realpath
 
 StrPath = str | os.PathLike[str]
 
@@ -67,14 +68,14 @@ class Home:
             raise LuluError(
                 f"Cannot make Lulu's home ({describe(error)}). Set LULU_HOME to a folder that you can write."
             ) from None
-        self._real_data = os.path.realpath(self.data)
-        self._real_homes = os.path.realpath(self.homes)
-        self._real_cache = os.path.realpath(self.cache)
+        self._real_data = realpath(self.data)
+        self._real_homes = realpath(self.homes)
+        self._real_cache = realpath(self.cache)
 
     def temporary_folder(self) -> contextlib.AbstractContextManager[str]:
         """For files that Lulu trusts. A plugin may be able to write the system's temporary folder, but not this one."""
         self.scratch.mkdir(exist_ok=True)
-        return temporary_folder(os.path.realpath(self.scratch))
+        return temporary_folder(realpath(self.scratch))
 
     def data_dir(self, name: str, identity: str) -> str:
         """A plugin's own folder. Its name must never change, or the plugin would lose what it has stored."""

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from lulu.common.diagnostics import logger
 from lulu_sandbox import libc
+from lulu_sandbox.paths import realpath
 
 # From inotify(7): MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE, DELETE_SELF and MOVE_SELF.
 CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
@@ -73,7 +74,7 @@ class Inotify:
 
 
 def file_system_of(path: Path) -> str:
-    real, found = Path(os.path.realpath(path)), {}
+    real, found = Path(realpath(path)), {}
     for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
         _, point, kind, *_ = line.split(" ")
         found[Path(ESCAPE.sub(lambda code: chr(int(code[1], 8)), point))] = kind

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.storage.home import Home, StrPath
+from lulu_sandbox.paths import realpath
 
 FOLDER_NAME = ".lulu"
 
@@ -19,8 +20,8 @@ class ProjectLayout:
         self.manifest = self.folder / "plugins.toml"
         self.lock = self.folder / "plugins.lock"
         # ~/.lulu never belongs to a project, even while LULU_HOME names another folder.
-        homes = [Path(os.path.realpath(path)) for path in (home.path, os.path.expanduser(f"~/{FOLDER_NAME}"))]
-        self.is_home = any(Path(os.path.realpath(self.folder)).is_relative_to(each) for each in homes)
+        homes = [Path(realpath(path)) for path in (home.path, os.path.expanduser(f"~/{FOLDER_NAME}"))]
+        self.is_home = any(Path(realpath(self.folder)).is_relative_to(each) for each in homes)
 
     @classmethod
     def around(cls, start: Path, home: Home) -> "ProjectLayout":
@@ -54,7 +55,7 @@ class ProjectLayout:
 
 def working_folder(given: StrPath | None) -> Path:
     try:
-        folder = Path(os.path.realpath(os.path.expanduser(given or ".")))
+        folder = Path(realpath(os.path.expanduser(given or ".")))
     except OSError:
         raise LuluError("The current folder no longer exists. Change to another, or give --project.") from None
     if not folder.is_dir():
@@ -68,4 +69,4 @@ def is_shared(folder: Path) -> bool:
         open_to_all = bool(folder.stat().st_mode & stat.S_ISVTX)
     except OSError:
         return True
-    return open_to_all or Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+    return open_to_all or Path(realpath(os.path.expanduser("~"))).is_relative_to(folder)

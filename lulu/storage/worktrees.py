@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 POINTER_BYTES = 8192
 
@@ -30,6 +31,6 @@ def _target(file: Path, prefix: str = "") -> Path | None:
     """The real path that one of git's pointer files names."""
     try:
         text = os.fsdecode(documents.read_bytes(file, POINTER_BYTES, follow_links=False)).rstrip("\r\n")
-        return Path(os.path.realpath(file.parent / text.removeprefix(prefix))) if text.startswith(prefix) else None
+        return Path(realpath(file.parent / text.removeprefix(prefix))) if text.startswith(prefix) else None
     except (LuluError, ValueError):
         return None

@@ -9,6 +9,8 @@ import os
 import shlex
 import sys
 
+from lulu_sandbox.paths import realpath
+
 PLUGIN = "LULU_PLUGIN"  # The variable that holds the arguments of `loader.import_plugin`.
 CHILDREN = os.path.join(os.path.dirname(__file__), "children")
 
@@ -27,7 +29,7 @@ def prepare(entry: str, root: str, packages: str | None, sources: list[str]) -> 
 
 def _make_environment(prefix: str, packages: str, others: list[str]) -> str:
     """Make the virtual environment, and return its `bin` folder."""
-    base = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    base = realpath(getattr(sys, "_base_executable", sys.executable))
     scripts = os.path.join(prefix, "bin")
     site = os.path.join(prefix, "lib", os.path.basename(os.path.dirname(os.__file__)), "site-packages")
     os.makedirs(scripts)

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lulu_sandbox.channel import Channel, current_call
-from lulu_sandbox.paths import PathRule, PathSet, inside
+from lulu_sandbox.paths import PathRule, PathSet, inside, realpath
 from lulu_sandbox.protocol import BY_IMPORT, BY_LIBRARY, BY_PLUGIN
 
 # Audit event: (act, index of the path, index of the directory descriptor that the path is relative to).
@@ -88,7 +88,7 @@ class Gate:
         if path in ("", ":memory:") or "mode=memory" in query:
             return
         # SQLite falls back to reading a file that it cannot write; its journal needs the folder.
-        readable = os.path.exists(path) and os.path.realpath(path) in self._allowed["read"]
+        readable = os.path.exists(path) and realpath(path) in self._allowed["read"]
         if not readable:
             self._check("read" if "mode=ro" in query else "entry", path)
 
@@ -167,7 +167,7 @@ class Gate:
 
 
 def _real_path(path: str) -> str:
-    """Like os.path.realpath, but asks the kernel where possible, which is several times as quick."""
+    """Like realpath, but asks the kernel where possible, which is several times as quick."""
     try:
         descriptor = _open(path, O_PATH | os.O_CLOEXEC) if O_PATH else None
     except OSError:
@@ -177,7 +177,7 @@ def _real_path(path: str) -> str:
         os.close(descriptor)
         if real.startswith("/") and not real.endswith(" (deleted)"):
             return real
-    return os.path.realpath(path)
+    return realpath(path)
 
 
 def _program_name(arguments: tuple[Any, ...]) -> str:

@@ -1,5 +1,7 @@
 """Rules about paths, which the host writes and the gate and the broker apply. All paths are absolute and real."""
 
+import contextlib
+import errno
 import functools
 import os
 import re
@@ -9,6 +11,7 @@ from typing import NamedTuple
 
 IGNORES_CASE = sys.platform == "darwin"
 REMEMBERED_NAMES = 4096
+NOWHERE = "/proc/0/a link that cannot be followed"  # It never exists, and no grant reaches it.
 
 # Given a rule's root and a path beneath it, returns further paths that the rule excludes.
 FindExcluded = Callable[[str, str], Iterable[str]]
@@ -106,6 +109,24 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
+def realpath(path: str | os.PathLike[str]) -> str:
+    """A path without links to where this one leads, or else one that cannot be opened.
+
+    `os.path.realpath` leaves links unresolved after a loop, or after a link that lies too deep to name. A clone or a
+    plugin can so make a path seem to stay in its folder while it leads anywhere.
+    """
+    with contextlib.suppress(RecursionError):  # A chain of links can have any length.
+        try:
+            return os.path.realpath(path, strict=True)  # noqa: TID251
+        except OSError as error:
+            if error.errno == errno.ELOOP:
+                return str(error.filename)
+            is_too_deep = error.errno == errno.ENAMETOOLONG and len(error.filename) > len(os.path.abspath(path))
+        if not is_too_deep and _is_real(real := os.path.realpath(path)):  # noqa: TID251
+            return real
+    return NOWHERE
+
+
 def link_target(path: str) -> str | None:
     try:
         return os.readlink(path)
@@ -122,10 +143,10 @@ def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
         pending, links, passed = [written], [], []
         while pending:
             path = pending.pop()
-            passed.append(os.path.realpath(path))
+            passed.append(realpath(path))
             for step in filter(os.path.islink, (path, *ancestors(path))):
                 folder, name = os.path.split(step)
-                link = os.path.join(os.path.realpath(folder), name)
+                link = os.path.join(realpath(folder), name)
                 if link not in links:
                     links.append(link)
                     pending.append(os.path.join(os.path.dirname(link), os.readlink(link)))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from lulu_sandbox.broker.sockets import loopback_for
-from lulu_sandbox.paths import PathSet
+from lulu_sandbox.paths import PathSet, realpath
 from lulu_sandbox.protocol import SocketRules
 from lulu_sandbox.socket_rules import UnixSocketRules
 
@@ -38,7 +38,7 @@ class SocketGate:
         if name.startswith("\0"):
             if name not in self._own_paths:
                 raise ConnectionRefusedError(errno.ECONNREFUSED, os.strerror(errno.ECONNREFUSED))
-        elif os.path.exists(path := os.path.realpath(name)) and not (path in self._own_paths or self._unix.allow(path)):
+        elif os.path.exists(path := realpath(name)) and not (path in self._own_paths or self._unix.allow(path)):
             self.refuse("socket", path)
 
     def own_listener(self, host: str, port: int) -> str | None:
@@ -53,7 +53,7 @@ class SocketGate:
     def bind(self, theirs: socket.socket, address: Any) -> None:
         if theirs.family == socket.AF_UNIX:
             name = os.fsdecode(address)
-            path = name if name.startswith("\0") else os.path.realpath(name)
+            path = name if name.startswith("\0") else realpath(name)
             if not (name.startswith("\0") or path in self._writable):
                 self.refuse("entry", path)
             _bind(theirs, address)

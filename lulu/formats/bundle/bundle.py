@@ -18,6 +18,7 @@ from lulu.plugins.files import contents
 from lulu.plugins.options import Option
 from lulu.plugins.prompts import Kind, Prompt, skill_file, skills_in
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 # Lulu adds this key to the manifest that it makes from a marketplace entry. The value lists the components whose
 # default locations are not read, or is true for all components.
@@ -182,8 +183,8 @@ class _Reader:
 
     def _existing(self, given: str) -> Iterator[Path]:
         path = contents.within(self._root, given.replace(ROOT_VARIABLE, "."), self._place)
-        root = os.path.realpath(self._root)
-        if path.is_file() and contents.credentials_among([os.path.relpath(os.path.realpath(path), root)], root):
+        root = realpath(self._root)
+        if path.is_file() and contents.credentials_among([os.path.relpath(realpath(path), root)], root):
             self._notices.append(f"Its manifest names {given}, which may hold credentials and is not read. Rename it.")
         elif path.exists():
             yield path

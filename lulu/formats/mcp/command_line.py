@@ -19,7 +19,7 @@ from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.paths import DATABASE_SUFFIXES
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 CONTAINER_TOOLS = ("docker", "docker-compose", "podman", "podman-compose", "nerdctl", "finch", "apptainer", "thv")
 # For each program, why the sandbox cannot confine a server that it starts.
@@ -152,7 +152,7 @@ def _for_path(name: str, text: str, cwd: str) -> Iterator[Tag]:
             yield Tag(tags.WRITE, path)
     elif WRITTEN.search(name):
         yield Tag(tags.WRITE, path)
-    elif not inside(os.path.realpath(path), [*system_paths.system(), *system_paths.python_runtime()]):
+    elif not inside(realpath(path), [*system_paths.system(), *system_paths.python_runtime()]):
         project = own_code.project_of(Path(path), None) if path.endswith(own_code.SOURCE_SUFFIXES) else None
         yield Tag(tags.READ, str(project or path))
 

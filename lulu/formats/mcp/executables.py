@@ -25,7 +25,7 @@ from lulu.plugins.source import Launch
 from lulu.sandboxing import system_paths
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.storage import documents
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 SHELLS = ("sh", "bash", "dash", "zsh", "env")
 SHEBANG = re.compile(rb"#![ \t]*(?:/\S*/env[ \t]+(?:-S[ \t]+)?)?(\S+)([^\r\n]*)")
@@ -48,7 +48,7 @@ async def requests(config: ServerConfig, root: Path, data_dir: str | None) -> li
     named = [each for each in (*command, *script) if os.path.isabs(each) and os.path.isfile(each)]
     files = [each for each in named if each not in _runtimes(command)]
     given = _given(root, data_dir)
-    outside = [place for file in files for place in _installation(file) if not inside(os.path.realpath(place), given)]
+    outside = [place for file in files for place in _installation(file) if not inside(realpath(place), given)]
     shell = [Tag(tags.SHELL)] if os.path.basename(command[0]) in SHELLS else []
     for_wrapper = (await _wrapper_needs(command, config, root, Policy())).tags
     return list(dict.fromkeys([*shell, *for_wrapper, *(tags.parse(f"{tags.READ}:{place}") for place in outside)]))
@@ -59,7 +59,7 @@ def installed_files(config: ServerConfig, root: Path) -> list[Path]:
     found = []
     with contextlib.suppress(LuluError):  # Starting it reports a missing program.
         found.append(_find(config.command, root))
-        if line := _first_line(os.path.realpath(found[0])):
+        if line := _first_line(realpath(found[0])):
             found.append(_find(os.fsdecode(line[1]), root))
     return [Path(place) for each in found for place in _installation(each)]
 
@@ -70,14 +70,14 @@ async def _wrapper_needs(command: list[str], config: ServerConfig, root: Path, p
 
 
 def _given(root: Path, data_dir: str | None) -> list[str]:
-    own = map(os.path.realpath, filter(None, [root, data_dir]))
+    own = map(realpath, filter(None, [root, data_dir]))
     return [*own, *system_paths.system(), *system_paths.python_runtime()]
 
 
 async def _command(config: ServerConfig, root: Path, launch: Launch | None = None) -> list[str]:
     """A script is started through its interpreter, since `env` would be a second program."""
     path = _find(config.command, root)
-    real = os.path.realpath(path)
+    real = realpath(path)
     if (line := _first_line(real)) and await _behind_shim(path) == path:
         if launch and not (_runtimes([path]) or _may_read(real, root, launch)):
             raise Stop(Status.ERROR, f"It has no permission to read its script, {path}.", [Tag(tags.READ, real)])
@@ -90,7 +90,7 @@ def _may_read(real: str, root: Path, launch: Launch) -> bool:
     spec = launch.spec
     if spec.policy.unconfined or inside(real, _given(root, spec.data_dir)):
         return True
-    return spec.policy.allows(Tag(tags.READ, real)) and not inside(real, [os.path.realpath(launch.runtime.home.path)])
+    return spec.policy.allows(Tag(tags.READ, real)) and not inside(real, [realpath(launch.runtime.home.path)])
 
 
 def _find(command: str, root: Path) -> str:
@@ -120,7 +120,7 @@ def _is_users_script(path: str) -> bool:
 
     A `lib` beside the script's folder proves nothing, since most people have a ~/.local/lib.
     """
-    real = os.path.realpath(path)
+    real = realpath(path)
     if Path(path).parent.name == "shims" or not (line := _first_line(real)):
         return False
     is_packaged = any(os.path.basename(place) in ("node_modules", "pyvenv.cfg") for place in _installation(path))
@@ -155,7 +155,7 @@ async def _behind_shim(path: str) -> str:
 def _installation(path: str) -> list[str]:
     """The file, with the packages or the libraries that were installed beside it."""
     places = []
-    for file in map(Path, (path, os.path.realpath(path))):
+    for file in map(Path, (path, realpath(path))):
         if packages := [folder for folder in file.parents if folder.name == "node_modules"]:
             places.append(packages[-1])
         else:

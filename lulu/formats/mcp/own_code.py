@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lulu.formats.mcp.config import ServerConfig
 from lulu.plugins.files.tree import CODE_SUFFIXES
+from lulu_sandbox.paths import realpath
 
 PROJECT_FILES = (
     *("package.json", "deno.json", "pyproject.toml", "requirements.txt", "Pipfile", "go.mod", "Cargo.toml", "Gemfile"),
@@ -81,7 +82,7 @@ def places(config: ServerConfig, folder: Path) -> list[Path]:
     named += [each for each in packages if each.startswith((".", "/", "~"))]
     paths = [*filter(os.path.exists, (folder / os.path.expanduser(word) for word in (*named, *scripts)))]
     # Python and Node.js import from beside a linked script's target.
-    for path in dict.fromkeys([*paths, *(Path(os.path.realpath(each)) for each in paths)]):
+    for path in dict.fromkeys([*paths, *(Path(realpath(each)) for each in paths)]):
         beside = path if path.is_dir() else path.parent
         found += [path, beside, project_of(beside, None)]
     return [path for path in found if path and not Path.home().is_relative_to(path)]
@@ -98,7 +99,7 @@ def _words(config: ServerConfig) -> list[str]:
 def _read_by_npx(package: str, folder: Path, project: Path) -> list[Path | None]:
     """What npx reads to run a package that is installed in the project. A workspace's own package is only linked."""
     folders = [each for each in (folder, *folder.parents) if each.is_relative_to(project)]
-    targets = (Path(os.path.realpath(project / "node_modules" / name)) for name in (package, f".bin/{package}"))
+    targets = (Path(realpath(project / "node_modules" / name)) for name in (package, f".bin/{package}"))
     linked = [project_of(path, path) for path in targets if "node_modules" not in path.parts]
     return [*(each / name for each in folders for name in NPX_READS), *linked]
 

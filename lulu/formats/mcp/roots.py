@@ -13,7 +13,7 @@ from lulu.formats.mcp.config import ServerConfig
 from lulu.formats.mcp.own_code import NAMES_ITS_FOLDER, SOURCE_SUFFIXES
 from lulu.permissions.tags import READ, WRITE, Tag
 from lulu.sandboxing.spec import Program, SandboxSpec
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 RUNNERS = ("uv", "npm", "npx", "pnpm", "yarn", "bun", "poetry", "make", "go", "dotnet")
 
@@ -31,12 +31,12 @@ def folders(config: ServerConfig, program: Program, spec: SandboxSpec, project: 
     for before, word in itertools.pairwise(["", *config.args]):
         if NAMES_ITS_FOLDER.fullmatch(before) and "=" not in before and os.path.basename(config.command) in RUNNERS:
             code.append(full(word))
-        elif word.startswith(("/", "~", ".")) and os.path.isdir(real := os.path.realpath(full(word))):
+        elif word.startswith(("/", "~", ".")) and os.path.isdir(real := realpath(full(word))):
             # A server resolves its roots, and would then refuse the path by which the user knows the folder.
             if word.startswith("~") or real != full(word):
                 return None
             named.append(real)
-    code += map(os.path.realpath, code[:])
+    code += map(realpath, code[:])
 
     def only_holds_code(path: str) -> bool:
         holds_code = any(inside(each, [path]) and os.path.exists(each) for each in code)

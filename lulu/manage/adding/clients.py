@@ -11,6 +11,7 @@ from lulu.common import boundary
 from lulu.manage.adding import policies
 from lulu.manage.adding.tool_rules import ToolFilter, ToolRule
 from lulu.storage import documents, jsonc, toml
+from lulu_sandbox.paths import realpath
 
 CLAUDE_CODE, CLAUDE_DESKTOP, CURSOR, VS_CODE = "Claude Code", "Claude Desktop", "Cursor", "VS Code"
 CODEX, GEMINI, OPENCODE, WINDSURF = "Codex", "Gemini CLI", "OpenCode", "Windsurf"
@@ -60,12 +61,7 @@ class ClientFile:
     @property
     def leads_out(self) -> bool:
         """Whether it is a project's file that a link leads elsewhere, such as to the user's own settings."""
-        if self.project is None:
-            return False
-        try:  # Unless it is strict, `realpath` takes a link that lies too deep to name for an ordinary folder.
-            return not Path(os.path.realpath(self.path, strict=True)).is_relative_to(self.project)
-        except OSError:
-            return True
+        return self.project is not None and not Path(realpath(self.path)).is_relative_to(self.project)
 
 
 @dataclass(frozen=True)
@@ -191,7 +187,7 @@ def project_of(path: Path) -> Path | None:
     """The project that a file belongs to, if it lies where a client looks for a project's file."""
     names = [Path(name).parts for names in IN_PROJECT.values() for name in names]
     depths = [len(name) for name in names if path.parts[-len(name) :] == name]
-    return Path(os.path.realpath(path.parents[max(depths) - 1])) if depths else None
+    return Path(realpath(path.parents[max(depths) - 1])) if depths else None
 
 
 def identify(path: Path, project: Path) -> ClientFile:
@@ -294,7 +290,7 @@ def _claude_code(document: _Document, settings: ClientSettings) -> None:
 
 def _is_this_project(folder: str, project: Path) -> bool:
     """Claude Code keeps a repository's settings under its top folder."""
-    return "\0" not in folder and Path(os.path.realpath(folder)) in (project, _repository_root(project))
+    return "\0" not in folder and Path(realpath(folder)) in (project, _repository_root(project))
 
 
 def _repository_root(project: Path) -> Path:

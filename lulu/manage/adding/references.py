@@ -17,6 +17,7 @@ from lulu.plugins import placeholders
 from lulu.remedies import Action, Remedy, with_remedy
 from lulu.secrets.store import MAX_CHARS, name_for
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 BRACED = rf"\$\{{(?P<braced>(?!\}}){IN_BRACES})\}}|\{{(?P<opencode>(?:env|file):[^{{}}]+)\}}"
 REFERENCE = re.compile(BRACED)
@@ -97,7 +98,7 @@ class ReferenceTranslator:
         """No file or link of a clone's or a plugin's may make Lulu hand a server a file, even the project's .env."""
         if not str(path).isprintable():
             return None
-        real = Path(os.path.realpath(path))
+        real = Path(realpath(path))
         if not (self._listed.file.is_trusted and boundary.real_path(str(path)) == str(real)):
             return None
         try:

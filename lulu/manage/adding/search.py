@@ -20,6 +20,7 @@ from lulu.manage.adding.tool_rules import ToolFilter
 from lulu.manage.adding.translation import Translated, tools_in, translate
 from lulu.plugins.placeholders import PROJECT, fill
 from lulu.secrets import literals
+from lulu_sandbox.paths import realpath
 
 # These clients merge a project's entry into the user's, key by key. In the others, it replaces the user's entry.
 MERGING = (clients.CODEX, clients.OPENCODE)
@@ -141,7 +142,7 @@ def _drop_linked(settings: ClientSettings) -> list[str]:
     linked = [file for file in dict.fromkeys(each.file for each in settings.listed) if file.leads_out]
     settings.listed = [each for each in settings.listed if each.file not in linked]
     return [
-        f"{file.path} links to {os.path.realpath(file.path)}, so its servers are left out. To import them, name it."
+        f"{file.path} links to {realpath(file.path)}, so its servers are left out. To import them, name it."
         for file in linked
     ]
 
@@ -151,7 +152,7 @@ def _target(server: FoundServer) -> tuple[str, ...]:
 
 
 def _among(path: Path, usual: list[ClientFile]) -> ClientFile | None:
-    known = [each for each in usual if os.path.realpath(each.path) == os.path.realpath(path) and os.path.exists(path)]
+    known = [each for each in usual if realpath(each.path) == realpath(path) and os.path.exists(path)]
     return min(known, key=lambda each: each.leads_out, default=None)
 
 

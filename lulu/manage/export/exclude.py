@@ -10,6 +10,7 @@ from pathlib import Path
 from lulu.errors import LuluError
 from lulu.manage.install import git
 from lulu.storage import documents, files
+from lulu_sandbox.paths import realpath
 from lulu_sandbox.sensitive.repositories import git_folder_of
 
 
@@ -47,4 +48,4 @@ async def find(folder: Path) -> Repository | None:
         raise LuluError(
             f"{folder / file} is behind a symbolic link, which Lulu does not write through. Remove the link."
         )
-    return Repository(folder, prefix, (folder / file).resolve(), set(tracked.split("\0")))
+    return Repository(folder, prefix, Path(realpath(folder / file)), set(tracked.split("\0")))

@@ -11,6 +11,7 @@ from lulu.manage.export.layout import Unit
 from lulu.storage import documents, files
 from lulu.storage.files import JsonStore
 from lulu.storage.home import Home
+from lulu_sandbox.paths import realpath
 
 FILE = {"type": "object", "required": ["plugin", "unit", "digests"]}
 
@@ -81,7 +82,7 @@ class Worktree:
         return None
 
     def _is_direct(self, path: str) -> bool:
-        return os.path.realpath(self._folder / path) == f"{self._folder}/{path}"
+        return realpath(self._folder / path) == f"{self._folder}/{path}"
 
     def _is_ours(self, path: str) -> bool:
         file = self._folder / path

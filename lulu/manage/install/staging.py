@@ -20,6 +20,7 @@ from lulu.plugins.scan.registry import Record, now
 from lulu.plugins.source import OPENAPI_FILE, Source
 from lulu.storage import documents
 from lulu_sandbox import folders
+from lulu_sandbox.paths import realpath
 
 # Left out when a code plugin is installed. A bundle keeps them.
 BUILD_ARTIFACTS = ("__pycache__", ".venv", ".*_cache", "node_modules/.bin")
@@ -117,10 +118,10 @@ def _copy(source: Path, draft: Path, origin: Origin, top: Path | None) -> list[s
     left_out: list[str] = []
     # A plugin may have put a link in place of a local source since it was installed, and may do so during the copy.
     around = top or source
-    real_top = boundary.unmoved(around, any_clone=True) if os.path.isabs(origin.source) else around.resolve()
+    real_top = boundary.unmoved(around, any_clone=True) if os.path.isabs(origin.source) else Path(realpath(around))
     if not source.is_dir():
         limit = limits.PLUGIN_BYTES if OPENAPI_FILE.fullmatch(source.name) else limits.FILE_BYTES
-        real = _below(real_top, source.resolve(), source)
+        real = _below(real_top, Path(realpath(source)), source)
         contents.check_file(source, real, real_top)
         draft.write_bytes(documents.read_bytes(real, limit, follow_links=False))
     elif has_manifest(source) or layouts.is_bundle(source) or origin.entry:

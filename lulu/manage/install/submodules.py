@@ -10,6 +10,7 @@ from lulu.common import programs
 from lulu.errors import LuluError
 from lulu.manage.install import git
 from lulu.manage.install.origin import Fetcher, Origin
+from lulu_sandbox.paths import realpath
 
 FILE = ".gitmodules"
 GITLINK = "160000"  # The mode of a submodule in git's index.
@@ -38,7 +39,7 @@ async def fill(fetcher: Fetcher, top: Path, origin: Origin, listed_in: str) -> N
             cure = "Or clone the plugin's repository, and install the folder."
             raise LuluError(f"The submodule {folder} cannot be fetched. {error} {cure}") from None
         # Another plugin may have filled it. Where case is ignored, a link may have taken its place.
-        if folder.is_dir() and folder.resolve().is_relative_to(top.resolve()) and not any(folder.iterdir()):
+        if folder.is_dir() and Path(realpath(folder)).is_relative_to(realpath(top)) and not any(folder.iterdir()):
             shutil.copytree(clone, folder, symlinks=True, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True)
         waiting += await _listed(clone, (*named_by, source.source), folder)
 

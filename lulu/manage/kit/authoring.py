@@ -1,7 +1,6 @@
 """New plugins: an empty one for a person, or one that the model wrote, which is tried and then put to the user."""
 
 import difflib
-import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from lulu.plugins.source import Source
 from lulu.plugins.views import PluginLoader
 from lulu.storage import documents
 from lulu.storage.home import Home
+from lulu_sandbox.paths import realpath
 
 SHOWN = (".claude-plugin", ".mcp.json")  # The hidden files that the model may read.
 
@@ -123,7 +123,7 @@ class Kit:
 
 
 def _does_not_load(error: LuluError, draft: Path) -> LuluError:
-    cause = str(error).replace(os.path.realpath(draft.parent) + "/", "").replace(f"{draft.parent}/", "")
+    cause = str(error).replace(realpath(draft.parent) + "/", "").replace(f"{draft.parent}/", "")
     return LuluError(f"It does not load, and nothing was saved: {cause}")
 
 

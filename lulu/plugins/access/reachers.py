@@ -14,7 +14,7 @@ from lulu.permissions.policy import WEB_PORTS, tag_for_url
 from lulu.permissions.tags import Tag
 from lulu.plugins.access.holdings import Holding
 from lulu.storage.home import Home
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 
 class Extent(Word):
@@ -48,7 +48,7 @@ def search(text: str, held: Iterable[Holding], store: Grants, home: Home, confin
     """One answer for each thing that the text may name, since `notes.md` could be a file or a host."""
     held, answers = list(held), []
     for act in _acts(text.strip(), store, held):
-        in_home = act.is_file and inside(act.name, [os.path.realpath(home.path)])
+        in_home = act.is_file and inside(act.name, [realpath(home.path)])
         found = []
         for each in held:
             if risks.escapes(each.tag, each.located.real, confines_programs):

@@ -18,6 +18,7 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.access import narrowing
 from lulu.plugins.scan.snapshot import Plugin
 from lulu.secrets.redaction import MARK
+from lulu_sandbox.paths import realpath
 
 Entry = Mapping[str, Any]
 
@@ -92,7 +93,7 @@ def _nameable(policy: Policy, tag: Tag, grant: Tag) -> Tag:
     """The tag, or one for a folder above it, since naming `.git` or a link could give more than the grant did."""
     while tag.is_file and tag.name != (grant.name or "/"):
         is_hidden = "/." in tag.name.removeprefix(grant.name) and tag.kind == tags.WRITE
-        is_plain = tags.reads_back(tag) and not is_hidden and os.path.realpath(tag.name) == tag.name
+        is_plain = tags.reads_back(tag) and not is_hidden and realpath(tag.name) == tag.name
         if is_plain and policy.allows(tag) and not (grant.name and folders.uncovers(grant, tag)):
             break
         tag = tag.at(os.path.dirname(tag.name))

@@ -17,6 +17,7 @@ from lulu.plugins.files.inventory import duplicate
 from lulu.plugins.files.tree import LEFTOVERS, NODE_MODULES, Tree
 from lulu.storage.files import folder_lock
 from lulu_sandbox import folders
+from lulu_sandbox.paths import realpath
 
 
 @contextlib.contextmanager
@@ -30,7 +31,7 @@ def held(copies: Path, tree: Tree) -> Iterator[str]:
                 _remove_unused(copies)
                 _make(version, tree)
             stack.enter_context(folder_lock(version, fcntl.LOCK_SH))
-        yield os.path.realpath(version / os.path.basename(tree.root))
+        yield realpath(version / os.path.basename(tree.root))
 
 
 def _make(version: Path, tree: Tree) -> None:

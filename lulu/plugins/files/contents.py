@@ -11,6 +11,7 @@ from lulu.permissions import folders
 from lulu.permissions.tags import READ, Tag
 from lulu.plugins.files.inventory import Inventory
 from lulu.plugins.files.walk import Found
+from lulu_sandbox.paths import realpath
 from lulu_sandbox.sensitive.on_disk import CREDENTIAL
 
 
@@ -25,7 +26,7 @@ def check(
 
     `top` is the repository or the marketplace that the plugin is a part of, in which its links may lead elsewhere.
     """
-    own, around = root.resolve(), (top or root).resolve()
+    own, around = Path(realpath(root)), Path(realpath(top or root))
     is_moved = bool(top and root.is_relative_to(top) and own != around / root.relative_to(top))
 
     def wanted(name: str) -> bool:
@@ -33,7 +34,7 @@ def check(
 
     def check_one(found: Found) -> Path:
         """Returns the real path that was checked. A plugin may be changing the links, so it is resolved only once."""
-        real = Path(os.path.realpath(own / found.name)) if found.is_link or copy_links else own / found.name
+        real = Path(realpath(own / found.name)) if found.is_link or copy_links else own / found.name
         is_linked = found.is_link or real != own / found.name
         if is_linked or is_moved or not found.name:
             _check_not_git(found.path, real, around)
@@ -53,7 +54,7 @@ def check(
 def within(root: Path, given: str, place: object) -> Path:
     """Resolve a path from a manifest. Raises LuluError if it leads outside the root."""
     path = Path(os.path.normpath(root / encodable(given)))
-    if "\0" in given or os.path.isabs(given) or not Path(os.path.realpath(path)).is_relative_to(root.resolve()):
+    if "\0" in given or os.path.isabs(given) or not Path(realpath(path)).is_relative_to(realpath(root)):
         raise LuluError(f"{place}: the path {given!r:.200} points outside the plugin. Write one like ./skills.")
     return path
 

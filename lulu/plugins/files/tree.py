@@ -17,7 +17,7 @@ from lulu.errors import LuluError, describe
 from lulu.plugins.files.inventory import file_hash
 from lulu.plugins.files.walk import Found, walk
 from lulu.storage.stamps import is_reliable
-from lulu_sandbox.paths import Stamp, stamp
+from lulu_sandbox.paths import Stamp, realpath, stamp
 
 # What editors and tools leave beside a plugin's files.
 LEFTOVERS = re.compile(
@@ -44,7 +44,7 @@ class Tree:
         """`hash_large` gets the files that take long to read, so that it can remember their hashes."""
         self._path = path
         self._hash_large = hash_large
-        self.root = os.path.realpath(path)
+        self.root = realpath(path)
         self.links = [str(path)] if os.path.islink(path) else []
         self.folder_inode = 0  # Sandbox rules bind to the inode, so a replaced folder needs a new worker.
         self.error: str | None = None

@@ -1,7 +1,6 @@
 """Installs and pins a part's Python or npm packages. Each set of packages has its own folder in the cache."""
 
 import hashlib
-import os
 import sys
 import sysconfig
 from pathlib import Path
@@ -14,6 +13,7 @@ from lulu.plugins.packages.pins import NPM, PYTHON, Pins, Wanted
 from lulu.storage import documents
 from lulu.storage.files import temporary_folder
 from lulu.storage.home import Home
+from lulu_sandbox.paths import realpath
 
 AS_LOCKED = " as pinned in plugins.lock"
 SCHEMAS = {PYTHON: python_pins.SCHEMA, NPM: npm_pins.SCHEMA}  # The schema of one package in plugins.lock.
@@ -44,7 +44,7 @@ async def provide(wanted: Wanted, pins: Pins | None, home: Home, progress: Progr
     except (programs.Failed, OSError) as error:
         if not target.is_dir():  # Another process may have installed the same packages meanwhile.
             raise Temporary(f"cannot install {label:.300}: {describe(error)}.") from None
-    return os.path.realpath(target)
+    return realpath(target)
 
 
 async def resolve(wanted: Wanted, home: Home, progress: Progress) -> Pins:

@@ -17,7 +17,7 @@ from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.spec import LocalCode, SandboxSpec
 from lulu.storage.home import Home
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 PATH_STARTS = ("file:", "/", "./", "../", "~/")
 MANIFESTS = ("pyproject.toml", "package.json")
@@ -41,7 +41,7 @@ def locate(name: str, written: str, place: Path, extras: Iterable[str] = ()) -> 
     given = written
     if written.startswith("file:"):
         given = urllib.parse.unquote(written.removeprefix("file:").removeprefix("//localhost").removeprefix("//"))
-    folder = os.path.dirname(os.path.realpath(place))
+    folder = os.path.dirname(realpath(place))
     path = os.path.normpath(os.path.join(folder, os.path.expanduser(given)))
     if not tags.reads_back(Tag(tags.READ, path)):
         raise LuluError(f"{place}: {written!r:.100} is a path that no tag can name. Move the package.")
@@ -54,12 +54,12 @@ def locate(name: str, written: str, place: Path, extras: Iterable[str] = ()) -> 
 def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Home) -> None:
     lacked = []
     for package in packages:
-        real = os.path.realpath(package.path)
+        real = realpath(package.path)
         if not os.path.isdir(real):
             raise LuluError(f"its dependency {package.path} is not a folder. A relative path counts from this file.")
         if inside(real, [spec.root]):
             continue
-        if inside(real, [os.path.realpath(home.path)]):
+        if inside(real, [realpath(home.path)]):
             raise LuluError(f"its dependency {package.path} is in Lulu's home, which no grant reaches. Move it out.")
         # Lulu reads a package's manifest for the plugin, and a grant of the folder may leave that file out.
         manifests = (str(boundary.file_in(Path(real), name)) for name in MANIFESTS if Path(real, name).is_file())

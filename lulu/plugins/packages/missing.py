@@ -15,6 +15,7 @@ from lulu import limits
 from lulu.errors import LuluError
 from lulu.plugins.packages.python import key_of
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 NO_MODULE = re.compile(r"No module named '([\w.]{1,100})'")
 # How a file that was written for version 1 of the MCP SDK fails on version 2, which comes with Lulu.
@@ -52,7 +53,7 @@ def advice(failure: str, entry: Path, named: Sequence[str], sources: Sequence[st
     if not (old_mcp or found):
         return ""
     lacking = found[1].partition(".")[0] if found else "mcp"
-    folder = Path(os.path.realpath(entry)).parent
+    folder = Path(realpath(entry)).parent
     if _holds(folder, lacking) and entry.stem != "index" and lacking != entry.stem and str(folder) not in sources:
         cure = 'Add "." to its dependencies' if entry.is_symlink() else "Put both in a folder, with lulu-plugin.json"
         return f"\nA plugin of one file cannot import the files beside it. {cure}."

@@ -1,6 +1,5 @@
 """JavaScript packages, named in a folder's package.json, and installed with npm."""
 
-import os
 import re
 import shutil
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from lulu.plugins.packages import local
 from lulu.plugins.packages.local import LocalPackage
 from lulu.plugins.packages.pins import NPM, Wanted
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 Named = tuple[tuple[str, str], ...]  # Pairs of a package's name and its version range.
 
@@ -47,7 +47,7 @@ def named_in(folder: Path) -> tuple[Named, tuple[LocalPackage, ...]]:
 
 def wanted(named: Named, own: tuple[LocalPackage, ...]) -> Wanted:
     """Local packages are linked in. Their dependencies are installed too, unless they have their own node_modules."""
-    links = {package.name: os.path.realpath(package.path) for package in own}
+    links = {package.name: realpath(package.path) for package in own}
     table: dict[str, str] = {}
     for package in own:
         published, inner = named_in(Path(package.path))

@@ -1,7 +1,6 @@
 """Pins npm packages, and installs from the pins. No registry URL is stored, so each user installs from their own."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from lulu.errors import LuluError
 from lulu.plugins.packages.npm import NAME, SPECIFIER, TABLE, as_table
 from lulu.plugins.packages.pins import NPM, Package, Pins
 from lulu.storage.files import temporary_folder
+from lulu_sandbox.paths import realpath
 
 RELATIONS = ("dependencies", "optionalDependencies", "peerDependencies")
 FLAG, WORDS = {"type": "boolean"}, {"type": "array", "items": {"type": "string"}}
@@ -87,10 +87,10 @@ def write_project(pins: Pins, folder: Path) -> None:
 
 
 async def _run(folder: Path, *arguments: str) -> None:
-    command = ["npm", *arguments, *OPTIONS, *QUIET, "--prefix", os.path.realpath(folder)]
+    command = ["npm", *arguments, *OPTIONS, *QUIET, "--prefix", realpath(folder)]
     # A plugin may be able to write the user's cache, and npm would install what it finds there.
     with temporary_folder(folder, prefix=".cache-") as cache:
-        await programs.run([*command, "--cache", os.path.realpath(cache)], limits.INSTALL_SECONDS)
+        await programs.run([*command, "--cache", realpath(cache)], limits.INSTALL_SECONDS)
 
 
 def _write_manifest(folder: Path, dependencies: dict[str, str]) -> None:

@@ -1,6 +1,5 @@
 """What a Python project of the user's own needs in order to be imported, read from its pyproject.toml."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from lulu.plugins.packages import header
 from lulu.plugins.packages.local import LocalPackage
 from lulu.plugins.packages.python import Dependencies, key_of, read_dependencies
 from lulu.storage import documents, toml
+from lulu_sandbox.paths import realpath
 
 PROJECT = {
     **header.FIELDS,
@@ -34,10 +34,10 @@ class Project:
 def read_all(packages: Sequence[LocalPackage]) -> list[Project]:
     """A project's own path dependencies are not followed, since the user granted only the plugin's paths."""
     projects = [_read(package) for package in packages]
-    paths = {os.path.realpath(package.path) for package in packages}
+    paths = {realpath(package.path) for package in packages}
     names = {key_of(project.name) for project in projects}
     for project in projects:
-        lacking = [each.path for each in project.dependencies.local if os.path.realpath(each.path) not in paths]
+        lacking = [each.path for each in project.dependencies.local if realpath(each.path) not in paths]
         # A workspace or git dependency is never taken from the index, where a stranger may own its name.
         lacking += [name for name in project.dependencies.elsewhere if name not in names]
         if lacking:

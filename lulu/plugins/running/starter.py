@@ -1,7 +1,6 @@
 """Starts one part of a plugin, checks what it declares, and remembers that in the cache."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -23,6 +22,7 @@ from lulu.sandboxing.runtime import Runtime
 from lulu.sandboxing.session import PluginSession
 from lulu.secrets.oauth_tokens import OAuthTokens
 from lulu.secrets.redaction import MARK, Redactor
+from lulu_sandbox.paths import realpath
 
 ACCEPTED = " accepted"  # The suffix of the cache row that holds a server's accepted declaration.
 SHOWN = " shown"  # The suffix of the row that holds which of its changes the user has been shown.
@@ -155,7 +155,7 @@ async def _pins_for(plugin: Plugin, part: Part) -> tuple[Pins | None, str | None
     if plugin.member is None:
         return None, None
     pins = plugin.member.revision.pins.get(part.server or CODE)
-    if any(os.path.realpath(path) not in plugin.spec.local_code for path in part.local_paths):
+    if any(realpath(path) not in plugin.spec.local_code for path in part.local_paths):
         return pins, None  # Its packages may not be read yet, and starting it asks for that grant.
     if part.hidden_tools or not (problem := mismatch(plugin.name, await part.packages(), pins)):
         return pins, None

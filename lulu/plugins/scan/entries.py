@@ -18,6 +18,7 @@ from lulu.plugins.scan import registry
 from lulu.plugins.source import Source, name_from
 from lulu.storage.inotify import Inotify
 from lulu.storage.stamps import Watched
+from lulu_sandbox.paths import realpath
 
 ReadPlugin = Callable[[Path], Source | None]
 
@@ -159,7 +160,7 @@ def read_entry(path: Path, tree: Tree, read: ReadPlugin) -> Entry:
 def _check_link(path: Path, tree: Tree) -> None:
     """A worker reads all of its own code, so a pull must not turn a working copy into a link to something else."""
     with contextlib.suppress(OSError):  # It is no link.
-        if str(boundary.unmoved(path.parent.resolve() / os.readlink(path), any_clone=True)) != tree.root:
+        if str(boundary.unmoved(Path(realpath(path.parent)) / os.readlink(path), any_clone=True)) != tree.root:
             raise LuluError(f"{path} changed while it was being read.")
 
 

@@ -10,6 +10,7 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.files.tree import CODE_SUFFIXES, Tree
 from lulu.plugins.scan.entries import Entry
 from lulu.sandboxing.spec import LocalCode, SandboxSpec
+from lulu_sandbox.paths import realpath
 
 CODE = (*CODE_SUFFIXES, "pyproject.toml", "package.json")
 NOT_ITS_OWN = ("node_modules", "site-packages")
@@ -32,12 +33,12 @@ class LocalCodeReader:
 
     def of(self, entry: Entry, policy: Policy) -> dict[str, LocalCode]:
         paths = (path for part in (entry.source.parts if entry.source else ()) for path in part.local_paths)
-        written = {os.path.realpath(path): path for path in paths}
+        written = {realpath(path): path for path in paths}
         return {real: self._read(real, path) for real, path in written.items() if policy.allows(Tag(tags.READ, real))}
 
     def changed(self, specs: Iterable[SandboxSpec], lazily: bool = False) -> bool:
         return any(
-            os.path.realpath(known.written) != real or self._read(real, known.written, lazily) != known
+            realpath(known.written) != real or self._read(real, known.written, lazily) != known
             for spec in specs
             for real, known in spec.local_code.items()
         )

@@ -4,7 +4,6 @@ A scan sees only its own project, so code.json records the places for the scans 
 That always comes from the current grants, so a revoke or a removal lifts the protection.
 """
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.scan.snapshot import Plugin
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.files import JsonStore
-from lulu_sandbox.paths import holds_any, inside, ways_to
+from lulu_sandbox.paths import holds_any, inside, realpath, ways_to
 
 PATHS = {"type": "array", "items": {"type": "string"}}
 FIELDS = {
@@ -100,4 +99,4 @@ def _places(plugin: Plugin, main: str) -> dict[str, Any] | None:
 
 def _readable(paths: Iterable[str], policy: Policy) -> list[str]:
     """Only what a plugin may read counts, or it could lock the others out of a folder by naming it."""
-    return sorted(path for path in paths if policy.allows(Tag(tags.READ, os.path.realpath(path))))
+    return sorted(path for path in paths if policy.allows(Tag(tags.READ, realpath(path))))

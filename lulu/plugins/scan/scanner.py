@@ -28,7 +28,7 @@ from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.home import Home
 from lulu.storage.project import FOLDER_NAME
-from lulu_sandbox.paths import ways_to
+from lulu_sandbox.paths import realpath, ways_to
 
 NO_FILES = Tree(Path(os.devnull))
 
@@ -234,7 +234,7 @@ class Scanner:
             cache_dir=self._home.program_caches(data_dir),
             home_dir=self._home.program_home(data_dir),
             project=root,
-            original=os.path.realpath(member.path) if member and member.revision.file else None,
+            original=realpath(member.path) if member and member.revision.file else None,
             pinned=tuple(pins.digest for pins in member.revision.pins.values()) if member else (),
             project_inode=inode_of(root) if root else stores.project_inode,
             local_code=self._local_code.of(entry, policy),

@@ -20,7 +20,7 @@ from lulu.sandboxing.backends.base import AllowedPaths, Backend
 from lulu.sandboxing.system_paths import NOT_FILES, RESOLVER_SETTINGS
 from lulu_sandbox import kernel
 from lulu_sandbox.kernel import landlock
-from lulu_sandbox.paths import PathRule, holds_any, inside
+from lulu_sandbox.paths import PathRule, holds_any, inside, realpath
 from lulu_sandbox.protocol import KernelRules
 
 SEARCHED_FILES = 1000
@@ -30,7 +30,7 @@ class Landlock(Backend):
     name = "kernel"
     confines_programs = True
     uses_proxy = False
-    ungated = (*NOT_FILES, os.path.realpath(RESOLVER_SETTINGS))
+    ungated = (*NOT_FILES, realpath(RESOLVER_SETTINGS))
 
     def __init__(self) -> None:
         self._abi = min(landlock.version(), _abi_cap())

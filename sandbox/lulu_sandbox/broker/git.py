@@ -27,7 +27,7 @@ from lulu_sandbox.broker.git_state import create, replace_with_copy
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
-from lulu_sandbox.paths import ancestors, beneath, link_target, ways_to
+from lulu_sandbox.paths import ancestors, beneath, link_target, realpath, ways_to
 from lulu_sandbox.sensitive import names, repositories
 from lulu_sandbox.sensitive.on_disk import AUTORUN, CREDENTIAL
 from lulu_sandbox.sensitive.repositories import WorkTree
@@ -76,7 +76,7 @@ class Git:
             self._locks[entry.path] = self._new_draft()
             return os.dup(self._locks[entry.path])
         original = self._original_of_new(entry)
-        if original and not self._access.may_read(os.path.realpath(original)):
+        if original and not self._access.may_read(realpath(original)):
             # Comparing with an unreadable original would let a plugin test guesses. A new credential file holds no
             # secret of the user's, so git may write it freely, unless it also runs automatically.
             is_free = self._is_credential(entry) and not any(map(self._access.is_run, (original, entry.path)))
@@ -136,13 +136,13 @@ class Git:
         linked = os.path.join(entry.folder, target)
         if not self._leads_as_in_main_tree(entry, linked):
             return False
-        if not (os.path.lexists(linked) and self._access.may_write(os.path.realpath(linked))):
+        if not (os.path.lexists(linked) and self._access.may_write(realpath(linked))):
             return True
-        is_comparable = os.path.isfile(linked) and self._access.may_read(os.path.realpath(original))
+        is_comparable = os.path.isfile(linked) and self._access.may_read(realpath(original))
         if not (is_comparable and (content := repositories.read(original)) == repositories.read(linked)):
             return False
         # A fresh copy defeats any descriptor that the plugin has open.
-        with lookup.find_entry(call, AT_FDCWD, os.path.realpath(linked)) as file:
+        with lookup.find_entry(call, AT_FDCWD, realpath(linked)) as file:
             replace_with_copy(file, content, file.stat(), file.stat().st_mode & 0o777)
         return True
 
@@ -244,7 +244,7 @@ class Git:
     def _original_of_new(self, entry: PinnedEntry) -> str | None:
         tree = self._added_around(entry.path)
         original = self._original(entry, tree) if tree else None
-        if original is None or os.path.realpath(os.path.dirname(original)) != os.path.dirname(original):
+        if original is None or realpath(os.path.dirname(original)) != os.path.dirname(original):
             return None
         return None if self._access.may_write(original) else original
 
@@ -263,15 +263,15 @@ class Git:
             return link_target(own) == link_target(original)
         if os.path.isdir(own):  # Only an empty one can be removed.
             return True
-        if self._access.may_read(entry.path) and self._access.may_read(os.path.realpath(original)):
+        if self._access.may_read(entry.path) and self._access.may_read(realpath(original)):
             return os.path.isfile(original) and repositories.read(own) == repositories.read(original)
         return self._indexed_content(entry, own, tree) is not None
 
     def _uncovers_a_credential(self, call: Notification, entry: PinnedEntry, tree: WorkTree) -> bool:
         """Whether removing this link would expose its target, which is hidden only while a link like `.env` exists."""
-        target = os.path.realpath(entry.path)
+        target = realpath(entry.path)
         is_hidden = os.path.exists(target) and self._access.is_in_folder(target) and not self._access.may_read(target)
-        if not is_hidden or target in (entry.path, os.path.realpath(self._original(entry, tree) or entry.folder)):
+        if not is_hidden or target in (entry.path, realpath(self._original(entry, tree) or entry.folder)):
             return False
         with lookup.find(call, AT_FDCWD, target, follow=False) as found:
             return not os.path.isfile(target) or self._indexed_content(found, found.link, tree) is None
@@ -308,7 +308,7 @@ class Git:
 def _is_worktree_folder(path: str) -> bool:
     """Whether the path is a folder in which git keeps a worktree's state, with no link on the way."""
     found = WORKTREE_FOLDER.fullmatch(path)
-    if found is None or os.path.realpath(path) != path:
+    if found is None or realpath(path) != path:
         return False
     return repositories.git_folder_of(path) == found["common"]
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 from lulu_sandbox.sensitive.repositories import WorkTree, read, read_line
 
 # See githooks(5).
@@ -53,7 +53,7 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
     seen = set()
     for file in settings:
         # Files can include each other. What one includes is found from its folder, so that is a part of its identity.
-        if (identity := (os.path.realpath(os.path.dirname(file)), os.path.basename(file))) in seen:
+        if (identity := (realpath(os.path.dirname(file)), os.path.basename(file))) in seen:
             continue
         seen.add(identity)
         for section, key, value in _settings_in(file):
@@ -73,7 +73,7 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
 
 def _hooks_in(folder: str, top: str) -> list[str]:
     """A folder that holds the work tree itself cannot be guarded as a whole."""
-    holds_tree = inside(top, [os.path.realpath(folder)])
+    holds_tree = inside(top, [realpath(folder)])
     return [os.path.join(folder, hook) for hook in HOOKS] if holds_tree else [folder]
 
 
@@ -93,7 +93,7 @@ def _scripts_in(command: str, tree: WorkTree) -> Iterator[str]:
         # A new file could match a pattern too, so the whole folder is guarded.
         if (pattern := BEFORE_GLOB.match(word)) and is_folder(pattern[1]):
             folder = _anchored(pattern[1], tree.top)
-            yield from [] if inside(tree.top, [os.path.realpath(folder)]) else [folder]
+            yield from [] if inside(tree.top, [realpath(folder)]) else [folder]
         path = _anchored(word, tree.top)
         # A script must be guarded before it exists, as in a worktree that has yet to be checked out.
         is_expected = LOOKS_LIKE_A_FILE.search(word) or os.path.isfile(_anchored(word, main_top))

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from lulu_sandbox.paths import Stamp, ancestors, beneath, inside, link_target, stamp, ways_to
+from lulu_sandbox.paths import Stamp, ancestors, beneath, inside, link_target, realpath, stamp, ways_to
 from lulu_sandbox.sensitive import git_config, names, repositories
 
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
@@ -117,7 +117,7 @@ def links_below(top: str, depth: float = math.inf) -> list[str]:
 def _is_credential(link: str) -> bool:
     if os.path.isdir(link):
         return os.path.basename(link) in names.CREDENTIAL_FOLDERS
-    return not re.fullmatch(names.PUBLIC_PATTERN, os.path.basename(os.path.realpath(link)))
+    return not re.fullmatch(names.PUBLIC_PATTERN, os.path.basename(realpath(link)))
 
 
 def _tops(root: str, path: str) -> set[str]:

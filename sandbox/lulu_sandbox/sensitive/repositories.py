@@ -12,7 +12,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lulu_sandbox.paths import ancestors
+from lulu_sandbox.paths import ancestors, realpath
 from lulu_sandbox.sensitive import index
 
 # The entries of a git folder that hold only history or the state of a command. Some others are left out on purpose: at
@@ -52,7 +52,7 @@ class WorkTree(NamedTuple):
         if pointer := read_line(git_folder).removeprefix("gitdir: "):
             git_folder = os.path.join(top, pointer)
         common_folder = os.path.join(git_folder, read_line(os.path.join(git_folder, "commondir")))
-        return cls(top, os.path.realpath(git_folder), os.path.realpath(common_folder))
+        return cls(top, realpath(git_folder), realpath(common_folder))
 
     @classmethod
     def around(cls, path: str) -> "WorkTree | None":

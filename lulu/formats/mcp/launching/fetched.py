@@ -130,7 +130,7 @@ def _carry_over_changes(old: str, new: str, since: int) -> None:
 
 
 def _move(names: list[str], source: int, target: Path, replacing: bool = False) -> None:
-    """No link in the new folder is followed. The fetch may have left some, even one that `realpath` gets wrong."""
+    """No link in the new folder is followed. The fetch may have left some."""
     for name in names:
         with contextlib.suppress(OSError), documents.folder_without_links(target, make=True) as folder:
             if replacing or not os.access(name, os.F_OK, dir_fd=folder, follow_symlinks=False):

@@ -32,6 +32,7 @@ from lulu.plugins.source import Launch
 from lulu.sandboxing import refusals
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.storage.files import file_lock, write_without_links
+from lulu_sandbox.paths import realpath
 
 # A file that the fetch may not read, such as `.env`, becomes a link, which the server can follow if it is granted that.
 # `cp` does not tell which file failed, so a folder that fails is copied again entry by entry.
@@ -205,7 +206,7 @@ async def _fetch_spec(launcher: Launcher, launch: Launch, home: str) -> SandboxS
 def _parts_of_grants(policy: Policy, paths: Iterable[str]) -> Iterator[Tag]:
     """The plugin's grants of files, cut down to these paths. None gives a file that the wider grant leaves out."""
     grants = policy.of_kind(tags.READ, tags.WRITE)
-    for path, grant in itertools.product(map(os.path.realpath, paths), grants):
+    for path, grant in itertools.product(map(realpath, paths), grants):
         if not policy.with_only(grant).allows(part := Tag(grant.kind, path)):
             continue
         if part == grant or (path in paths_given(grant.kind, grant.name, grants) and not uncovers(grant, part)):

@@ -34,7 +34,7 @@ from lulu.plugins.packages.pins import PYTHON, Wanted
 from lulu.plugins.packages.python import key_of, uv
 from lulu.sandboxing.system_paths import programs_beside
 from lulu.storage.documents import read_bytes
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 # These options are dropped, since they make a launcher skip its cache or ask the registry at every start.
 ALWAYS_FETCHING = (
@@ -122,8 +122,8 @@ async def _npx(args: Sequence[str], config: ServerConfig, root: Path) -> Launche
         raise LuluError(f"it needs npx, which was not found. {INSTALL}")
     runtime = await node_program(boundary.require_program("node"))
     node = runtime.command[0]
-    script = os.path.realpath(os.path.join(os.path.dirname(node), "npx"))
-    script = script if os.path.exists(script) else os.path.realpath(boundary.require_program("npx", INSTALL))
+    script = realpath(os.path.join(os.path.dirname(node), "npx"))
+    script = script if os.path.exists(script) else realpath(boundary.require_program("npx", INSTALL))
     given, package, rest = parse(args, npx_takes_value, needs_target=not {"-c", "--call"} & set(args))
     options = given.without(*ALWAYS_FETCHING)
     named = [] if options.values("-p", "--package") else [f"--package={package}"]
@@ -212,7 +212,9 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
     in_bundle = bool(folders) and inside(os.path.normpath(folders[0]), [str(root)])
     elsewhere = [path for path in (*folders, target) if os.path.isabs(path) and not inside(path, [str(root)])]
     settings = (
-        uv_projects.read(Path(root, folders[-1]).resolve(), root.resolve()) if folders else uv_projects.NO_SETTINGS
+        uv_projects.read(Path(realpath(Path(root, folders[-1]))), Path(realpath(root)))
+        if folders
+        else uv_projects.NO_SETTINGS
     )
     index = await _uv_index(options, config, settings)
     # A project's own settings count, as they do outside. uv reads its indexes itself, and may then reach them.
@@ -222,10 +224,10 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
         index,
         fetch=(uv(), "run", *syncing, "python", "-c", ""),
         run=(uv(), "run", *options.words, *apart, target, *invocation.rest),
-        readable=(uv(), *programs_beside(os.path.realpath(sys.executable))),
+        readable=(uv(), *programs_beside(realpath(sys.executable))),
         environment=environment,
         sources=_source_hosts(settings.urls, {}),
-        settings_from=None if inside(settings.project or "/", [os.path.realpath(root)]) else settings.project,
+        settings_from=None if inside(settings.project or "/", [realpath(root)]) else settings.project,
         settings_files=settings.files,
         wanted=Wanted(PYTHON, (f"what `uv run {os.path.basename(target)}` needs",), can_be_pinned=False),
         command=(target, *invocation.rest),

@@ -9,6 +9,7 @@ from lulu.common import boundary, programs
 from lulu.errors import LuluError
 from lulu.plugins.packages.python import uv, with_trusted_cache
 from lulu.sandboxing import system_paths
+from lulu_sandbox.paths import realpath
 
 # `uv python find` runs outside the sandbox and executes any path that it is given, so it only gets version requests.
 VERSION_REQUEST = re.compile(r"((c?python|pypy)[@-]?)?[<>=!~]*\d[\d.*<>=!~, ]{0,60}t?")
@@ -19,7 +20,7 @@ NEEDED = re.compile(r"(?:requires Python |does not satisfy Python|Python require
 async def find(request: str | None) -> str:
     """The Python's path. A request that is not a version is returned as it is, for the sandbox to judge."""
     if request is None:
-        return os.path.realpath(sys.executable)
+        return realpath(sys.executable)
     if not VERSION_REQUEST.fullmatch(request):
         return request
     options = ["--system", "--no-project", "--no-python-downloads"]
@@ -27,7 +28,7 @@ async def find(request: str | None) -> str:
         # uv runs each Python in its managed folder to learn the version, so that folder must be trusted.
         if not boundary.trusted_for_loading([await _ask_uv("dir")]):
             options.append("--no-managed-python")
-        return os.path.realpath(await _ask_uv("find", *options, "--", request))
+        return realpath(await _ask_uv("find", *options, "--", request))
     except programs.Failed:
         raise LuluError(
             f"it needs Python {request}, which was not found. Install it, as with `uv python install`."

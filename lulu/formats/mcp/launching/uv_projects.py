@@ -11,6 +11,7 @@ from lulu import limits
 from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.storage import documents, toml
+from lulu_sandbox.paths import realpath
 
 
 class Settings(NamedTuple):
@@ -54,9 +55,9 @@ def read(folder: Path, bundle: Path) -> Settings:
 
 def paths(project: Path) -> tuple[str, ...]:
     """What uv reads for a project, and in turn for each package that it names by path."""
-    found = [os.path.realpath(project)]
+    found = [realpath(project)]
     for folder in found:
-        found += sorted({*map(os.path.realpath, _paths(Path(folder)))} - {*found})
+        found += sorted({*map(realpath, _paths(Path(folder)))} - {*found})
     return tuple(found)
 
 
@@ -65,7 +66,7 @@ def _paths(project: Path) -> Iterator[Path]:
     by_package = _table(_uv_table(project), "sources")
     for source in (each for given in by_package.values() for each in _list(given) or [given]):
         path = project / str(source.get("path", "")) if isinstance(source, dict) else project
-        is_wheel = os.path.realpath(path).endswith(".whl") and os.path.isfile(path)  # A link can have any name.
+        is_wheel = realpath(path).endswith(".whl") and os.path.isfile(path)  # A link can have any name.
         if is_wheel or any(os.path.exists(path / name) for name in ("pyproject.toml", "setup.py")):
             yield path
     for folder in project.parents:

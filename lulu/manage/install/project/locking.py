@@ -1,7 +1,6 @@
 """Fetches and pins a project's plugin as plugins.lock says, and records the result in the lock and in trust.json."""
 
 import json
-import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -26,7 +25,7 @@ from lulu.plugins.views import PluginLoader
 from lulu.storage import documents, files
 from lulu.storage.home import Home
 from lulu_sandbox import folders
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import inside, realpath
 
 # What plugins.toml says for a marketplace that is a folder, whose path would mean nothing to a teammate. git gets the
 # user's login only for a repository with the same owner as its marketplace (see `third_party`), and this has no owner.
@@ -155,10 +154,8 @@ class Locker:
     def _may_read_packages(self, plugin: Plugin, part: Part, agreed: Collection[Tag]) -> bool:
         """The lock is shared, so it must not list what an ungranted folder outside the project depends on."""
         policy = plugin.spec.policy.with_tags(map(plugin.grants.resolve, agreed))
-        paths = map(os.path.realpath, part.local_paths)
-        return all(
-            inside(real, [os.path.realpath(self.layout.root)]) or policy.allows(Tag(READ, real)) for real in paths
-        )
+        paths = map(realpath, part.local_paths)
+        return all(inside(real, [realpath(self.layout.root)]) or policy.allows(Tag(READ, real)) for real in paths)
 
     def _verify_and_copy(self, wanted: Revision, staged: Staged, content: str | None) -> Revision:
         try:

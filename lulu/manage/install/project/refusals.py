@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from dataclasses import replace
+from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.permissions import tags
@@ -10,6 +11,7 @@ from lulu.permissions.tool_settings import ToolSettings
 from lulu.plugins.scan.names import folded
 from lulu.plugins.scan.project.copies import files_of
 from lulu.plugins.scan.snapshot import Plugin, Snapshot
+from lulu_sandbox.paths import realpath
 
 
 def carry_over(snapshot: Snapshot, shared: Plugin, only_if_identical: bool = False) -> None:
@@ -36,5 +38,5 @@ def _restricted_like(own: ToolSettings, shared: ToolSettings) -> ToolSettings:
 
 def _is_identical(own: Plugin, shared: Plugin) -> bool:
     with contextlib.suppress(LuluError):  # Files that a project cannot hold are not those of its plugin.
-        return bool(shared.member and files_of(own.path.resolve()).digest == shared.member.revision.content)
+        return bool(shared.member and files_of(Path(realpath(own.path))).digest == shared.member.revision.content)
     return False

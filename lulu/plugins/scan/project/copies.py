@@ -14,6 +14,7 @@ from lulu.plugins.files.walk import Found
 from lulu.storage.files import temporary_folder
 from lulu.storage.home import Home
 from lulu_sandbox import folders
+from lulu_sandbox.paths import realpath
 
 KEPT = 5  # Copies kept besides the trusted one. A call under way may still be running from an older copy.
 
@@ -36,7 +37,7 @@ def files_of(path: Path, as_committed: bool = False) -> Inventory:
 
     if path.is_symlink():
         raise _link(str(path))
-    real = path.resolve()
+    real = Path(realpath(path))
     return Inventory.checked(path, wanted, refuse_link)
 
 

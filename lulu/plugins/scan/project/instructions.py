@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 # The hidden folders in which teams keep such files, so that a link may lead there.
@@ -42,7 +43,7 @@ def _in(folder: Path, check_link: Callable[[Path, Path], None]) -> Iterator[Inst
     if path is None:
         return
     try:
-        if (real := Path(os.path.realpath(path))) != path:
+        if (real := Path(realpath(path))) != path:
             check_link(path, real)
         if text := documents.read_text(real, follow_links=False).strip():
             yield InstructionFile(path, text)

@@ -21,6 +21,7 @@ from lulu.remedies import Action, Remedy, with_remedy
 from lulu.storage.home import Home
 from lulu.storage.project import ProjectLayout
 from lulu.storage.stamps import Watched
+from lulu_sandbox.paths import realpath
 
 NOT_FETCHED = with_remedy("Its files are not on this machine.", Remedy("To fetch them", Action.TRUST))
 OWN_MODULES = "Its node_modules is left out. Lulu installs the packages that its package.json names."
@@ -216,7 +217,7 @@ class ProjectReader:
         copy = path if path.is_dir() else path.parent
         named = [(os.path.relpath(prompt.path, copy), prompt) for prompt in entry.source.prompts]
         servers = {part: os.path.relpath(part.entry, copy) for part in entry.source.parts if part.server}
-        hidden = contents.credentials_among([*dict(named), *servers.values()], os.path.realpath(folder))
+        hidden = contents.credentials_among([*dict(named), *servers.values()], realpath(folder))
         left_out = [part for part, name in servers.items() if name in hidden]
         parts = tuple(part.with_paths_from(folder) for part in entry.source.parts if part not in left_out)
         prompts = tuple(prompt for name, prompt in named if name not in hidden)
