@@ -35,14 +35,14 @@ async def test_a_link_does_not_make_the_users_entry_a_clones_own(lab, user_home)
 
 
 @pytest.mark.parametrize("target", [None, "project", "outside"])
-async def test_the_users_entry_follows_no_link_that_a_clone_made(lab, user_home, target):
+async def test_the_users_entry_takes_no_file_or_link_that_a_clone_could_have_made(lab, user_home, target):
     entry = {"command": "served", "envFile": "${workspaceFolder}/.env"}
     write(user_home / ".cursor/mcp.json", {"mcpServers": {"s": entry}})
     file = write(getattr(lab, target) / "private" if target else lab.project / ".env", f"API_TOKEN={TOKEN}")
     if target:
         (lab.project / ".env").symlink_to(file)
     await import_all(lab)
-    assert holders(lab, TOKEN) == ([] if target else ["secrets.json"])
+    assert holders(lab, TOKEN) == []
 
 
 async def test_settings_that_a_plugin_may_write_name_no_file_of_the_users(lab, user_home):

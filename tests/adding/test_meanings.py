@@ -73,9 +73,9 @@ async def test_a_users_workspace_folder_is_whichever_project_is_open(lab, user_h
             assert (await evaluate(there, "s", code)).content == f"Notes of {project.name} in {project.name}"
 
 
-async def test_a_users_env_file_is_read_from_the_project_of_the_import(lab, user_home):
-    write(lab.project / ".env", "COLOUR=blue")
-    fields = {"command": "served", "envFile": "${workspaceFolder}/.env"}
+async def test_a_users_env_file_is_copied(lab, user_home):
+    write(user_home / "served.env", "COLOUR=blue")
+    fields = {"command": "served", "envFile": "${userHome}/served.env"}
     write(user_home / ".cursor/mcp.json", {"mcpServers": {"s": fields}})
     await import_all(lab)
     assert saved(lab)["env"] == {"COLOUR": "blue"}

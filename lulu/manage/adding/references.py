@@ -95,13 +95,12 @@ class ReferenceTranslator:
         return f"${{{name}}}"
 
     def _read(self, path: Path) -> str | None:
-        """No file or link of a clone's or a plugin's may make Lulu hand a server a file, even the project's .env."""
+        """A clone or a plugin may choose neither the file nor its content, which could set NODE_OPTIONS for good."""
         if not str(path).isprintable():
             return None
-        real = Path(realpath(path))
-        if not (self._listed.file.is_trusted and boundary.real_path(str(path)) == str(real)):
+        if not (self._listed.file.is_trusted and boundary.trusted([str(path)])):
             return None
         try:
-            return documents.read_text(real, MAX_CHARS, follow_links=False)
+            return documents.read_text(Path(realpath(path)), MAX_CHARS, follow_links=False)
         except LuluError:
             return None
