@@ -166,3 +166,9 @@ async def test_options_follow_the_worktree_and_never_become_shell_code(lab):
     assert (lab.outside / ".agents/skills/out/SKILL.md").read_text() == f"{lab.outside}/out"
     assert "mcp_servers.r.tool_timeout_sec=5.0" in exported.args
     assert all(said in str(exported.notices) for said in ("kit:who is left out", "Set KIT__TOKEN for Codex"))
+
+
+async def test_a_skills_credential_files_are_not_copied(lab):
+    bundle(lab.plugins / "kit", {f"skills/one/{name}": SKILL for name in ("SKILL.md", ".env", ".env.example")})
+    await (await lab.host()).export("claude", lab.project)
+    assert sorted(path.name for path in (lab.project / ".claude/skills/one").iterdir()) == [".env.example", "SKILL.md"]

@@ -16,6 +16,7 @@ from lulu.plugins.files import contents
 from lulu.plugins.placeholders import OPTION, OPTION_PREFIX, PROJECT, SKILL_DIR, Placeholders, fill
 from lulu.plugins.prompts import SHELL, SKILL_FILE, Prompt
 from lulu.storage import documents
+from lulu_sandbox.paths import realpath
 
 SKILLS = {"claude": ".claude/skills", **dict.fromkeys(["codex", "opencode", "acp"], ".agents/skills")}
 # Claude Code also obeys hooks, mcpServers, permissionMode and allowed-tools in front matter, which would get
@@ -89,7 +90,9 @@ def _single_file(prompt: Prompt, plugin: str, values: Mapping[str, str]) -> Unit
 
 def _skill(skill: Prompt, plugin: str, path: str, agent: str, values: Mapping[str, str]) -> Unit:
     files = {}
-    for name in map(Path, contents.check(skill.path.parent, passed_over=NOT_COPIED).files):
+    names = contents.check(skill.path.parent, passed_over=NOT_COPIED).files
+    private = contents.credentials_among(names, realpath(skill.path.parent))
+    for name in (Path(each) for each in names if each not in private):
         source = skill.path.parent / name
         is_skill = name.name.lower() == SKILL_FILE.lower()
         content = _cleaned(replace(skill, path=source), {}, values) if is_skill else source.read_bytes()
