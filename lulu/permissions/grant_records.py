@@ -1,5 +1,6 @@
 """The form of a plugin's record in grants.json. `Grants` reads and changes the records."""
 
+import json
 from typing import Any
 
 from lulu.permissions import stored_rules, tags, tool_settings
@@ -48,3 +49,16 @@ def resolved_tag(answer: Answer) -> Tag:
     """The tag with the real path that it had when the user answered."""
     tag = tags.parse(answer["tag"])
     return tag.at(answer["path"]) if "path" in answer else tag
+
+
+def is_lasting_refusal(answer: Answer) -> bool:
+    """Whether it is a refusal that no broader grant lifts."""
+    return not (answer["granted"] or answer.get("with_all"))
+
+
+def has_all(answers: list[Answer], wanted: list[Answer]) -> bool:
+    return {*map(_key, wanted)} <= {*map(_key, answers)}
+
+
+def _key(answer: Answer) -> str:
+    return json.dumps(answer, sort_keys=True)

@@ -6,7 +6,6 @@ tools that were read-only when the user consented.
 
 import contextlib
 import copy
-import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,9 +15,9 @@ from typing import Any
 from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
-from lulu.permissions import stored_rules, tags
+from lulu.permissions import grant_records, stored_rules, tags
 from lulu.permissions.folders import user_home
-from lulu.permissions.grant_records import RECORD, Answer, new_record, readable, resolved_tag
+from lulu.permissions.grant_records import RECORD, Answer, is_lasting_refusal, new_record, readable, resolved_tag
 from lulu.permissions.policy import Policy
 from lulu.permissions.reach import Reach
 from lulu.permissions.rules import EVERY_TOOL, Rule
@@ -158,7 +157,7 @@ class Grants:
                 (granted if answer["granted"] else refused)[tag] = judged
                 if answer["granted"] and "project" in answer and not tag.in_project:
                     here.append(tag)
-            elif not (answer["granted"] or answer.get("with_all")):
+            elif is_lasting_refusal(answer):
                 # The refusal was made in another folder, but the same file is refused wherever Lulu starts.
                 refused_elsewhere[self.as_typed(judged)] = judged
         # A grant that is limited to this project overrides a general refusal here.
@@ -208,7 +207,7 @@ class Grants:
                 record["answers"] = [{**old, **WITH_ALL} if old["granted"] else old for old in record["answers"]]
             added = [self._record(tag, given[tag], here, agreed) | (WITH_ALL if reset else {}) for tag in given]
             record["answers"] = self._combined(record["answers"], added, keep_narrower)
-            takes_back = not keep_narrower or not {*map(_key, held)} <= {*map(_key, record["answers"])}
+            takes_back = not keep_narrower or not grant_records.has_all(record["answers"], held)
             if reset or (takes_back and not all(given.values()) and not narrows):
                 stored_rules.clear(records, identity)
             if any(given.values()) and not (narrows and "digest" in record):
@@ -234,8 +233,10 @@ class Grants:
         """The wanted tags, less those that the user has revoked out of a broader wanted or granted tag."""
         answers = readable(self.records().get(identity, {}).get("answers", []))
         held = [*map(self.resolve, wanted), *(resolved_tag(each) for each in answers if each["granted"])]
-        refused = [resolved_tag(each) for each in answers if not (each["granted"] or each.get("with_all"))]
-        exceptions = [tag for tag in refused if any(grant != tag and grant.covers(tag) for grant in held)]
+        lasting = [*filter(is_lasting_refusal, answers)]
+        now = [self.resolve(tags.parse(each["tag"])) for each in lasting if self._holds_here(each)]
+        refusing = Policy(refused=frozenset([*map(resolved_tag, lasting), *now]))
+        exceptions = [tag for grant in held for tag in refusing.exceptions(grant) if tag != grant]
         return [tag for tag in wanted if not any(each.bars(self.resolve(tag)) for each in exceptions)]
 
     def note_read_only(self, identity: str, digest: str, tools: Iterable[str]) -> None:
@@ -346,18 +347,27 @@ class Grants:
     def _combined(self, old: list[Answer], new: list[Answer], keep_narrower: bool) -> list[Answer]:
         """The answers that no later one replaces. Only one for the same tag, or for a folder above it, can do that."""
         later: dict[str, list[Answer]] = {}
-        kept = []
+        kept: list[Answer] = []
         for place, answer in reversed([*enumerate([*old, *new])]):
             tag = resolved_tag(answer)
             path = tag.name if tag.is_path else ""
             candidates = [
                 each for key in {answer["tag"], path, *ancestors(path), "/", ""} for each in later.get(key, ())
             ]
-            if not any(self._replaces(each, answer, keep_narrower) for each in candidates):
-                kept.append(answer)
+            replacing = [each for each in candidates if self._replaces(each, answer, keep_narrower)]
+            kept += self._left_of(answer, replacing) if replacing else [answer]
             for key in (answer["tag"], path) if place >= len(old) else ():
                 later.setdefault(key, []).append(answer)
         return kept[::-1]
+
+    def _left_of(self, old: Answer, replacing: list[Answer]) -> list[Answer]:
+        """A refusal outlasts a revoke of all, and any answer about another place. It is kept under its real path."""
+        real = resolved_tag(old)
+        answered = [resolved_tag(each).as_localhost() for each in replacing if not each.get("with_all")]
+        if not is_lasting_refusal(old) or real.as_localhost() in answered or self.resolve(real) != real:
+            return []
+        tag = self.as_typed(real) if "project" in old else real
+        return [self._record(tag, False, False)] if tags.reads_back(tag) else []
 
     def _replaces(self, new: Answer, old: Answer, keep_narrower: bool) -> bool:
         answered, earlier = resolved_tag(new), resolved_tag(old)
@@ -382,10 +392,6 @@ class Grants:
         project = answer.get("project", self.folder)
         is_relative = not tags.is_tag(answer["tag"]) or tags.parse(answer["tag"]).in_project
         return bool(project == self.folder or (project == self.root and not is_relative))
-
-
-def _key(answer: Answer) -> str:
-    return json.dumps(answer, sort_keys=True)
 
 
 def _is_in_any(refusal: Tag, grants: Iterable[Tag]) -> bool:
