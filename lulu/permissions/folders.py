@@ -33,7 +33,7 @@ AUTORUN_IN_HOME = (
     *("bin", ".local/bin", ".local/share/applications", ".local/share/systemd", ".local/share/direnv"),
     *(f".config/{name}" for name in ("autostart", "systemd", "environment.d", "fish", "zsh", "tmux", "direnv", "mise")),
     *(f".config/{name}" for name in ("git", "nvim", "Code", "Cursor", "zed", "Claude", "opencode", "uv", "pip")),
-    "Library/LaunchAgents",
+    *(".pip", "Library/Application Support/pip", "Library/LaunchAgents"),
     "node_modules",  # Every Node.js program in the home, npm included, looks here for a module that it lacks.
 )
 

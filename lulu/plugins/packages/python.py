@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # A name with one of these endings is legal, but uv would take it for a path.
 ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst")
+# These would make uv obey a project's settings, although it runs outside every project.
+PROJECT_VARIABLES = ("UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY")
 
 
 @dataclass(frozen=True)
@@ -98,9 +100,9 @@ def uv_environment() -> dict[str, str]:
     import configparser
 
     pip = configparser.ConfigParser(interpolation=None, strict=False)
-    on_macos = "/Library/Application Support/pip/pip.conf"
-    own_files = ["~/.pip/pip.conf", f"~{on_macos}", str(_settings_folder() / "pip/pip.conf")]
-    files = ["/etc/pip.conf", on_macos, *map(os.path.expanduser, own_files)]
+    on_macos = ["/Library/Application Support/pip/pip.conf"] if sys.platform == "darwin" else []
+    own_files = ["~/.pip/pip.conf", *(f"~{file}" for file in on_macos), str(_settings_folder() / "pip/pip.conf")]
+    files = ["/etc/pip.conf", *on_macos, *map(os.path.expanduser, own_files)]
     try:
         pip.read([*files, _trusted_setting("PIP_CONFIG_FILE")])
     except configparser.Error as error:
@@ -135,6 +137,7 @@ async def package_sources(environment: Mapping[str, str]) -> list[tuple[str, str
 
 async def with_trusted_cache(environment: Mapping[str, str]) -> dict[str, str]:
     """uv believes its cache, both about a package's files and about which Python to run."""
+    environment = {name: value for name, value in environment.items() if name not in PROJECT_VARIABLES}
     try:
         usual = await programs.ask(uv(), "cache", "dir", environment=environment)
     except programs.Failed:  # The command that follows reports what is wrong with uv's settings.
