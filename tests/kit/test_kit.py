@@ -1,5 +1,6 @@
 """Starting a plugin, checking one, testing one, and having the model write one."""
 
+import os
 import textwrap
 
 import pytest
@@ -178,3 +179,31 @@ async def test_a_package_inside_a_proposal_cannot_name_others_unasked(lab, monke
 
     await results(await lab.host(), call("propose_plugin", files=files), review=review)
     assert (len(index.requests), shown) == (0, ["padding" if language == "py" else "padding@1"])
+
+
+@pytest.mark.parametrize("file", [".env", ".token", "keys/service.key", ".venv/pip.conf", "target"])
+async def test_a_proposal_is_tried_without_the_files_that_the_model_may_not_read(lab, file):
+    lab.save("d/lulu-plugin.json", {"name": "d"}), lab.save("d/index.py", DOUBLE), lab.save(f"d/{file}", "private")
+    code = f"import pathlib\nraise ValueError((pathlib.Path(__file__).parent / {file!r}).read_text().upper())"
+    (lab.plugins / "d/.netrc").symlink_to("target")
+    steps = proposal(code, "d/index.py"), proposal(DOUBLE.replace("2 *", "3 *"), "d/index.py")
+
+    async def review(proposal):
+        return True
+
+    first, second = await results(await lab.host(), *steps, review=review)
+    assert "does not load" in first.content and "PRIVATE" not in first.content
+    assert second.status == "ok" and (lab.plugins / "d" / file).read_text() == "private"
+
+
+async def test_a_proposal_cannot_hide_its_packages_behind_another_path_to_itself(lab, monkeypatch):
+    index, host = lab.enter(python_index({}, monkeypatch)), await lab.host()
+    # Lulu holds the staging folder open, so one of its descriptors leads there.
+    for descriptor in range(3, len(os.listdir("/proc/self/fd")) + 10):
+        files = {
+            "d/lulu-plugin.json": f'{{"name": "d", "dependencies": ["/proc/self/fd/{descriptor}/new/d/inner"]}}',
+            "d/inner/pyproject.toml": 'project.dependencies = ["padding"]',
+            "d/index.py": DOUBLE,
+        }
+        await results(host, call("propose_plugin", files=[{"path": k, "content": v} for k, v in files.items()]))
+    assert not index.requests

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -21,7 +21,7 @@ from lulu.permissions import reach
 from lulu.permissions.grants import Grants
 from lulu.plugins.files import contents
 from lulu.plugins.files.inventory import duplicate
-from lulu.plugins.files.tree import Tree
+from lulu.plugins.files.tree import NODE_MODULES, Tree
 from lulu.plugins.scan.entries import ReadPlugin, is_ignored
 from lulu.plugins.scan.snapshot import Plugin, Snapshot
 from lulu.plugins.source import Source
@@ -79,7 +79,7 @@ class Kit:
                 report, name, tools = None, source.name, []
                 requested = [str(tag) for part in source.parts for tag in part.permissions]
             else:
-                report = await self._try(draft)
+                report = await self._try(draft, files)
                 name, tools, requested = report.plugin.name, report.plugin.tools, report.plugin.requested
             _check_place(self.loader.scan(), name, current)
             granted = self.grants.held_by_any(name)
@@ -89,7 +89,7 @@ class Kit:
             proposal = Proposal(name, is_new, diff, tools, requested, granted, packages, reason, renames)
             if (await context.ask(proposal)).choice != Choice.YES:
                 return None
-            report = report or await self._try(draft)
+            report = report or await self._try(draft, files)
             if Tree(current).digest != digest_before or not set(self.grants.held_by_any(name)) <= set(granted):
                 raise LuluError(f"{entry} or its grants changed while the user was asked. Read it, and propose again.")
             for identity in self.grants.identities(name):  # The user made those rules for other code.
@@ -106,13 +106,16 @@ class Kit:
             for each in taken
         ]
 
-    async def _try(self, draft: Path) -> Report:
+    async def _try(self, draft: Path, written: Iterable[str]) -> Report:
+        """Load a copy without the files that the model may not read, since the error could tell it their text."""
+        duplicate(draft, copy := draft.parents[1] / "tried" / draft.name)
+        _remove_withheld(copy, {copy.parent / name for name in written})
         try:
-            report = await self.check(draft)
+            report = await self.check(copy)
             if not report.ok:
                 raise LuluError(report.plugin.problem)
         except LuluError as error:
-            raise _does_not_load(error, draft) from None
+            raise _does_not_load(error, copy) from None
         return report
 
     def _read(self, draft: Path) -> Source | None:
@@ -146,14 +149,24 @@ def read_source(plugin: Plugin, file: str | None) -> str:
         return f"{path.name}:\n{documents.read_text(real_root, limits.FILE_BYTES, follow_links=False)}"
     found = contents.check(real_root, copy_links=True, passed_over=(".venv", "__pycache__", "node_modules")).real_paths
     targets = {str(each.relative_to(real_root)): str(real.relative_to(real_root)) for each, real in found.items()}
-    names = {*targets, *targets.values()}
-    withheld = {*filter(_is_hidden, names), *contents.credentials_among(names, plugin.spec.original or str(real_root))}
+    withheld = _withheld({*targets, *targets.values()}, plugin.spec.original or str(real_root))
     listed = {f"{path.name}/{name}": real_root / to for name, to in targets.items() if withheld.isdisjoint((name, to))}
     if file is None:
         return "\n".join(listed)
     if chosen := listed.get(file) or listed.get(f"{path.name}/{file}"):
         return documents.read_text(chosen, limits.FILE_BYTES, follow_links=False)
     raise LuluError(f"{plugin.name} has no file {file}. Leave `file` out to list them.")
+
+
+def _withheld(names: set[str], folder: str) -> set[str]:
+    return {*filter(_is_hidden, names), *contents.credentials_among(names, folder)}
+
+
+def _remove_withheld(root: Path, written: set[Path]) -> None:
+    """The files in node_modules stay, since they are published and may be needed in order to load."""
+    names = {str(file.relative_to(root)) for file in root.rglob("*") if file not in written and not file.is_dir()}
+    for name in _withheld({name for name in names if NODE_MODULES not in name.split("/")}, realpath(root)):
+        (root / name).unlink()
 
 
 def _is_hidden(name: str) -> bool:

@@ -57,7 +57,7 @@ def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Ho
         real = realpath(package.path)
         if not os.path.isdir(real):
             raise LuluError(f"its dependency {package.path} is not a folder. A relative path counts from this file.")
-        if inside(real, [spec.root]):
+        if inside(real, [spec.root]) and not package.outside:  # No review lists what an outside package depends on.
             continue
         if inside(real, [realpath(home.path)]):
             raise LuluError(f"its dependency {package.path} is in Lulu's home, which no grant reaches. Move it out.")
