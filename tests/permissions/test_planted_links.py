@@ -92,3 +92,14 @@ async def test_a_clones_link_under_a_path_that_is_not_relative(lab, monkeypatch,
     host = await lab.host()
     assert await host.grant("read") == [f"filesystem:read:{top}/lib"]
     assert not (await host.call("read", {"path": str(key)})).ok
+
+
+async def test_a_link_that_a_pull_brings_while_the_review_is_open(lab):
+    key = write(lab.outside / "key", "private")
+    shared(lab, "read.py", lab.tool("read", READ, permissions=["filesystem:read:docs"]).read_text())
+    (lab.plugins / "read.py").unlink()
+    host = await lab.host()
+    review = await host.trust.review(attended=True)
+    (lab.project / "docs").symlink_to(lab.outside)
+    await host.trust.accept(review)
+    assert not (await host.call("read", {"path": str(key)})).ok

@@ -43,7 +43,7 @@ async def waiting(loader: PluginLoader, plugin: Plugin, revision: Revision, atte
         ReviewedTag(
             str(tag),
             descriptions.meaning(plugin.grants.locate(tag), plugin.spec.backend.confines_programs),
-            _why_withheld(tag, plugin, loader.snapshot, attended),
+            why_withheld(tag, plugin, loader.snapshot, attended),
             if_requested=tag not in (*suggested, *requested),
         )
         for tag in real
@@ -69,7 +69,7 @@ def is_own_option(tag: Tag, plugin: Plugin) -> bool:
     return tag.kind == tags.ENV and any(tag.name == state.secret for state in plugin.placeholders.options.values())
 
 
-def _why_withheld(tag: Tag, plugin: Plugin, snapshot: Snapshot, attended: bool) -> str | None:
+def why_withheld(tag: Tag, plugin: Plugin, snapshot: Snapshot, attended: bool) -> str | None:
     """Why trusting does not grant this tag, or None if it does. `attended` means that a person answers the review."""
     _, written, real = plugin.grants.locate(tag)
     leaves_project = tag.is_path and not (tag.name and inside(real.name, [plugin.grants.folder]))

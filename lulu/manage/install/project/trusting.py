@@ -254,8 +254,11 @@ class ProjectTrust:
         requested = self._loader.listing.requested(plugin)
         offered = {tags.parse(each.tag): each.if_requested for each in shown.tags if not each.withheld}
         chosen = [tag for tag, if_requested in offered.items() if tag in requested or not (if_requested or loaded)]
+        # A pull can have brought a link since the review.
+        snapshot = self._loader.snapshot
+        chosen = [tag for tag in chosen if not (tag.is_path and requests.why_withheld(tag, plugin, snapshot, True))]
         options = [tag for tag in requested if requests.is_own_option(tag, plugin) and tag not in chosen]
-        chosen += [tag for tag in options if not named_tags.why_named(tag, plugin, self._loader.snapshot)]
+        chosen += [tag for tag in options if not named_tags.why_named(tag, plugin, snapshot)]
         decisions = plugin.decisions
         return [tag for tag in chosen if tag not in (*decisions.granted, *decisions.refused, *decisions.moved)]
 
