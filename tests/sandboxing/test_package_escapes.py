@@ -10,6 +10,7 @@ from lulu.common import programs
 from support.bundles import bundle, fill
 from support.lab import needs, sh, with_shell, write
 from support.packages import npm_registry, python_index, use_node, wheel
+from support.projects import with_packages
 
 pytestmark = pytest.mark.slow
 
@@ -121,3 +122,13 @@ async def test_the_settings_of_a_project_that_is_not_granted_do_not_reach_a_serv
         await host.grant("kit", "shell", f"network:127.0.0.1:{index.port}"),
     )
     assert "project's settings" in (await host.call("s__run")).content and not index.requests
+
+
+async def test_a_wheel_cannot_name_the_place_of_its_script(lab, monkeypatch):
+    scripts = f"[console_scripts]\n{lab.outside}/planted = greeting:main\n"
+    package = wheel("greeting", 1, {"greeting.py": "VERSION = '1'", "INFO/entry_points.txt": scripts})
+    index = lab.enter(python_index(dict([package]), monkeypatch))
+    lab.save("use.py", with_packages("use", "greeting"))
+    await (await lab.host()).call("use")
+    assert any(request.path.endswith(".whl") for request in index.requests)
+    assert not list(lab.outside.iterdir())
