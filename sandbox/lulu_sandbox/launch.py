@@ -53,7 +53,7 @@ def _confine(orders: Orders, lifeline: socket.socket, broker: socket.socket) -> 
         except OSError as error:
             lifeline.sendall(encode_line(NotConfined(unavailable_reason=str(error))))
             return False
-        handover = encode_line(Handover(rules=orders["broker"], inodes=inodes, shell=rules["shell"], abi=rules["abi"]))
+        handover = encode_line(Handover(rules=orders["broker"], inodes=inodes, shell=rules["shell"]))
         socket.send_fds(broker, [handover[:1]], [listener])
         broker.sendall(handover[1:])
         os.close(listener)

@@ -121,7 +121,6 @@ class Handover(TypedDict):
     rules: BrokerRules
     inodes: dict[str, Inodes]  # For each list in KernelRules, the paths that got a Landlock rule.
     shell: bool
-    abi: int
 
 
 class KernelRefused(TypedDict):

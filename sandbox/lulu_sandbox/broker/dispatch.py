@@ -88,7 +88,7 @@ class Broker:
         rules = handover["rules"]
         attributes = Attributes(access, git, state)
         network = SocketCalls(rules, access, self._reports)
-        entries = Entries(access, Moves(access, rules), git, state, handover["abi"], network.unix.is_own)
+        entries = Entries(access, Moves(access, rules), git, state, network.unix.is_own)
         programs = Programs(access, self._reports, handover["shell"], rules["execs"])
         segments, semaphores = self.memory.segments, self.memory.semaphores
         return {

@@ -1,4 +1,4 @@
-"""Making, removing and moving names in a folder. The broker does what the policy allows and Landlock does not."""
+"""Making, removing and moving names in a folder. The broker makes each such call, so none changes what it judges."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ from lulu_sandbox.broker.git_state import GitState
 from lulu_sandbox.broker.lookup import AT_FDCWD, AT_SYMLINK_FOLLOW, Pinned, PinnedEntry
 from lulu_sandbox.broker.moves import Moves
 from lulu_sandbox.broker.notifications import VISIBLE, Notification
-from lulu_sandbox.kernel import landlock, syscalls
+from lulu_sandbox.kernel import syscalls
 
 AT_REMOVEDIR = 0x200
 NO_REPLACE, EXCHANGE = 1, 2
@@ -33,7 +33,7 @@ ENTRY_CALLS = {*OLDER_CALLS, *(newer for newer, _ in OLDER_CALLS.values())}
 
 
 class LeftToKernel(Exception):
-    """Landlock allows the call, or the kernel will give the right error for it."""
+    """The kernel will give the right error for the call, or the broker cannot read its paths."""
 
 
 class Entries:
@@ -43,14 +43,12 @@ class Entries:
         moves: Moves,
         git: Git,
         state: GitState,
-        abi: int,
         is_own_socket: Callable[[os.stat_result], bool],
     ) -> None:
         self._access = access
         self._moves = moves
         self._git = git
         self._state = state
-        self._landlock_moves = abi >= landlock.SINCE[landlock.Right.REFER]
         self._is_own_socket = is_own_socket
         self._redirected = False  # Whether the current call has a path that the kernel would resolve differently.
         self._handlers = {
@@ -81,7 +79,8 @@ class Entries:
                 raise PermissionError(errno.EPERM, "/dev/shm holds only files")
             if not (self._access.may_make_folder(entry.path) or self._git.may_make_folder(call, entry)):
                 self._access.refuse(call, "folder", entry.path)
-            self._take_over(call, entry)
+            call.adopt_umask()
+            call.confirm()
             os.mkdir(entry.name, call.arguments[2] & 0o1777 | VISIBLE, dir_fd=entry.descriptor)
 
     def _make_node(self, call: Notification) -> None:
@@ -91,7 +90,8 @@ class Entries:
         with self._entry(call, 0) as entry:
             _require_absent(entry)
             self._require_replaceable(call, entry)
-            self._take_over(call, entry)
+            call.adopt_umask()
+            call.confirm()
             os.mknod(entry.name, stat.S_IFMT(mode) | mode & 0o777, dir_fd=entry.descriptor)
 
     def _make_link(self, call: Notification) -> None:
@@ -102,7 +102,7 @@ class Entries:
                 self._access.refuse(call, "entry", entry.path)
             if not self._moves.may_point(entry.path, target):
                 self._access.refuse(call, "link", entry.path)
-            self._take_over(call, entry)
+            call.confirm()
             os.symlink(target, entry.name, dir_fd=entry.descriptor)
 
     def _remove(self, call: Notification) -> None:
@@ -116,7 +116,7 @@ class Entries:
                 self._access.refuse(call, "entry", entry.path)
             if flags & AT_REMOVEDIR:
                 self._git.finish_removal(call, entry)
-            self._take_over(call, entry)
+            call.confirm()
             libc.call("unlinkat", entry.descriptor, os.fsencode(entry.name), flags)
 
     def _make_hard_link(self, call: Notification) -> None:
@@ -150,18 +150,15 @@ class Entries:
             if self._state.takes_part_in(source, target) and not flags:
                 self._state.rename(call, source, target)
                 return
-            is_socket = self._check_move(call, source, target)
+            self._check_move(call, source, target)
             if flags == EXCHANGE:
-                is_socket |= self._check_move(call, target, source)
-            in_landlock = source.folder in self._access.landlock_write
-            if in_landlock and (self._landlock_moves or source.folder == target.folder) and not is_socket:
-                self._take_over(call, target)
+                self._check_move(call, target, source)
             call.confirm()
             names = source.descriptor, os.fsencode(source.name), target.descriptor, os.fsencode(target.name)
             libc.call("syscall", syscalls.numbers(syscalls.MACHINE)["renameat2"], *names, flags)
 
-    def _check_move(self, call: Notification, source: PinnedEntry, target: PinnedEntry) -> bool:
-        """Refuse a move that is not allowed. Returns whether the source is a socket."""
+    def _check_move(self, call: Notification, source: PinnedEntry, target: PinnedEntry) -> None:
+        """Refuse a move that is not allowed."""
         is_folder = stat.S_ISDIR(source.stat().st_mode)
         may_put = self._access.may_replace if is_folder else self._access.may_put_file
         if not self._access.may_remove(source.path):
@@ -171,14 +168,7 @@ class Entries:
         self._moves.check_rename(source, target.path)
         if is_folder and (git := self._moves.repository_in(source.path)):
             self._access.refuse(call, "entry", git)
-        return self._require_movable(source)
-
-    def _take_over(self, call: Notification, entry: PinnedEntry) -> None:
-        """Returns if the broker must make the call, and raises LeftToKernel if it need not."""
-        if entry.folder in self._access.landlock_write and not self._redirected:
-            raise LeftToKernel
-        call.adopt_umask()
-        call.confirm()
+        self._require_movable(source)
 
     def _require_movable(self, source: Pinned) -> bool:
         """Refuse to move another program's socket, which the worker could then reach. Returns True for a socket."""

@@ -59,9 +59,10 @@ def prepare() -> None:
 
 def confine(shell: bool, abi: int, **paths: list[str]) -> tuple[int, dict[str, Inodes]]:
     """Confine this process for good. Returns the descriptor on which the broker must answer, and what got a rule."""
+    withheld = int(landlock.REARRANGE) if tracing_scope() < 2 else 0  # From 2 on, the broker can make no call.
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
     drop_capabilities()
-    inodes = landlock.restrict({**paths, "read": [*paths["read"], f"/proc/{os.getpid()}"]}, abi)
+    inodes = landlock.restrict({**paths, "read": [*paths["read"], f"/proc/{os.getpid()}"]}, abi, withheld)
     pid = 0 if abi >= landlock.SCOPES_SINCE else os.getpid()  # Only an older kernel's filter names the worker.
     return seccomp.install(_filter(shell, abi, pid)), inodes
 

@@ -42,6 +42,8 @@ SCOPES_SINCE, SCOPE_SOCKETS_AND_SIGNALS = 6, 0b11
 # Whether programs may start at all is seccomp's business.
 READ = Right.READ_FILE | Right.READ_DIR | Right.EXECUTE
 WRITE = ~(Right.MAKE_CHAR | Right.MAKE_BLOCK | Right.MAKE_SOCK | Right.IOCTL_DEV)
+# These are left to the broker. A call that it lets through could get other paths, or run during its next check.
+REARRANGE = Right.REMOVE_DIR | Right.REMOVE_FILE | Right.MAKE_DIR | Right.MAKE_FIFO | Right.MAKE_SYM | Right.REFER
 RIGHTS = {"read": READ, "write": WRITE, "run": Right.READ_FILE | Right.EXECUTE, "browse": Right.READ_DIR}
 FOR_FILES = Right.READ_FILE | Right.EXECUTE | Right.WRITE_FILE | Right.TRUNCATE
 
@@ -54,7 +56,7 @@ def version() -> int:
         return 0
 
 
-def restrict(paths: dict[str, list[str]], abi: int) -> dict[str, Inodes]:
+def restrict(paths: dict[str, list[str]], abi: int, withheld: int) -> dict[str, Inodes]:
     """Confine this process to `paths`, which has a list for each key of RIGHTS. Returns the inodes that got a rule."""
     governed = sum(right for right in Right if abi >= SINCE.get(right, 1))
     # No rule allows TCP. This is a second defence, since seccomp already hands bind and connect to the broker.
@@ -63,7 +65,7 @@ def restrict(paths: dict[str, list[str]], abi: int) -> dict[str, Inodes]:
     attributes = struct.pack("QQQ", governed, tcp, scopes)
     ruleset = libc.call("syscall", CREATE_RULESET, attributes, len(attributes), 0)
     try:
-        inodes = {kind: _allow_each(ruleset, paths[kind], RIGHTS[kind] & governed) for kind in paths}
+        inodes = {kind: _allow_each(ruleset, paths[kind], RIGHTS[kind] & governed & ~withheld) for kind in paths}
         libc.call("syscall", RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
