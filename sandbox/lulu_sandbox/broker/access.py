@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from lulu_sandbox.broker import lookup, tree
 from lulu_sandbox.broker.homes import Homes
+from lulu_sandbox.broker.lookup import DELETED
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.uses import Uses
@@ -19,7 +20,6 @@ from lulu_sandbox.protocol import Handover
 from lulu_sandbox.sensitive.on_disk import SensitivePaths
 from lulu_sandbox.sensitive.repositories import marks_a_bare_repository
 
-DELETED = " (deleted)"  # The kernel adds this to the path of a file that has been removed.
 SHARED_MEMORY = "/dev/shm"
 LINKED_WITHIN = "user.lulu.linked_within"  # The attribute that names the granted folder in which a hard link was made.
 # Every worker may read the list of process ids and the cgroup limits, but not which processes a cgroup holds.
@@ -62,7 +62,9 @@ class FileAccess:
         self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
         self._named = {rule[0] for rule in rules["write"]}.difference(rules["parts"])
         self._whole = rules["whole"]
+        self.write_roots = [rule[0] for rule in rules["write"]]
         self._code = rules["code"]
+        self._excluded = [path for rule in rules["write"] for path in rule[1]]
         self._fixed = {*rules["own"], os.devnull}
         self._reports = reports
         self._reads = Uses(rules["read"], rules["granted_read"], functools.partial(reports.used, "read"))
@@ -135,15 +137,18 @@ class FileAccess:
         if granted_then := linked_within(file):
             if not inside(granted_then, self._whole):
                 self.refuse(call, "link", file.path)
-            if writing and not only_mode and self.is_guarded(file.path) and self._is_code(file, granted_then):
+            if writing and not only_mode and self.is_guarded(file.path) and self._is_read_only(file, granted_then):
                 self.refuse(call, "shared", file.path)
         elif writing and self.is_guarded(file.path) and not self.is_named(file.path):
             self.refuse(call, "shared", file.path)
 
-    def _is_code(self, file: lookup.Pinned, folder: str) -> bool:
-        """Whether one of the file's names in this folder is protected. rustc writes through links that it has made."""
+    def _is_read_only(self, file: lookup.Pinned, folder: str) -> bool:
+        """Whether one of the file's names in this folder may be read-only. rustc writes through links that it made."""
+        if not inside(folder, self.write_roots):
+            return True
         status = file.stat()
         places = {*self._code, *self.sensitive.unwritable(folder, file.path)}
+        places.update(path for path in self._excluded if path in self._readable)
         return any(_may_hold(place, status) for place in places if inside(place, [folder]))
 
     def redirect(self, path: str) -> str:

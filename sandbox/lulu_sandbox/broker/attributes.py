@@ -81,7 +81,7 @@ class Attributes:
                 self._access.refuse(call, "write", found.path)
             status = found.stat()
             changes_mode = mode is not None and (mode ^ status.st_mode) & 0o777 and stat.S_ISREG(status.st_mode)
-            if (call.name == "truncate" or changes_mode) and status.st_nlink > 1:
+            if (call.name == "truncate" or changes_mode) and found.has_other_names(status):
                 self._access.check_other_names(call, found, writing=True, only_mode=mode is not None)
             yield found.link
         call.answer()

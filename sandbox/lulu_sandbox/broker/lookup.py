@@ -24,6 +24,7 @@ NOT_PLAIN = re.compile(r"/\.{0,2}/")  # A `.`, a `..` or an empty step.
 MAX_LINKS = 40
 PROC_FILE_SYSTEM = 0x9FA0
 SET_ID = stat.S_ISUID | stat.S_ISGID
+DELETED = " (deleted)"  # The kernel adds this to the path of a file that has been removed.
 IN_PROCESS = re.compile(r"/proc/(\d+)(?:/|$)")
 
 
@@ -49,6 +50,17 @@ class Pinned:
 
     def stat(self) -> os.stat_result:
         return os.fstat(self.descriptor)
+
+    def has_other_names(self, status: os.stat_result) -> bool:
+        """Whether a file has a name besides its path. If it is held under a removed name, any that is left counts."""
+        if not (stat.S_ISREG(status.st_mode) and status.st_nlink):
+            return False
+        return status.st_nlink > 1 or self.has_lost_its_name(status)
+
+    def has_lost_its_name(self, status: os.stat_result) -> bool:
+        if not (path := os.readlink(self.link)).endswith(DELETED):
+            return False
+        return not (os.path.lexists(path) and os.path.samestat(os.lstat(path), status))
 
     def is_safe_to_reopen(self, status: os.stat_result) -> bool:
         """A granted folder may hold a device, or a second mount of /proc. The broker opens neither."""

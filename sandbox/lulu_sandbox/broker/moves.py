@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from lulu_sandbox.broker.access import LINKED_WITHIN, FileAccess, linked_within
 from lulu_sandbox.broker.lookup import Pinned
-from lulu_sandbox.folders import SHORT_NAME
+from lulu_sandbox.folders import SHORT_NAME, contents
 from lulu_sandbox.paths import PathSet, beneath, holds_any, inside
 from lulu_sandbox.protocol import BrokerRules
 from lulu_sandbox.sensitive import names, repositories
@@ -30,7 +30,7 @@ class Moves:
         self._access = access
         self._own = rules["own"]
         self._data = rules["data"]
-        self._whole = rules["whole"]
+        self._whole = [root for root in rules["whole"] if inside(root, access.write_roots)]
         self._roots = [rule[0] for rule in (*rules["read"], *rules["write"])]
         self._named_roots = {*self._roots}.difference(rules["parts"]).union(rule[0] for rule in rules["cut_from"])
         self._socket_roots = [rule[0] for rule in rules["sockets"]["unix"]]
@@ -50,7 +50,7 @@ class Moves:
         if stat.S_ISREG(status.st_mode):
             ends = source.path, target
             kinds = {(self._is_own(end), self._access.is_guarded(end), self._access.is_named(end)) for end in ends}
-            if status.st_nlink > 1 and len(kinds) > 1:
+            if status.st_nlink > 1 and (len(kinds) > 1 or self._crosses_grants(*ends)):
                 _copy_instead("its other name would stay behind")
         elif stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode):
             self._check_folder(source.path, target)
@@ -74,12 +74,16 @@ class Moves:
 
     def check_hard_link(self, source: Pinned, target: str) -> None:
         """A hard link would expose the file's later content, even after the grant of its first name is revoked."""
-        if not source.stat().st_nlink or (self._is_own(source.path) and self._is_own(target)):
+        if not (status := source.stat()).st_nlink:
+            return
+        if source.has_lost_its_name(status):
+            _copy_instead("nothing tells where its names are")
+        if self._is_own(source.path) and self._is_own(target):
             return
         shared = [root for root in self._whole if inside(source.path, [root]) and inside(target, [root])]
         if not shared or self._is_own(source.path) or self._is_own(target):
             _copy_instead("the two names are under different grants")
-        if source.stat().st_nlink > 1 and not ((within := linked_within(source)) and inside(within, shared)):
+        if status.st_nlink > 1 and not ((within := linked_within(source)) and inside(within, shared)):
             _copy_instead("it has a name elsewhere")
         assert sys.platform == "linux"
         try:
@@ -104,7 +108,7 @@ class Moves:
         return barred.isdisjoint(steps) and not any(step.startswith(starts) for step in steps)
 
     def _check_folder(self, source: str, target: str) -> None:
-        """The files in a folder are not looked at, so it may only move to where the same rules hold."""
+        """The names in a folder are not looked at, so it may only move to where the same rules hold."""
         ends = source, target
         if any(inside(end, self._socket_roots) or holds_any(end, self._socket_roots) for end in ends):
             _copy_instead("it could bring sockets with it")
@@ -114,6 +118,13 @@ class Moves:
             _copy_instead("git's files are guarded by their place")
         if any(beneath(root, end) for root in self._roots for end in ends):
             _copy_instead("something in it has a grant of its own")
+        if self._crosses_grants(*ends) and any(map(_may_be_linked, contents(source))):
+            _copy_instead("a file in it has a name that could stay behind")
+
+    def _crosses_grants(self, source: str, target: str) -> bool:
+        """Whether the user could revoke a grant of one of the two places, and leave that of the other."""
+        granted = (root for root in self._access.write_roots if not self._is_own(root))
+        return any(inside(source, [root]) != inside(target, [root]) for root in granted)
 
     def _guards_at(self, folder: str) -> tuple[bool, ...]:
         """A summary of the rules that hold in a folder. It ignores the disk, whose content a plugin controls."""
@@ -122,6 +133,10 @@ class Moves:
 
     def _is_own(self, path: str) -> bool:
         return inside(path, self._own)
+
+
+def _may_be_linked(status: os.stat_result | None) -> bool:
+    return status is None or (stat.S_ISREG(status.st_mode) and status.st_nlink > 1)
 
 
 def _copy_instead(reason: str) -> NoReturn:

@@ -106,7 +106,7 @@ class Opener:
         status = found.stat()
         is_file = not stat.S_ISDIR(status.st_mode)
         allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path, is_file)
-        if allowed and status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+        if allowed and found.has_other_names(status):
             access.check_other_names(call, found, writing)
         landlock_read = access.landlock_read if is_file else access.landlock_list
         landlock_paths = access.landlock_write if writing else landlock_read

@@ -49,7 +49,7 @@ class Reader:
             is_ordinary = stat.S_ISREG(status.st_mode) and found.is_safe_to_reopen(status)
             if not (is_ordinary and access.may_read(found.path, is_file=True)):
                 return self._opener.open(call)
-            if status.st_nlink > 1:
+            if found.has_other_names(status):
                 access.check_other_names(call, found, writing=False)
             if access.landlock_judges_reads and found.path in access.landlock_read:
                 return call.let_through()
