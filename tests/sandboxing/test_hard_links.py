@@ -29,6 +29,18 @@ threading.Thread(target=swap, daemon=True).start()
 while time.time() < end and not os.path.exists("out/notes"):
     libc.rename(old, new), libc.rename((home + "-spare/x").encode(), old)
 """
+SWAP = """
+import mmap
+memory, end = mmap.mmap(-1, 4096), time.time() + 2
+if os.fork() == 0:
+    while time.time() < end:
+        memory[:8] = b"pub/same"
+        memory[:8] = b"pub/kept"
+    os._exit(0)
+while time.time() < end:
+    if (file := libc.open((ctypes.c_char * 9).from_buffer(memory), os.O_RDWR)) >= 0:
+        os.write(1, os.read(file, 99)), os.close(file)
+"""
 
 
 async def python(host, code):
@@ -88,11 +100,21 @@ async def test_a_race_moves_no_link_out_of_the_plugins_own_folder(lab):
     assert not (lab.project / "out/notes").exists()
 
 
-@pytest.mark.parametrize("granted", [["."], ["a", "b"]])
+async def test_a_race_opens_no_link_to_an_exception_from_all_files(lab):
+    notes, _ = write(lab.project / "private/notes", ""), write(lab.project / "pub/same", "")
+    host = await with_shell(lab, "filesystem:write")
+    clean(await sh(host, "ln private/notes pub/kept"))
+    await host.revoke("sh", "filesystem:read:private")
+    notes.write_text(PRIVATE)
+    assert PRIVATE not in (await python(host, SWAP)).content
+    assert clean(await sh(host, "cp /bin/echo pub/echo; pub/echo Fine. > pub/same; cat pub/same")) == "Fine.\n"
+
+
+@pytest.mark.parametrize("granted", [[""], [":."], [":a", ":b"]])
 async def test_a_link_changes_no_file_that_the_plugin_may_now_only_read(lab, granted):
     notes = write(lab.project / "b/notes", PRIVATE)
     (lab.project / "a").mkdir()
-    host = await with_shell(lab, "filesystem:read:.", *(f"filesystem:write:{each}" for each in granted))
+    host = await with_shell(lab, "filesystem:read", *(f"filesystem:write{each}" for each in granted))
     await sh(host, "ln b/notes a/kept; true")
     await host.revoke("sh", "filesystem:write:b")
     await sh(host, "echo Planted. >> a/kept; true")

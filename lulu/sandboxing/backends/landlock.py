@@ -7,6 +7,7 @@ opens each file.
 """
 
 import contextlib
+import dataclasses
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +25,7 @@ from lulu_sandbox.paths import PathRule, holds_any, inside, realpath
 from lulu_sandbox.protocol import KernelRules
 
 SEARCHED_FILES = 1000
+NO_NAME = "(?!)"
 
 
 class Landlock(Backend):
@@ -48,6 +50,9 @@ class Landlock(Backend):
         )
 
     def kernel_rules(self, paths: AllowedPaths, policy: Policy, runs_programs: bool) -> KernelRules:
+        if kernel.tracing_scope() < 2:
+            read, write = ([_guarding_exceptions(rule, paths) for rule in each] for each in (paths.read, paths.write))
+            paths = dataclasses.replace(paths, read=read, write=write)
         # Only the broker may move things to where sockets are granted.
         sockets = [rule.root for rule in paths.sockets]
         write = [
@@ -83,6 +88,12 @@ def subtract(root: str, excluded: Sequence[str]) -> Iterator[str]:
         for entry in entries:
             if not entry.is_symlink():  # A link is judged by where it leads.
                 yield from subtract(entry.path, excluded)
+
+
+def _guarding_exceptions(rule: PathRule, paths: AllowedPaths) -> PathRule:
+    """Any file in a grant may be a hard link to one that the user has taken out of it, which only the broker sees."""
+    has_exceptions = rule.root == "/" and any(path in paths.hidden for path in rule.excluded)
+    return rule._replace(guarded=rule.guarded or NO_NAME) if has_exceptions else rule
 
 
 def _is_guarded_folder(rule: PathRule) -> bool:

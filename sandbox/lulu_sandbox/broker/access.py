@@ -137,7 +137,7 @@ class FileAccess:
         if granted_then := linked_within(file):
             if not inside(granted_then, self._whole):
                 self.refuse(call, "link", file.path)
-            if writing and not only_mode and self.is_guarded(file.path) and self._is_read_only(file, granted_then):
+            if writing and not only_mode and self._is_read_only(file, granted_then):
                 self.refuse(call, "shared", file.path)
         elif writing and self.is_guarded(file.path) and not self.is_named(file.path):
             self.refuse(call, "shared", file.path)
@@ -147,7 +147,7 @@ class FileAccess:
         if not inside(folder, self.write_roots):
             return True
         status = file.stat()
-        places = {*self._code, *self.sensitive.unwritable(folder, file.path)}
+        places = {*self._code, *(self.sensitive.unwritable(folder, file.path) if self.is_guarded(file.path) else ())}
         places.update(path for path in self._excluded if path in self._readable)
         return any(_may_hold(place, status) for place in places if inside(place, [folder]))
 
