@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ from support.projects import with_packages
 pytestmark = pytest.mark.slow
 
 MARK = "private-mark"
+# An old Node.js may have been given a newer npm, which refuses by itself.
+NOT_FROM_THE_REGISTRY = re.compile("does not come from your registry|EALLOW")
 CODE = "import v from 'madeup'; export default { name: 'b', description: '', input_schema: {}, execute: () => v }"
 PLUGIN = {"package.json": {"dependencies": {"madeup": "*"}}, "lulu-plugin.json": {"name": "b"}, "index.js": CODE}
 MADEUP = {"name": "madeup", "version": "1.0.0"}
@@ -41,7 +44,7 @@ async def test_a_package_that_depends_on_a_folder_runs_no_script_of_it(lab, monk
     lab.enter(npm_registry(fields, {"index.js": "module.exports = 1"}, lab, monkeypatch))
     scripted = {"name": "inner", "version": "1.0.0", "scripts": {"prepare": f"touch '{ran}'"}}
     fill(lab.plugins / "b", {**PLUGIN, "inner/package.json": scripted})
-    assert "does not come from your registry" in (await lab.host()).plugin("b").problem
+    assert NOT_FROM_THE_REGISTRY.search((await lab.host()).plugin("b").problem)
     assert not ran.exists()
 
 
@@ -52,7 +55,7 @@ async def test_a_packages_own_lock_copies_no_folder_of_the_users(lab, monkeypatc
     files = {"index.js": "", "npm-shrinkwrap.json": json.dumps({"lockfileVersion": 3, "packages": packages})}
     lab.enter(npm_registry(fields, files, lab, monkeypatch))
     fill(lab.plugins / "b", PLUGIN)
-    assert "does not come from your registry" in (await lab.host()).plugin("b").problem
+    assert NOT_FROM_THE_REGISTRY.search((await lab.host()).plugin("b").problem)
     assert not list(lab.home.rglob(".env"))
 
 
