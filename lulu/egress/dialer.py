@@ -90,7 +90,9 @@ class Dialer:
                 raise
             addresses = []  # The proxy may be able to resolve a name that this machine cannot.
         for address in addresses:
-            self._egress.require(self._lacks(host, port, address))
+            if (lacking := self._lacks(host, port, address)) == Tag(tags.PRIVATE_NETWORK):
+                self._egress.audit.remark(f"{host} leads to this machine or to a private network.")
+            self._egress.require(lacking)
         if proxy and all(map(is_public, addresses)):
             return await upstream.tunnel(proxy, host, port, self._egress.trust.for_servers)
         return await _first_that_answers(addresses, port)

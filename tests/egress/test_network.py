@@ -125,7 +125,9 @@ async def test_a_name_is_resolved_once_by_the_host_and_only_if_granted(lab, monk
     assert (await host.call("get", {"url": f"http://evil.test:{server.port}"})).status == "denied"
     assert asked == []
     url = {"url": f"http://wiki.corp.test:{server.port}"}
-    assert ((await host.call("get", url)).missing, server.connections) == (["private-network"], 0)
+    refused = await host.call("get", url)
+    assert (refused.missing, server.connections) == (["private-network"], 0)
+    assert "wiki.corp.test leads to this machine or to a private network" in refused.content
     await host.grant("get", "private-network")
     assert (await host.call("get", url)).content == "hello"
     assert asked == ["wiki.corp.test"] * 2
