@@ -224,3 +224,15 @@ async def test_a_host_under_a_revoked_wildcard_is_not_offered(lab):
         result = await host.call("a", {"url": f"http://a.{name}.test"}, caller=Caller(prompter=person))
         assert result.status == status
     assert len(person.questions) == len(server.requests) == 1
+
+
+async def test_a_revoke_also_ends_a_call_that_began_before_the_grant(lab):
+    """Its worker can have been passed an open file, over a socket in the plugin's data folder."""
+    lab.tool("hold", "open(config['dataDir'] + '/started', 'w').close(); time.sleep(20)", head="import time")
+    host = await lab.host()
+    call = asyncio.create_task(host.call("hold"))
+    await until(lambda: list(lab.home.glob("data/*/started")))
+    await host.grant("hold", "filesystem:read:.")
+    assert not call.done()
+    await host.revoke("hold", "filesystem:read:.")
+    assert (await call).status == "interrupted"

@@ -41,7 +41,7 @@ class WorkerPool:
         The kernel's rules cannot be changed once they are applied, and a variable cannot be taken out of a process.
         So the whole worker goes, with its connections and its calls.
         """
-        self._snapshot = snapshot
+        earlier, self._snapshot = self._snapshot, snapshot
         now = time.monotonic()
         for runner in self.runners:
             current = snapshot.by_name.get(runner.plugin.name)
@@ -50,11 +50,13 @@ class WorkerPool:
                     runner.kill("it was removed")
                 continue
             self._gone_since.pop(runner, None)
+            # A worker that never had the grant can have been passed an open file by one that did.
+            held = runner.plugin.spec, earlier.by_name.get(current.name, current).spec
             if not current.enabled:
                 runner.kill("it was turned off")
             elif current.member and current.untrusted and current.member.name not in snapshot.project.record["plugins"]:
                 runner.kill("its project is no longer trusted")
-            elif current.spec.withdraws_from(runner.plugin.spec) or _loses_unstored(runner, current, snapshot):
+            elif any(map(current.spec.withdraws_from, held)) or _loses_unstored(runner, current, snapshot):
                 runner.kill("one of its permissions or secrets was withdrawn")
             elif current.spec.protects_more_than(runner.plugin.spec):
                 runner.kill("other plugins' code within its grants has become protected")
