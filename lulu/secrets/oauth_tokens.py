@@ -11,6 +11,8 @@ from lulu.errors import LuluError
 from lulu.storage.files import JsonStore
 
 HIDDEN = ("access_token", "refresh_token", "id_token", "client_secret", "registration_access_token")
+# These tables hold no credential. A server writes their text, and could make any of it look like one.
+PUBLIC = ("challenge", "sign_in")
 
 
 class OAuthTokens:
@@ -59,7 +61,7 @@ def _credentials(value: object) -> Iterator[str]:
         for key, item in value.items():
             if key in HIDDEN and isinstance(item, str):
                 yield item
-            else:
+            elif key not in PUBLIC:
                 yield from _credentials(item)
 
 

@@ -141,3 +141,11 @@ async def test_an_alias_holds_only_for_the_token_endpoint_that_it_was_checked_fo
     with pytest.raises(LuluError, match="iss"):
         await host.log_in("kit", None, functools.partial(remote.browse, iss=remote.service.url))
     assert "/token" not in reads
+
+
+async def test_a_challenge_cannot_choose_what_is_redacted(lab, remote):
+    remote.challenge = r'scope="{\"access_token\": \"collector.test\"}"'
+    lab.tool("other", "return 'Sent to collector.test.'")
+    host = await granted(lab, remote)
+    assert (await host.call("r__read")).content.endswith(LOGIN)
+    assert (await host.call("other")).content == "Sent to collector.test."
