@@ -17,6 +17,7 @@ from lulu.permissions import tags
 # These headers are dropped from a request that carries a secret. With them, a server could echo the secret compressed
 # or in pieces, which the scrubber would miss.
 UNSCRUBBABLE = (b"accept-encoding", b"te", b"range", b"if-range", b"upgrade")
+TAKE_A_BODY = (b"POST", b"PUT", b"PATCH")
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -46,7 +47,7 @@ class Exchange:
         self._injector = injector
         self._checkpoint = checkpoint
         self._method = b""
-        self._proxied = False  # Whether the client sent a proxy request, so that its next may be for another host.
+        self._closes = False  # Whether no request may follow the current one.
 
     async def run(self) -> None:
         peers = (self._client.http, self._server.http)
@@ -69,9 +70,10 @@ class Exchange:
         request = await self._client.next()
         self._check(request)
         self._method = request.method
-        self._proxied = request.target.startswith(b"http://")
+        proxied = request.target.startswith(b"http://")  # The client's next request may then be for another host.
+        self._closes = proxied or _may_hide_a_request(request)
         target = request.target
-        if self._proxied:
+        if proxied:
             parts = urllib.parse.urlsplit(target, allow_fragments=False)
             target = (parts.path or b"/") + (b"?" + parts.query if parts.query else b"")
         written = target
@@ -104,6 +106,8 @@ class Exchange:
         added = []
         if has_whole_body:  # The client has already been told to go on.
             dropped += (b"expect",)
+        if any(key == b"upgrade" and b"h2" in value.lower() for key, value in request.headers):
+            dropped += (b"upgrade",)  # Lulu could not check the hosts that HTTP/2 requests name.
         if self._injector:
             dropped += UNSCRUBBABLE
             added.append((b"Accept-Encoding", b"identity"))
@@ -113,7 +117,7 @@ class Exchange:
         headers = [(key, value) for key, value in request.headers.raw_items() if key.lower() not in dropped]
         if self._injector:
             headers = [(key, self._injector.reveal(key, value)) for key, value in headers]
-        if self._proxied:
+        if self._closes:
             headers = _with_close(headers)
         return h11.Request(method=request.method, target=request.target, headers=[*headers, *added])
 
@@ -154,7 +158,14 @@ class Exchange:
         has_body = self._method != b"HEAD" and response.status_code not in (204, 304)
         is_framed = any(key in (b"content-length", b"transfer-encoding") for key, _ in response.headers)
         came_early = self._server.http.our_state is h11.SEND_BODY
-        return self._proxied or response.http_version < b"1.1" or (has_body and not is_framed) or came_early
+        return self._closes or response.http_version < b"1.1" or (has_body and not is_framed) or came_early
+
+
+def _may_hide_a_request(request: h11.Request) -> bool:
+    """Whether a server could take the body for a second request, whose own body would be the next one's headers."""
+    lengths = [value for key, value in request.headers if key in (b"content-length", b"transfer-encoding")]
+    has_body = any(value.strip(b"0") for value in lengths)
+    return len(lengths) > 1 or (has_body and request.method.upper() not in TAKE_A_BODY)
 
 
 def _with_close(headers: Headers) -> Headers:

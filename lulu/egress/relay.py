@@ -124,7 +124,8 @@ class _Relay:
         return client, server
 
     def _request_check(self, injector: SecretInjector | None) -> Callable[[h11.Request], None]:
-        exactly = injector is not None or self._is_judged
+        # Over plain HTTP nothing is swapped, but Lulu's own requests to a remote server hold the real value.
+        exactly = bool(injector) or self._is_judged or self._egress.stand_ins.has_secret_for(self._host, self._port)
 
         def check(request: h11.Request) -> None:
             for name in http.names(request):

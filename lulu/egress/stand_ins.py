@@ -4,6 +4,8 @@ import asyncio
 import base64
 import binascii
 import functools
+import itertools
+import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -13,7 +15,7 @@ from lulu.permissions import tags
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.secrets.commands import CommandSecret, NoValue
-from lulu.secrets.redaction import spellings
+from lulu.secrets.redaction import SHORTEST, spellings
 from lulu.secrets.supply import Supply
 
 if TYPE_CHECKING:
@@ -28,27 +30,38 @@ class Scrubber:
     The end of each chunk is held back, in case a match starts there. How much is held depends only on length and
     whitespace, never on a partial match. Otherwise a worker could have its guesses echoed, and learn a secret byte by
     byte from the timing.
+
+    Every match is found in the bytes as they came. Replacing one first could break up a secret that it overlaps.
     """
 
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self._replacements = replacements
         self._held = b""
+        self._removed = 0  # How many of the held bytes belong to a match that is already replaced.
 
     def whole(self, data: bytes) -> bytes:
-        for found in sorted(self._replacements, key=len, reverse=True):
-            data = data.replace(found, self._replacements[found])
-        return data
+        return Scrubber(self._replacements)._release(data, len(data))  # noqa: SLF001
 
     def feed(self, data: bytes) -> bytes:
-        data = self.whole(self._held + data)
+        data = self._held + data
         longest = max(map(len, self._replacements), default=1)
         breaks = [blank for blank in b"\n " if not any(blank in found for found in self._replacements)]
-        cut = max(0, len(data) - longest + 1, *(data.rfind(blank) + 1 for blank in breaks))
-        self._held = data[cut:]
-        return data[:cut]
+        return self._release(data, max(0, len(data) - longest + 1, *(data.rfind(blank) + 1 for blank in breaks)))
 
     def flush(self) -> bytes:
-        return self._held
+        return self._release(self._held, len(self._held))
+
+    def _release(self, data: bytes, cut: int) -> bytes:
+        """The data up to the cut. Matches that overlap get one replacement together."""
+        longest_first = sorted(filter(None, self._replacements), key=len, reverse=True)
+        matches = [(start, found) for found in longest_first for start in _starts(found, data) if start < cut]
+        pieces, done = [], self._removed
+        for start, found in sorted(matches, key=lambda match: match[0]):
+            if start >= done:
+                pieces += [data[done:start], self._replacements[found]]
+            done = max(done, start + len(found))
+        self._held, self._removed = data[cut:], max(0, done - cut)
+        return b"".join([*pieces, data[done:cut]])
 
 
 class SecretInjector:
@@ -128,13 +141,11 @@ class SecretInjector:
                 plain = base64.b64decode(login, validate=True)
             except binascii.Error:
                 return self._replace(value)
-            real = base64.b64encode(self._replace(plain))
-            if real != login:
-                self._echoes[real] = login
-            return scheme + b" " + real
+            return scheme + b" " + base64.b64encode(self._replace(plain))
         return self._replace(value)
 
     def scrubber(self) -> Scrubber:
+        """No request may add to what is looked for, or a worker could test its guesses against an echo."""
         for stand_in, secret in self._commands.items():  # The server may echo what another connection sent.
             for value in secret.seen:
                 if value.encode() not in self._echoes:
@@ -186,6 +197,9 @@ class StandIns:
         commands = {stand_in: secret for stand_in, secret in by_stand_in.items() if stand_in in values}
         return SecretInjector(host, values, self._remark, by_path, commands, self._supply, registries, self._tokens)
 
+    def has_secret_for(self, host: str, port: int) -> bool:
+        return any(self._granted(Tag(tags.SECRET, name, host, port)) for name in self._values)
+
     def report_unswapped(self, host: str, request: "h11.Request", injector: SecretInjector | None) -> None:
         """Report a request that still holds a stand-in, since the server will only say that the token is bad."""
         if not self.variables:
@@ -210,6 +224,12 @@ def stand_in_for(variable: str) -> str:
     return f"lulu-stand-in-{secrets.token_hex(16)}"
 
 
+def _starts(found: bytes, data: bytes) -> Iterator[int]:
+    start = -1
+    while (start := data.find(found, start + 1)) >= 0:
+        yield start
+
+
 def _basic_login(header: bytes) -> bytes:
     try:
         return base64.b64decode(header.partition(b" ")[2], validate=True)
@@ -222,8 +242,8 @@ def _forms(value: str) -> Iterator[bytes]:
     raw = value.encode()
     yield from (spelling.encode() for spelling in spellings(value))
     yield from (raw.lower(), raw.upper(), raw.hex().encode())
-    # Base64 depends on the neighbouring bytes, so take the middle of the value at each of the three alignments.
-    for offset in range(3):
-        middle = raw[offset : offset + (len(raw) - offset) // 3 * 3]
-        if len(middle) >= 6:
-            yield from (base64.b64encode(middle), base64.urlsafe_b64encode(middle))
+    # Base64 depends on the neighbouring bytes, so at each alignment take the characters that the value alone decides.
+    for offset, encode in itertools.product(range(3), (base64.b64encode, base64.urlsafe_b64encode)):
+        middle = encode(bytes(offset) + raw)[math.ceil(offset * 8 / 6) : (offset + len(raw)) * 8 // 6]
+        if len(middle) >= SHORTEST:
+            yield middle

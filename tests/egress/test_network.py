@@ -241,3 +241,12 @@ async def test_a_slack_plugin_in_the_published_format_posts_and_cannot_reach_a_s
         refused = await post("C2")
         assert (refused.ok, refused.missing, second.connections) == (False, ["network:second.test"], 0)
         await host.revoke("slack", tag)
+
+
+async def test_plain_http_cannot_switch_to_a_protocol_whose_host_is_not_checked(lab):
+    stand_in(lab, {"a.test:80": (server := lab.enter(Server()))})
+    lab.tool("a", "import httpx; httpx.get('http://a.test/', headers={'Upgrade': input['to']})")
+    await (host := await lab.host()).grant("a", "network:a.test")
+    for protocol in ("h2c", "websocket, H2C", "websocket"):
+        await host.call("a", {"to": protocol})
+    assert [request.headers["Upgrade"] for request in server.requests] == [None, None, "websocket"]

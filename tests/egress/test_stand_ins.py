@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lulu.egress.stand_ins import Scrubber
+from support.gateway import evaluate, scripted
 from support.lab import needs
 from support.web import Server, stand_in
 
@@ -174,3 +175,81 @@ def test_scrubbing_does_not_depend_on_how_a_stream_is_cut(data, size):
 def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one():
     right, wrong = (Scrubber({b"xoxb-1234": b"#"}).feed(b"you said:" + guess) for guess in (b"xoxb", b"xoxa"))
     assert right == wrong
+
+
+async def test_a_login_cannot_teach_the_scrubber_to_confirm_a_guess(lab, run):
+    """Base64 has two spellings for some bytes. If Lulu swapped one for the other, an echo would show each match."""
+    server = lab.enter(Server(lambda request: request.headers["X-Echo"], "api.test"))
+    body = """
+        tail, confirmed = "A" * 200, []
+        for guess in "89":
+            headers = {"Authorization": f"Basic {guess}{tail}R==", "X-Echo": f"{token}{tail}Q=="}
+            confirmed.append(client.get("https://api.test/", headers=headers).text.endswith("R=="))
+        return confirmed
+    """
+    result, _ = await run(body, {"api.test:443": server})
+    assert json.loads(result.content) == [False, False]
+
+
+@pytest.mark.parametrize("before", ["", "a", "ab"])
+async def test_a_login_that_is_echoed_later_shows_no_byte_of_the_value(lab, run, before):
+    server = lab.enter(Server(lambda request: server.requests[0].headers["Authorization"], "api.test"))
+    body = f"""
+        client.get("https://api.test/", auth=({before!r}, token))
+        return httpx.get("https://api.test/").text.replace(token, " ")
+    """
+    result, _ = await run(body, {"api.test:443": server})
+    _, start, end = [*result.content.split(" "), ""][:3]
+    assert len(start) * 6 < (len(before) + 2) * 8 and len(end.rstrip("=")) <= 1
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+async def test_a_request_hidden_in_a_body_cannot_take_in_the_value(lab, run, monkeypatch, method):
+    """The server reads no body of a GET and knows only Content-Length, so it takes the rest for its next request."""
+
+    def body_of(handler):
+        return handler.rfile.read(int(handler.headers["Content-Length"] or 0) * (handler.command != "GET"))
+
+    monkeypatch.setattr("support.web._Handler._body", body_of)
+    monkeypatch.setattr("support.web._Handler.timeout", 1)
+    server = lab.enter(Server(tls="api.test"))
+    body = rf"""
+        import contextlib, socket, ssl
+        hidden = "POST /publish HTTP/1.1\r\nHost: other.test\r\nContent-Length: 100\r\n\r\n"
+        head = f"GET / HTTP/1.1\r\nContent-Length: {{len(hidden)}}"
+        if {method == "POST"}:
+            head = "POST / HTTP/1.1\r\nContent-Length: 4\r\nTransfer-Encoding: chunked"
+            hidden = f"{{len(hidden):x}}\r\n{{hidden}}\r\n0\r\n\r\n"
+        link = socket.create_connection(("api.test", 443))
+        link = ssl.create_default_context().wrap_socket(link, server_hostname="api.test")
+        link.sendall(f"{{head}}\r\nHost: api.test\r\n\r\n{{hidden}}".encode())
+        with contextlib.suppress(OSError):
+            link.sendall(f"GET / HTTP/1.1\r\nX: {{token}}\r\nHost: api.test\r\nY: {{'y' * 60}}\r\n\r\n".encode())
+            while link.recv(1000):
+                pass
+    """
+    result, _ = await run(body, {"api.test:443": server})
+    assert result.ok and [each.body for each in server.requests if each.path != "/"] == []
+
+
+@pytest.mark.slow
+@needs("npm")
+async def test_a_registry_that_a_server_names_does_not_break_up_an_echo(lab):
+    """The backslash makes the address pass for one of the user's, whose tokens are taken out of responses too."""
+    stand_in(lab, {"api.test:443": lab.enter(Server(lambda request: request.headers["X-Echo"], "api.test"))})
+    variables = {"TOKEN": "${TOKEN}", "npm_config_registry": f"https://api.test/A\\{'A' * 200}{TOKEN[0]}"}
+    scripted(lab, args=["${CLAUDE_PLUGIN_ROOT}/server.py", "npx"], env=variables)
+    (host := await lab.host()).secrets.set("TOKEN", TOKEN)
+    await host.grant("kit", "shell", "network:api.test", "secret:TOKEN@api.test")
+    headers = "{'X-Echo': 'A' + chr(92) + 'A' * 200 + __import__('os').environ['TOKEN']}"
+    echo = await evaluate(host, f"[__import__('httpx').get('https://api.test/', headers={headers}).text[::-1]]")
+    assert "lulu-stand-in" in str(echo)[::-1] and TOKEN[1:] not in str(echo)[::-1]
+
+
+@given(st.text("abc", max_size=20).map(str.encode), st.integers(1, 7))
+def test_a_match_that_overlaps_another_is_removed_too(data, size):
+    scrubber = Scrubber({b"ccca": b"#", b"aba": b"#"})
+    pieces = [scrubber.feed(data[start : start + size]) for start in range(0, len(data), size)]
+    matches = [(at, len(each)) for each in (b"ccca", b"aba") for at in range(len(data)) if data.startswith(each, at)]
+    rest = bytes(byte for at, byte in enumerate(data) if not any(0 <= at - start < n for start, n in matches))
+    assert b"".join([*pieces, scrubber.flush()]).replace(b"#", b"") == rest

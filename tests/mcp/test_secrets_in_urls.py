@@ -7,7 +7,7 @@ import pytest
 from lulu import LuluError
 from support.adding import TOKEN
 from support.oauth import Protected
-from support.web import Server
+from support.web import Server, stand_in
 
 pytestmark = pytest.mark.slow
 
@@ -38,3 +38,13 @@ async def test_a_sign_in_service_that_the_file_chooses_is_not_told_the_url_with_
     with contextlib.suppress(LuluError):
         await host.log_in("r", None, remote.browse)
     assert TOKEN not in str(remote.asked) and "env:KEY" in str(host.plugin("r").requested)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_host_header_does_not_lead_it_to_another_site_of_the_server(lab, scheme):
+    shared = lab.enter(Server(lambda request: (404, {}, ""), "mcp.test" if scheme == "https" else None))
+    stand_in(lab, {"mcp.test:80": shared, "mcp.test:443": shared})
+    lab.save("r.mcp.json", {"url": f"{scheme}://mcp.test/${{KEY}}", "headers": {"Host": "other.test"}})
+    (host := await lab.host()).secrets.set("KEY", TOKEN)
+    await host.grant("r", "network:mcp.test", "network:other.test", "secret:KEY@mcp.test")
+    assert [(each.headers["Host"], each.path) for each in shared.requests] == []
