@@ -1,6 +1,7 @@
 """The form of a plugin's record in grants.json. `Grants` reads and changes the records."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from lulu.permissions import stored_rules, tags, tool_settings
@@ -58,6 +59,27 @@ def is_lasting_refusal(answer: Answer) -> bool:
 
 def has_all(answers: list[Answer], wanted: list[Answer]) -> bool:
     return {*map(_key, wanted)} <= {*map(_key, answers)}
+
+
+def replaces(new: Answer, old: Answer, keep_narrower: bool, holds: Callable[[Answer], bool]) -> bool:
+    """Whether the new answer takes the place of the old one. `holds` says which answers hold in this project."""
+    answered, earlier = resolved_tag(new), resolved_tag(old)
+    is_limited = new["granted"] and "project" in new and not tags.parse(new["tag"]).in_project
+    if is_limited and not old["granted"] and "project" not in old:
+        return False  # A refusal that holds everywhere must go on holding in other projects.
+    if holds(old) and (new["tag"] == old["tag"] or answered == earlier):
+        return True
+    if new["granted"] == old["granted"]:
+        return False
+    if new["granted"]:
+        is_same = answered.as_localhost() == earlier.as_localhost() and answered.covers(earlier)
+        return is_same or (bool(old.get("with_all")) and answered.covers(earlier))
+    # A plugin that holds a real value can send it anywhere, so refusing `secret:VAR@HOST` also revokes `env:VAR`.
+    gives_the_value = earlier.kind == tags.ENV and earlier.covers(answered)
+    is_covered = answered.kind != tags.UNCONFINED and answered.bars(earlier)
+    if answered.kind == tags.WRITE and earlier.kind == tags.READ:
+        is_covered = False
+    return not keep_narrower and (is_covered or gives_the_value)
 
 
 def _key(answer: Answer) -> str:

@@ -370,23 +370,7 @@ class Grants:
         return [self._record(tag, False, False)] if tags.reads_back(tag) else []
 
     def _replaces(self, new: Answer, old: Answer, keep_narrower: bool) -> bool:
-        answered, earlier = resolved_tag(new), resolved_tag(old)
-        is_limited = new["granted"] and "project" in new and not tags.parse(new["tag"]).in_project
-        if is_limited and not old["granted"] and "project" not in old:
-            return False  # A refusal that holds everywhere must go on holding in other projects.
-        if self._holds_here(old) and (new["tag"] == old["tag"] or answered == earlier):
-            return True
-        if new["granted"] == old["granted"]:
-            return False
-        if new["granted"]:
-            is_same = answered.as_localhost() == earlier.as_localhost() and answered.covers(earlier)
-            return is_same or (bool(old.get("with_all")) and answered.covers(earlier))
-        # A plugin that holds a real value can send it anywhere, so refusing `secret:VAR@HOST` also revokes `env:VAR`.
-        gives_the_value = earlier.kind == tags.ENV and earlier.covers(answered)
-        is_covered = answered.kind != tags.UNCONFINED and answered.bars(earlier)
-        if answered.kind == tags.WRITE and earlier.kind == tags.READ:
-            is_covered = False
-        return not keep_narrower and (is_covered or gives_the_value)
+        return grant_records.replaces(new, old, keep_narrower, self._holds_here)
 
     def _holds_here(self, answer: Answer) -> bool:
         project = answer.get("project", self.folder)
