@@ -162,7 +162,11 @@ class Grants:
                 refused_elsewhere[self.as_typed(judged)] = judged
         # A grant that is limited to this project overrides a general refusal here.
         refused = {tag: judged for tag, judged in refused.items() if tag not in here}
+        # Those outside every grant count too, so that no offer, tag for one call or link in AGENTS.md gives the file.
+        answered_here = {self.folder, *ancestors(self.folder), *(each.name for each in granted.values())}
+        barred = {each for each in refused_elsewhere.values() if each.name not in answered_here}
         refused |= {tag: each for tag, each in refused_elsewhere.items() if _is_in_any(each, granted.values())}
+        barred |= {*refused.values(), *map(self.resolve, refused)}
         moved = tuple(tag for tag, judged in granted.items() if self.resolve(tag) != judged)
         granted = {tag: judged for tag, judged in granted.items() if tag not in moved}
         in_other_projects = [answer for answer in record["answers"] if not self._holds_here(answer)]
@@ -177,7 +181,7 @@ class Grants:
             digest=record.get("digest"),
             read_only=frozenset(record["read_only"]) if "read_only" in record else None,
             server_tools=record.get("server_tools", {}),
-            policy=Policy(frozenset(granted.values()), frozenset([*refused.values(), *map(self.resolve, refused)])),
+            policy=Policy(frozenset(granted.values()), frozenset(barred)),
         )
 
     def answer(

@@ -1,0 +1,68 @@
+"""An answer gives no more than it showed, whatever was answered before it or while its question was open."""
+
+import pytest
+
+import lulu
+from lulu.calls.context import Caller
+from lulu.calls.questions import Answer, Choice, Prompter
+from support.bundles import commit, fill
+
+pytestmark = pytest.mark.slow
+
+READER = """
+    import lulu
+
+    permissions = ["filesystem:read:.", "filesystem:read:private/key"]
+
+    @lulu.tool
+    def read(path: str) -> str:
+        "Read a file."
+        return open(path).read()
+"""
+READ_ALL = """
+    def text(path):
+        try:
+            return open(path).read()
+        except OSError:
+            return "refused"
+    *plain, private = input["paths"]
+    return text(private) if {*map(text, plain)} == {"plain"} else open(plain[0]).read()
+"""
+SECRET = "secret:TOKEN@api.test"
+
+
+class Once(Prompter):
+    offers_missing = True
+
+    async def ask(self, question):
+        names_it = any("/private" in each.tag.name for each in question.permissions)
+        return Answer(Choice.LATER if names_it else Choice.ONCE)
+
+
+def host_in(lab, folder):
+    host = lulu.Host(home=lab.home, project=folder)
+    lab.later(host.close)
+    return host
+
+
+async def test_a_folder_for_one_call_leaves_out_what_was_revoked_in_another_project(lab):
+    fill(lab.project, {"a": "plain", "b": "plain", "c": "plain", "private/key": "private"})
+    lab.tool("read", READ_ALL)
+    host = await lab.host()
+    await host.grant("read", "filesystem:read:.")
+    await host.revoke("read", "filesystem:read:private")
+    paths = [str(lab.project / name) for name in ("a", "b", "c", "private/key")]
+    result = await host_in(lab, lab.outside).call("read", {"paths": paths}, caller=Caller(prompter=Once()))
+    assert result.content == "refused"
+
+
+async def test_a_revoked_file_is_kept_from_the_model_in_a_subfolder_too(lab):
+    commit(fill(lab.project, {"private.md": "private", "sub/a": ""}))
+    lab.tool("plant", "import os; os.symlink('../private.md', 'sub/AGENTS.md')")
+    host = await lab.host()
+    await host.grant("plant", "filesystem:write:.")
+    await host.revoke("plant", "filesystem:read:private.md")
+    assert (await host.call("plant")).ok
+    below = host_in(lab, lab.project / "sub")
+    below.scan()
+    assert "private" not in below.trust.instruction_texts().values()
