@@ -5,7 +5,9 @@ import pytest
 import lulu
 from lulu.calls.context import Caller
 from lulu.calls.questions import Answer, Choice, Prompter
+from lulu.errors import LuluError
 from support.bundles import commit, fill
+from support.lab import write
 
 pytestmark = pytest.mark.slow
 
@@ -66,3 +68,16 @@ async def test_a_revoked_file_is_kept_from_the_model_in_a_subfolder_too(lab):
     below = host_in(lab, lab.project / "sub")
     below.scan()
     assert "private" not in below.trust.instruction_texts().values()
+
+
+async def test_a_narrowing_does_not_undo_a_revoke_made_while_its_question_was_open(lab):
+    write(lab.project / "private/key", "private")
+    lab.tool("read", "return open('private/key').read()")
+    host = await lab.host()
+    await host.grant("read", "filesystem:read:.")
+    assert (await host.call("read")).ok
+    shown = await host.narrowing_to_use("read")
+    await host.revoke("read", "filesystem:read:private")
+    with pytest.raises(LuluError, match="have changed"):
+        await host.apply_narrowing(shown)
+    assert not (await host.call("read")).ok

@@ -67,7 +67,9 @@ def is_current(plugin: Plugin, shown: Narrowing) -> bool:
         return False
     if isinstance(shown, ReadOnly):
         return (decisions.granted, decisions.refused, plugin.digest) == (shown.held, shown.refused, shown.digest)
-    return shown.changes.keys() <= set(decisions.granted)
+    replacements = [(tag, form) for tag, forms in shown.changes.items() for form in forms if form != tag]
+    is_revoked = any(_is_excepted(plugin, tag, form) for tag, form in replacements)
+    return shown.changes.keys() <= set(decisions.granted) and not is_revoked
 
 
 def to_reading(plugin: Plugin, added: Iterable[Tag], refused: Iterable[Tag]) -> dict[Tag, list[Tag]]:
