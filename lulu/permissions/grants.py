@@ -145,13 +145,12 @@ class Grants:
         if (record := records.get(identity)) is None:
             return NO_DECISIONS
         if isinstance(self._store, WorktreeStore):
-            record = self._store.view(record)
             self._note_writable(self._granted_to_any())  # Its folders become writable with no new grant.
         granted: dict[Tag, Tag] = {}  # From each tag as it was written, to the tag with its real path.
         refused: dict[Tag, Tag] = {}
         refused_elsewhere: dict[Tag, Tag] = {}
         here = []
-        for answer in readable(record["answers"]):
+        for answer in (answers := readable(self._as_it_holds(record)["answers"])):
             tag, judged = tags.parse(answer["tag"]), resolved_tag(answer)
             if self._holds_here(answer):
                 (granted if answer["granted"] else refused)[tag] = judged
@@ -169,7 +168,7 @@ class Grants:
         barred |= {*refused.values(), *map(self.resolve, refused)}
         moved = tuple(tag for tag, judged in granted.items() if self.resolve(tag) != judged)
         granted = {tag: judged for tag, judged in granted.items() if tag not in moved}
-        in_other_projects = [answer for answer in record["answers"] if not self._holds_here(answer)]
+        in_other_projects = [answer for answer in answers if not self._holds_here(answer)]
         return Decisions(
             granted=tuple(granted),
             refused=tuple(refused),
@@ -235,7 +234,7 @@ class Grants:
 
     def without_exceptions(self, identity: str, wanted: list[Tag]) -> list[Tag]:
         """The wanted tags, less those that the user has revoked out of a broader wanted or granted tag."""
-        answers = readable(self.records().get(identity, {}).get("answers", []))
+        answers = readable(self._as_it_holds(self._file.read().get(identity, new_record()))["answers"])
         held = [*map(self.resolve, wanted), *(resolved_tag(each) for each in answers if each["granted"])]
         lasting = [*filter(is_lasting_refusal, answers)]
         now = [self.resolve(tags.parse(each["tag"])) for each in lasting if self._holds_here(each)]
@@ -316,6 +315,9 @@ class Grants:
 
     def identities(self, name: str) -> list[str]:
         return [each for each in self.records() if each.startswith(identity(name, ""))]
+
+    def _as_it_holds(self, record: dict[str, Any]) -> dict[str, Any]:
+        return self._store.view(record) if isinstance(self._store, WorktreeStore) else record
 
     def _granted_to_any(self) -> set[Tag]:
         try:

@@ -6,8 +6,9 @@ import lulu
 from lulu.calls.context import Caller
 from lulu.calls.questions import Answer, Choice, Prompter
 from lulu.errors import LuluError
-from support.bundles import commit, fill
+from support.bundles import commit, fill, git
 from support.lab import write
+from support.projects import shared
 
 pytestmark = pytest.mark.slow
 
@@ -81,3 +82,20 @@ async def test_a_narrowing_does_not_undo_a_revoke_made_while_its_question_was_op
     with pytest.raises(LuluError, match="have changed"):
         await host.apply_narrowing(shown)
     assert not (await host.call("read")).ok
+
+
+@pytest.mark.parametrize("command", [("trust",), ("grant", "reader")])
+@pytest.mark.parametrize("in_worktree", [False, True])
+def test_a_new_request_does_not_reach_into_an_exception(lab, command, in_worktree):
+    shared(lab, "reader.py", READER.replace(', "filesystem:read:private/key"', ""))
+    commit(fill(lab.project, {"private/key": "private"}))
+    lab.run("trust")
+    lab.run("revoke", "reader", f"filesystem:read:{lab.project}/private")
+    shared(lab, "reader.py", READER), commit(lab.project)
+    folder = lab.project
+    if in_worktree:
+        git(lab.project, "worktree", "add", "-q", folder := lab.root / "work")
+    if command != ("trust",):
+        lab.run("trust", cwd=folder)
+    lab.run(*command, cwd=folder)
+    assert "filesystem:read:private/key" not in lab.json("plugins", "show", "reader", cwd=folder)["granted"]

@@ -75,6 +75,8 @@ def why_withheld(tag: Tag, plugin: Plugin, snapshot: Snapshot, attended: bool) -
     leaves_project = tag.is_path and not (tag.name and inside(real.name, [plugin.grants.folder]))
     if reason := named_tags.why_named(tag, plugin, snapshot):
         cause = reason
+    elif not plugin.grants.without_exceptions(plugin.identity, [tag]):
+        cause = "It lies in what you have revoked"
     elif tag.in_project and leaves_project:
         cause = f"It leads out of the project, to {real.name}"
     elif tag.kind == tags.WRITE and any(_holds_autorun_files(each, plugin.grants.folder) for each in (written, real)):

@@ -257,6 +257,7 @@ class ProjectTrust:
         # A pull can have brought a link since the review.
         snapshot = self._loader.snapshot
         chosen = [tag for tag in chosen if not (tag.is_path and requests.why_withheld(tag, plugin, snapshot, True))]
+        chosen = plugin.grants.without_exceptions(plugin.identity, chosen)
         options = [tag for tag in requested if requests.is_own_option(tag, plugin) and tag not in chosen]
         chosen += [tag for tag in options if not named_tags.why_named(tag, plugin, snapshot)]
         decisions = plugin.decisions
