@@ -18,6 +18,7 @@ ANSWER = {
         "path": {"type": "string"},  # Where the tag's path really led when the user answered.
         "project": {"type": "string"},  # The only project in which the answer holds. Every relative path has one.
         "with_all": {"type": "boolean"},  # Set by a revoke of everything. A broader grant lifts such a refusal.
+        "stand_in": {"type": "boolean"},  # Set on a grant of `env:` that was shown as giving only a stand-in.
     },
 }
 RECORD = {
@@ -55,6 +56,25 @@ def resolved_tag(answer: Answer) -> Tag:
 def is_lasting_refusal(answer: Answer) -> bool:
     """Whether it is a refusal that no broader grant lifts."""
     return not (answer["granted"] or answer.get("with_all"))
+
+
+def mark_stand_ins(added: list[Answer], answers: list[Answer], holds: Callable[[Answer], bool]) -> None:
+    """Mark each new grant of `env:` that gives a stand-in, because one of `secret:` holds beside it."""
+    covered = _with_stand_ins(answers, holds)
+    for answer in added:
+        if answer["granted"] and answer["tag"] in covered:
+            answer["stand_in"] = True
+
+
+def in_force(answers: list[Answer], holds: Callable[[Answer], bool]) -> list[Answer]:
+    """The readable answers, less each grant of a stand-in that would give the real value, for lack of its `secret:`."""
+    covered = _with_stand_ins(answers := readable(answers), holds)
+    return [each for each in answers if not (each.get("stand_in") and each["granted"]) or each["tag"] in covered]
+
+
+def _with_stand_ins(answers: list[Answer], holds: Callable[[Answer], bool]) -> set[str]:
+    secrets = (each for each in answers if each["granted"] and each["tag"].startswith(tags.SECRET) and holds(each))
+    return {str(Tag(tags.ENV, resolved_tag(each).name)) for each in secrets}
 
 
 def has_all(answers: list[Answer], wanted: list[Answer]) -> bool:

@@ -150,7 +150,7 @@ class Grants:
         refused: dict[Tag, Tag] = {}
         refused_elsewhere: dict[Tag, Tag] = {}
         here = []
-        for answer in (answers := readable(self._as_it_holds(record)["answers"])):
+        for answer in (answers := self._in_force(record)):
             tag, judged = tags.parse(answer["tag"]), resolved_tag(answer)
             if self._holds_here(answer):
                 (granted if answer["granted"] else refused)[tag] = judged
@@ -210,6 +210,7 @@ class Grants:
                 record["answers"] = [{**old, **WITH_ALL} if old["granted"] else old for old in record["answers"]]
             added = [self._record(tag, given[tag], here, agreed) | (WITH_ALL if reset else {}) for tag in given]
             record["answers"] = self._combined(record["answers"], added, keep_narrower)
+            grant_records.mark_stand_ins(added, record["answers"], self._holds_here)
             takes_back = not keep_narrower or not grant_records.has_all(record["answers"], held)
             if reset or (takes_back and not all(given.values()) and not narrows):
                 stored_rules.clear(records, identity)
@@ -234,7 +235,7 @@ class Grants:
 
     def without_exceptions(self, identity: str, wanted: list[Tag]) -> list[Tag]:
         """The wanted tags, less those that the user has revoked out of a broader wanted or granted tag."""
-        answers = readable(self._as_it_holds(self._file.read().get(identity, new_record()))["answers"])
+        answers = self._in_force(self._file.read().get(identity, new_record()))
         held = [*map(self.resolve, wanted), *(resolved_tag(each) for each in answers if each["granted"])]
         lasting = [*filter(is_lasting_refusal, answers)]
         now = [self.resolve(tags.parse(each["tag"])) for each in lasting if self._holds_here(each)]
@@ -316,8 +317,9 @@ class Grants:
     def identities(self, name: str) -> list[str]:
         return [each for each in self.records() if each.startswith(identity(name, ""))]
 
-    def _as_it_holds(self, record: dict[str, Any]) -> dict[str, Any]:
-        return self._store.view(record) if isinstance(self._store, WorktreeStore) else record
+    def _in_force(self, record: dict[str, Any]) -> list[Answer]:
+        seen = self._store.view(record) if isinstance(self._store, WorktreeStore) else record
+        return grant_records.in_force(seen["answers"], self._holds_here)
 
     def _granted_to_any(self) -> set[Tag]:
         try:

@@ -99,3 +99,22 @@ def test_a_new_request_does_not_reach_into_an_exception(lab, command, in_worktre
         lab.run("trust", cwd=folder)
     lab.run(*command, cwd=folder)
     assert "filesystem:read:private/key" not in lab.json("plugins", "show", "reader", cwd=folder)["granted"]
+
+
+@pytest.mark.parametrize("then", ["other project", "refuse", "revoke"])
+async def test_a_variable_that_was_granted_as_a_stand_in_never_becomes_its_value(lab, monkeypatch, then):
+    monkeypatch.setenv("TOKEN", "the-real-value")
+    lab.tool("show", "import os; return os.environ.get('TOKEN', '')[::-1]")
+    host = await lab.host()
+    await host.grant("show", SECRET, here=True)
+    assert "stand-in" in host.access().permission("show", "env:TOKEN").meaning
+    await host.grant("show", "env:TOKEN")
+    if then == "other project":
+        host = host_in(lab, lab.outside)
+    elif then == "refuse":
+        await host.answer("show", refused=[SECRET])
+    else:
+        await host.holdings.revoke(host.holdings.revocation(host.holdings.find("show", SECRET)))
+    assert "the-real-value" not in (await host.call("show")).content[::-1]
+    await host.grant("show", "env:TOKEN")
+    assert (await host.call("show")).content[::-1] == "the-real-value"
