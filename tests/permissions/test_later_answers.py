@@ -118,3 +118,13 @@ async def test_a_variable_that_was_granted_as_a_stand_in_never_becomes_its_value
     assert "the-real-value" not in (await host.call("show")).content[::-1]
     await host.grant("show", "env:TOKEN")
     assert (await host.call("show")).content[::-1] == "the-real-value"
+
+
+async def test_a_read_only_grant_of_all_keeps_an_exception_for_reading(lab):
+    wide, barred = "network:*.example.test", "http:read:admin.example.test"
+    lab.tool("get", "return 1", permissions=[wide, "network:admin.example.test"])
+    host = await lab.host()
+    await host.grant("get", wide)
+    await host.revoke("get", barred)
+    assert await host.grant("get", read_only=True) == ["http:read:*.example.test"]
+    assert barred in host.plugin("get").refused

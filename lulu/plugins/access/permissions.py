@@ -63,6 +63,10 @@ class PluginPermissions:
         if read_only:
             await self._catalogue.inspect(plugin)
             refused = [tag for tag in requested if not narrowing.for_reading(plugin, tag)]
+            if not given:  # What is left of a request may be the very exception that the user has made in it.
+                forms = {tag: narrowing.for_reading(plugin, tag) or tag for tag in chosen}
+                allowed = plugin.grants.without_exceptions(plugin.identity, [*forms.values()])
+                chosen = [tag for tag, form in forms.items() if form in allowed]
             chosen = self.hold_to_reading(name, chosen, refused, here, agreed)
         else:
             plugin.grants.answer(plugin.identity, dict.fromkeys(chosen, True), plugin.digest, here=here, agreed=agreed)
