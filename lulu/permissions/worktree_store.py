@@ -1,12 +1,14 @@
 """grants.json as a git worktree sees it. An answer about a relative path is one answer for all of the checkouts."""
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from lulu.permissions import tags
+from lulu.permissions.grant_records import is_lasting_refusal, resolved_tag
 from lulu.storage.files import JsonStore
-from lulu_sandbox.paths import inside
+from lulu_sandbox.paths import beneath, inside
 
 Records = dict[str, Any]
 
@@ -28,6 +30,10 @@ class WorktreeStore:
         with self._store.edit() as stored:
             yield (records := self._moved(stored, self._main, self._worktree))
             before = [answer for record in stored.values() for answer in record["answers"]]
+            for identity, record in records.items():
+                if f" in {self._main} from " in identity:
+                    known = self.read().get(identity, {}).get("answers", ())
+                    record["answers"] = [form for each in record["answers"] for form in self._forms(each, known)]
             edited = self._moved(records, self._worktree, self._main)
             for identity, record in edited.items():
                 if f" in {self._main} from " in identity:
@@ -44,6 +50,19 @@ class WorktreeStore:
         moved = [_move(each, self._main, self._worktree) for each in record["answers"]]
         left = [each for each in refusals if each not in moved]
         return {**record, "answers": [*_without_revoked(moved, self._worktree, self._main), *left, *twins]}
+
+    def _forms(self, answer: dict[str, Any], known: Collection[Any]) -> list[dict[str, Any]]:
+        """A new refusal of a file here is kept twice: by its relative path for all checkouts, and by its full one.
+
+        Without the second, a grant of a folder around this worktree would give the file in every other checkout.
+        """
+        if answer in known or not (is_lasting_refusal(answer) and beneath(answer.get("path", ""), self._worktree)):
+            return [answer]
+        real = resolved_tag(answer)
+        if not (relative := real.at(os.path.relpath(real.name, self._worktree))).in_project:
+            relative = real.at(f"./{relative.name}")
+        full = {"tag": str(real), "granted": False, "path": real.name}
+        return [{**full, "tag": str(relative), "project": self._worktree}, full] if tags.reads_back(real) else [answer]
 
     def _moved(self, records: Records, old: str, new: str) -> Records:
         return {

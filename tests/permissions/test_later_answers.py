@@ -128,3 +128,25 @@ async def test_a_read_only_grant_of_all_keeps_an_exception_for_reading(lab):
     await host.revoke("get", barred)
     assert await host.grant("get", read_only=True) == ["http:read:*.example.test"]
     assert barred in host.plugin("get").refused
+
+
+def test_narrowing_in_one_checkout_keeps_an_exception_that_was_made_in_another(lab):
+    shared(lab, "reader.py", READER.replace('read:.", "filesystem:read:private/key', "write:."))
+    commit(fill(lab.project, {"private/key": "private"}))
+    git(lab.project, "worktree", "add", "-q", work := lab.root / "work")
+    lab.run("trust")
+    lab.run("revoke", "reader", f"filesystem:write:{work}/private", cwd=work)
+    lab.run("grant", "reader", "--read-only")
+    lab.run("call", "read", "path=private/key", cwd=work, code=1)
+
+
+@pytest.mark.parametrize("spelling", ["private", "{}/private"])
+def test_a_file_that_was_revoked_in_a_worktree_cannot_be_read_from_another_checkout(lab, spelling):
+    shared(lab, "reader.py", READER.replace(', "filesystem:read:private/key"', ""))
+    commit(fill(lab.project, {"private/key": "private"}))
+    git(lab.project, "worktree", "add", "-q", work := lab.project / "trees/work")
+    lab.run("trust")
+    lab.run("revoke", "reader", f"filesystem:read:{spelling.format(work)}", cwd=work)
+    lab.run("call", "read", f"path={work}/private/key", code=1)
+    lab.run("grant", "reader", "filesystem:read:private", cwd=work)
+    lab.run("call", "read", "path=private/key", cwd=work)
