@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from lulu.permissions import stored_rules, tags, tool_settings
@@ -9,6 +10,7 @@ from lulu.permissions.tags import Tag
 
 Answer = dict[str, Any]
 
+WRITING = {tags.READ: tags.WRITE, tags.HTTP_READ: tags.HTTP_WRITE}
 ANSWER = {
     "type": "object",
     "required": ["tag", "granted"],
@@ -75,6 +77,19 @@ def in_force(answers: list[Answer], holds: Callable[[Answer], bool]) -> list[Ans
 def _with_stand_ins(answers: list[Answer], holds: Callable[[Answer], bool]) -> set[str]:
     secrets = (each for each in answers if each["granted"] and each["tag"].startswith(tags.SECRET) and holds(each))
     return {str(Tag(tags.ENV, resolved_tag(each).name)) for each in secrets}
+
+
+def left_for_writing(old: list[Answer], new: list[Answer]) -> list[Answer]:
+    """A refusal of reading bars writing too. These refusals keep that bar where a grant of reading replaces one."""
+    held = [resolved_tag(each) for each in old if each["granted"]]
+    refused = {resolved_tag(each) for each in old if is_lasting_refusal(each)}
+    left = []
+    for answer in new:
+        if answer["granted"] and (real := resolved_tag(answer)) in refused and real.kind in WRITING:
+            writing = replace(real, kind=WRITING[real.kind])
+            if any(grant != writing and grant.covers(writing) for grant in held):
+                left.append({"tag": str(writing), "granted": False} | ({"path": real.name} if "path" in answer else {}))
+    return left
 
 
 def has_all(answers: list[Answer], wanted: list[Answer]) -> bool:

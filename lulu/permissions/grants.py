@@ -209,6 +209,7 @@ class Grants:
             if reset:
                 record["answers"] = [{**old, **WITH_ALL} if old["granted"] else old for old in record["answers"]]
             added = [self._record(tag, given[tag], here, agreed) | (WITH_ALL if reset else {}) for tag in given]
+            record["answers"] += grant_records.left_for_writing(record["answers"], added)
             record["answers"] = self._combined(record["answers"], added, keep_narrower)
             grant_records.mark_stand_ins(added, record["answers"], self._holds_here)
             takes_back = not keep_narrower or not grant_records.has_all(record["answers"], held)

@@ -150,3 +150,20 @@ def test_a_file_that_was_revoked_in_a_worktree_cannot_be_read_from_another_check
     lab.run("call", "read", f"path={work}/private/key", code=1)
     lab.run("grant", "reader", "filesystem:read:private", cwd=work)
     lab.run("call", "read", "path=private/key", cwd=work)
+
+
+@pytest.mark.parametrize("here", [False, True])
+async def test_a_grant_for_reading_lifts_an_exception_only_for_reading(lab, here):
+    notes = write(lab.outside / "private/notes", "mine")
+    lab.tool("use", "return open(input['path'], input['mode']).close() or 'done'")
+    host = await lab.host()
+
+    async def may(mode):
+        return (await host.call("use", {"path": str(notes), "mode": mode})).ok
+
+    await host.grant("use", f"filesystem:write:{lab.outside}")
+    await host.revoke("use", f"filesystem:read:{notes.parent}")
+    await host.grant("use", f"filesystem:read:{notes.parent}", here=here)
+    assert (await may("r"), await may("a")) == (True, False)
+    await host.grant("use", f"filesystem:write:{notes.parent}", here=here)
+    assert await may("a")
