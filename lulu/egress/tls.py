@@ -1,6 +1,7 @@
 """Which certificates the host and a worker trust."""
 
 import functools
+import os
 import re
 import ssl
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from lulu import limits
 from lulu.common import boundary
+from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, describe
 from lulu.storage import documents
 from lulu_sandbox.paths import realpath
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 # The variables that tell OpenSSL, httpx, requests, curl, git and Node.js which certificates to trust.
 VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS")
 CERTIFICATE = re.compile(r"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----[^-]*-----END \1-----")
+WRITABLE = "since a plugin or a clone could add an authority there. Copy it to a folder that neither can write."
 
 
 class Trust:
@@ -50,6 +53,8 @@ class Trust:
     def _extra_roots(self) -> str:
         if self._ca_file is None:
             return ""
+        if not boundary.trusted([str(self._ca_file)]):
+            raise LuluError(f"Cannot use ca_file {self._ca_file}, {WRITABLE}")
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             context.load_verify_locations(self._ca_file)
@@ -68,8 +73,17 @@ def _certificates_in(text: str) -> str:
 def system_roots() -> str:
     import certifi
 
-    named = ssl.get_default_verify_paths().cafile  # SSL_CERT_FILE may name a file in a project, and workers read it.
-    return str(boundary.unmoved(named)) if named else realpath(certifi.where())
+    named, usual = ssl.get_default_verify_paths().cafile, realpath(certifi.where())
+    if named and boundary.trusted([os.path.abspath(named)]):
+        return realpath(named)
+    if named and realpath(named) != usual:
+        _warn_once(f"Lulu uses the usual root certificates, and not SSL_CERT_FILE, {named}, {WRITABLE}")
+    return usual
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    logger.warning("%s", text)
 
 
 @functools.lru_cache(maxsize=4)

@@ -93,7 +93,7 @@ async def test_a_worker_gets_no_file_that_takes_the_place_of_the_root_certificat
         monkeypatch.setenv("SSL_CERT_FILE", str(roots))
         await (host := await lab.host()).grant("roots", "network:example.test")
         content = (await host.call("roots", {})).content
-        assert (PRIVATE in content) == is_given and (is_given or str(key) in content)
+        assert (PRIVATE in content) == is_given
         await host.close()
 
 
@@ -151,12 +151,16 @@ async def test_no_readme_is_shown_and_no_file_is_hashed_through_a_later_link(lab
         assert listed.digest
 
 
-async def test_a_worker_gets_the_certificates_of_a_file_in_the_project_and_not_its_key(lab, monkeypatch, one_root):
+async def test_no_authority_counts_that_a_plugin_or_a_clone_could_have_added(lab, monkeypatch, one_root, caplog):
     certificate = Path(one_root).read_text()
-    monkeypatch.setenv("SSL_CERT_FILE", str(write(lab.project / "roots.crt", PRIVATE + "\n" + certificate)))
+    monkeypatch.setenv("SSL_CERT_FILE", str(roots := write(lab.project / "roots.crt", certificate)))
     lab.tool("roots", "return open(os.environ['SSL_CERT_FILE']).read()", head="import os")
     await (host := await lab.host()).grant("roots", "network:example.test")
-    assert (await host.call("roots", {})).content.strip() == certificate.strip()
+    given = (await host.call("roots", {})).content
+    assert "BEGIN CERTIFICATE" in given and certificate.strip() not in given
+    assert str(roots) in caplog.text
+    lab.configure(f'[network]\nca_file = "{roots}"')
+    assert "Cannot use ca_file" in (await host.call("roots", {})).content
 
 
 async def test_sharing_a_plugin_writes_through_no_link_of_the_clones(lab):
