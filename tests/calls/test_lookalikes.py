@@ -1,0 +1,49 @@
+"""Whatever a plugin calls itself, its servers or its tools, it does not get another's rules."""
+
+import pytest
+
+from lulu.schemas.adaptation import wire_name
+from lulu.testing import call
+from support.gateway import scripted
+from support.person import statuses, talk
+
+SCRIPT = """
+import lulu
+
+@lulu.tool(name={name!r})
+def act() -> str:
+    "Act."
+    return "The other plugin ran."
+"""
+
+
+@pytest.fixture
+async def host(lab):
+    lab.tool("notes", "return 'Noted.'")
+    return await lab.host()
+
+
+@pytest.mark.parametrize("name", ["notes_", "notes__extra"])
+async def test_a_plugin_whose_name_extends_anothers_does_not_get_its_rules(lab, host, name):
+    lab.save(f"{name}.py", SCRIPT.format(name="act"))
+    await host.grant(name, "env:UNUSED")
+    assert await statuses(talk(host, allow=["notes__*"]), call("act")) != ["ok"]
+    assert "Rename it" in next(each.problem for each in host.plugins if each.name == name)
+
+
+async def test_a_tool_does_not_get_anothers_rules_by_the_name_that_providers_see(lab, host):
+    lab.save("other.py", SCRIPT.format(name="notes..act"))
+    await host.grant("other", "env:UNUSED")
+    sent = wire_name("notes..act")
+    assert sent.startswith("notes__")
+    script = call("lulu_run_script", code=f"print(tools.{sent}())")
+    assert await statuses(talk(host, allow=["notes__*"]), script) == ["declined", "error"]
+
+
+@pytest.mark.parametrize("server", ["notes_", "notes__extra"])
+async def test_a_server_whose_name_extends_a_plugins_does_not_get_its_rules(lab, host, server):
+    scripted(lab, server=server)
+    await host.grant("kit", "env:UNUSED")
+    await host.reload()
+    [tool] = [each.name for each in host.tools if each.plugin == "kit"]
+    assert await statuses(talk(host, allow=["notes__*"]), call(tool, code="1")) == ["declined"]
