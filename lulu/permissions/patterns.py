@@ -15,6 +15,7 @@ from lulu_sandbox.paths import realpath
 WILDCARD = re.compile(r"(?<!\\)\*")
 URL = re.compile(r"(?P<origin>[\w+.*-]+://[^/?#]*)(?P<rest>.*)", re.DOTALL)
 NAMED_HOST = re.compile(r"([^*]+|\*\.[\w-]+\.[\w.-]+)(:[\d*]+)?\*?")
+IN_DOMAIN = re.compile(r"[\w.-]*\*[\w-]*\.")  # The start of `*.example.com` or `db-*.example.com`.
 PARENT = re.compile(r"(?<![^\s/\\=:])\.\.(?![^\s/\\?#;])")
 WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 COMMAND_WORDS = {"command", "cmd", "script"}
@@ -55,7 +56,7 @@ def matches(pattern: str, value: object, key: str, folder: str) -> bool:
         return True
     if is_url:
         return _url_matches(pattern, value)
-    if pattern.startswith("*.") and last_word(key) in HOST_WORDS:
+    if IN_DOMAIN.match(pattern) and last_word(key) in HOST_WORDS:
         return _url_matches(f"any://{pattern}", f"any://{value}")
     if is_command(key):
         return _command_matches(pattern, value.strip(" \t\n"))

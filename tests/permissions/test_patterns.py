@@ -40,6 +40,7 @@ TABLE = {
         ["https://example.com/docs/../admin", "https://example.com/docs/%2e%2E/admin", "http://example.com/docs/a"],
     ),
     ("url", "https://example.com/a/*"): (["https://example.com/a/b.."], ["https://example.com/a/..\x01"]),
+    ("host", "db-*.example.com"): (["db-1.example.com"], [f"db-1.evil.org{mark}.example.com" for mark in "/?#:"]),
     ("host", "*.example.com"): (["a.b.example.com"], [f"evil.org{mark}.example.com" for mark in "/?# \\"]),
     ("url", "https://*.example.com/*"): (
         ["https://a.b.example.com/c", "https://a.example.com"],
