@@ -73,13 +73,16 @@ class Kit:
                 _write(contents.within(draft.parent, name, entry), name, text) for name, text in files.items()
             )
             # With new packages, ask before loading: installing sends their names to an index, and a name can leak data.
-            source = self._read(draft)
-            packages = await _new_packages(source, self.loader.scan(), current)
+            source, tried = self._read(draft), _copy_to_try(draft, files)
+            try:
+                packages = await _new_packages(source, self.read_plugin(tried), self.loader.scan(), current)
+            except LuluError as error:
+                raise _does_not_load(error, tried) from None
             if source and packages:
                 report, name, tools = None, source.name, []
                 requested = [str(tag) for part in source.parts for tag in part.permissions]
             else:
-                report = await self._try(draft, files)
+                report = await self._try(tried)
                 name, tools, requested = report.plugin.name, report.plugin.tools, report.plugin.requested
             _check_place(self.loader.scan(), name, current)
             granted = self.grants.held_by_any(name)
@@ -89,7 +92,7 @@ class Kit:
             proposal = Proposal(name, is_new, diff, tools, requested, granted, packages, reason, renames)
             if (await context.ask(proposal)).choice != Choice.YES:
                 return None
-            report = report or await self._try(draft, files)
+            report = report or await self._try(tried)
             if Tree(current).digest != digest_before or not set(self.grants.held_by_any(name)) <= set(granted):
                 raise LuluError(f"{entry} or its grants changed while the user was asked. Read it, and propose again.")
             for identity in self.grants.identities(name):  # The user made those rules for other code.
@@ -106,10 +109,7 @@ class Kit:
             for each in taken
         ]
 
-    async def _try(self, draft: Path, written: Iterable[str]) -> Report:
-        """Load a copy without the files that the model may not read, since the error could tell it their text."""
-        duplicate(draft, copy := draft.parents[1] / "tried" / draft.name)
-        _remove_withheld(copy, {copy.parent / name for name in written})
+    async def _try(self, copy: Path) -> Report:
         try:
             report = await self.check(copy)
             if not report.ok:
@@ -130,15 +130,28 @@ def _does_not_load(error: LuluError, draft: Path) -> LuluError:
     return LuluError(f"It does not load, and nothing was saved: {cause}")
 
 
-async def _new_packages(source: Source | None, snapshot: Snapshot, path: Path) -> list[str]:
-    """The packages that `source` requires and the installed plugin at this path does not."""
+def _copy_to_try(draft: Path, written: Iterable[str]) -> Path:
+    """A copy without the files that the model may not read, since an error in loading could tell it their text."""
+    duplicate(draft, copy := draft.parents[1] / "tried" / draft.name)
+    _remove_withheld(copy, {copy.parent / name for name in written})
+    return copy
+
+
+async def _new_packages(source: Source | None, tried: Source | None, snapshot: Snapshot, path: Path) -> list[str]:
+    """The packages that `source` or its copy to try requires, and the installed plugin at this path does not."""
     earlier = next((plugin.source for plugin in snapshot.plugins if plugin.path == path), None)
-    old, new = await _packages(earlier), await _packages(source)
-    return [package for kind, package in new if (kind, package) not in old]
+    old, new = await _packages(earlier), await _packages(tried, strict=True)
+    try:
+        new += await _packages(source, strict=True)
+    except LuluError:  # Its text could quote a file that the model may not read.
+        raise LuluError("One of its local packages is faulty, in a hidden file or in a path that it names.") from None
+    return [package for kind, package in dict.fromkeys(new) if (kind, package) not in old]
 
 
-async def _packages(source: Source | None) -> list[tuple[str, str]]:
-    wanted = [await part.packages(follow_paths=False) for part in (source.parts if source else ())]
+async def _packages(source: Source | None, strict: bool = False) -> list[tuple[str, str]]:
+    """With `strict`, a faulty package in the plugin raises LuluError. It could load once the plugin is elsewhere."""
+    parts = source.parts if source else ()
+    wanted = [await part.packages(follow_paths=strict and not part.local_paths) for part in parts]
     return [(each.kind, package) for each in wanted if each for package in each.requires]
 
 

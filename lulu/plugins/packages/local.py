@@ -46,9 +46,9 @@ def locate(name: str, written: str, place: Path, extras: Iterable[str] = ()) -> 
     if not tags.reads_back(Tag(tags.READ, path)):
         raise LuluError(f"{place}: {written!r:.100} is a path that no tag can name. Move the package.")
     in_a_folder = (Path(folder) / "lulu-plugin.json").exists() and place.stem in ("index", "lulu-plugin", "package")
-    return LocalPackage(
-        name, path, not (in_a_folder and inside(path, [folder])), tuple(sorted(extras)), os.path.expanduser(given)
-    )
+    # A plugin is reviewed in one place and loaded in another, so this goes by the spelling and not by the place.
+    leaves = os.path.normpath(os.path.expanduser(given)).partition("/")[0] in ("", "..")
+    return LocalPackage(name, path, leaves or not in_a_folder, tuple(sorted(extras)), os.path.expanduser(given))
 
 
 def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Home) -> None:
