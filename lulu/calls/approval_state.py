@@ -38,9 +38,7 @@ class ApprovalState:
     def rules_for(self, tool: HostTool, called_as: str) -> list[Rule]:
         """The rules that apply to this tool: stored ones, those from `--allow` and this conversation's."""
         allowed = [rule for rule in self._allowed_for(tool) if isinstance(rule, Rule)]
-        # Only Lulu calls a hidden tool. Any other could choose a name whose form for providers starts like another's.
-        names = {*tool.names, called_as} if tool.hidden else tool.names
-        rules = [*tool.own_rules, *(rule for rule in allowed if rule.applies_to(*names))]
+        rules = [*tool.own_rules, *(rule for rule in allowed if tool.is_named_by(rule, called_as))]
         if (tool.identity, Rule(tool.key)) in self.conversation_rules:
             rules.append(Rule(tool.key))
         return rules

@@ -145,6 +145,9 @@ class HostTool:
         """Its limits, in words."""
         return ", or with ".join(rule.conditions for rule in self.limits)
 
+    def is_named_by(self, rule: Rule, *other_names: str) -> bool:
+        return rules.fits(rule.tool, {*self.names, *other_names})
+
     def fits(self, pattern: str) -> bool:
         """Whether a pattern with `*` takes in this tool, by any of its names or by the one that it declares."""
         return rules.fits(pattern, {*self.names, self.spec.name})

@@ -43,10 +43,6 @@ class Rule:
     def pins_an_argument(self) -> bool:
         return any(patterns.is_fixed(pattern) for _, pattern in self.arguments)
 
-    def applies_to(self, *tools: str) -> bool:
-        """Whether the rule applies to a tool with one of these names."""
-        return fits(self.tool, tools)
-
     def covers(self, input: Mapping[str, Any], schema: Mapping[str, Any], folder: str) -> bool:
         """An argument that is left out has its default, or else is null. Relative paths start at `folder`."""
         fields = fields_of(schema)

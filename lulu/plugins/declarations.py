@@ -18,8 +18,6 @@ from lulu.secrets.redaction import Redactor
 from lulu.storage.documents import check_nesting
 
 SEPARATOR = "__"  # PLUGIN__TOOL always names a tool, so no declared name may hold it.
-# With these underscores in a plugin's or a server's name, its tools' names would start like another's: `a___b`.
-BLURS_SEPARATOR = re.compile(r"__|_\Z")
 NAME = re.compile(r"[^\W_][\w.-]{0,127}")
 SERVER_TOOL_NAME = re.compile(r"[\w.-]{1,128}")  # Looser, since the server's name is always put in front.
 

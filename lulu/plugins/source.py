@@ -14,9 +14,8 @@ from typing import Any
 from lulu.calls.results import Outcome
 from lulu.common.display import encodable
 from lulu.common.progress import Progress
-from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
-from lulu.plugins.declarations import BLURS_SEPARATOR, Declared
+from lulu.plugins.declarations import Declared
 from lulu.plugins.files.tree import Tree
 from lulu.plugins.options import Option
 from lulu.plugins.packages.pins import Pins, Wanted
@@ -142,11 +141,6 @@ def merge_sources(sources: Sequence[Source]) -> Source | None:
     if not sources:
         return None
     first = min(sources, key=lambda source: source.kind == "bundle")
-    if BLURS_SEPARATOR.search(first.name):
-        raise LuluError(
-            f"A plugin cannot be named {first.name!r:.80}, since its tools could be taken for another's. "
-            "Rename it, with no underscore at the end and never two in a row."
-        )
     return replace(
         first,
         name=encodable(first.name),

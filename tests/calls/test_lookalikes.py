@@ -27,8 +27,8 @@ async def host(lab):
 async def test_a_plugin_whose_name_extends_anothers_does_not_get_its_rules(lab, host, name):
     lab.save(f"{name}.py", SCRIPT.format(name="act"))
     await host.grant(name, "env:UNUSED")
-    assert await statuses(talk(host, allow=["notes__*"]), call("act")) != ["ok"]
-    assert "Rename it" in next(each.problem for each in host.plugins if each.name == name)
+    assert await statuses(talk(host, allow=["notes__*"]), call("act")) == ["declined"]
+    assert await statuses(talk(host, allow=[f"{name}__*"]), call("act")) == ["ok"]
 
 
 async def test_a_tool_does_not_get_anothers_rules_by_the_name_that_providers_see(lab, host):

@@ -39,7 +39,7 @@ class RuleTargets:
             rule.check(tool.input_schema)
             return [tool]
         keys = {key for key, _ in rule.arguments}
-        named: list[HostTool] = [tool for tool in index.on_and_off if rule.applies_to(*tool.names)]
+        named: list[HostTool] = [tool for tool in index.on_and_off if tool.is_named_by(rule)]
         if fitting := [tool for tool in named if keys <= rules.fields_of(tool.input_schema).keys()]:
             return fitting
         if named:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
-from lulu.plugins.declarations import BLURS_SEPARATOR
 from lulu.plugins.scan.entries import Entry
 from lulu.storage.files import JsonStore
 
@@ -83,9 +82,8 @@ def name_servers(
     """Name each (plugin, server) pair, in order: the server's own name, or PLUGIN-SERVER if that is taken."""
     names, used = {}, set(taken)
     for plugin, server in servers:
-        own = BLURS_SEPARATOR.sub("-", server)
-        long = f"{re.sub(r'[^A-Za-z0-9_-]', '-', plugin)}-{own}"
-        choices = [plugin] if plugin == PROJECT_PREFIX + own else [own]
+        long = f"{re.sub(r'[^A-Za-z0-9_-]', '-', plugin)}-{server}"
+        choices = [plugin] if plugin == PROJECT_PREFIX + server else [server]
         names[plugin, server] = next(
             name
             for name in itertools.chain(choices, _numbered(long))

@@ -11,6 +11,7 @@ from lulu.calls.tool import ToolSpec
 from lulu.permissions import rules, tags
 from lulu.permissions.descriptions import grant_command
 from lulu.permissions.reach import Reach
+from lulu.permissions.rules import Rule
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.running import read_only, tool_changes
@@ -77,6 +78,13 @@ class PluginTool(RunnableTool):
     @property
     def names(self) -> set[str]:
         return {self.name, f"{self.plugin}{SEPARATOR}{self.spec.name}", f"{self.plugin}{SEPARATOR}{self.key}"}
+
+    def is_named_by(self, rule: Rule, *other_names: str) -> bool:
+        """A pattern must give its plugin or server in full. `notes__*` would otherwise approve a plugin `notes__x`."""
+        givers = {self.runner.plugin.name, self.name.rpartition(SEPARATOR + self.spec.name)[0]}
+        starts = [rule.tool[:at] for at in range(len(rule.tool)) if rule.tool.startswith(SEPARATOR, at)]
+        is_for_giver = not starts or "*" not in rule.tool or any(rules.fits(start, givers) for start in starts)
+        return is_for_giver and super().is_named_by(rule, *other_names)
 
     @functools.cached_property
     def reach(self) -> Reach:
