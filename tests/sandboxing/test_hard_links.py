@@ -1,11 +1,12 @@
 """A hard link gives a plugin no way to a file that its grants do not reach, now or after a revoke."""
 
+import asyncio
 import os
 import shlex
 
 import pytest
 
-from support.lab import clean, sh, with_shell, write
+from support.lab import clean, sh, until, with_shell, write
 
 pytestmark = pytest.mark.slow
 
@@ -127,3 +128,24 @@ async def test_links_within_a_grant_and_moves_between_grants_still_work(lab):
     await python(host, "os.rename('a/d', 'b/d'), os.link('b/d/notes', 'b/x'), os.rename('b/x', 'b/d/y')")
     await sh(host, "printf 2 >> b/d/y")
     assert (lab.project / "b/d/notes").read_text() == "12"
+
+
+@pytest.mark.parametrize(("name", "mode"), [(".env", "r+"), ("local.txt", "r")])
+async def test_a_credential_file_is_not_read_after_the_user_has_removed_it(lab, name, mode):
+    secret, host = write(lab.project / name, PRIVATE), await with_shell(lab, "filesystem:write:.")
+    (link := lab.project / ".env.local").symlink_to(name)
+    code = f"""
+held = pin({name!r})
+os.mkdir("pinned")
+while os.path.lexists(".env.local"): time.sleep(0.02)
+time.sleep(0.1), os.mkdir(".env")
+print(open(held, {mode!r}).read())"""
+    call = asyncio.create_task(python(host, code))
+    await until(lambda: (lab.project / "pinned").exists() or call.done())
+    secret.unlink(), link.unlink()
+    assert "FileNotFoundError" in (await call).content
+
+
+async def test_a_file_that_never_had_a_name_can_be_opened_again(lab):
+    code = "os.write(file := os.open('.', os.O_TMPFILE | os.O_RDWR), b'Fine.')\nprint(open(f'/dev/fd/{file}').read())"
+    assert clean(await python(await with_shell(lab, "filesystem:write:."), code)) == "Fine.\n"

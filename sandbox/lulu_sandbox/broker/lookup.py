@@ -62,6 +62,12 @@ class Pinned:
             return False
         return not (os.path.lexists(path) and os.path.samestat(os.lstat(path), status))
 
+    def was_removed(self, status: os.stat_result) -> bool:
+        """Whether it is a file that had lost its name when it was pinned. One from O_TMPFILE never had a name."""
+        if not self.path.endswith(DELETED) or self.path.endswith(f"/#{status.st_ino}{DELETED}"):
+            return False
+        return stat.S_ISREG(status.st_mode) and not self.nameless and self.has_lost_its_name(status)
+
     def is_safe_to_reopen(self, status: os.stat_result) -> bool:
         """A granted folder may hold a device, or a second mount of /proc. The broker opens neither."""
         if stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFBLK):

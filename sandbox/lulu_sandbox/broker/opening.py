@@ -108,6 +108,8 @@ class Opener:
         allowed = access.may_write(path) if writing and not is_own_setting else access.may_read(path, is_file)
         if allowed and found.has_other_names(status):
             access.check_other_names(call, found, writing)
+        if allowed and found.was_removed(status) and access.is_guarded(path):
+            raise FileNotFoundError(errno.ENOENT, "nothing tells any more whether it was hidden")
         landlock_read = access.landlock_read if is_file else access.landlock_list
         landlock_paths = access.landlock_write if writing else landlock_read
         if allowed and self._may_let_through(request) and path in landlock_paths:

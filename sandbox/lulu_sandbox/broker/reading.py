@@ -47,7 +47,7 @@ class Reader:
                 return call.let_through()
             status = os.fstat(found.descriptor)
             is_ordinary = stat.S_ISREG(status.st_mode) and found.is_safe_to_reopen(status)
-            if not (is_ordinary and access.may_read(found.path, is_file=True)):
+            if found.was_removed(status) or not (is_ordinary and access.may_read(found.path, is_file=True)):
                 return self._opener.open(call)
             if found.has_other_names(status):
                 access.check_other_names(call, found, writing=False)
