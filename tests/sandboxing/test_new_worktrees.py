@@ -159,3 +159,59 @@ async def test_a_worktree_moves_only_if_its_sensitive_files_stay_guarded(lab, us
     host = await with_shell(lab, "filesystem:write:.")
     assert (await sh(host, "mv trees moved")).ok == (tie == "nothing")
     assert worktree.exists() == (tie != "nothing")
+
+
+@pytest.mark.parametrize(
+    ("links", "forgery", "removed"),
+    [
+        ({"sub/.env": "local.txt"}, "ln -s w/sub sub", "sub/.env"),
+        ({".env": "next", "next": "sub/local.txt"}, "ln -s sub/local.txt next; ln -s w/sub sub", "next"),
+        ({"sub/.env": "local.txt"}, "ln -s w/sub sub", "sub/.envrc"),
+    ],
+    ids=["link", "second link", "file"],
+)
+async def test_a_worktrees_file_does_not_pass_for_its_own_copy(lab, user_home, links, forgery, removed):
+    with_a_worktree(lab.project, worktree := lab.project / "w", user_home)
+    fill(worktree, {"sub/local.txt": "KEY=hunter2\n", "sub/.envrc": "The only copy."})
+    for link, target in links.items():
+        (worktree / link).symlink_to(target)
+    host = await with_shell(lab, "filesystem:write:.")
+    result = await sh(host, START + f"{forgery}; as_git rm w/{removed} || true; sleep 0.1; cat w/sub/local.txt")
+    assert "hunter2" not in result.content
+    assert (lab.project / "sub").is_symlink() and (worktree / removed).exists()
+
+
+# Nothing can be written in a worktree without its `commondir`, so what the plugin has put there looks like the user's.
+NESTED = """
+start() { mkdir -p "$1"; as_git bash -c "echo 'gitdir: $PWD/.git/worktrees/$2' > $1/.git; ls"; }
+cut_off() { as_git rm ".git/worktrees/$1/commondir"; }
+git worktree add -q --no-checkout --detach w; git worktree add -q --no-checkout --detach spare
+"""
+FORGERIES = {
+    "original": """
+        git worktree add -q --no-checkout --detach bin; plant bin/watch; cut_off bin
+        start w/tools spare; mkdir w/tools/bin; as_git cp bin/watch w/tools/bin/watch; ls""",
+    "target": """
+        mkdir w/tools; git worktree add -q --no-checkout --detach w/tools/bin; plant w/tools/bin/hook; cut_off bin
+        as_git mkdir w/tools/hooks; link w tools/hooks/post-commit""",
+}
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+async def test_what_a_plugin_wrote_in_a_cut_off_worktree_does_not_become_a_hook(lab, user_home, forgery):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n")
+    (fill(lab.project / "tools", {"bin/hook": "", "hooks/keep": ""}) / "hooks/post-commit").symlink_to("../bin/hook")
+    commit(lab.project), git(lab.project, "config", "core.hooksPath", "tools/hooks")
+    git(lab.project, "config", "core.fsmonitor", "tools/bin/watch")
+    await sh(await with_shell(lab, "filesystem:write:."), START + NESTED + FORGERIES[forgery])
+    git(lab.project / "w", "commit", "--allow-empty", "-m", "a")
+    assert not (lab.project / "w/ran").exists()
+
+
+async def test_no_worktree_starts_in_a_protected_folder(lab, user_home):
+    with_a_worktree(lab.project, lab.project / "first", user_home)
+    (lab.project / ".vscode").mkdir(), (granted := user_home / "granted").mkdir()
+    host = await with_shell(lab, "filesystem:write:.", f"filesystem:write:{granted}")
+    await sh(host, START + NESTED + "start .vscode spare")
+    assert not os.listdir(lab.project / ".vscode")
+    assert (await sh(host, f"git worktree add -q --detach {granted}")).ok

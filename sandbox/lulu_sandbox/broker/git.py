@@ -151,6 +151,8 @@ class Git:
         tree = self._added_around(link.path)
         assert tree
         for step in ways_to([linked]):
+            if _is_cut_off(step):
+                return False
             if not beneath(step, tree.top):
                 if self._access.may_write(step):  # A worktree's links guard only what lies within it.
                     return False
@@ -221,7 +223,9 @@ class Git:
         # A clone can ship a bare repository, but nothing named `.git`.
         is_local = os.path.basename(common) == ".git" or (around is not None and around.common_folder == common)
         is_users = os.path.isfile(config) and self._access.is_guarded(config) and not names.is_in_package(config)
-        if is_valid := is_local and is_users and self._access.is_granted(folder) and not os.listdir(top):
+        # Its files are compared by their paths from its top, so nothing there may be guarded for another reason.
+        is_free = (self._access.is_named(top) or self._access.may_replace(top)) and not os.listdir(top)
+        if is_valid := is_local and is_users and is_free and self._access.is_granted(folder):
             self._added.add(top)
         return is_valid
 
@@ -243,16 +247,18 @@ class Git:
 
     def _original_of_new(self, entry: PinnedEntry) -> str | None:
         tree = self._added_around(entry.path)
-        original = self._original(entry, tree) if tree else None
-        if original is None or realpath(os.path.dirname(original)) != os.path.dirname(original):
-            return None
-        return None if self._access.may_write(original) else original
+        return self._original(entry, tree) if tree else None
 
     def _original(self, entry: PinnedEntry, tree: WorkTree) -> str | None:
-        """The same path in the main work tree. Git's own files are never checked out, so they have none."""
+        """The same path in the main work tree, unless a plugin could have chosen what is there.
+
+        Git's own files are never checked out, so they have none.
+        """
         if not tree.is_linked or any(repositories.guarded_entries(entry.path)):
             return None
-        return tree.in_main_tree(entry.path)
+        original = tree.in_main_tree(entry.path)
+        is_in_place = realpath(os.path.dirname(original)) == os.path.dirname(original)
+        return original if is_in_place and not (self._access.may_write(original) or _is_cut_off(original)) else None
 
     def _is_replaceable(self, entry: PinnedEntry, tree: WorkTree) -> bool:
         """Whether this file of a worktree can be removed without loss, because a copy exists elsewhere."""
@@ -311,6 +317,11 @@ def _is_worktree_folder(path: str) -> bool:
     if found is None or realpath(path) != path:
         return False
     return repositories.git_folder_of(path) == found["common"]
+
+
+def _is_cut_off(path: str) -> bool:
+    """Whether the path is in a worktree that is guarded as a whole. A plugin can fill one, and then cut it off."""
+    return any(WorkTree.at(top).is_cut_off for top in ancestors(path) if os.path.isfile(f"{top}/.git"))
 
 
 def _is_open_in(thread: int, file: int) -> bool:

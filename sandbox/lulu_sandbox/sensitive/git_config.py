@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from lulu_sandbox.paths import inside, realpath
-from lulu_sandbox.sensitive.repositories import WorkTree, read, read_line
+from lulu_sandbox.sensitive.repositories import WorkTree, read
 
 # See githooks(5).
 HOOKS = (
@@ -44,7 +44,7 @@ LOOKS_LIKE_A_FILE = re.compile(r"/|\w\.[a-z]\w{0,3}$")
 def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], list[str]]:
     """The hooks, scripts and settings that git uses in this work tree, and the settings that say so."""
     tree = WorkTree.at(top)
-    is_cut_off = read_line(f"{top}/.git").startswith("gitdir: ") and not os.path.exists(f"{tree.common_folder}/config")
+    is_cut_off = tree.is_cut_off
     # A plugin can remove a worktree's `commondir` and put it back, so the repository's settings count meanwhile too.
     if is_cut_off and os.path.basename(worktrees := os.path.dirname(tree.git_folder)) == "worktrees":
         tree = tree._replace(common_folder=os.path.dirname(worktrees))

@@ -62,6 +62,12 @@ class WorkTree(NamedTuple):
     def is_linked(self) -> bool:
         return self.git_folder != self.common_folder
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether its `.git` is a file that leads to no configuration."""
+        is_pointer = read_line(f"{self.top}/.git").startswith("gitdir: ")
+        return is_pointer and not os.path.exists(f"{self.common_folder}/config")
+
     def in_main_tree(self, path: str) -> str:
         """The same path in the repository's main work tree."""
         return os.path.join(os.path.dirname(self.common_folder), os.path.relpath(path, self.top))
