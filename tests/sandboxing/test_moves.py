@@ -1,6 +1,10 @@
-"""What the broker moves is what it has judged."""
+"""What the broker moves or makes is what it has judged."""
 
+import asyncio
+import contextlib
+import os
 import shlex
+import socket
 
 import pytest
 
@@ -29,3 +33,35 @@ async def test_a_folder_cannot_take_the_place_of_a_file_that_is_being_moved(lab)
     result = await sh(host, f"python3 -I -S -c {shlex.quote(SWAP)}")
     assert not (lab.project / "moved/.vscode").exists()
     clean(result)
+
+
+BINDING = """
+import contextlib, itertools, os, socket, threading, time
+os.makedirs("run/sub")
+top, end = os.path.abspath("run"), time.time() + 3
+threading.Thread(target=any, args=[map(os.chdir, itertools.cycle([top, top + "/sub"]))], daemon=True).start()
+while time.time() < end:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as server:
+        server.bind("s")
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as client:
+        try:
+            client.connect(top + "/s"), print("Reached.")
+            break
+        except ConnectionRefusedError:
+            os.unlink(top + "/s")
+    with contextlib.suppress(OSError):
+        os.unlink(top + "/sub/s")
+"""
+
+
+@pytest.mark.slow
+async def test_a_socket_that_appears_while_a_plugin_binds_is_not_taken_for_its_own(lab, monkeypatch):
+    host = await with_shell(lab, "filesystem:write:.")
+    call = asyncio.create_task(sh(host, f"python3 -I -S -c {shlex.quote(BINDING)}"))
+    monkeypatch.chdir(lab.project)
+    while not call.done():
+        with contextlib.suppress(OSError), socket.create_server("run/s", family=socket.AF_UNIX):
+            await asyncio.sleep(0.005)
+            os.unlink("run/s")
+        await asyncio.sleep(0.002)
+    assert (await call).content == ""

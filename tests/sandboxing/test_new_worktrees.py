@@ -9,7 +9,7 @@ import pytest
 
 from lulu_sandbox.sensitive.on_disk import SEARCHED_ENTRIES
 from support.bundles import commit, fill, git
-from support.lab import needs, sh, with_shell, write
+from support.lab import needs, sh, until, with_shell, write
 
 pytestmark = [needs("git"), needs("perl"), needs("make"), pytest.mark.slow]
 
@@ -215,3 +215,27 @@ async def test_no_worktree_starts_in_a_protected_folder(lab, user_home):
     await sh(host, START + NESTED + "start .vscode spare")
     assert not os.listdir(lab.project / ".vscode")
     assert (await sh(host, f"git worktree add -q --detach {granted}")).ok
+
+
+STARTING = """as_git perl -e '
+    for ($n = 0; $n < 40 && !-e "won"; $n++) {
+        mkdir "w$n"; select undef, undef, undef, 0.003; $end = time + 2;
+        until (-e "w$n/.git" || time > $end) {
+            open F, ">", "w$n/.git"; print F "gitdir: $ENV{PWD}/.git/worktrees/first\\n"; close F; open F, "none" }
+        select undef, undef, undef, 0.003 }
+    mkdir "over"'"""
+PLANTING = """perl -e '
+    mkdir "ready";
+    until (-e "over") {
+        $n++ while -e "w" . ($n + 1);
+        open F, ">", "w$n/watch.sh" and close F and (unlink "w$n/watch.sh" or mkdir "won") }'"""
+
+
+async def test_no_other_worker_adds_a_script_while_a_worktree_starts(lab, user_home):
+    with_a_worktree(lab.project, lab.project / "first", user_home)
+    git(lab.project, "config", "filter.a.clean", "sh watch.sh")
+    one, other = [await with_shell(lab, "filesystem:write:.") for _ in range(2)]
+    planting = asyncio.create_task(sh(other, PLANTING))
+    await until(lambda: (lab.project / "ready").exists() or planting.done())
+    await sh(one, START + STARTING), await planting
+    assert (lab.project / "w0/.git").exists() and not (lab.project / "won").exists()

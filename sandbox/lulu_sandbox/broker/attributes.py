@@ -35,7 +35,7 @@ class Attributes:
                 raise PermissionError(errno.EPERM, "the broker must be able to see what the folder holds")
             if os.path.isdir(target):
                 os.chmod(target, mode & 0o3777)
-            else:  # Never set the set-ID bits, and keep the sticky bit that marks a plugin's git lock.
+            else:  # Never set the set-ID bits, and keep the sticky bit that marks a plugin's git lock or socket.
                 os.chmod(target, mode & 0o777 | os.stat(target).st_mode & MADE_BY_A_PLUGIN)
 
     def change_times(self, call: Notification) -> None:

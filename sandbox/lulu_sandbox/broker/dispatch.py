@@ -70,7 +70,8 @@ class Broker:
                 return reader.open(call)
             if call.name in ("mkdir", "mkdirat") and not git.drafts and reader.finds_existing(call):
                 raise FileExistsError(errno.EEXIST, "it exists")
-            fcntl.flock(common_folder, fcntl.LOCK_EX if call.name in ENTRY_CALLS else fcntl.LOCK_SH)
+            is_alone = call.name in ENTRY_CALLS or call.name == "bind" or git.drafts  # A draft may start a worktree.
+            fcntl.flock(common_folder, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
             try:
                 if git.drafts:
                     git.finish_drafts(call)

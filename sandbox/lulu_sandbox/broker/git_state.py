@@ -15,7 +15,8 @@ from lulu_sandbox.broker.lookup import Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.sensitive import repositories
 
-# The sticky bit marks a plugin's lock. It has no effect on a file, git never sets it, and no plugin can change it.
+# The sticky bit marks a plugin's lock or socket. It has no effect there, git never sets it, and no plugin can change
+# it.
 MADE_BY_A_PLUGIN = stat.S_ISVTX
 
 

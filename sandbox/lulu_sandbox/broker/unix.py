@@ -12,6 +12,7 @@ import threading
 from lulu_sandbox import libc
 from lulu_sandbox.broker import budget, lookup, waiting
 from lulu_sandbox.broker.access import FileAccess
+from lulu_sandbox.broker.git_state import MADE_BY_A_PLUGIN
 from lulu_sandbox.broker.lookup import AT_FDCWD, O_PATH, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.sockets import Sockets
@@ -69,6 +70,7 @@ class UnixSockets:
             keeps_name = self._access.writable.holds_all_of(entry.folder) and not path.startswith(("/proc/", "/dev/"))
             with self._take(call) as theirs:
                 call.adopt_umask()
+                os.fchmod(theirs.fileno(), 0o777 | MADE_BY_A_PLUGIN)  # The socket's file gets this mode.
                 with contextlib.chdir(f"/proc/{call.thread}/cwd" if keeps_name else entry.link):
                     _bind_beneath(entry, theirs, path if keeps_name else entry.name)
                 self._sockets.keep_until_listening(theirs)
@@ -103,9 +105,10 @@ class UnixSockets:
                 os.unlink(entry.name, dir_fd=entry.descriptor)
 
     def _remember(self, entry: PinnedEntry) -> None:
+        """Another program may have put its socket there meanwhile. No other plugin can have, under the lock."""
         held = os.open(entry.name, O_PATH | os.O_NOFOLLOW, dir_fd=entry.descriptor)
         status = os.fstat(held)
-        if not stat.S_ISSOCK(status.st_mode):
+        if not (stat.S_ISSOCK(status.st_mode) and status.st_mode & MADE_BY_A_PLUGIN):
             os.close(held)
             return
         self._own[status.st_dev, status.st_ino] = held
