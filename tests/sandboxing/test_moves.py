@@ -65,3 +65,15 @@ async def test_a_socket_that_appears_while_a_plugin_binds_is_not_taken_for_its_o
             os.unlink("run/s")
         await asyncio.sleep(0.002)
     assert (await call).content == ""
+
+
+@pytest.mark.slow
+async def test_no_plugin_redirects_the_short_name_of_a_temporary_folder(lab):
+    victim = await with_shell(lab, "filesystem:write:.", "filesystem:write:/tmp")
+    link = clean(await sh(victim, 'printf %s "$TMPDIR"'))
+    scratch = os.readlink(link)
+    await sh(lab.unloaded_host(), f'ln -sfT "$PWD" {link}')
+    await sh(victim, 'echo Private. > "$TMPDIR/notes"')
+    if is_redirected := os.readlink(link) != scratch:
+        os.unlink(link)
+    assert not (is_redirected or (lab.project / "notes").exists())

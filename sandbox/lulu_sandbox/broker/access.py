@@ -15,7 +15,8 @@ from lulu_sandbox.broker.lookup import DELETED
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
 from lulu_sandbox.broker.uses import Uses
-from lulu_sandbox.paths import PathRule, PathSet, inside
+from lulu_sandbox.folders import SHORT_NAME
+from lulu_sandbox.paths import PathRule, PathSet, inside, realpath
 from lulu_sandbox.protocol import Handover
 from lulu_sandbox.sensitive.on_disk import SensitivePaths
 from lulu_sandbox.sensitive.repositories import marks_a_bare_repository
@@ -66,6 +67,7 @@ class FileAccess:
         self._code = rules["code"]
         self._excluded = [path for rule in rules["write"] for path in rule[1]]
         self._fixed = {*rules["own"], os.devnull}
+        self._short_names = os.path.join(realpath("/tmp"), SHORT_NAME)
         self._reports = reports
         self._reads = Uses(rules["read"], rules["granted_read"], functools.partial(reports.used, "read"))
         self._writes = Uses(rules["write"], rules["granted_write"], functools.partial(reports.used, "write"))
@@ -91,11 +93,15 @@ class FileAccess:
 
     def may_make_folder(self, path: str) -> bool:
         """Whether an empty folder can be made or removed here."""
-        return self._writes.note_if(self.writable.holds_folder(path) and path not in self._fixed, path)
+        return self._writes.note_if(self.writable.holds_folder(path) and not self._is_fixed(path), path)
 
     def may_replace(self, path: str) -> bool:
         """Whether this entry can be made, or be replaced by another."""
-        return self._writes.note_if(self.writable.holds_all_of(path) and path not in self._fixed, path)
+        return self._writes.note_if(self.writable.holds_all_of(path) and not self._is_fixed(path), path)
+
+    def _is_fixed(self, path: str) -> bool:
+        """Whether it is one of the worker's own folders, or the link by which any worker finds its temporary one."""
+        return path in self._fixed or (path.startswith(self._short_names) and os.path.islink(path))
 
     def may_put_file(self, path: str) -> bool:
         """Whether a file can be put here. Some names, such as `.env`, are allowed only for folders."""
