@@ -43,10 +43,11 @@ class Trust:
         """A file of all the roots that the worker should trust."""
         extra = [self._extra_roots(), self._authority.certificate if self._authority else ""]
         roots = system_roots()
-        if not any(extra) and boundary.trusted([roots]):  # A worker is given no other file by its own path.
+        usual = documents.read_bytes(Path(roots), limits.FILE_BYTES, follow_links=False)
+        # A worker is given no other file by its own path.
+        if not any(extra) and b"PRIVATE KEY" not in usual and boundary.trusted([roots]):
             return roots
         bundle = Path(scratch, ".lulu-roots.pem")
-        usual = documents.read_bytes(Path(roots), limits.FILE_BYTES, follow_links=False)
         bundle.write_text("\n".join([*extra, _certificates_in(usual.decode("latin-1"))]), "latin-1")
         return str(bundle)
 

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import trustme
 
 from lulu import LuluError
 from lulu.plugins.files import contents
@@ -149,6 +150,14 @@ async def test_no_readme_is_shown_and_no_file_is_hashed_through_a_later_link(lab
         host.readme("kit")
     with pytest.raises(LuluError, match="Cannot read"):
         assert listed.digest
+
+
+async def test_a_worker_gets_the_users_root_certificates_and_not_a_key_among_them(lab, monkeypatch, one_root):
+    certificate, key = Path(one_root).read_text(), trustme.CA().private_key_pem.bytes().decode()
+    monkeypatch.setenv("SSL_CERT_FILE", str(write(lab.outside / "roots.crt", key + certificate)))
+    lab.tool("roots", "return open(os.environ['SSL_CERT_FILE']).read()", head="import os")
+    await (host := await lab.host()).grant("roots", "network:example.test")
+    assert (await host.call("roots", {})).content.strip() == certificate.strip()
 
 
 async def test_no_authority_counts_that_a_plugin_or_a_clone_could_have_added(lab, monkeypatch, one_root, caplog):

@@ -15,8 +15,7 @@ from lulu_sandbox.broker.lookup import Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.sensitive import repositories
 
-# The sticky bit marks a plugin's lock or socket. It has no effect there, git never sets it, and no plugin can change
-# it.
+# The sticky bit marks a plugin's lock or socket. It does nothing there, and neither git nor a plugin can set it.
 MADE_BY_A_PLUGIN = stat.S_ISVTX
 
 
