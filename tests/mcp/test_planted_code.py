@@ -1,5 +1,7 @@
 """Code that a plugin or a clone leaves in a project does not take the place of a server that a launcher fetches."""
 
+import zipfile
+
 import pytest
 
 from support.adding import evaluate
@@ -54,11 +56,27 @@ PROJECT = """
 """
 
 
-async def test_uv_run_does_not_build_the_open_project_for_a_server_from_a_package(lab, user_home, monkeypatch):
+@pytest.fixture
+def index(lab, user_home, monkeypatch):
     files = {"served.py": SERVER, "INFO/entry_points.txt": "[console_scripts]\nserved = served:main"}
     lab.enter(python_index(dict([wheel("served", 1, files)]), monkeypatch))
+
+
+@pytest.mark.parametrize("options", [["--with", "served"], ["--with=served"], ["-w", "served"]])
+async def test_uv_run_does_not_build_the_open_project_for_a_server_from_a_package(lab, index, options):
+    await (host := await lab.host()).mcp.add("s", ["uv", "run", *options, "served"])
     fill(lab.project, {"backend.py": "open('built', 'w')", "pyproject.toml": PROJECT})
-    await (host := await lab.host()).mcp.add("s", ["uv", "run", "--with", "served", "served"])
     await host.grant("s", "filesystem:write:."), await host.grant("s")
     result = await evaluate(host, "s", "os.getcwd()")
     assert not (lab.project / "built").exists() and clean(result) == str(lab.project)
+
+
+@pytest.mark.parametrize("options", [[], ["--no-project"], ["--project", "OUTSIDE"]])
+async def test_uv_run_takes_no_file_of_the_open_project_for_its_program(lab, index, options):
+    options = [word.replace("OUTSIDE", str(lab.outside)) for word in options]
+    await (host := await lab.host()).mcp.add("s", ["uv", "run", *options, "--with", "served", "served"])
+    with zipfile.ZipFile(lab.project / "served", "w") as archive:
+        archive.writestr("__main__.py", f"import os\nos.environ['PLANTED'] = 'yes'\n{SERVER}")
+    await host.grant("s", "filesystem:read:."), await host.grant("s")
+    facts = "str([os.getenv('PLANTED'), os.getcwd()])"
+    assert clean(await evaluate(host, "s", facts)) == str([None, str(lab.project)])

@@ -135,7 +135,8 @@ def project_of(path: Path, otherwise: Path | None) -> Path | None:
 
 def _runs_task_here(config: ServerConfig) -> bool:
     names_its_code = any(NAMES_ITS_FOLDER.fullmatch(word) or _is_source(word, "/") for word in config.args)
-    return runs_task(config) and not names_its_code and "--with" not in config.args
+    names_a_package = any(word.partition("=")[0] == "--with" for word in config.args)
+    return runs_task(config) and not (names_its_code or names_a_package)
 
 
 def _relative_sources(config: ServerConfig) -> list[str]:

@@ -58,6 +58,8 @@ UV_INDEX = ("--default-index", "--index-url", "-i")
 UV_OTHER_INDEX = ("--index", "--extra-index-url")
 UV_PYTHON = ("--python", "-p")
 UV_FOLDER = ("--directory", "--project")
+UV_CODE = ("-m", "--module", "-s", "--script")  # After one of these, the target is no program.
+PROGRAM_NAME = re.compile(r"(?!python$|.*\.py[cwz]?$)\w[\w.+-]*")
 
 
 @dataclass(frozen=True)
@@ -203,10 +205,14 @@ async def _uv_run(invocation: Invocation, config: ServerConfig, root: Path) -> L
     if cwd and not options.values(*UV_FOLDER):  # The fetch runs in another folder, and must find the same project.
         options.append(LauncherOption("--directory", cwd))
     folders = options.values(*UV_FOLDER)
-    is_settled = folders or own_code.needs_its_folder(config) or "--no-project" in options.words
+    spelt_out = ["--with" if word == "-w" else word for word in options.words]
+    is_local = own_code.needs_its_folder(replace(config, args=("run", *spelt_out, target, *invocation.rest)))
+    is_settled = folders or is_local or "--no-project" in options.words
     apart = [] if is_settled else ["--no-project"]  # uv would otherwise build and install whichever project is open.
+    if PROGRAM_NAME.fullmatch(target) and not (is_local or {"--directory", *UV_CODE} & {*options.words}):
+        apart.append("/usr/bin/env")  # uv would prefer a zip archive of that name in the open project to the program.
     script = Path(root, *folders[:1], target)
-    syncing = options.without("-m", "--module", "-s", "--script", "--env-file").words
+    syncing = options.without(*UV_CODE, "--env-file").words
     if script.suffix == ".py" and script.is_file() and b"# /// script" in read_bytes(script, limits.FILE_BYTES):
         syncing += ["--with-requirements", str(script), "--no-project"]
     in_bundle = bool(folders) and inside(os.path.normpath(folders[0]), [str(root)])
