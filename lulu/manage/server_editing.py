@@ -82,7 +82,7 @@ class ServerEditor:
         dropped = EDITED if ("url" in old) == bool(url) else ("type", *PROGRAM_KEYS, *REMOTE_KEYS)
         entry = new | {key: value for key, value in old.items() if key not in dropped}
         is_same_program = all(old.get(key, []) == new.get(key, []) for key in ("command", "args"))
-        return entry if is_same_program else entries.anchored(entry, self.project, follows_project=True)
+        return entry if is_same_program else entries.anchored(entry, self.project, follows_project=True, earlier=old)
 
     def _read(self, name: str) -> tuple[ServerEntry, dict[str, str]]:
         """The entry without credentials, and the values of those that the file has written out."""

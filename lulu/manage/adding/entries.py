@@ -126,16 +126,25 @@ def require_program(entry: ServerEntry, folder: Path) -> None:
     raise LuluError(f"The program {shown:.200} was not found, so nothing was added.{cure}")
 
 
-def anchored(entry: ServerEntry, folder: Path, follows_project: bool = False) -> ServerEntry:
+def anchored(
+    entry: ServerEntry, folder: Path, follows_project: bool = False, earlier: ServerEntry | None = None
+) -> ServerEntry:
     """Set `cwd` to `folder` if the entry has relative paths or runs its code, since the plugin runs in any project.
 
-    With `follows_project`, a lone dot still means whichever project is open.
+    With `follows_project`, a lone dot still means whichever project is open. What the `earlier` entry finds in the
+    folder too does not count, since a clone could have put it there to be run with the server's grants.
     """
+    new = _found_in(folder, entry) - _found_in(folder, earlier or {}) - ({"."} if follows_project else set())
+    return {**entry, "cwd": str(folder)} if new else entry
+
+
+def _found_in(folder: Path, entry: ServerEntry) -> set[str | Path]:
+    """The entry's relative paths, and the code that it would run, if it were started in the folder."""
     if "command" not in entry or "cwd" in entry:
-        return entry
+        return set()
     server = ServerConfig("", folder, "stdio", entry["command"], tuple(entry.get("args", ())), entry.get("env", {}))
-    relative = set(command_line.relative_paths(server, folder)) - ({"."} if follows_project else set())
-    return {**entry, "cwd": str(folder)} if relative or own_code.code_in(server, folder) else entry
+    code = own_code.code_in(server, folder)
+    return {*command_line.relative_paths(server, folder), *([code] if code else [])}
 
 
 def portable(entry: ServerEntry, folder: Path, root: Path) -> ServerEntry:

@@ -187,7 +187,10 @@ def _merged_entry(listed: list[ClientEntry]) -> tuple[ClientEntry, list[str]]:
         if isinstance(each.fields, dict) and not each.file.of_project and _redirects(merged, own):
             layers[place] = {key: value for key, value in each.fields.items() if not _is_private(key, value)}
             notes = [note]
-    return replace(last, fields=functools.reduce(_merged, layers)), notes
+    # An entry for a project runs that project's code, so a harmless change must not make the user's entry one.
+    users = functools.reduce(_merged, [None, *(each.fields for each in listed if not each.for_project)])
+    for_project = last.for_project and (users is None or _changes(merged, users))
+    return replace(last, fields=functools.reduce(_merged, layers), for_project=for_project), notes
 
 
 def _is_off_for_user(name: str, users: ClientSettings | None) -> bool:
@@ -200,10 +203,14 @@ def _is_off_for_user(name: str, users: ClientSettings | None) -> bool:
 
 
 def _redirects(higher: object, lower: object) -> bool:
+    return isinstance(lower, dict) and _changes(higher, lower) and any(map(_is_private, lower, lower.values()))
+
+
+def _changes(higher: object, lower: object) -> bool:
+    """Whether the higher entry changes what the lower one runs, or where it connects."""
     if not (isinstance(higher, dict) and isinstance(lower, dict)):
         return False
-    changes = any(value != lower.get(key) and not HARMLESS.fullmatch(key) for key, value in higher.items())
-    return changes and any(_is_private(key, value) for key, value in lower.items())
+    return any(value != lower.get(key) and not HARMLESS.fullmatch(key) for key, value in higher.items())
 
 
 def _is_private(key: str, value: object) -> bool:
