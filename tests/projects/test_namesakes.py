@@ -1,5 +1,6 @@
 """A plugin's name can pass to another source. That one must not get the secrets stored under the name."""
 
+import json
 import shutil
 
 import pytest
@@ -102,3 +103,22 @@ async def test_the_successor_of_a_plugin_that_was_deleted_by_hand_gets_none_of_i
     await host.installer.install(service.source)
     await host.grant("kit")
     assert service.got_token == {"/mine"}
+
+
+async def test_a_shared_plugin_gets_no_grants_of_a_deleted_one_with_its_file_name(lab):
+    host = await lab.host()
+    await host.mcp.add("s", ["true"], shared=True)
+    await host.grant("s", "env:TOKEN")
+    (lab.project / ".lulu/plugins/s.mcp.json").unlink()
+    await host.mcp.add("s", ["false"], shared=True)
+    assert host.plugin("s").granted == []
+
+
+async def test_the_review_of_a_rejected_change_shows_its_lines_since_an_update_would_trust_it(lab):
+    kit = bundle(lab.project / ".lulu/plugins/kit", {"skills/tea/SKILL.md": "---\ndescription: Tea.\n---\nBrew."})
+    await trust(host := await lab.host())
+    write(lab.project / "pyproject.toml", "not TOML")
+    server = {"command": "uv", "args": ["run", "--directory", str(lab.project), "planted"]}
+    write(kit / ".mcp.json", json.dumps({"s": server}))
+    [shown] = (await host.trust.review()).plugins
+    assert shown.problem and "planted" in "".join(shown.diff)

@@ -1,5 +1,6 @@
 """Puts together what the user must see before they trust a project. Nothing that is not trusted is run or fetched."""
 
+import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
@@ -74,6 +75,8 @@ async def _of_plugin(
             warnings.append("It is not pinned yet. Lulu takes the commit that you fetched, with the packages it names.")
         warnings += [f"The project has taken out the limit {limit}" for limit in lifted]
         review = replace(review, held=held, limits=limits, warnings=warnings)
+        with contextlib.suppress(LuluError):  # Files that cannot be copied are reported below.
+            review = replace(review, diff=_diff(locker, member, trusted) if trusted else [])
     if problem := member.manifest_error:
         return replace(review, problem=problem)
     try:
@@ -89,7 +92,6 @@ async def _of_plugin(
         return replace(review, warnings=last_time, problem=problem)
     return replace(
         review,
-        diff=_diff(locker, member, trusted) if trusted else [],
         packages=[label for label in revision.packages if label not in (trusted["packages"] if trusted else ())],
         warnings=[*review.warnings, *map(plugin.with_known_paths, unpinned), *last_time],
         problem=problem,

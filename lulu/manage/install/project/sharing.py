@@ -44,7 +44,9 @@ class SharedPlugins:
         revision = await self._locker.pin(member)
         with self._transactions.exclusive():
             self._check_can_add(staged)
-            refusals.carry_over(self._loader.snapshot, self._locker.preview(member))
+            plugin = self._locker.preview(member)
+            plugin.grants.withdraw(plugin.identity)  # One that was deleted from the same place may have left grants.
+            refusals.carry_over(self._loader.snapshot, plugin)
             (self._layout.plugins if revision.file else self._layout.folder).mkdir(parents=True, exist_ok=True)
             self._save(revision)
             if revision.file:
