@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from lulu.errors import LuluError
-from support.bundles import fill
+from support.bundles import bundle, fill
 from support.lab import needs, until, write
 
 MANIFEST = {"lulu-plugin.json": {"name": "a"}}
@@ -146,3 +146,28 @@ async def test_a_removed_plugin_is_restored_without_the_grants_of_a_later_one(la
     (lab.plugins / "a.py").unlink()
     await host.installer.restore("a", first)
     assert ((await host.call("a")).content, host.plugin("a").granted) == ("first", [])
+
+
+@pytest.fixture
+def listed(lab):
+    """The folder of the plugin kit, to which the marketplace around it adds a server."""
+    entry = {"name": "kit", "source": "./kit", "mcpServers": {"added": {"command": "true"}}}
+    fill(lab.outside, {".claude-plugin/marketplace.json": {"plugins": [entry]}})
+    return bundle(lab.outside / "kit", {})
+
+
+async def test_a_marketplaces_entry_gets_no_grants_of_a_plugin_that_was_deleted_by_hand(lab, listed):
+    await (host := await lab.host()).installer.install(listed)
+    await host.grant("kit", "env:TOKEN")
+    shutil.rmtree(lab.plugins / "kit")
+    await host.installer.install(lab.outside, plugin="kit")
+    assert host.plugin("kit").granted == []
+
+
+async def test_a_removed_marketplaces_entry_is_not_restored_into_the_grants_of_the_plugin_itself(lab, listed):
+    await (host := await lab.host()).installer.install(lab.outside, plugin="kit")
+    await host.installer.remove("kit")
+    await host.installer.install(listed)
+    await host.grant("kit", "env:TOKEN")
+    with pytest.raises(LuluError, match="would get the grants"):
+        await host.installer.restore("kit")

@@ -34,8 +34,8 @@ from lulu.plugins.listing.status import PluginStatus
 from lulu.plugins.scan.entries import ReadPlugin
 from lulu.plugins.scan.project.reader import ProjectReader
 from lulu.plugins.scan.project.trust import TrustStore
-from lulu.plugins.scan.registry import now
-from lulu.plugins.scan.snapshot import is_installed
+from lulu.plugins.scan.registry import Record, now
+from lulu.plugins.scan.snapshot import installed_identity, is_installed
 from lulu.plugins.views import PluginLoader
 from lulu.remedies import Action, Remedy, with_remedy
 from lulu.storage import space
@@ -244,10 +244,12 @@ class Installer:
         if holder and holder.path.is_symlink():
             raise LuluError(f"{holder.path} is a link that has taken the name. Remove that link first.")
         # A plugin without a source is known by its file's name alone, so it would get the grants of any successor.
+        # So would one to which another marketplace has added code, since a marketplace is no part of an identity.
         has_source = is_installed(record, name, kept.path.name)
-        by_name = identity(name, kept.path.name)
-        has_data = holder and holder.identity == by_name and any(Path(holder.spec.data_dir).glob("*"))
-        if kept.was_removed and not has_source and (has_data or by_name in self._grants.identities(name)):
+        known_as = installed_identity({**record, "name": name}) if has_source else identity(name, kept.path.name)
+        may_differ = not has_source or _marketplace_of(record) not in (None, _marketplace_of(current))
+        has_data = holder and holder.identity == known_as and any(Path(holder.spec.data_dir).glob("*"))
+        if kept.was_removed and may_differ and (has_data or known_as in self._grants.identities(name)):
             remove = shlex.join(["lulu", "plugins", "remove", name])
             raise LuluError(
                 f"Version {kept.id} of {name} was removed, and would get the grants or data of a later {name}. "
@@ -299,6 +301,8 @@ class Installer:
                 with report.skipping(each.name):
                     if each.name in taken or os.path.lexists(self._home.plugins / each.path.name):
                         raise LuluError(_already_installed(each.name, enabled=taken.get(each.name, True)))
+                    if each.record.get("marketplace"):  # Its entry can add code to a plugin that was deleted by hand.
+                        self._grants.withdraw(installed_identity({**each.record, "name": each.name}))
                     steps.append(each.step(**fields, **self._baselines.save(each.path)))
                     report.note_left_out(each)
             if steps:
@@ -311,6 +315,11 @@ class Installer:
         if info and info.status == PluginStatus.BROKEN:
             return dataclasses.replace(update, problem=info.problem)
         return update
+
+
+def _marketplace_of(record: Record) -> str | None:
+    origin = Origin.recorded(record)
+    return origin.listed_in if origin and origin.marketplace else None
 
 
 def _already_installed(name: str, enabled: bool) -> str:
