@@ -122,3 +122,14 @@ async def test_the_review_of_a_rejected_change_shows_its_lines_since_an_update_w
     write(kit / ".mcp.json", json.dumps({"s": server}))
     [shown] = (await host.trust.review()).plugins
     assert shown.problem and "planted" in "".join(shown.diff)
+
+
+async def test_trust_grants_no_secret_that_a_plugin_of_another_project_holds(lab):
+    tool = 'import lulu\npermissions = ["env:SHOP_TOKEN"]\n@lulu.tool\ndef use(): ...\n'
+    granted = []
+    for project in (lab.project, lab.outside):
+        write(project / ".lulu/plugins/use.py", tool)
+        async with lulu.Host(lab.home, project) as host:
+            host.secrets.set("SHOP_TOKEN", TOKEN)
+            granted.append((await trust(host)).granted.get("use", []))
+    assert granted == [["env:SHOP_TOKEN"], []]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from lulu.permissions import risks
+from lulu.permissions.grant_records import readable, resolved_tag
 from lulu.permissions.grants import name_in, project_in
 from lulu.permissions.tags import Tag
 from lulu.plugins.scan.snapshot import Plugin, Snapshot, qualified
@@ -53,5 +54,7 @@ def _belongs_to_another(tag: Tag, plugin: Plugin, snapshot: Snapshot) -> bool:
         return bool(is_inherited or other_owners(tag.name, plugin.qualified_name, snapshot, plugin.grants.records()))
     if has_hash_suffix(tag.name) or any(is_named_for(other.qualified_name, tag.name) for other in others):
         return True
-    is_held = any(each.is_variable and each.name == tag.name for other in others for each in other.decisions.granted)
-    return tag.name in snapshot.stored_secrets and (is_held or "__" in tag.name)
+    records = (record for identity, record in plugin.grants.records().items() if identity != plugin.identity)
+    held = (resolved_tag(each) for record in records for each in readable(record["answers"]) if each["granted"])
+    holds_it = (each.is_variable and each.name == tag.name for each in held)
+    return tag.name in snapshot.stored_secrets and ("__" in tag.name or any(holds_it))
