@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from lulu.sandboxing.backends.landlock import Landlock
 from support.lab import clean, sh, until, with_shell, write
 
 pytestmark = pytest.mark.slow
@@ -149,3 +150,20 @@ print(open(held, {mode!r}).read())"""
 async def test_a_file_that_never_had_a_name_can_be_opened_again(lab):
     code = "os.write(file := os.open('.', os.O_TMPFILE | os.O_RDWR), b'Fine.')\nprint(open(f'/dev/fd/{file}').read())"
     assert clean(await python(await with_shell(lab, "filesystem:write:."), code)) == "Fine.\n"
+
+
+async def test_a_folder_that_takes_a_granted_files_place_as_a_worker_starts_stays_guarded(lab, monkeypatch):
+    granted, decide = write(lab.project / "pub/.env", PRIVATE).parent, Landlock.kernel_rules
+    write(granted / "same", "Plain.")
+
+    def decide_while_it_is_a_file(*arguments):
+        aside = granted.rename(lab.project / "app")
+        granted.touch()
+        rules = decide(*arguments)
+        granted.unlink(), aside.rename(granted)
+        return rules
+
+    monkeypatch.setattr(Landlock, "kernel_rules", decide_while_it_is_a_file)
+    host = await with_shell(lab, "filesystem:write:.", "filesystem:write:pub")
+    race = SWAP.replace("kept", ".env").replace("os.write(1, os.read(file, 99))", "seen.add(os.read(file, 99))")
+    assert (await python(host, f"seen = set(){race}print(seen)")).content == "{b'Plain.'}\n"

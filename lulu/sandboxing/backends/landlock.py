@@ -3,7 +3,7 @@
 Landlock can only allow, and only whole files and folders that exist. The broker supplies whatever else the policy
 allows. To allow a folder except for one path inside it, `subtract` allows the siblings of each step on the way to that
 path. A sensitive file can appear anywhere in a granted folder, so there Landlock allows only listing, and the broker
-opens each file.
+opens each file. The same holds for a granted file, since a plugin could swap a folder in before the rule is made.
 """
 
 import contextlib
@@ -60,7 +60,7 @@ class Landlock(Backend):
             for rule in paths.write
             if rule.root not in paths.parts  # It may be a file with a hard link elsewhere, which only the broker sees.
         ]
-        browse = _landlock_paths(rule._replace(guarded="") for rule in paths.read if _is_guarded_folder(rule))
+        browse = _landlock_paths(rule._replace(guarded="") for rule in paths.read if rule.guarded)
         rules = KernelRules(
             read=_landlock_paths(paths.read),
             write=_landlock_paths(write),
@@ -96,18 +96,14 @@ def _guarding_exceptions(rule: PathRule, paths: AllowedPaths) -> PathRule:
     return rule._replace(guarded=rule.guarded or NO_NAME) if has_exceptions else rule
 
 
-def _is_guarded_folder(rule: PathRule) -> bool:
-    return bool(rule.guarded) and not os.path.isfile(rule.root)
-
-
 def _landlock_paths(rules: Iterable[PathRule]) -> list[str]:
-    return [path for rule in rules if not _is_guarded_folder(rule) for path in subtract(rule.root, rule.excluded)]
+    return [path for rule in rules if not rule.guarded for path in subtract(rule.root, rule.excluded)]
 
 
 def _ordinary_files(paths: AllowedPaths, rules: Iterable[PathRule], kind: str) -> Iterator[str]:
-    for folder, _, names in itertools.chain.from_iterable(os.walk(rule.root) for rule in rules if rule.guarded):
-        files = (os.path.join(folder, name) for name in names)
-        yield from (file for file in files if paths.allows(Tag(kind, file)))
+    for root in (rule.root for rule in rules if rule.guarded):
+        beneath = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+        yield from (file for file in ([root] if os.path.isfile(root) else beneath) if paths.allows(Tag(kind, file)))
 
 
 def _for_programs(paths: AllowedPaths) -> Iterator[PathRule]:
@@ -119,7 +115,7 @@ def _for_programs(paths: AllowedPaths) -> Iterator[PathRule]:
     for rule in paths.read:
         root, excluded, _ = rule
         harmless = [path for path in excluded if path in paths.hidden and _cannot_run(path)]
-        if _is_guarded_folder(rule) or (harmless and inside(root, writable)):
+        if rule.guarded or (harmless and inside(root, writable)):
             yield PathRule(root, [path for path in excluded if path not in harmless])
 
 
