@@ -29,7 +29,8 @@ class ProtectedPaths:
 
     def __init__(self, home: Home, spec: SandboxSpec) -> None:
         # Settings or plugins may be kept elsewhere, as among dotfiles, and linked into the home.
-        own = [home.path, *(entry for entry in home.path.iterdir() if entry.is_symlink())]
+        entries = [*home.path.iterdir(), *home.services.glob("*.toml"), home.registry]
+        own = [home.path, *(entry for entry in entries if entry.is_symlink())]
         code = [*system_paths.installation(), system_paths.uv_cache()]
         self.home = realpath(home.path)
         self._plugins = realpath(home.plugins)

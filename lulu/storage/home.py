@@ -36,6 +36,7 @@ class Home:
     def __init__(self, path: StrPath | None = None) -> None:
         self.path = expanded(path or default_path()).absolute()
         self.plugins = self.path / "plugins"
+        self.registry = self.plugins / "plugins.json"
         self.settings = self.path / "config.toml"
         self.grants = self.path / "grants.json"
         self.secrets = self.path / "secrets.json"

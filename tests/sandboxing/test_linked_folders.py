@@ -24,3 +24,15 @@ async def test_a_linked_folder_of_settings_does_not_uncover_the_credentials_in_i
     host = await with_shell(lab, f"filesystem:read:{app}")
     assert clean(await sh(host, f"cat {app}/notes")) == "Plain."
     assert "Private." not in (await sh(host, f"cat {app}/.env")).content
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("services/shop.toml", "[hosts]"), ("plugins/plugins.json", '{"plugins": []}')]
+)
+async def test_a_file_of_settings_that_is_linked_into_a_folder_of_the_home_is_protected(lab, name, text):
+    real = write(lab.outside / "dotfiles" / name, text)
+    (lab.home / name).parent.mkdir(parents=True), (lab.home / name).symlink_to(real)
+    host = await with_shell(lab, f"filesystem:write:{lab.outside}")
+    clean(await sh(host, f"echo a > {real.parent}/notes"))
+    for act in (f"echo >> {real}", f"mv {real.parent} {real.parent}.old"):
+        assert (await sh(host, act)).status != "ok", act
