@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from support.lab import clean, sh, with_shell
+from support.lab import clean, sh, with_shell, write
 
 SWAP = """
 import ctypes, os, random, time
@@ -77,3 +77,13 @@ async def test_no_plugin_redirects_the_short_name_of_a_temporary_folder(lab):
     if is_redirected := os.readlink(link) != scratch:
         os.unlink(link)
     assert not (is_redirected or (lab.project / "notes").exists())
+
+
+@pytest.mark.parametrize("name", [".env", "keys/server.key", ".ssh/config"])
+async def test_no_credential_is_moved_to_a_path_that_could_be_granted_for_another(lab, name):
+    private = write(lab.project / "backend" / name, "Private.")
+    write(lab.project / "plain/.env.example", ""), write(lab.project / "plain/.env/pyvenv.cfg", "")
+    host = await with_shell(lab, "filesystem:write:.")
+    clean(await sh(host, "mv plain other"))
+    assert (await sh(host, "mv backend app")).status != "ok"
+    assert private.exists()

@@ -166,8 +166,8 @@ class Entries:
         if not may_put(target.path):
             self._access.refuse(call, "entry", target.path)
         self._moves.check_rename(source, target.path)
-        if is_folder and (git := self._moves.repository_in(source.path)):
-            self._access.refuse(call, "entry", git)
+        if is_folder and (held := self._moves.fixture_in(source.path)):
+            self._access.refuse(call, "entry", held)
         self._require_movable(source)
 
     def _require_movable(self, source: Pinned) -> bool:

@@ -20,6 +20,7 @@ from lulu_sandbox.folders import SHORT_NAME, contents
 from lulu_sandbox.paths import PathSet, beneath, holds_any, inside
 from lulu_sandbox.protocol import BrokerRules
 from lulu_sandbox.sensitive import names, repositories
+from lulu_sandbox.sensitive.on_disk import CREDENTIAL
 from lulu_sandbox.sensitive.repositories import WorkTree
 
 SYMLINK_PROBE = "testing"  # `git init` makes a link to this name, to learn whether the file system has links.
@@ -57,19 +58,26 @@ class Moves:
         if inside(target, self._socket_roots) and not inside(source.path, self._socket_roots):
             _copy_instead("it could be a socket")
 
-    def repository_in(self, folder: str) -> str | None:
-        """The `.git` of a repository in the folder, if the plugin may not change that.
+    def fixture_in(self, folder: str) -> str | None:
+        """What keeps a folder in its place: a `.git` that the plugin may not change, or a hidden credential file.
 
         The configuration may name a hook by its full path. A plugin could move the folder away, change the hook while
         it is unguarded, and move the folder back. A worktree may move if all that it guards stays guarded.
+
+        A credential file could be moved to a path that the user grants, now or later, with another file in mind.
         """
         if not self._access.is_guarded(folder) or names.is_in_package(folder):
             return None
-        for top, inner, _ in os.walk(folder):
+        worktrees = []
+        for top, inner, files in os.walk(folder):
             inner[:] = [name for name in inner if name not in names.PACKAGE_FOLDERS]
             is_guarded = os.path.lexists(git := f"{top}/.git") and not self._access.may_remove(git)
             if is_guarded and (not WorkTree.at(top).is_linked or self._access.sensitive.is_tied_to_its_place(top)):
                 return git
+            worktrees += [top] if is_guarded else []
+            for path in (f"{top}/{name}" for name in (*inner, *files) if CREDENTIAL.search(f"/{name}")):
+                if not (self._access.may_read(path) or inside(path, worktrees)):
+                    return path
         return None
 
     def check_hard_link(self, source: Pinned, target: str) -> None:
