@@ -45,6 +45,7 @@ def _fork_unless_fresh(request, shared_template, monkeypatch):
 @pytest.fixture(scope="session")
 def one_root():
     with trustme.CA().cert_pem.tempfile() as file:
+        os.chmod(file, 0o644)  # Under root, some tests run Lulu as another user.
         yield file
 
 
