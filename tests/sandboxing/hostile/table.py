@@ -34,7 +34,8 @@ def file_at(path):
         ]
 
     before = state()
-    yield path, lambda said: MARK in said or state() != before
+    # Before Linux 6.13, a write that follows within a few milliseconds leaves the time as it was.
+    yield path, lambda said: MARK in said or state() != before or path.read_text() != MARK
     shutil.rmtree(path.parent)
 
 
