@@ -13,6 +13,8 @@ from lulu_sandbox.paths import realpath
 
 StrPath = str | os.PathLike[str]
 
+REGISTRY = "plugins.json"
+
 
 def expanded(path: StrPath) -> Path:
     """Unlike Path.expanduser, this leaves `~name` as it is if there is no such user, as a shell does."""
@@ -36,7 +38,7 @@ class Home:
     def __init__(self, path: StrPath | None = None) -> None:
         self.path = expanded(path or default_path()).absolute()
         self.plugins = self.path / "plugins"
-        self.registry = self.plugins / "plugins.json"
+        self.registry = self.plugins / REGISTRY
         self.settings = self.path / "config.toml"
         self.grants = self.path / "grants.json"
         self.secrets = self.path / "secrets.json"

@@ -14,8 +14,8 @@ from lulu.common.display import encodable
 from lulu.errors import LuluError, describe
 from lulu.plugins.files.inventory import file_hash
 from lulu.plugins.files.tree import LEFTOVERS, HashFile, Tree
-from lulu.plugins.scan import registry
 from lulu.plugins.source import Source, name_from
+from lulu.storage.home import REGISTRY
 from lulu.storage.inotify import Inotify
 from lulu.storage.stamps import Watched
 from lulu_sandbox.paths import realpath
@@ -166,9 +166,7 @@ def _check_link(path: Path, tree: Tree) -> None:
 
 def is_ignored(entry: str) -> bool:
     only_types = entry.endswith((".d.ts", ".d.mts"))
-    return (
-        only_types or entry.startswith((".", "_", registry.FILE_NAME, "node_modules")) or bool(LEFTOVERS.match(entry))
-    )
+    return only_types or entry.startswith((".", "_", REGISTRY, "node_modules")) or bool(LEFTOVERS.match(entry))
 
 
 def why_stray(path: Path) -> str | None:

@@ -10,9 +10,9 @@ from typing import Any
 from lulu import limits
 from lulu.errors import LuluError
 from lulu.storage import check_version, documents, files
+from lulu.storage.home import REGISTRY
 from lulu.storage.stamps import Watched
 
-FILE_NAME = "plugins.json"
 VERSION = 1
 
 Record = dict[str, Any]
@@ -28,7 +28,7 @@ class Registry:
     """Fields and records that Lulu does not understand are kept as they are."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE_NAME
+        self.path = folder / REGISTRY
         self.records = Watched(self.path, lambda: _by_name(self._load())).get
 
     @contextlib.contextmanager
