@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from lulu.permissions.tags import READ, WRITE, Tag
 from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, realpath, ways_to
 from lulu_sandbox.sensitive import names
-from lulu_sandbox.sensitive.on_disk import SensitivePaths, links_below
+from lulu_sandbox.sensitive.on_disk import SensitivePaths, links_below, with_inner_links
 
 CREDENTIALS_IN_HOME = (
     *names.CREDENTIAL_FOLDERS,
@@ -59,8 +59,9 @@ def rule_for(kind: str, root: str) -> PathRule:
         return PathRule("/")
     rule, home = rule_by_names(kind, root), user_home()
     # Many people link these places, or files in them, to a folder of dotfiles. Lulu's own links lead to plugins.
-    places = _present(home, kind)
-    links = [link for place in places if not place.endswith("/.lulu") for link in links_below(place, depth=2)]
+    places, search = _present(home, kind), functools.partial(links_below, depth=2)
+    links = [link for place in places if not place.endswith("/.lulu") for link in search(place)]
+    links = with_inner_links(links, home, search)
     if kind == WRITE:
         links += [link for link in links_below(home, depth=1) if os.path.basename(link).startswith(".")]
     targets = [path for path in (*_real(places), *ways_to([*_linked(places), *links])) if beneath(path, root)]

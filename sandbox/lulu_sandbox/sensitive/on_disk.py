@@ -91,13 +91,25 @@ class SensitivePaths:
         links += [link for folder in folders for link in self._links_below(folder)]
         links += [link for link in self._links_below(top) if AUTORUN.search(f"{link.removeprefix(top)}/")]
         sources = [top, *settings, *by_name, *configured]  # A folder of hooks counts even before it exists.
-        return [*ways_to([*filter(os.path.islink, by_name), *configured, *links])], sources
+        links = with_inner_links([*filter(os.path.islink, by_name), *links], top, self._links_below)
+        return [*ways_to([*configured, *links])], sources
 
     def _search_for_credentials(self, top: str) -> tuple[list[str], list[str]]:
         links = [*(entry.path for entry in _entries(top) if entry.is_symlink()), *self._links_below(top)]
         # A link named `.env` can also lead to a virtual environment, or to the example.
-        credentials = [link for link in links if CREDENTIAL.search(link.removeprefix(top)) and _is_credential(link)]
+        named = [link for link in links if CREDENTIAL.search(link.removeprefix(top) + "/" * os.path.isdir(link))]
+        credentials = (link for link in with_inner_links(named, top, self._links_below) if not _is_public(link))
         return [*ways_to(credentials)], [top]
+
+
+def with_inner_links(links: Iterable[str], top: str, search: Callable[[str], list[str]]) -> list[str]:
+    """These links, and in turn those that `search` finds in each folder beneath the top to which one of them leads."""
+    found, searched = [*links], set()
+    for link in found:
+        if os.path.isdir(link) and beneath(folder := realpath(link), top) and folder not in searched:
+            searched.add(folder)
+            found += search(folder)
+    return found
 
 
 def links_below(top: str, depth: float = math.inf) -> list[str]:
@@ -114,10 +126,8 @@ def links_below(top: str, depth: float = math.inf) -> list[str]:
     return links
 
 
-def _is_credential(link: str) -> bool:
-    if os.path.isdir(link):
-        return os.path.basename(link) in names.CREDENTIAL_FOLDERS
-    return not re.fullmatch(names.PUBLIC_PATTERN, os.path.basename(realpath(link)))
+def _is_public(link: str) -> bool:
+    return not os.path.isdir(link) and bool(re.fullmatch(names.PUBLIC_PATTERN, os.path.basename(realpath(link))))
 
 
 def _tops(root: str, path: str) -> set[str]:
