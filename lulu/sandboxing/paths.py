@@ -88,6 +88,7 @@ class ProtectedPaths:
 
     def _without_grants(self, runtime: list[str]) -> list[PathRule]:
         """What a worker can read without a grant. `runtime` is checked, since a plugin may have influenced it."""
+        runtime = [part for path in runtime for part in system_paths.without_users_files(path)]
         real = {path: realpath(path) for path in runtime}
         # Lulu names its supplies by their real paths. A link to one may be a plugin's.
         supplied = [path for path in runtime if path == real[path] and any(beneath(path, at) for at in self._supplies)]
@@ -97,10 +98,11 @@ class ProtectedPaths:
         if others := [path for path in runtime if path not in (*trusted, *supplied)]:
             trusted += boundary.trusted(others)
         narrow = [real[path] for path in trusted if not inside(home, [real[path]])]
-        installed = [*system_paths.system(), *system_paths.python_runtime(), *narrow]
+        python = [part for path in system_paths.python_runtime() for part in system_paths.without_users_files(path)]
+        installed = [*map(PathRule, (*system_paths.system(), *python)), *map(_runtime_rule, narrow)]
         return [
             *map(PathRule, (*system_paths.MACHINE_FACTS, *supplied)),
-            *_without(map(PathRule, installed), self._unreadable),
+            *_without(installed, self._unreadable),
             *self._own_code(),
         ]
 
@@ -157,6 +159,12 @@ def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str], 
                 f"that folder is protected, or give this plugin the grants that `lulu plugins show {server}` lists."
             )
     return f"{act.name} is code of Lulu's or of a plugin, which no grant can change."
+
+
+def _runtime_rule(path: str) -> PathRule:
+    """A folder beside a program is given as a granted one is, without its credential files."""
+    is_shipped = names.is_in_package(path) or inside(path, [*system_paths.system(), *system_paths.installation()])
+    return PathRule(path) if is_shipped or not os.path.isdir(path) else folders.rule_for(tags.READ, path)
 
 
 def _logins_in(folder: str) -> list[str]:

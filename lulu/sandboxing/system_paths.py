@@ -12,7 +12,7 @@ from pathlib import Path
 
 import lulu_sandbox
 from lulu.storage.home import user_cache
-from lulu_sandbox.paths import realpath
+from lulu_sandbox.paths import inside, realpath
 
 HOMEBREW = ("/opt/homebrew", "/home/linuxbrew/.linuxbrew")
 # What ordinary programs need in order to start. Not all of /usr: projects live in /usr/src.
@@ -45,6 +45,7 @@ MACHINE_FACTS = [
     *(f"/proc/sys/kernel/{name}" for name in ("cap_last_cap", "random", "overflowuid", "overflowgid", "yama")),
     *("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm"),
 ]
+LIBRARIES = ("*.so", "*.so.[0-9]*", "*.dylib", "python[0-9]*", "pypy[0-9]*", "node_modules")
 RESOLVER_SETTINGS = "/etc/resolv.conf"
 # No grant covers these, since they hold other processes, devices and kernel settings.
 NOT_FILES = ["/proc", "/dev", "/sys"]
@@ -55,11 +56,26 @@ def runtime_in(prefix: str) -> list[str]:
     return [os.path.join(prefix, name) for name in ("lib", "ssl/openssl.cnf", "ssl/cacert.pem", "ssl/cert.pem")]
 
 
+def without_users_files(path: str) -> list[str]:
+    """The path, or only the libraries in it if it is a `lib` or an `include` in which the user keeps other things."""
+    prefix, name = os.path.split(path)
+    if name not in ("lib", "include") or inside(realpath(path), system()):
+        return [path]
+    own = [os.path.dirname(each) for folder in _users_programs() for each in (folder, realpath(folder))]
+    if realpath(prefix) not in map(realpath, own) and not os.path.lexists(f"{prefix}/.git"):
+        return [path]
+    found = (each for pattern in LIBRARIES for each in glob.glob(f"{glob.escape(path)}/{pattern}"))
+    return [each for each in found if not os.path.islink(each)]
+
+
 def programs_beside(program: str) -> list[str]:
     """The program's folder, unless the user keeps scripts of their own there, which may hold tokens."""
     folder = os.path.dirname(program)
-    own = [realpath(os.path.expanduser(each)) for each in ("~/bin", "~/.local/bin")]
-    return [] if realpath(folder) in own else [folder]
+    return [] if realpath(folder) in map(realpath, _users_programs()) else [folder]
+
+
+def _users_programs() -> list[str]:
+    return [os.path.expanduser(each) for each in ("~/bin", "~/.local/bin")]
 
 
 @functools.cache

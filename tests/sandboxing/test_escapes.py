@@ -268,7 +268,7 @@ async def npm_finds_node_through_a_link_of_the_users(lab, home, monkeypatch, con
 
 @row
 async def a_link_beside_node_leads_to_the_users_keys(lab, home, monkeypatch, control):
-    key = write(home / ".ssh/key", MARK)
+    key = write(home / ".ssh/key.so", MARK)  # Of ~/lib, only what is named like a library is given.
     (home / "bin").mkdir(), shutil.copy(shutil.which("node"), home / "bin"), (home / "lib").symlink_to(".ssh")
     if not control:
         await with_shell(lab, "filesystem:write:~")
