@@ -60,13 +60,13 @@ GRANTS = {"plain": "network:files.test", "secret": "secret:TOKEN@files.test"}
 async def host_and_server(folder: Path, plugins: Mapping[str, str], name: str) -> AsyncIterator[lulu.Host]:
     """A host that has the secret TOKEN, and for which the name leads to a server on loopback."""
     authority = trustme.CA()
-    authority.cert_pem.write_to_path(folder / "roots.pem")
     authority.issue_cert(name).private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
     server = subprocess.Popen([sys.executable, "-c", SERVER, folder / "server.pem"], stdout=-1, stderr=-3, text=True)
     try:
         assert server.stdout
         host, route = host_with(folder, plugins), f'"{name}:443" = "127.0.0.1:{int(server.stdout.readline())}"'
-        host.home.settings.write_text(f'[network]\nca_file = "{folder}/roots.pem"\n[network.connect_to]\n{route}')
+        authority.cert_pem.write_to_path(host.home.path / "roots.pem")
+        host.home.settings.write_text(f'[network]\nca_file = "roots.pem"\n[network.connect_to]\n{route}')
         host.secrets.set("TOKEN", secrets.token_urlsafe(24))
         async with host:
             yield host

@@ -26,6 +26,7 @@ class PluginSettings:
 @dataclass(frozen=True)
 class NetworkSettings:
     ca_file: Path | None = None
+    ca_is_in_home: bool = False  # No plugin can write a file there, wherever the home lies.
     connect_to: dict[str, str] = field(default_factory=dict)
 
 
@@ -105,7 +106,8 @@ def read_settings(path: Path) -> Settings:
         values["sandbox"] = sandbox
     network = values.pop("network", {})
     if "ca_file" in network:
-        network["ca_file"] = path.parent / os.path.expanduser(network["ca_file"])
+        network["ca_file"] = ca_file = path.parent / os.path.expanduser(network["ca_file"])
+        network["ca_is_in_home"] = ca_file.parent == path.parent and not os.path.islink(ca_file)
     plugins = {name: PluginSettings(**table) for name, table in values.pop("plugins", {}).items()}
     return Settings(**values, network=NetworkSettings(**network), plugins=plugins)
 

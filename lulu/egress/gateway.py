@@ -35,7 +35,7 @@ class Egress:
         self.audit = audit
         self.services = services  # The folder of the user's own service files.
         swaps = stand_ins.variables or stand_ins.logins or stand_ins.registries
-        self.trust = Trust(settings.ca_file, ends_tls=bool(swaps or policy.judges_requests))
+        self.trust = Trust(settings, ends_tls=bool(swaps or policy.judges_requests))
         self.connect_to = {tags.endpoint(key): tags.endpoint(to) for key, to in settings.connect_to.items()}
         self._tasks: set[asyncio.Task[None]] = set()
 

@@ -11,6 +11,7 @@ from lulu import limits
 from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, describe
+from lulu.settings import NetworkSettings
 from lulu.storage import documents
 from lulu_sandbox.paths import realpath
 
@@ -24,8 +25,9 @@ WRITABLE = "since a plugin or a clone could add an authority there. Copy it to a
 
 
 class Trust:
-    def __init__(self, ca_file: Path | None, ends_tls: bool) -> None:
-        self._ca_file = ca_file
+    def __init__(self, settings: NetworkSettings, ends_tls: bool) -> None:
+        self._ca_file = settings.ca_file
+        self._ca_is_in_home = settings.ca_is_in_home
         self._authority: Authority | None = None
         if ends_tls:
             from lulu.egress import authority  # cryptography is slow to import.
@@ -54,7 +56,7 @@ class Trust:
     def _extra_roots(self) -> str:
         if self._ca_file is None:
             return ""
-        if not boundary.trusted([str(self._ca_file)]):
+        if not (self._ca_is_in_home or boundary.trusted([str(self._ca_file)])):
             raise LuluError(f"Cannot use ca_file {self._ca_file}, {WRITABLE}")
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

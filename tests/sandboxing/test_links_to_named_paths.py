@@ -160,6 +160,14 @@ async def test_a_worker_gets_the_users_root_certificates_and_not_a_key_among_the
     assert (await host.call("roots", {})).content.strip() == certificate.strip()
 
 
+async def test_an_authority_in_lulus_home_counts_even_if_that_lies_in_the_project(lab, one_root):
+    lab.home = lab.project / "state"
+    write(lab.home / "roots.pem", Path(one_root).read_text()), lab.configure('[network]\nca_file = "roots.pem"')
+    write(lab.home / "plugins/a.py", "import lulu\n@lulu.tool\ndef a(): ...")
+    await (host := await lab.host()).grant("a", "network:example.test")
+    assert (await host.call("a")).ok
+
+
 async def test_no_authority_counts_that_a_plugin_or_a_clone_could_have_added(lab, monkeypatch, one_root, caplog):
     certificate = Path(one_root).read_text()
     monkeypatch.setenv("SSL_CERT_FILE", str(roots := write(lab.project / "roots.crt", certificate)))
