@@ -80,12 +80,16 @@ class SandboxSpec:
 
     def protects_more_than(self, earlier: "SandboxSpec") -> bool:
         """Whether a process that runs under the earlier spec could change code that this one protects."""
-        if earlier.policy.unconfined or not earlier.policy.of_kind(tags.WRITE):
-            return False
-        # It may have a hard link to a file that it can otherwise only read.
-        granted = [tag.name or "/" for tag in earlier.policy.of_kind(tags.READ, tags.WRITE)]
         added = (path for path in self.code_elsewhere if not inside(path, earlier.code_elsewhere))
-        return any(inside(path, granted) or holds_any(path, granted) for path in added)
+        return not earlier.policy.unconfined and bool(earlier.could_change(added))
+
+    def could_change(self, paths: Iterable[str]) -> set[str]:
+        """The paths that its grants would let it change, in whole or in part, if they were not protected."""
+        if not self.policy.of_kind(tags.WRITE):
+            return set()
+        # A hard link that it may write can have another name in a folder that it may now only read.
+        granted = [tag.name or "/" for tag in self.policy.of_kind(tags.READ, tags.WRITE)]
+        return {path for path in paths if inside(path, granted) or holds_any(path, granted)}
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.scan.snapshot import Plugin
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.files import JsonStore
-from lulu_sandbox.paths import holds_any, inside, realpath, ways_to
+from lulu_sandbox.paths import realpath, ways_to
 
 PATHS = {"type": "array", "items": {"type": "string"}}
 FIELDS = {
@@ -63,12 +63,8 @@ class CodeProtection:
 
     def applied_to(self, spec: SandboxSpec) -> SandboxSpec:
         """A server's code is often the user's project, so it stays open to a plugin that would gain nothing by it."""
-        # A hard link that it may write can have another name in a folder that it may now only read.
-        kinds = (tags.READ, tags.WRITE) if spec.policy.of_kind(tags.WRITE) else ()
-        granted = [tag.name or "/" for tag in spec.policy.of_kind(*kinds)]
         servers = {(path, name) for path, name, its in self._servers if spec.policy.withdraws_from(its)}
-        code = {*self._from_all, *(path for path, _ in servers)}
-        within = {path for path in code if inside(path, granted) or holds_any(path, granted)}
+        within = spec.could_change({*self._from_all, *(path for path, _ in servers)})
         named = sorted((path, name) for path, name in servers if path in within)
         return replace(spec, code_elsewhere=tuple(sorted(within)), servers_code=tuple(named))
 
