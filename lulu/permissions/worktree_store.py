@@ -31,25 +31,29 @@ class WorktreeStore:
             yield (records := self._moved(stored, self._main, self._worktree))
             before = [answer for record in stored.values() for answer in record["answers"]]
             for identity, record in records.items():
-                if f" in {self._main} from " in identity:
+                if self._is_member(identity):
                     known = self.read().get(identity, {}).get("answers", ())
                     record["answers"] = [form for each in record["answers"] for form in self._forms(each, known)]
             edited = self._moved(records, self._worktree, self._main)
             for identity, record in edited.items():
-                if f" in {self._main} from " in identity:
+                if self._is_member(identity):
                     record["answers"] = _without_revoked(record["answers"], self._main, self._worktree, before)
             stored.clear()
             stored.update(edited)
 
     def view(self, record: Mapping[str, Any]) -> dict[str, Any]:
         """A stored record as it holds here. A path that is refused in the main checkout is refused in both."""
-        refusals = [each for each in record["answers"] if not (each["granted"] or each.get("with_all"))]
+        refusals = [*filter(is_lasting_refusal, record["answers"])]
         by_full_path = [each for each in refusals if "project" not in each and _lies_in(each, self._main)]
         twins = [_with_path(each, self._main, self._worktree) for each in by_full_path]
         twins = [{**each, "tag": _full_tag(each)} for each in twins]
         moved = [_move(each, self._main, self._worktree) for each in record["answers"]]
         left = [each for each in refusals if each not in moved]
         return {**record, "answers": [*_without_revoked(moved, self._worktree, self._main), *left, *twins]}
+
+    def _is_member(self, identity: str) -> bool:
+        """Whether the identity is that of one of this project's plugins."""
+        return f" in {self._main} from " in identity
 
     def _forms(self, answer: dict[str, Any], known: Collection[Any]) -> list[dict[str, Any]]:
         """A new refusal of a file here is kept twice: by its relative path for all checkouts, and by its full one.
@@ -67,7 +71,7 @@ class WorktreeStore:
     def _moved(self, records: Records, old: str, new: str) -> Records:
         return {
             identity: {**record, "answers": [_move(answer, old, new) for answer in record["answers"]]}
-            if f" in {self._main} from " in identity
+            if self._is_member(identity)
             else record
             for identity, record in records.items()
         }
