@@ -99,7 +99,7 @@ def has_all(answers: list[Answer], wanted: list[Answer]) -> bool:
 def replaces(new: Answer, old: Answer, keep_narrower: bool, holds: Callable[[Answer], bool]) -> bool:
     """Whether the new answer takes the place of the old one. `holds` says which answers hold in this project."""
     answered, earlier = resolved_tag(new), resolved_tag(old)
-    is_limited = new["granted"] and "project" in new and not tags.parse(new["tag"]).in_project
+    is_limited = "project" in new and not (new["granted"] and tags.parse(new["tag"]).in_project)
     if is_limited and not old["granted"] and "project" not in old:
         return False  # A refusal that holds everywhere must go on holding in other projects.
     if holds(old) and (new["tag"] == old["tag"] or answered == earlier):

@@ -199,7 +199,8 @@ class Grants:
         A refusal takes away the grants that it covers, unless `keep_narrower`. A grant lifts only a refusal of the same
         thing. With `reset`, every earlier grant first becomes a refusal, which any grant that covers it lifts. With
         `here`, the grants hold in this project only. A revoke, and any answer that takes a grant back, also clears the
-        plugin's approval rules. One that only `narrows` keeps them, and accepts no new claim to be read-only.
+        plugin's approval rules. One that only `narrows` keeps them and every refusal, and accepts no new claim to be
+        read-only.
         A link that a plugin could have made is followed only to an `agreed` real path. Else its grant is set aside.
         """
         with self._changing_grants() as records:
@@ -210,7 +211,9 @@ class Grants:
                 record["answers"] = [{**old, **WITH_ALL} if old["granted"] else old for old in record["answers"]]
             added = [self._record(tag, given[tag], here, agreed) | (WITH_ALL if reset else {}) for tag in given]
             record["answers"] += grant_records.left_for_writing(record["answers"], added)
+            lasting = [old for old in record["answers"] if narrows and not old["granted"]]
             record["answers"] = self._combined(record["answers"], added, keep_narrower)
+            record["answers"][:0] = [old for old in lasting if old not in record["answers"]]
             grant_records.mark_stand_ins(added, record["answers"], self._holds_here)
             takes_back = not keep_narrower or not grant_records.has_all(record["answers"], held)
             if reset or (takes_back and not all(given.values()) and not narrows):

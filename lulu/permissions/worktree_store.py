@@ -60,9 +60,12 @@ class WorktreeStore:
 
         Without the second, a grant of a folder around this worktree would give the file in every other checkout.
         """
-        if answer in known or not (is_lasting_refusal(answer) and beneath(answer.get("path", ""), self._worktree)):
+        if answer in known or not (is_lasting_refusal(answer) and _lies_in(answer, self._worktree)):
             return [answer]
         real = resolved_tag(answer)
+        around = (each for each in known if each["granted"] and beneath(real.name, each.get("path", real.name)))
+        if real.name == self._worktree and not any(around):
+            return [answer]  # A later grant of `.` in another checkout could not lift a refusal by the full path.
         if not (relative := real.at(os.path.relpath(real.name, self._worktree))).in_project:
             relative = real.at(f"./{relative.name}")
         full = {"tag": str(real), "granted": False, "path": real.name}

@@ -167,3 +167,35 @@ async def test_a_grant_for_reading_lifts_an_exception_only_for_reading(lab, here
     assert (await may("r"), await may("a")) == (True, False)
     await host.grant("use", f"filesystem:write:{notes.parent}", here=here)
     assert await may("a")
+
+
+async def test_narrowing_lifts_no_refusal_that_was_made_in_another_project(lab):
+    key = write(lab.project / "private/key", "private")
+    lab.tool("read", f"return open({str(key)!r}).read()")
+    host, other = await lab.host(), host_in(lab, lab.outside)
+    await host.revoke("read", "filesystem:read:private")
+    await other.grant("read", f"filesystem:write:{key.parent}")
+    assert not (await host.call("read")).ok
+    await other.grant("read", read_only=True)
+    host.scan()
+    assert not (await host.call("read")).ok and (await other.call("read")).ok
+
+
+async def test_a_no_in_one_project_does_not_lift_a_refusal_in_the_others(lab):
+    key = write(lab.project / "private/key", "private")
+    lab.tool("read", f"return open({str(key)!r}).read()")
+    host, other = await lab.host(), host_in(lab, lab.outside)
+    await host.revoke("read", f"filesystem:read:{key.parent}")
+    await host.grant("read", f"filesystem:write:{key.parent}")
+    await host.answer("read", refused=["filesystem:read:private"])
+    assert not (await other.call("read")).ok
+
+
+def test_a_worktree_that_was_revoked_whole_cannot_be_read_under_a_grant_around_it(lab):
+    shared(lab, "reader.py", READER.replace(', "filesystem:read:private/key"', ""))
+    commit(fill(lab.project, {"a": "private"}))
+    git(lab.project, "worktree", "add", "-q", work := lab.outside / "work")
+    lab.run("trust"), lab.run("grant", "reader", f"filesystem:read:{lab.outside}")
+    lab.run("call", "read", f"path={work}/a")
+    lab.run("revoke", "reader", "filesystem:read:.", cwd=work)
+    lab.run("call", "read", f"path={work}/a", code=1)
