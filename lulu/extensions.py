@@ -12,13 +12,13 @@ from lulu.common.diagnostics import logger
 from lulu.errors import LuluError, describe
 from lulu.formats import javascript, python
 from lulu.formats.bundle import format as bundles
-from lulu.formats.mcp import server_file
+from lulu.formats.mcp import format as servers
 from lulu.formats.openapi import format as openapi
 from lulu.models import providers
 from lulu.plugins.source import Source, merge_sources
 from lulu_sandbox.hooks import HookManager
 
-BUILT_IN = (bundles, server_file, openapi, javascript, python, providers)
+BUILT_IN = (bundles, servers, openapi, javascript, python, providers)
 
 
 class Extensions:

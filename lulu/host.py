@@ -13,8 +13,7 @@ from lulu.errors import LuluError
 from lulu.models import tool_forms
 from lulu.models.protocol import Model
 from lulu.permissions.access import Access
-from lulu.plugins.access import granted, history, reachers
-from lulu.plugins.access.holdings import Revocation
+from lulu.plugins.access import granted, history
 from lulu.plugins.access.permissions import offer_guard
 from lulu.plugins.access.selection import Selection
 from lulu.plugins.declarations import SEPARATOR
@@ -42,6 +41,10 @@ if TYPE_CHECKING:  # These are imported where they are used, so that a direct ca
     from lulu.manage.install.project.trusting import ProjectTrust
     from lulu.manage.kit.authoring import Kit
     from lulu.manage.server_editing import ServerEditor
+    from lulu.plugins.access.approvals import Approvals
+    from lulu.plugins.access.holdings import Holdings, Revocation
+    from lulu.plugins.access.reachers import Reachers
+    from lulu.plugins.access.switches import Switches
 
 
 class Host(Wiring):
@@ -120,6 +123,12 @@ class Host(Wiring):
 
     def disk_notice(self) -> str | None:
         return about.full_disk(self._catalogue.scan(), self.home) if disk.is_full(self.home.path) else None
+
+    @functools.cached_property
+    def _switches(self) -> "Switches":
+        from lulu.plugins.access.switches import Switches
+
+        return Switches(self._catalogue, self._finder, self._grants, self._registry, self._trust)
 
     async def set_enabled(self, plugin: str, enabled: bool) -> None:
         space.use_reserve(self.home)
@@ -217,6 +226,18 @@ class Host(Wiring):
 
     # Permissions
 
+    @functools.cached_property
+    def approvals(self) -> "Approvals":
+        from lulu.plugins.access.approvals import Approvals
+
+        return Approvals(self._catalogue, self._finder, self._grants)
+
+    @functools.cached_property
+    def holdings(self) -> "Holdings":
+        from lulu.plugins.access.holdings import Holdings
+
+        return Holdings(self._catalogue, self._grants, self.approvals, self.home)
+
     def access(self) -> Access:
         return self._permissions.access()
 
@@ -226,8 +247,10 @@ class Host(Wiring):
     def after_granting(self, plugin: str, given: Sequence[str]) -> granted.Granted:
         return granted.report(self.plugin(plugin), given, self.access(), self.tools)
 
-    def who_reaches(self, target: str) -> list[reachers.Reachers]:
+    def who_reaches(self, target: str) -> list["Reachers"]:
         """The grants, in any project, that lead to a file, a host or a variable."""
+        from lulu.plugins.access import reachers
+
         held = self.holdings.all()
         return reachers.search(target, held, self._grants, self.home, self.access().confines_programs)
 
@@ -264,9 +287,9 @@ class Host(Wiring):
     async def narrowing_to_reading(self, plugin: str) -> Narrowing:
         return await self._permissions.narrowing_to_reading(plugin)
 
-    def is_current(self, shown: Narrowing | Revocation) -> bool:
+    def is_current(self, shown: "Narrowing | Revocation") -> bool:
         """Whether a proposal would still do what it says."""
-        return self.holdings.is_current(shown) if isinstance(shown, Revocation) else self._permissions.is_current(shown)
+        return self._permissions.is_current(shown) if isinstance(shown, Narrowing) else self.holdings.is_current(shown)
 
     async def apply_narrowing(self, shown: Narrowing) -> None:
         await self._permissions.apply_narrowing(shown)

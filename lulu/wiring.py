@@ -16,10 +16,7 @@ from lulu.extensions import Extensions
 from lulu.manage.install.transaction import Transactions
 from lulu.models.choice import Models
 from lulu.permissions.grants import Grants
-from lulu.plugins.access.approvals import Approvals
-from lulu.plugins.access.holdings import Holdings
 from lulu.plugins.access.permissions import PluginPermissions
-from lulu.plugins.access.switches import Switches
 from lulu.plugins.catalogue import Catalogue
 from lulu.plugins.finder import ToolFinder
 from lulu.plugins.running.cache import Cache
@@ -105,9 +102,6 @@ class Wiring:
         self._permissions = PluginPermissions(self._catalogue, self._grants, self.log, self.home)
         self._consent = ConsentDialogue(self._permissions, self.secrets)
         self.ask_for_values, self.ask_unanswered = self._consent.ask_for_values, self._consent.ask_unanswered
-        self.approvals = Approvals(self._catalogue, self._finder, self._grants)
-        self.holdings = Holdings(self._catalogue, self._grants, self.approvals, self.home)
-        self._switches = Switches(self._catalogue, self._finder, self._grants, self._registry, self._trust)
         self._pipeline = CallPipeline(
             self._finder, self._consent, self._grants, extensions, self.log, attachments, self.redactor
         )

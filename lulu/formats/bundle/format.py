@@ -3,9 +3,6 @@
 from pathlib import Path
 
 from lulu.errors import LuluError
-from lulu.formats.bundle import bundle, layouts
-from lulu.formats.bundle.helper import Helper
-from lulu.formats.mcp.part import ServerPart
 from lulu.plugins import manifest
 from lulu.plugins.files import contents
 from lulu.plugins.source import Source, about
@@ -16,6 +13,13 @@ NOTHING_TO_USE = "It gives nothing that Lulu can use: no skill, command, subagen
 
 @hookimpl
 def lulu_read_plugin(path: Path) -> Source | None:
+    if not path.is_dir():
+        return None
+    # A home whose plugins are all single files need not wait for these imports.
+    from lulu.formats.bundle import bundle, layouts
+    from lulu.formats.bundle.helper import Helper
+    from lulu.formats.mcp.part import ServerPart
+
     if not layouts.is_bundle(path):
         return None
     has_code = (path / manifest.FILE_NAME).exists()

@@ -1,4 +1,4 @@
-"""One MCP server as a plugin of its own: the file NAME.mcp.json, which holds an entry as other clients write it."""
+"""Reads NAME.mcp.json, which holds one server's entry as other clients write it."""
 
 import copy
 import os
@@ -23,9 +23,7 @@ from lulu.sandboxing.session import PluginSession
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.secrets.redaction import CREDENTIAL_NAME
 from lulu.storage import documents, jsonc
-from lulu_sandbox.api import hookimpl
 
-SUFFIX = ".mcp.json"
 KIND = "mcp"
 
 PATTERNS = {"type": "array", "items": {"type": "string"}}
@@ -35,11 +33,8 @@ SCHEMA = {"type": "object", "properties": {**OWN_FIELDS, "type": {"enum": [*conf
 KEYS = ("type", *PROGRAM_KEYS, *REMOTE_KEYS, "timeout", *OWN_FIELDS)
 
 
-@hookimpl
-def lulu_read_plugin(path: Path) -> Source | None:
-    if not path.name.endswith(SUFFIX) or path.is_dir():
-        return None
-    name, entry = path.name.removesuffix(SUFFIX), jsonc.read(path)
+def read(name: str, path: Path) -> Source:
+    entry = jsonc.read(path)
     server = read_entry(name, entry, path)
     declared = parse_permissions(entry.get("permissions"), path)
     part: ServerPart

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lulu.errors import LuluError
 from lulu.formats.mcp import server_file
+from lulu.formats.mcp.format import SUFFIX
 from lulu.manage.adding import entries, known_services, offers, search
 from lulu.manage.adding.entries import ServerEntry
 from lulu.manage.adding.replacement import Replacement, replacements
@@ -134,7 +135,7 @@ class ServerSetup:
         namer = SecretNamer(prefix, self._secrets.stored(), own_secrets.in_use(snapshot), _shared_name)
         entry = entries.without_credentials(entries.portable(entry, self._project, root), namer.reference, {})
         with self._home.temporary_folder() as folder:
-            path = Path(folder, f"{name}{server_file.SUFFIX}")
+            path = Path(folder, f"{name}{SUFFIX}")
             entry, notes = self._with_proposals(name, entry)
             files.write_atomically(path, entries.as_json(entry))
             [called] = (await self._installer.install(path, shared=True)).installed
@@ -150,7 +151,7 @@ class ServerSetup:
         commands: Mapping[str, offers.FromCommand] | None = None,
     ) -> AddedServer:
         """The secrets are stored first, so that the plugin is never seen without them."""
-        path = self._home.plugins / f"{name}{server_file.SUFFIX}"
+        path = self._home.plugins / f"{name}{SUFFIX}"
         self._loader.scan().require_readable_stores()
         with self._transactions.staging() as stage, self._transactions.exclusive():
             if name in self._loader.scan().own or os.path.lexists(path):
@@ -179,7 +180,7 @@ class ServerSetup:
 
     def _with_proposals(self, name: str, entry: ServerEntry) -> tuple[ServerEntry, list[str]]:
         """The entry with the tags for the services whose tokens it has, and what the user should know of its tokens."""
-        server = server_file.read_entry(name, entry, Path(f"{name}{server_file.SUFFIX}"))
+        server = server_file.read_entry(name, entry, Path(f"{name}{SUFFIX}"))
         proposed, notes = known_services.propose(server, self._home.services)
         if proposed:
             entry = {**entry, "permissions": [*entry.get("permissions", ()), *proposed]}

@@ -11,8 +11,9 @@ from typing import Any
 
 from lulu.common.display import encodable
 from lulu.errors import LuluError, suggestion
-from lulu.formats.mcp import command_line, config, own_code, server_file
+from lulu.formats.mcp import command_line, config, own_code
 from lulu.formats.mcp.config import ServerConfig
+from lulu.formats.mcp.format import SUFFIX
 from lulu.permissions.policy import tag_for_url
 from lulu.permissions.tags import VARIABLE
 from lulu.plugins.placeholders import PROJECT, fill
@@ -27,7 +28,7 @@ USUAL_PROGRAMS = ("uvx", "npx", "node", "python3", "docker")
 
 
 def is_name(name: str) -> bool:
-    return bool(NAME.fullmatch(name)) and not is_ignored(f"{name}{server_file.SUFFIX}")
+    return bool(NAME.fullmatch(name)) and not is_ignored(f"{name}{SUFFIX}")
 
 
 def check_name(name: str) -> None:
