@@ -42,3 +42,15 @@ def test_a_key_stays_hidden_behind_a_linked_folder_in_the_home(lab, monkeypatch)
     link(lab, {".ssh/keys": "../dotfiles/keys", "dotfiles/keys/deploy": "../../work/deploy"})
     given = folders.paths_given(READ, str(key.parent))
     assert (str(key) in given, str(notes) in given) == (False, True)
+
+
+async def test_links_that_leave_the_folder_and_return_protect_their_targets(lab):
+    files = [write(lab.project / name, "Content.") for name in ("values", "deploy", "tasks.json", "notes")]
+    for name, file in zip(("hop", "ssh/deploy", "editor/tasks.json", "plain"), files, strict=True):
+        link(lab, {f"../outside/{name}": file})
+    link(lab, {".env": "../outside/hop", ".ssh": "../outside/ssh", "app/.vscode": "../../outside/editor"})
+    link(lab, {"latest": "../outside/plain"})
+    host = await with_shell(lab, "filesystem:write:.")
+    assert [file.name for file in files if (await sh(host, f"cat {file}")).ok] == ["tasks.json", "notes"]
+    assert [file.name for file in files if (await sh(host, f"echo Changed. > {file}")).ok] == ["notes"]
+    assert [name for name in (".env", ".ssh/deploy", "latest") if (await sh(host, f"cat {name}")).ok] == ["latest"]

@@ -21,6 +21,7 @@ from lulu_sandbox.sensitive import git_config, names, repositories
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
 REMEMBERED = 1000
 SEARCHED_ENTRIES = 2000
+SEARCHED_ELSEWHERE = 20  # Folders outside the top. Links can lead on through the whole disk.
 KEPT_SECONDS = 0.05
 CLOCK_TICK_NS = 10_000_000
 
@@ -103,12 +104,16 @@ class SensitivePaths:
 
 
 def with_inner_links(links: Iterable[str], top: str, search: Callable[[str], list[str]]) -> list[str]:
-    """These links, and in turn those that `search` finds in each folder beneath the top to which one of them leads."""
-    found, searched = [*links], set()
+    """These links, and in turn those that `search` finds in each folder to which one of them leads.
+
+    A folder outside the top counts too, since a link in it can lead back.
+    """
+    found, searched, elsewhere = [*links], set(), 0
     for link in found:
-        if os.path.isdir(link) and beneath(folder := realpath(link), top) and folder not in searched:
+        if os.path.isdir(link) and not inside(top, [folder := realpath(link)]) and folder not in searched:
             searched.add(folder)
-            found += search(folder)
+            if beneath(folder, top) or (elsewhere := elsewhere + 1) <= SEARCHED_ELSEWHERE:
+                found += search(folder)
     return found
 
 
