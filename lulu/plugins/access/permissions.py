@@ -213,9 +213,16 @@ class PluginPermissions:
         wider = self._reach(plugin, considered)
         return any(rule.holds_for(plugin.reach) and not rule.holds_for(wider) for rule in plugin.decisions.rules)
 
-    def require_same_plugin(self, shown: Permission) -> None:
-        if self._scanned(shown.plugin).identity != shown.identity:
+    def digest(self, name: str) -> str:
+        """That of the plugin's files at the latest scan."""
+        return self._catalogue.listing.plugin(name).digest
+
+    def require_same_plugin(self, shown: Permission, digest: str | None = None) -> None:
+        """A grant needs the `digest` that was asked about, since it accepts the claims of the files to be read-only."""
+        if (plugin := self._scanned(shown.plugin)).identity != shown.identity:
             raise LuluError(f"Another plugin took the name {shown.plugin} while the user was asked. It got nothing.")
+        if digest not in (None, plugin.digest):
+            raise LuluError(f"{shown.plugin} changed while the user was asked. It got nothing, so try again.")
 
     def run_unasked(self, name: str) -> None:
         self._grants.run_unasked(self._scanned(name).identity)
