@@ -99,11 +99,22 @@ class ProtectedPaths:
             trusted += boundary.trusted(others)
         narrow = [real[path] for path in trusted if not inside(home, [real[path]])]
         python = [part for path in system_paths.python_runtime() for part in system_paths.without_users_files(path)]
-        installed = [*map(PathRule, (*system_paths.system(), *python)), *map(_runtime_rule, narrow)]
+        of_programs = {os.path.dirname(path) for path in (*narrow, *python) if os.path.isfile(path)}
+        beside = [_programs_rule(path) if path in of_programs else _runtime_rule(path) for path in narrow]
+        installed = [*map(PathRule, (*system_paths.system(), *python)), *beside]
         return [
             *map(PathRule, (*system_paths.MACHINE_FACTS, *supplied)),
-            *_without(installed, self._unreadable),
-            *self._own_code(),
+            *self._without_revoked([*_without(installed, self._unreadable), *self._own_code()]),
+        ]
+
+    def _without_revoked(self, rules: list[PathRule]) -> list[PathRule]:
+        """A refusal of a whole folder does not count. It is often the answer to a request for the home or project."""
+        refused = [tag.name for tag in self._spec.policy.refused if tag.kind == tags.READ and tag.name]
+        files = [path for path in refused if os.path.isfile(path)]
+        return [
+            rule._replace(excluded=[*rule.excluded, *(path for path in refused if beneath(path, rule.root))])
+            for rule in rules
+            if rule.root not in files or rule.root == self._spec.root
         ]
 
     def _own_code(self) -> list[PathRule]:
@@ -165,6 +176,12 @@ def _runtime_rule(path: str) -> PathRule:
     """A folder beside a program is given as a granted one is, without its credential files."""
     is_shipped = names.is_in_package(path) or inside(path, [*system_paths.system(), *system_paths.installation()])
     return PathRule(path) if is_shipped or not os.path.isdir(path) else folders.rule_for(tags.READ, path)
+
+
+def _programs_rule(folder: str) -> PathRule:
+    """The user may keep scripts beside Node.js or Python, and those may hold tokens."""
+    rule = _runtime_rule(folder)
+    return rule._replace(excluded=[*rule.excluded, *system_paths.users_files_among_programs(folder)])
 
 
 def _logins_in(folder: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Where this machine keeps what every program needs, and where Lulu's own code is installed."""
 
+import contextlib
 import functools
 import glob
 import importlib.util
@@ -13,6 +14,7 @@ from pathlib import Path
 import lulu_sandbox
 from lulu.storage.home import user_cache
 from lulu_sandbox.paths import inside, realpath
+from lulu_sandbox.sensitive import names
 
 HOMEBREW = ("/opt/homebrew", "/home/linuxbrew/.linuxbrew")
 # What ordinary programs need in order to start. Not all of /usr: projects live in /usr/src.
@@ -46,6 +48,7 @@ MACHINE_FACTS = [
     *("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm"),
 ]
 LIBRARIES = ("*.so", "*.so.[0-9]*", "*.dylib", "python[0-9]*", "pypy[0-9]*", "node_modules")
+COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")  # How programs start, on Linux and on macOS.
 RESOLVER_SETTINGS = "/etc/resolv.conf"
 # No grant covers these, since they hold other processes, devices and kernel settings.
 NOT_FILES = ["/proc", "/dev", "/sys"]
@@ -72,6 +75,21 @@ def programs_beside(program: str) -> list[str]:
     """The program's folder, unless the user keeps scripts of their own there, which may hold tokens."""
     folder = os.path.dirname(program)
     return [] if realpath(folder) in map(realpath, _users_programs()) else [folder]
+
+
+def users_files_among_programs(folder: str) -> list[str]:
+    """All but the compiled programs and the links, unless the folder is the system's, a package's or a venv's."""
+    if inside(folder, system()) or names.is_in_package(folder) or os.path.exists(f"{folder}/../pyvenv.cfg"):
+        return []
+    entries = glob.glob(f"{glob.escape(folder)}/*", include_hidden=True)
+    return [each for each in entries if not (os.path.islink(each) or _is_compiled(each))]
+
+
+def _is_compiled(path: str) -> bool:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.read(4) in COMPILED
+    return False
 
 
 def _users_programs() -> list[str]:

@@ -28,6 +28,7 @@ from lulu.storage import documents
 from lulu_sandbox.paths import inside, realpath
 
 SHELLS = ("sh", "bash", "dash", "zsh", "env")
+INSTALL_SCRIPTS = ("python", "pypy", "ruby", "perl")
 SHEBANG = re.compile(rb"#![ \t]*(?:/\S*/env[ \t]+(?:-S[ \t]+)?)?(\S+)([^\r\n]*)")
 
 
@@ -124,7 +125,11 @@ def _is_users_script(path: str) -> bool:
     if Path(path).parent.name == "shims" or not (line := _first_line(real)):
         return False
     is_packaged = any(os.path.basename(place) in ("node_modules", "pyvenv.cfg") for place in _installation(path))
-    return not (is_packaged or os.path.dirname(real) in system_paths.programs_beside(os.fsdecode(line[1])))
+    interpreter, folder = os.fsdecode(line[1]), Path(real).parent
+    program = os.path.basename(interpreter)
+    # pip and gem put scripts beside their interpreter. npm makes only links there.
+    has_installer = any(any(folder.parent.glob(f"lib/{name}*")) for name in INSTALL_SCRIPTS if program.startswith(name))
+    return not (is_packaged or (has_installer and str(folder) in system_paths.programs_beside(interpreter)))
 
 
 def _first_line(real: str) -> re.Match[bytes] | None:
