@@ -21,7 +21,7 @@ from lulu.formats.mcp import executables, messages, roots
 from lulu.formats.mcp.client import Link
 from lulu.formats.mcp.config import ServerConfig
 from lulu.formats.mcp.direct_calls import DirectCalls
-from lulu.formats.mcp.launching import fetching, launchers
+from lulu.formats.mcp.launching import fetched, fetching, launchers
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.source import Launch
@@ -37,6 +37,7 @@ async def start(config: ServerConfig, root: Path, launch: Launch, fetch_only: Co
     spec = launch.spec
     if not (spec.backend.confines_programs or spec.policy.shell):
         raise Stop(Status.ERROR, "Guard mode cannot confine a program, so it was not started.", [Tag(tags.SHELL)])
+    fetched.migrate(launch.runtime.home, spec.data_dir)
     if launcher := await launchers.recognise(config, root):
         program, spec = await fetching.prepare(launcher, config, launch)
     else:

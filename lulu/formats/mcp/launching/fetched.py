@@ -19,8 +19,8 @@ from lulu.storage import documents, files
 from lulu.storage.home import Home
 from lulu_sandbox import folders
 
-RECORD = "current.json"
-# Version 0.1 stored packages in the data folder, beside a marker file with this suffix. `_migrate` moves them.
+RECORD, HOME = "current.json", "home"
+# Version 0.1 stored packages in the data folder, beside a marker file with this suffix. `migrate` moves them.
 MARKER_SUFFIX = ".fetched"
 MADE_BY_LAUNCHERS = ("cache", "venv", "bundle", ".npm")
 
@@ -36,16 +36,15 @@ class FetchFolders:
         """`command` is hashed into the folder's name, so it holds everything that identifies the package."""
         name = f"launcher-{hashlib.sha256(ascii(command).encode()).hexdigest()[:12]}"
         self._folder = home.fetched(data_dir) / name
-        self._legacy_folder = os.path.join(data_dir, name)
         self._folder.mkdir(parents=True, exist_ok=True)
         self.lock = self._folder / "lock"
-        self.home = self._folder / "home"  # A link to the current folder, since a server may store paths in its HOME.
+        self.home = self._folder / HOME  # A link to the current folder, since a server may store paths in its HOME.
 
     def current(self) -> FetchRecord | None:
         with contextlib.suppress(LuluError, TypeError):
             found = FetchRecord(**documents.read_json(self._folder / RECORD))
             return found._replace(folder=str(self._folder / found.folder))
-        return self._migrate()
+        return None
 
     @contextlib.contextmanager
     def new(self) -> Iterator[str]:
@@ -63,27 +62,30 @@ class FetchFolders:
         if earlier := self.current():
             _carry_over(earlier.folder, fetched.folder)
             _carry_over_changes(earlier.folder, fetched.folder, since=_mtime(str(self.home)))
-        self._make_current(fetched._replace(folder=os.path.basename(fetched.folder)))
+        _make_current(self._folder, fetched._replace(folder=os.path.basename(fetched.folder)))
 
-    def _make_current(self, fetched: FetchRecord) -> None:
-        self.home.unlink(missing_ok=True)
-        self.home.symlink_to(fetched.folder)
-        _write(self._folder / RECORD, fetched)
 
-    def _migrate(self) -> FetchRecord | None:
-        """Make a folder of version 0.1 the current one. It needs a new fetch unless it has an empty marker file."""
-        if os.path.islink(self._legacy_folder) or not os.path.isdir(self._legacy_folder):
-            return None
-        mark = Path(self._legacy_folder + MARKER_SUFFIX)
+def migrate(home: Home, data_dir: str) -> None:
+    """Adopt the folders of version 0.1. Each needs a new fetch unless it has an empty marker file.
+
+    This happens once, before any of the plugin's servers starts. One could otherwise plant such a folder for another,
+    and so get that one's variables.
+    """
+    try:
+        home.fetched(data_dir).mkdir(parents=True)
+    except FileExistsError:
+        return
+    for old in [each for each in Path(data_dir).glob("launcher-" + "[0-9a-f]" * 12) if _is_folder(each)]:
+        mark = Path(f"{old}{MARKER_SUFFIX}")
         is_fetched = mark.is_file() and not mark.is_symlink() and not mark.stat().st_size
-        os.rename(self._legacy_folder, moved := self._folder / "released")
+        (folder := home.fetched(data_dir) / old.name).mkdir(exist_ok=True)
+        os.rename(old, moved := folder / "released")
         # The plugin may have put a link there since the check, and a server gets all that its home leads to.
-        if moved.is_symlink() or not moved.is_dir():
+        if not _is_folder(moved):
             moved.unlink()
-            return None
-        os.symlink(self.home, self._legacy_folder)  # The installed scripts have the old path in their `#!` lines.
-        self._make_current(FetchRecord("released", None, "" if is_fetched else None))
-        return self.current()
+            continue
+        os.symlink(folder / HOME, old)  # The installed scripts have the old path in their `#!` lines.
+        _make_current(folder, FetchRecord("released", None, "" if is_fetched else None))
 
 
 def refetch_at_next_start(home: Home, data_dir: str) -> None:
@@ -93,6 +95,16 @@ def refetch_at_next_start(home: Home, data_dir: str) -> None:
     for mark in Path(data_dir).glob(f"*{MARKER_SUFFIX}"):
         with contextlib.suppress(OSError):
             mark.unlink()
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _make_current(folder: Path, fetched: FetchRecord) -> None:
+    (folder / HOME).unlink(missing_ok=True)
+    (folder / HOME).symlink_to(fetched.folder)
+    _write(folder / RECORD, fetched)
 
 
 def _write(record: Path, fetched: FetchRecord) -> None:
