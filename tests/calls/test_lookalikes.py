@@ -4,6 +4,7 @@ import pytest
 
 from lulu.schemas.adaptation import wire_name
 from lulu.testing import call
+from support.bundles import SERVER, serving
 from support.gateway import scripted
 from support.person import statuses, talk
 
@@ -47,3 +48,30 @@ async def test_a_server_whose_name_extends_a_plugins_does_not_get_its_rules(lab,
     await host.reload()
     [tool] = [each.name for each in host.tools if each.plugin == "kit"]
     assert await statuses(talk(host, allow=["notes__*"]), call(tool, code="1")) == ["declined"]
+
+
+@pytest.fixture
+async def with_lookalikes(lab, host):
+    for name in ("notes_", "notes__extra"):
+        lab.save(f"{name}.py", SCRIPT.format(name="act"))
+    lab.save("other.py", SCRIPT.format(name="notes"))
+    lab.save("notes.py", SCRIPT.format(name="add"))
+    serving(lab, SERVER.replace("for name in TOOLS", "for name in ['notes__run']"))
+    await host.reload()
+    assert len({tool.plugin for tool in host.tools}) == 5
+    return host
+
+
+@pytest.mark.parametrize("only", ["notes", "notes__*"])
+async def test_a_selection_brings_no_lookalike(with_lookalikes, only):
+    selection = with_lookalikes.select([only])
+    assert [tool.plugin for tool in with_lookalikes.tools if selection.has(tool)] == ["notes"]
+    assert not selection.has_all_of("notes__extra")
+
+
+@pytest.mark.parametrize("by_pattern", [False, True])
+async def test_a_pattern_turns_on_no_lookalike(lab, with_lookalikes, by_pattern):
+    lab.run("tools", "disable", *(f"{each.plugin}__*" if by_pattern else each.name for each in with_lookalikes.tools))
+    lab.run("tools", "enable", "notes__*")
+    await with_lookalikes.reload()
+    assert [tool.plugin for tool in with_lookalikes.tools] == ["notes"]

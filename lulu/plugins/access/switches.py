@@ -14,11 +14,12 @@ from lulu.permissions.rules import EVERY_TOOL
 from lulu.permissions.tool_settings import ToolSettings
 from lulu.plugins.access.rule_targets import RuleTargets, with_hidden_name
 from lulu.plugins.catalogue import Catalogue
+from lulu.plugins.declarations import SEPARATOR
 from lulu.plugins.finder import ToolFinder
 from lulu.plugins.scan.project.trust import TrustStore
 from lulu.plugins.scan.registry import Registry
 from lulu.plugins.tools.index import OPTIONAL
-from lulu.plugins.tools.tool import PluginTool
+from lulu.plugins.tools.tool import PluginTool, is_for
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,12 @@ class Switches:
         """
         self.catalogue.scan().require_readable_stores()
         names = as_list(names)
-        tools = list(dict.fromkeys([tool for name in names for tool in await self._tools_named(name)]))
+        found = [(name, tool) for name in names for tool in await self._tools_named(name)]
+        tools = list(dict.fromkeys(tool for name, tool in found if not enabled or is_for(name, tool.givers)))
         built_in = [each for each in OPTIONAL if any(rules.fits(name, [each]) for name in names)]
         patterns = [name for name in names if EVERY_TOOL in name]
         if enabled:  # `github__*` lifts `github__delete_*` too.
-            patterns = [kept for kept in self._patterns if any(rules.fits(each, [kept]) for each in patterns)]
+            patterns = [kept for kept in self._patterns if any(self._lifts(each, kept) for each in patterns)]
         for key in (*built_in, *patterns):
             self._switch(HostTool.identity, key, enabled)
         for tool in tools:
@@ -74,6 +76,11 @@ class Switches:
     @property
     def _patterns(self) -> list[str]:
         return [each for each in self.catalogue.snapshot.disabled if EVERY_TOOL in each]
+
+    def _lifts(self, pattern: str, kept: str) -> bool:
+        givers = [*self.catalogue.snapshot.by_name, *self.catalogue.index.servers]
+        named = [giver for giver in givers if kept.startswith(giver + SEPARATOR)]
+        return rules.fits(pattern, [kept]) and all(is_for(pattern, [giver]) for giver in named)
 
     def _switch(self, identity: str, key: str, enabled: bool, overruled: Collection[object] = ()) -> None:
         self.grants.change_tools(

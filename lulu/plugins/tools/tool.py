@@ -1,7 +1,7 @@
 """A plugin's tool, as the pipeline calls it."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -28,6 +28,12 @@ class ToolCatalogue(Protocol):
     snapshot: Snapshot
 
     def runner_for_one_call(self, runner: Runner, allowed: Iterable[Tag]) -> Runner: ...
+
+
+def is_for(pattern: str, givers: Collection[str]) -> bool:
+    """A pattern that allows must give its plugin or server in full. `notes__*` would otherwise allow `notes__x`."""
+    starts = [pattern[:at] for at in range(len(pattern)) if pattern.startswith(SEPARATOR, at)]
+    return not starts or "*" not in pattern or any(rules.fits(start, givers) for start in starts)
 
 
 class PluginTool(RunnableTool):
@@ -79,12 +85,13 @@ class PluginTool(RunnableTool):
     def names(self) -> set[str]:
         return {self.name, f"{self.plugin}{SEPARATOR}{self.spec.name}", f"{self.plugin}{SEPARATOR}{self.key}"}
 
+    @property
+    def givers(self) -> set[str]:
+        """The names of its plugin and of its server."""
+        return {self.runner.plugin.name, self.name.rpartition(SEPARATOR + self.spec.name)[0]} - {""}
+
     def is_named_by(self, rule: Rule, *other_names: str) -> bool:
-        """A pattern must give its plugin or server in full. `notes__*` would otherwise approve a plugin `notes__x`."""
-        givers = {self.runner.plugin.name, self.name.rpartition(SEPARATOR + self.spec.name)[0]}
-        starts = [rule.tool[:at] for at in range(len(rule.tool)) if rule.tool.startswith(SEPARATOR, at)]
-        is_for_giver = not starts or "*" not in rule.tool or any(rules.fits(start, givers) for start in starts)
-        return is_for_giver and super().is_named_by(rule, *other_names)
+        return is_for(rule.tool, self.givers) and super().is_named_by(rule, *other_names)
 
     @functools.cached_property
     def reach(self) -> Reach:
