@@ -9,6 +9,7 @@ import time
 
 from lulu_sandbox import kernel, libc
 from lulu_sandbox.channel import Channel
+from lulu_sandbox.paths import realpath
 from lulu_sandbox.protocol import Confined, Handover, NotConfined, Orders, encode_line
 
 NODE_CHANNEL = 3
@@ -20,7 +21,7 @@ def launch(connection: socket.socket, lifeline: socket.socket, broker: socket.so
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
     channel = Channel(connection)
     orders: Orders = channel.expect()
-    os.chdir(orders["directory"])
+    _enter(orders["directory"])
     _limit(orders["memory_mb"])
     # Both sockets close before any plugin code runs, so the host and the broker can trust their messages.
     with lifeline, broker:
@@ -35,6 +36,14 @@ def launch(connection: socket.socket, lifeline: socket.socket, broker: socket.so
         from lulu_sandbox import worker
 
         worker.main(channel)
+
+
+def _enter(directory: str) -> None:
+    """The kernel follows no link here. /proc/PID/root can lead among other mounts, where paths name other files."""
+    for name in ("/", *filter(None, realpath(directory).split("/"))):
+        folder = os.open(name, getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW)
+        os.fchdir(folder)
+        os.close(folder)
 
 
 def _limit(memory_mb: int) -> None:
