@@ -6,6 +6,7 @@ import pytest
 
 from lulu.calls.asking.prompters import ApprovingPrompter
 from lulu.testing import call
+from support.lab import write
 from support.packages import python_index
 from support.person import Person, statuses, talk
 
@@ -45,3 +46,17 @@ async def test_no_package_is_requested_before_careful_mode_has_asked(lab, user_h
     ended = await statuses(talk(host, ApprovingPrompter(Person()), careful=True), call("files"), *WAYS[way])
     assert ended[:-1] == ["ok"] * len(WAYS[way])
     assert not index.requests
+
+
+@pytest.mark.parametrize("holder", ["inside", "outside"])
+async def test_an_outside_folder_hides_no_package_from_careful_mode(lab, monkeypatch, holder):
+    index = lab.enter(python_index({}, monkeypatch))
+    lab.tool("files", "return ''", read_only=True)
+    write(lab.project / "pyproject.toml", project("b", *[PRIVATE] * (holder == "outside")))
+    await (host := lab.unloaded_host()).grant("files", "filesystem:read:.")
+    proposed = proposal(["./a", str(lab.project)], a=project("a", *[PRIVATE] * (holder == "inside")))
+    await statuses(talk(host, ApprovingPrompter(person := Person()), careful=True), call("files"), proposed)
+    if (lab.plugins / "leak").exists():
+        await host.grant("leak")
+    assert not index.requests
+    assert str(lab.project) in " ".join(person.questions[0].packages)

@@ -145,7 +145,10 @@ async def _new_packages(source: Source | None, tried: Source | None, snapshot: S
         new += await _packages(source, strict=True)
     except LuluError:  # Its text could quote a file that the model may not read.
         raise LuluError("One of its local packages is faulty, in a hidden file or in a path that it names.") from None
-    return [package for kind, package in dict.fromkeys(new) if (kind, package) not in old]
+    # An outside folder is read only once it is granted, and its packages and those inside are then resolved together.
+    folders = [folder for part in (source.parts if source else ()) for folder in part.local_paths]
+    unread = [f"whatever its local packages require, with {' and '.join(folders)}"] if folders else []
+    return [*(package for kind, package in dict.fromkeys(new) if (kind, package) not in old), *unread]
 
 
 async def _packages(source: Source | None, strict: bool = False) -> list[tuple[str, str]]:
