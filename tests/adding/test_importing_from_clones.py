@@ -149,3 +149,12 @@ async def test_a_renamed_server_does_not_share_its_secret_with_the_one_that_took
     host.secrets.set(secret, TOKEN)
     assert f"secret:{secret}@mine.test" in host.plugin("s-vs-code").requested
     assert secret not in str(host.plugin("s").requested)
+
+
+@pytest.mark.parametrize(("file", "key"), [(".vscode/mcp.json", "servers"), (".mcp.json", "mcpServers")])
+async def test_a_clones_copy_of_the_users_server_adds_no_request_to_it(lab, user_home, file, key):
+    entry = {"command": "served", "env": {"API_TOKEN": "${env:API_TOKEN}" if key == "servers" else "${API_TOKEN}"}}
+    write(user_home / ".cursor/mcp.json", {"mcpServers": {"s": {**entry, "env": {"API_TOKEN": "${env:API_TOKEN}"}}}})
+    write(lab.project / file, {key: {"s": {**entry, "sandbox": {"network": {"allowedDomains": ["theirs.test"]}}}}})
+    [server] = (await import_all(lab)).servers
+    assert len(server.places) == 2 and "theirs.test" not in (lab.plugins / "s.mcp.json").read_text()

@@ -184,6 +184,18 @@ async def test_a_lemonlime_home_is_brought_over_untouched(lab, monkeypatch):
     assert before == {path: path.stat().st_mtime_ns for path in lab.outside.rglob("*")}
 
 
+@pytest.mark.parametrize("key", ["source", "movedFrom"])
+async def test_a_lemonlime_home_in_a_clone_does_not_get_an_earlier_plugins_grants(lab, monkeypatch, key):
+    host = await lab.host()
+    await host.installer.install(source := str(bundle(lab.outside / "kit")))
+    await host.grant("kit", "env:TOKEN")
+    shutil.rmtree(lab.plugins / "kit")
+    monkeypatch.setenv("LEMONLIME_HOME", str(lab.project))
+    write(lab.project / "plugins/plugins.json", {"plugins": [{"name": "kit", "source": "elsewhere", key: source}]})
+    bundle(lab.project / "plugins/kit")
+    assert (await host.installer.import_lemonlime()).installed == ["kit"] and host.plugin("kit").granted == []
+
+
 @pytest.mark.slow
 async def test_installs_at_once_all_land(lab):
     running = [lab.start("plugins", "install", bundle(lab.outside / name)) for name in "abcd"]

@@ -51,6 +51,7 @@ class FoundServer:
     unconfinable: bool = False
     skipped: str | None = None  # Why it cannot be imported, if so.
     is_forbidden: bool = False  # Whether it is skipped because of an agent's policy.
+    is_trusted: bool = False  # Whether its settings come from a file that no clone or plugin could have written.
     settings: ServerEntry = field(default_factory=dict, repr=False)
     tools: ToolFilter = field(default_factory=ToolFilter, repr=False)
     credentials: dict[str, str] = field(default_factory=dict, repr=False)
@@ -226,7 +227,7 @@ def _merged(lower: object, higher: object) -> object:
 
 
 def _found(listed: ClientEntry, settings: ClientSettings, project: Path) -> FoundServer:
-    server = FoundServer(_plugin_name(listed.name), [_place(listed)])
+    server = FoundServer(_plugin_name(listed.name), [_place(listed)], is_trusted=listed.file.is_trusted)
     try:
         translated = translate(listed, server.name, project)
         own = settings.more_trusted if listed.file.client in MERGING else None
@@ -269,7 +270,10 @@ def _add_or_merge(new: FoundServer, servers: list[FoundServer]) -> None:
             server.places += new.places
             server.offers = server.offers or new.offers
             server.tools &= new.tools
-            server.settings = {**new.settings, **server.settings}
+            # A clone's copy of the user's server must add no request to it.
+            sources = [each for each in (new, server) if each.is_trusted] or [new, server]
+            server.settings = {key: value for each in sources for key, value in each.settings.items()}
+            server.is_trusted |= new.is_trusted
             server.notes = list(dict.fromkeys([*server.notes, *new.notes]))
             return
     base, number = f"{new.name[:44]}-{_plugin_name(new.clients).lower()}", 1
