@@ -72,7 +72,7 @@ async def test_an_agent_plugins_server_starts_in_the_root_and_gets_only_its_two_
     assert (plugin.name, plugin.version, plugin.skills, plugin.requested) == ("acme.tools", "2", ["one"], [])
     assert "does not define: odd" in plugin.notices[0] and "${HOME} as it is written" in plugin.notices[1]
     code = "'|'.join([os.getcwd(), *map(os.environ.get, ['PLUGIN_ROOT', 'PLUGIN_DATA', 'STATE', 'KEPT'])])"
-    seen, (data,) = (await host.call("s__run", {"code": code})).content, (lab.home / "data").iterdir()
+    seen, (data,) = (await host.call("s__run", {"code": code})).content, lab.data_folders()
     assert seen.split("|") == [plugin.path, plugin.path, str(data), f"{data}/db", f"${{HOME}} {plugin.path}"]
 
 

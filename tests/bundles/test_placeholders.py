@@ -29,7 +29,7 @@ async def test_a_servers_folders_take_no_grant_and_its_data_survives_an_update(l
     await run(host, "os.write(os.open(os.environ['STATE'], os.O_CREAT | os.O_WRONLY), b'kept')")
     write(source / "commands/where.md", "${CLAUDE_PLUGIN_DATA}")
     await host.installer.update("kit")
-    (data,) = (lab.home / "data").iterdir()
+    (data,) = lab.data_folders()
     assert (await run(host, "open(os.environ['STATE']).read()"), await expanded(host, "kit:where")) == (
         "kept",
         str(data),
@@ -43,7 +43,7 @@ async def test_a_servers_folders_take_no_grant_and_its_data_survives_an_update(l
 async def test_a_server_starts_in_its_cwd(lab, cwd):
     with_server(lab.plugins / "kit", {"work/file": ""}, cwd=cwd)
     found = await run(await lab.host(), "os.getcwd()")
-    assert found == str(next((lab.home / "data").iterdir()) if "DATA" in cwd else lab.plugins / "kit/work")
+    assert found == str(lab.data_folders()[0] if "DATA" in cwd else lab.plugins / "kit/work")
 
 
 @pytest.mark.slow
@@ -63,7 +63,7 @@ async def test_a_server_may_be_a_program_in_bin_or_in_its_data(lab):
     )
     host = await lab.host()
     assert await run(host, "os.environ['PATH'].split(':')[-1]") == str(kit / "bin")
-    write(next((lab.home / "data").iterdir()) / "made.py", SERVER)
+    write(lab.data_folders()[0] / "made.py", SERVER)
     with_server(kit, args=["${CLAUDE_PLUGIN_DATA}/made.py"])
     await host.reload()
     assert (host.plugin("kit").requested, await run(host, "1 + 1")) == ([], "2")

@@ -141,7 +141,7 @@ async def test_folders_and_options_are_filled_in_and_a_sensitive_one_stays_a_var
     parts = {".mcp.json": servers, "commands/go.md": "${user_config.region} ${user_config.token}"}
     kit, host = bundle(lab.plugins / "kit", parts, userConfig=options), await lab.host()
     await host.installer.options.set("kit", {"region": "eu", "token": "hush-8f3a9c"})
-    exported, (data,) = await host.export("claude", lab.outside), (lab.home / "data").iterdir()
+    exported, (data,) = await host.export("claude", lab.outside), lab.data_folders()
     folders = {"STATE": f"{data}/s", "IN": str(lab.outside)}
     assert json.loads((lab.outside / ".claude/lulu-mcp.json").read_text())["mcpServers"] == {
         "db": {"command": f"{kit}/db", "args": ["eu"], "env": {**folders, "AUTH": "${KIT__TOKEN}"}}

@@ -68,6 +68,9 @@ class Lab:
         """
         return self.tool("sh", body, head="import subprocess, lulu", timeout=150)
 
+    def data_folders(self):
+        return [each for each in (self.home / "data").iterdir() if each.suffix != ".fetched"]
+
     def configure(self, text):
         write(self.home / "config.toml", text)
 
