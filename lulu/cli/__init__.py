@@ -82,6 +82,9 @@ def main() -> None:
     if trusted != libraries or sys.getfilesystemencoding() != "utf-8":
         others = {name: value for name, value in os.environ.items() if name not in libraries}
         os.execve(sys.executable, [sys.executable, "-X", "utf8", "-P", "-m", "lulu", *sys.argv[1:]], others | trusted)
+    if os.environ.get("_LULU_COMPLETE") == "bash_source":  # click would answer by itself, with any bash on the PATH.
+        del os.environ["_LULU_COMPLETE"]
+        sys.argv[1:] = ["completion", "bash"]
     logger.addHandler(output.LogHandler())
     try:
         cli(prog_name="lulu")

@@ -8,6 +8,7 @@ These are all the places where the host, the template or a keeper depends on suc
 
 - Running git, npm, Node.js, uv or a browser, and loading libraries and modules: this module. npm and uv also run
   outside every project. The template imports nothing from the current folder, and a keeper starts no program.
+- Calling a library that starts a program by its name, as OpenAI's and click do: `trusted_path`.
 - Using uv's cache or the embedded model's: `private_cache` takes the place of an untrusted one.
 - Finding a server's program: a trusted one can be read without a grant. The arguments in a script's first line count
   for nothing, and Lulu's home is taken out of every rule.
@@ -26,7 +27,7 @@ import shlex
 import sys
 import urllib.parse
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from lulu import import_paths
@@ -168,6 +169,17 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
         if kept:
             cleaned[name] = os.pathsep.join(kept)
     return cleaned
+
+
+@contextlib.contextmanager
+def trusted_path() -> Iterator[None]:
+    """Within this block, which must not await, a library that looks on the PATH finds only trusted programs."""
+    users = os.environ.get("PATH", os.defpath)
+    os.environ["PATH"] = environment({"PATH": users}).get("PATH", os.defpath)
+    try:
+        yield
+    finally:
+        os.environ["PATH"] = users
 
 
 def restrict_imports() -> None:

@@ -1,10 +1,12 @@
 """Which model to use, and the models that a host has open."""
 
 import os
+import platform
 import re
 from collections.abc import Callable
 from typing import cast
 
+from lulu.common import boundary
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.models.keys import Keys, WithKeys
@@ -56,6 +58,8 @@ class Models:
         if base_url and not re.match(r"https?://[^\s/]+", base_url):
             raise LuluError(f"{base_url} is not a base URL. Write it as http://HOST:PORT/PATH or https://HOST/PATH.")
         if (chosen, base_url) not in self._open:
+            with boundary.trusted_path():
+                platform.platform()  # Providers' clients ask this, which runs `uname`. Python keeps the answer.
             keys = Keys(self._secrets)
             options = ModelOptions(base_url, keys.look_up, self._progress)
             model = self._hook(provider=provider, name=name, options=options)

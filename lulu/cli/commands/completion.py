@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 import click
 
+from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.storage.home import Home, default_path
 
@@ -50,5 +51,9 @@ def completion(shell: str) -> None:
     """
     from click.shell_completion import shell_complete
 
+    from lulu.permissions.writable import known_before_the_host
+
     root = click.get_current_context().find_root().command
-    shell_complete(root, {}, "lulu", "_LULU_COMPLETE", f"{shell}_source")
+    boundary.distrust(click.get_current_context(), known_before_the_host)
+    with boundary.trusted_path():  # click runs bash to learn its version.
+        shell_complete(root, {}, "lulu", "_LULU_COMPLETE", f"{shell}_source")
