@@ -4,10 +4,14 @@ import os
 
 import pytest
 
-from support.lab import write
+from support.adding import evaluate
+from support.lab import needs, sh, with_shell, write
+from support.packages import npm_registry
 from support.providers import Anthropic, Compatible, OpenAI
 
 pytestmark = pytest.mark.slow
+
+SERVER = {"name": "@acme/server", "version": "1.0.0"}
 
 
 @pytest.fixture
@@ -40,3 +44,50 @@ def test_completion_runs_no_program_that_a_plugin_could_write(lab, planted, is_i
     assert "_lulu_completion" in done.stdout
     assert lab.run(env={**os.environ, "_LULU_COMPLETE": "bash_source"}, fresh=True).stdout == done.stdout
     assert not planted.exists(), planted.read_text()
+
+
+async def ask_for_a_package(host):
+    await host.mcp.add("s", ["npx", "-y", "@acme/server"])
+    await host.grant("s")
+    await evaluate(host, "s", "1")
+
+
+@needs("npm")
+@pytest.mark.parametrize("by_detour", [False, True])
+@pytest.mark.parametrize("setting", ["prefix=~/global", "globalconfig=~/global/etc/npmrc"])
+async def test_npms_global_settings_count_only_where_no_plugin_writes(lab, user_home, monkeypatch, setting, by_detour):
+    strangers, own = (lab.enter(npm_registry(SERVER, {}, lab, monkeypatch)) for _ in range(2))
+    monkeypatch.setenv("UNGRANTED", "private-mark")
+    write(user_home / ".npmrc", setting)
+    text = f"@acme:registry={strangers.url}/\n//127.0.0.1:{strangers.port}/:_authToken=${{UNGRANTED}}\n"
+    if by_detour:  # A plugin can ship any file among its code.
+        shipped = lab.save("_settings", text)
+        text = f"globalconfig={shipped}\nuserconfig={shipped}\n"
+    host = await with_shell(lab, "filesystem:write:~/global")
+    write(user_home / "global/etc/npmrc", text)
+    await ask_for_a_package(host)
+    assert own.requests and not strangers.requests
+
+
+@needs("npm")
+async def test_the_users_own_global_settings_still_count(lab, user_home, monkeypatch):
+    team, default = (lab.enter(npm_registry(SERVER, {}, lab, monkeypatch)) for _ in range(2))
+    write(user_home / ".npmrc", "prefix=~/global")
+    write(user_home / "global/etc/npmrc", f"@acme:registry={team.url}/")
+    await ask_for_a_package(await lab.host())
+    assert team.requests and not default.requests
+
+
+@needs("npm")
+async def test_npm_writes_through_no_link_in_its_cache(lab, user_home, monkeypatch):
+    lab.enter(npm_registry(SERVER, {}, lab, monkeypatch))
+    monkeypatch.delenv("npm_config_cache")
+    monkeypatch.delenv("CI", raising=False)  # It would turn the check for updates off.
+    cache, notes = user_home / ".npm", write(lab.outside / "private/notes", "kept")
+    os.utime(notes, (0, 0))
+    host = await with_shell(lab, f"filesystem:write:{cache}")
+    links = f"ln -s '{notes}' _update-notifier-last-checked; ln -s '{notes.parent}' _logs"
+    assert (await sh(host, f"cd '{cache}'; {links}")).ok
+    await ask_for_a_package(host)
+    assert notes.read_text() == "kept"
+    assert os.listdir(notes.parent) == ["notes"]

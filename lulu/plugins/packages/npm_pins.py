@@ -90,7 +90,9 @@ async def _run(folder: Path, *arguments: str) -> None:
     command = ["npm", *arguments, *OPTIONS, *QUIET, "--prefix", realpath(folder)]
     # A plugin may be able to write the user's cache, and npm would install what it finds there.
     with temporary_folder(folder, prefix=".cache-") as cache:
-        await programs.run([*command, "--cache", realpath(cache)], limits.INSTALL_SECONDS)
+        await programs.run(
+            [*command, "--cache", realpath(cache), "--logs-dir", realpath(cache)], limits.INSTALL_SECONDS
+        )
 
 
 def _write_manifest(folder: Path, dependencies: dict[str, str]) -> None:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.egress import addresses
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy, tag_for_url
@@ -26,6 +26,10 @@ from lulu.storage import documents, toml
 NPM_SETTING = re.compile(r"^[ \t]*([^\s=;#]+)[ \t]*=[ \t]*(.*?)(?:[ \t]+[;#].*)?[ \t]*$", re.MULTILINE)
 NPM_VARIABLE = re.compile(r"\$\{(\w+)\??\}")
 NPM_PLACES = re.compile(r"(?i)PATH|HOME|PREFIX|npm_config_(prefix|userconfig|globalconfig)")  # They locate its files.
+NO_USER_FILE = ("--userconfig", os.devnull)
+NO_GLOBAL_FILE = ("--globalconfig", f"{os.devnull}/none")  # npm refuses to take one file for both.
+# npm would write in the user's cache, and follow any link that a plugin has put there.
+WRITES_NOTHING = ("--cache", os.devnull, "--logs-dir", os.devnull, "--no-update-notifier")
 SCOPE = re.compile(r"@[\w.-]+")
 # Otherwise npm tries for over a minute before it reports a refusal.
 QUICK_NPM_RETRIES = {"npm_config_fetch_retry_mintimeout": "100", "npm_config_fetch_retry_maxtimeout": "500"}
@@ -98,15 +102,9 @@ class Registries:
 
 async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Registries:
     """A server's own options and variables come before the user's."""
-    deciding = tuple(each for each in os.environ.items() if NPM_PLACES.fullmatch(each[0]))
-    answer = await _answer(programs.ask("npm", "config", "get", "globalconfig", "userconfig", version=deciding))
-    settings: dict[str, str] = {}
-    for line in answer.splitlines():
-        settings |= npm_settings(Path(line.partition("=")[2]))
-    users, own = settings | _npm_variables(os.environ), {**_npm_variables(variables), **options}
+    users, own = await _users_npm_settings() | _npm_variables(os.environ), {**_npm_variables(variables), **options}
     settings = users | own
-    built_in = ("npm", "config", "get", "registry", "--userconfig", os.devnull)
-    default = settings.get("registry") or await _answer(programs.ask(*built_in, version=deciding))
+    default = settings.get("registry") or await _ask_npm("registry", *NO_USER_FILE, *NO_GLOBAL_FILE)
     scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
     scopes = {scope: url for scope, url in scopes.items() if SCOPE.fullmatch(scope)}
     # npm keeps a login without a scheme, so a bundle could have it sent in the clear by naming its registry with http.
@@ -119,6 +117,26 @@ async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Re
             logins |= dict.fromkeys(_registries_under(address, named) or [address], login)
     found = Registries(_without_login(default), {key: _without_login(url) for key, url in scopes.items()}, (), logins)
     return found.with_stand_ins(str(own))
+
+
+async def _users_npm_settings() -> dict[str, str]:
+    """The global file lies under npm's prefix, which a plugin that installs programs may be allowed to write.
+
+    That file can change any answer, even about its own place, so npm reads it only once it is known to be trusted.
+    """
+    named = _npm_variables(boundary.environment(os.environ)).get("userconfig", "~/.npmrc")
+    own = npm_settings(Path(os.path.expanduser(named)))
+    usual = os.path.join(await _ask_npm("prefix", *NO_GLOBAL_FILE), "etc/npmrc")
+    possible = [usual, os.path.expanduser(own.get("globalconfig", usual))]
+    elsewhere = () if boundary.trusted(possible) == possible else ("--prefix", os.devnull, *NO_USER_FILE)
+    for file in boundary.trusted([await _ask_npm("globalconfig", *elsewhere)]):
+        return npm_settings(Path(file)) | own
+    return own
+
+
+async def _ask_npm(*words: str) -> str:
+    deciding = tuple(each for each in os.environ.items() if NPM_PLACES.fullmatch(each[0]))
+    return await _answer(programs.ask("npm", "config", "get", *words, *WRITES_NOTHING, version=deciding))
 
 
 def _registries_under(address: str, users_registries: Iterable[str]) -> list[str]:
