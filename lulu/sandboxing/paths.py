@@ -31,7 +31,7 @@ class ProtectedPaths:
         # Settings or plugins may be kept elsewhere, as among dotfiles, and linked into the home.
         entries = [*home.path.iterdir(), *home.services.glob("*.toml"), home.registry]
         own = [home.path, *(entry for entry in entries if entry.is_symlink())]
-        code = [*system_paths.installation(), system_paths.uv_cache()]
+        code = [*system_paths.installation(), *system_paths.compiled_code(), system_paths.uv_cache()]
         self.home = realpath(home.path)
         self._plugins = realpath(home.plugins)
         self._project_copies = realpath(home.project_copies)

@@ -128,6 +128,12 @@ def installation() -> list[str]:
     return [*packages, *environment, *user, *site.getsitepackages(), *python_runtime(), *programs]
 
 
+def compiled_code() -> list[str]:
+    """The folders from which the host loads its bytecode, if PYTHONPYCACHEPREFIX keeps that apart from the source."""
+    prefix, sources = sys.pycache_prefix, filter(os.path.isabs, (*installation(), *sys.path))
+    return [os.path.abspath(prefix + folder) for folder in sources] if prefix else []
+
+
 def uv_cache() -> str:
     """uv's cache. uv installs by hard link, so changing a file there changes it in Lulu's environment too."""
     return os.environ.get("UV_CACHE_DIR") or str(user_cache() / "uv")

@@ -1,9 +1,11 @@
 """What the host's libraries and tools find by themselves: programs on the PATH, settings, logs and compiled code."""
 
 import os
+import shutil
 
 import pytest
 
+import lulu
 from support.adding import evaluate
 from support.lab import needs, sh, with_shell, write
 from support.packages import npm_registry
@@ -91,3 +93,12 @@ async def test_npm_writes_through_no_link_in_its_cache(lab, user_home, monkeypat
     await ask_for_a_package(host)
     assert notes.read_text() == "kept"
     assert os.listdir(notes.parent) == ["notes"]
+
+
+async def test_lulus_compiled_code_is_read_only_wherever_python_keeps_it(lab, monkeypatch):
+    monkeypatch.setattr("sys.pycache_prefix", str(lab.outside))
+    host = await with_shell(lab, f"filesystem:write:{lab.outside}")
+    for module in (shutil, pytest, lulu):
+        folder = f"{lab.outside}{os.path.dirname(module.__file__)}"
+        assert not (await sh(host, f"mkdir -p '{folder}' && touch '{folder}/planted.pyc'")).ok
+    assert (await sh(host, f"touch '{lab.outside}/notes'")).ok
