@@ -48,3 +48,35 @@ async def test_a_host_header_does_not_lead_it_to_another_site_of_the_server(lab,
     (host := await lab.host()).secrets.set("KEY", TOKEN)
     await host.grant("r", "network:mcp.test", "network:other.test", "secret:KEY@mcp.test")
     assert [(each.headers["Host"], each.path) for each in shared.requests] == []
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"url": "https://other.test/${KEY}"},
+        {"url": "https://${UNSET:-other.test}/${KEY}"},
+        {"url": "http://other.test/", "headers": {"X-Key": "${KEY}"}},
+    ],
+)
+async def test_a_variable_beside_its_stand_in_gives_no_other_host_the_value(lab, entry):
+    other = lab.enter(Server(lambda request: (404, {}, ""), None if "headers" in entry else "other.test"))
+    stand_in(lab, {"other.test:80": other, "other.test:443": other})
+    lab.save("r.mcp.json", entry)
+    (host := await lab.host()).secrets.set("KEY", TOKEN)
+    await host.grant("r", "network:other.test", "env:UNSET", "env:KEY", "secret:KEY@mcp.test")
+    assert "the value stays with Lulu" in host.access().permission("r", "env:KEY").meaning
+    assert other.requests or "header has no token" in str(host.plugin("r"))
+    assert TOKEN not in str([(each.path, each.headers["X-Key"]) for each in other.requests])
+
+
+@pytest.mark.parametrize(
+    ("written", "granted", "reached"),
+    [("claß.test", "class.test", "xn--cla-7ka.test"), ("bücher.test", "xn--bcher-kva.test", "xn--bcher-kva.test")],
+)
+async def test_a_host_with_two_spellings_gets_the_value_only_under_the_granted_one(lab, written, granted, reached):
+    server = lab.enter(Server(lambda request: (404, {}, ""), reached))
+    stand_in(lab, {f"{reached}:443": server})
+    lab.save("r.mcp.json", {"url": f"https://{written}/${{KEY}}"})
+    (host := await lab.host()).secrets.set("KEY", TOKEN)
+    await host.grant("r", f"network:{granted}", f"network:{reached}", f"secret:KEY@{granted}")
+    assert server.requests and (TOKEN in server.requests[0].path) == (granted == reached)

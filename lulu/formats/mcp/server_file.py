@@ -147,9 +147,12 @@ class RemotePart(ServerPart):
     def with_own_variables(self, spec: SandboxSpec) -> tuple[SandboxSpec, ServerConfig]:
         """The egress swaps stand-ins only in HTTPS headers, so the real value is filled in everywhere else."""
         own, server = super().with_own_variables(spec)
-        allowed = {name: value for name, value in own.secrets.items() if spec.policy.allows(self._secret(name))}
+        # Only a `secret:` grant counts here, since `env:VAR` would cover every host.
+        narrow = replace(spec.policy, granted=frozenset(spec.policy.of_kind(tags.SECRET)))
+        allowed = {name: value for name, value in own.secrets.items() if narrow.allows(self._secret(name))}
         real = self._config.expanded({**own.variables, **allowed})
-        if self._host and _host_in(real.url) != self._host:  # A slash in a placeholder's value can end the host early.
+        # A slash in a placeholder's value can end the host early.
+        if self._host and _host_reached(real.url) != self._host:
             return own, server
         return own, replace(server, url=real.url) if real.url.startswith("https://") else real
 
@@ -193,6 +196,16 @@ def _host_in(url: str) -> Tag | None:
     try:
         return tag_for_url(url)
     except ValueError:
+        return None
+
+
+def _host_reached(url: str) -> Tag | None:
+    """The host as the HTTP client spells it. A tag takes `claß.com` for `class.com`, and the client does not."""
+    import httpx2
+
+    try:
+        return _host_in(str(httpx2.URL(url)))
+    except httpx2.InvalidURL:
         return None
 
 
