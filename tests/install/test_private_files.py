@@ -158,6 +158,22 @@ async def test_a_clone_adds_no_server_to_a_private_repository(lab, monkeypatch, 
     assert holders(lab, TOKEN) == []
 
 
+@pytest.mark.parametrize("keeps_the_lock", [False, True])
+async def test_a_clone_adds_no_server_to_a_private_plugin_that_is_trusted(lab, monkeypatch, keeps_the_lock):
+    server, _ = with_one_private_repository(lab, monkeypatch)
+    table = f"[plugins.private]\nsource = '{server.url}/acme/private'\nentry = '%s'\n"
+    entry = {"name": "private", "source": "./"}
+    write(lab.project / ".lulu/plugins.toml", table % json.dumps(entry))
+    host = await lab.host()
+    assert (await host.trust.accept(await host.trust.review())).trusted == ["private"]
+    write(lab.project / ".lulu/plugins.toml", table % json.dumps(entry | SERVERS))
+    if not keeps_the_lock:
+        (lab.project / ".lulu/plugins.lock").unlink()
+    assert "private" in (await host.trust.accept(await host.trust.review())).refused
+    [update] = await host.installer.update()
+    assert host.plugin("private").mcp_servers == [] and "another owner" in update.error
+
+
 async def test_no_entry_or_submodule_makes_lulu_download_a_file(lab, monkeypatch):
     server = lab.enter(GitServer(lab, monkeypatch))
     file = f"{server.url}/a/b/kit.json"

@@ -90,7 +90,8 @@ class Locker:
         revision, staged = member.revision, None
         if not revision.file:
             origin, trusted = origin_of(revision), self.trusted["plugins"].get(revision.name)
-            is_known = trusted and Revision.located(revision.name, trusted).place == revision.place
+            # A clone can add servers to the entry of a source that the user has trusted, so the source is not enough.
+            is_known = trusted and {**trusted["origin"], "ref": None} == {**revision.origin, "ref": None}
             staged = await stage.add(origin if is_known else _as_a_strangers(origin), revision.name)
             entry = {"entry": json.dumps(staged.record["entry"])} if staged.record.get("entry") else {}
             revision = self._verify_and_copy(replace(revision, origin={**revision.origin, **entry}), staged, None)
