@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -162,6 +163,19 @@ async def test_a_marketplaces_entry_gets_no_grants_of_a_plugin_that_was_deleted_
     shutil.rmtree(lab.plugins / "kit")
     await host.installer.install(lab.outside, plugin="kit")
     assert host.plugin("kit").granted == []
+
+
+@pytest.mark.parametrize("was_listed", [False, True])
+async def test_a_marketplaces_entry_gets_only_the_data_that_it_has_left_itself(lab, listed, was_listed):
+    await (host := await lab.host()).installer.install(lab.outside if was_listed else listed, plugin="kit")
+    write(notes := Path(host.home.data_dir("kit", host.identity("kit")), "notes"), "private")
+    shutil.rmtree(lab.plugins / "kit")
+    if not was_listed:
+        with pytest.raises(LuluError, match="lulu plugins remove kit"):
+            await host.installer.install(lab.outside, plugin="kit")
+        await host.installer.remove("kit")
+    await host.installer.install(lab.outside, plugin="kit")
+    assert notes.exists() == was_listed
 
 
 async def test_a_removed_marketplaces_entry_is_not_restored_into_the_grants_of_the_plugin_itself(lab, listed):

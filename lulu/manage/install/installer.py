@@ -302,12 +302,23 @@ class Installer:
                     if each.name in taken or os.path.lexists(self._home.plugins / each.path.name):
                         raise LuluError(_already_installed(each.name, enabled=taken.get(each.name, True)))
                     if each.record.get("marketplace"):  # Its entry can add code to a plugin that was deleted by hand.
-                        self._grants.withdraw(installed_identity({**each.record, "name": each.name}))
+                        self._keep_from_leftovers(each)
                     steps.append(each.step(**fields, **self._baselines.save(each.path)))
                     report.note_left_out(each)
             if steps:
                 self._transactions.commit(stage.folder, steps)
         report.installed = [step.name for step in steps]
+
+    def _keep_from_leftovers(self, staged: Staged) -> None:
+        """Grants can be given again, so they are withdrawn. Data and secrets cannot, so the user must remove those."""
+        name, earlier = staged.name, self._records().get(staged.name, {})
+        known_as = installed_identity({**staged.record, "name": name})
+        data = Path(self._home.data_dir(name, known_as))
+        has_left = any(data.glob("*")) or own_secrets.to_remove(name, earlier, self._loader.snapshot)
+        if has_left and _marketplace_of(earlier) != _marketplace_of(staged.record):
+            cause = f"{name} would get the secrets of an earlier {name}, or its data in {data}."
+            raise LuluError(with_remedy(cause, Remedy("To remove those first", Action.REMOVE, [name])))
+        self._grants.withdraw(known_as)
 
     def _with_problem(self, update: Update) -> Update:
         plugin = self._loader.snapshot.by_name.get(update.name)
