@@ -35,6 +35,8 @@ AUTORUN_IN_HOME = (
     *(f".config/{name}" for name in ("git", "nvim", "Code", "Cursor", "zed", "Claude", "opencode", "uv", "pip")),
     *(".pip", "Library/Application Support/pip", "Library/LaunchAgents"),
     "node_modules",  # Every Node.js program in the home, npm included, looks here for a module that it lacks.
+    # Every Python in the home, from 3.11 on, would take one of these for its standard library.
+    *(f"lib/python3{minor}{threads}.zip" for minor in range(11, 20) for threads in ("", "t")),
 )
 
 

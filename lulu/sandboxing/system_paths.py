@@ -13,7 +13,7 @@ from pathlib import Path
 
 import lulu_sandbox
 from lulu.storage.home import user_cache
-from lulu_sandbox.paths import inside, realpath
+from lulu_sandbox.paths import ancestors, inside, realpath
 from lulu_sandbox.sensitive import names
 
 HOMEBREW = ("/opt/homebrew", "/home/linuxbrew/.linuxbrew")
@@ -125,7 +125,15 @@ def installation() -> list[str]:
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     # Python obeys files that lie beside its executable, such as python._pth.
     programs = [sys.executable, *map(os.path.dirname, (sys.executable, realpath(sys.executable)))]
-    return [*packages, *environment, *user, *site.getsitepackages(), *python_runtime(), *programs]
+    return [*packages, *environment, *user, *site.getsitepackages(), *python_runtime(), *programs, *_library_archives()]
+
+
+def _library_archives() -> list[str]:
+    """Python prefers a zipped standard library to its own, and looks for one in every folder above its executable."""
+    name = "python{}{}{}.zip".format(*sys.version_info[:2], "t" if "t" in sys.abiflags else "")
+    starts = (getattr(sys, "_base_executable", sys.executable), realpath(sys.executable))
+    above = {folder for start in starts for folder in ancestors(os.path.dirname(start))}
+    return [os.path.join(folder, sys.platlibdir, name) for folder in sorted(above)]
 
 
 def compiled_code() -> list[str]:

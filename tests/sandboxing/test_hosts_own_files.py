@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
 import lulu
+from lulu.sandboxing import system_paths
 from support.adding import evaluate
 from support.lab import needs, sh, with_shell, write
 from support.packages import npm_registry
@@ -102,3 +104,20 @@ async def test_lulus_compiled_code_is_read_only_wherever_python_keeps_it(lab, mo
         folder = f"{lab.outside}{os.path.dirname(module.__file__)}"
         assert not (await sh(host, f"mkdir -p '{folder}' && touch '{folder}/planted.pyc'")).ok
     assert (await sh(host, f"touch '{lab.outside}/notes'")).ok
+
+
+@pytest.mark.parametrize("is_lulus", [True, False])
+async def test_no_standard_library_is_planted_above_a_python(lab, user_home, monkeypatch, is_lulus):
+    folder = user_home / ".local/share" if is_lulus else user_home
+    name = f"python3{sys.version_info.minor + (not is_lulus)}.zip"
+    system_paths.python_runtime()  # Workers still need the real one.
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", str(write(user_home / ".local/share/uv/python/cpython/bin/python", "")))
+        protected = system_paths.installation.__wrapped__()
+    monkeypatch.setattr(system_paths, "installation", lambda: protected)
+    write(folder / "shipped" / name, "")
+    host = await with_shell(lab, f"filesystem:write:{folder}")
+    for script in ("ln -s shipped lib", "mv shipped lib", f"mkdir lib; touch lib/{name}", f"ln shipped/{name} lib"):
+        assert not (await sh(host, f"cd '{folder}'; {script}")).ok, script
+        assert not (folder / "lib" / name).exists()
+    assert (await sh(host, f"touch '{folder}/lib/notes'")).ok
