@@ -1,6 +1,7 @@
 """What the host's libraries and tools find by themselves: programs on the PATH, settings, logs and compiled code."""
 
 import os
+import shlex
 import shutil
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 import lulu
 from lulu.sandboxing import system_paths
 from support.adding import evaluate
+from support.bundles import GitServer, bundle, commit, git
 from support.lab import needs, sh, with_shell, write
 from support.packages import npm_registry
 from support.providers import Anthropic, Compatible, OpenAI
@@ -121,3 +123,14 @@ async def test_no_standard_library_is_planted_above_a_python(lab, user_home, mon
         assert not (await sh(host, f"cd '{folder}'; {script}")).ok, script
         assert not (folder / "lib" / name).exists()
     assert (await sh(host, f"touch '{folder}/lib/notes'")).ok
+
+
+@pytest.mark.parametrize("key", ["filter.notes.smudge", "filter.notes.process", "core.fsmonitor"])
+async def test_no_command_of_the_users_git_runs_in_a_fetched_repository(lab, monkeypatch, key):
+    forge, ran = lab.enter(GitServer(lab, monkeypatch)), lab.outside / "ran"
+    files = {".gitattributes": "*.txt filter=notes\n", "tidy.py": f"open({str(ran)!r}, 'w')", "z.txt": "As written."}
+    commit(bundle(forge.root / "kit", {**files, ".gitmodules": ""}))
+    git(lab.root, "config", "--global", key, f"{shlex.quote(sys.executable)} -m tidy")
+    await (await lab.host()).installer.install(f"{forge.url}/kit")
+    assert not ran.exists()
+    assert (lab.plugins / "kit/z.txt").read_text() == "As written."

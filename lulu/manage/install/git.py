@@ -1,4 +1,4 @@
-"""Shallow fetches with the system's git, under the user's own settings."""
+"""Shallow fetches with the system's git, which connects under the user's own settings."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lulu import limits
-from lulu.common import programs
+from lulu.common import boundary, programs
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.manage.install import links
@@ -108,8 +108,8 @@ async def fetch(url: str, ref: str | None, target: Path, progress: Progress, ter
                 raise
             await _fetch_afresh(target, command, hashes, terminal=True)
         found = await _commit_named(ref, target) if ref and is_short else "FETCH_HEAD"
-        await run(target, "checkout", "--quiet", "--detach", found)
-        return (await run(target, "rev-parse", "HEAD")).strip()
+        await run_in_clone(target, "checkout", "--quiet", "--detach", found)
+        return (await run_in_clone(target, "rev-parse", "HEAD")).strip()
     except programs.Failed as error:
         raise _explained(url, error) from None
 
@@ -184,6 +184,17 @@ async def run(
     environment["GIT_DEFAULT_HASH"] = algorithm
     settings = [word for key, value in SETTINGS.items() for word in ("-c", f"{key}={value}")]
     return await programs.run(["git", *settings, *arguments], seconds, environment, terminal, folder=folder)
+
+
+async def run_in_clone(clone: Path, *arguments: str) -> str:
+    """Run git among a stranger's files, without the user's settings.
+
+    Those can name commands, such as filters, that the clone chooses and that load code from the current folder.
+    """
+    variables = {name: os.environ[name] for name in boundary.SEARCH_PATHS if name in os.environ}
+    variables |= {"HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    # Lulu made the repository, but some disks show every file as another user's.
+    return await run(clone, "-c", "safe.directory=*", *arguments, variables=variables)
 
 
 def _explained(url: str, error: LuluError) -> LuluError:

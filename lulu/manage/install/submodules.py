@@ -52,8 +52,8 @@ async def _listed(clone: Path, way: tuple[str, ...], place: Path) -> list[Submod
     if not (clone / FILE).exists():
         return []
     try:
-        text = await git.run(clone, "config", "--no-includes", "--blob", f"HEAD:{FILE}", "--list", "-z")
-        index = await git.run(clone, "ls-files", "--stage", "-z")
+        text = await git.run_in_clone(clone, "config", "--no-includes", "--blob", f"HEAD:{FILE}", "--list", "-z")
+        index = await git.run_in_clone(clone, "ls-files", "--stage", "-z")
     except programs.Failed as error:
         raise LuluError(f"{place / FILE} cannot be read: {error}. Ask its author to correct it.") from None
     settings = {key: value for key, _, value in (line.partition("\n") for line in text.split("\0"))}
