@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+import os
 import secrets
 import ssl
 import tempfile
@@ -48,10 +49,12 @@ class Authority:
         locked = serialization.BestAvailableEncryption(password)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        with tempfile.NamedTemporaryFile() as file:  # ssl loads keys only from files, so the key is encrypted.
-            file.write(certificate + key.private_bytes(Encoding.PEM, serialization.PrivateFormat.PKCS8, locked))
-            file.flush()
-            context.load_cert_chain(file.name, password=password)
+        # ssl loads keys only from files, so the key is encrypted. The files have no names, since a plugin that may
+        # write the temporary folder could put a link to a key of the user's in their place.
+        with tempfile.TemporaryFile() as public, tempfile.TemporaryFile() as private:
+            os.pwrite(public.fileno(), certificate, 0)
+            os.pwrite(private.fileno(), key.private_bytes(Encoding.PEM, serialization.PrivateFormat.PKCS8, locked), 0)
+            context.load_cert_chain(f"/dev/fd/{public.fileno()}", f"/dev/fd/{private.fileno()}", password)
         return context
 
     def _sign(self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
