@@ -10,7 +10,7 @@ import pytest
 import lulu
 from lulu.sandboxing import system_paths
 from support.adding import evaluate
-from support.bundles import GitServer, bundle, commit, git
+from support.bundles import GitServer, bundle, commit, fill, git
 from support.lab import needs, sh, with_shell, write
 from support.packages import npm_registry
 from support.providers import Anthropic, Compatible, OpenAI
@@ -167,3 +167,13 @@ async def test_lulu_serves_no_key_of_the_users_that_a_plugin_links_into_the_temp
     result = await host.call("a", {"pem": str(pem), "folder": str(shared)})
     assert result.ok, result
     assert users.cert_chain_pems[0].bytes().decode().splitlines()[-3] not in result.content
+
+
+@needs("npm")
+async def test_npm_does_not_look_for_its_own_updates(lab, user_home, monkeypatch):
+    registry = lab.enter(npm_registry(SERVER, {}, lab, monkeypatch))
+    monkeypatch.delenv("CI", raising=False)
+    fill(lab.plugins / "a", {"lulu-plugin.json": {"name": "a"}, "index.js": "export default [];"})
+    write(lab.plugins / "a/package.json", {"dependencies": {"@acme/server": "1"}})
+    await lab.host()
+    assert registry.requests and all("acme" in request.path for request in registry.requests)

@@ -51,7 +51,7 @@ OPTIONS = [
     "--git=false",
     *(f"--allow-{kind}=none" for kind in ("git", "remote", "file", "directory")),
 ]
-QUIET = ["--no-audit", "--no-fund", "--loglevel=error"]
+QUIET = ["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
 
 
 async def resolve(requires: Sequence[str], folder: Path) -> Pins:
