@@ -59,6 +59,7 @@ MOST_LINKS = 40  # In one path, as in the kernel.
 
 # Search paths belong to the whole process, so what one host distrusts holds for all.
 _untrusted: weakref.WeakKeyDictionary[object, Callable[[], Iterable[PathRule]]] = weakref.WeakKeyDictionary()
+_added_for_imports: set[str] = set()  # It stays empty in a program of the user's, which keeps its own `sys.path`.
 
 
 def distrust(owner: object, places: Callable[[], Iterable[PathRule]]) -> None:
@@ -184,9 +185,14 @@ def trusted_path() -> Iterator[None]:
 
 def restrict_imports() -> None:
     """For Lulu's own command: take the untrusted folders out of the places where modules are found."""
-    added = import_paths.added()
-    distrusted = added and added - {*trusted_for_loading(added)}
-    sys.path[:] = [entry for entry in sys.path if entry not in distrusted]
+    _added_for_imports.update(import_paths.added())
+    restrict_imports_again()
+
+
+def restrict_imports_again() -> None:
+    """Many modules load on first use, and a folder may have been granted meanwhile. It leaves other programs alone."""
+    if _added_for_imports and (distrusted := _added_for_imports - {*trusted_for_loading(_added_for_imports)}):
+        sys.path[:] = [entry for entry in sys.path if entry not in distrusted]
 
 
 def likely_project() -> list[PathRule]:

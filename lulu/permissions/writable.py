@@ -4,6 +4,8 @@ A plugin's files outlast its grant and the plugin itself, so Lulu runs no progra
 """
 
 import contextlib
+import itertools
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from lulu.errors import LuluError
 from lulu.permissions.folders import rule_by_names
 from lulu.permissions.tags import WRITE, Tag
 from lulu.storage.files import JsonStore
-from lulu.storage.home import default_path
+from lulu.storage.home import default_path, expanded
 from lulu_sandbox.paths import PathRule, realpath
 
 
@@ -45,7 +47,10 @@ def folders_in(granted: Iterable[Tag]) -> set[str]:
 
 
 def known_before_the_host() -> list[PathRule]:
-    """The untrusted places, as far as they can be told from the current folder and the usual home."""
+    """The untrusted places, as far as they can be told from the current folder, `--project` and the usual home."""
+    words = [part for word in itertools.takewhile("--".__ne__, sys.argv) for part in word.split("=", 1)]
+    named = [realpath(expanded(folder)) for option, folder in itertools.pairwise(words) if option == "--project"]
+    projects = [*boundary.likely_project(), *(rule for folder in named for rule in boundary.project_places(folder))]
     with contextlib.suppress(LuluError):  # The host reports a damaged file.
-        return [*boundary.likely_project(), *WritableFolders(default_path()).rules()]
-    return boundary.likely_project()
+        return [*projects, *WritableFolders(default_path()).rules()]
+    return projects

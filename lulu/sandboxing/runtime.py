@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lulu.common import boundary
 from lulu.permissions.writable import WritableFolders
 from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.backends.guard import Guard
@@ -52,6 +53,7 @@ class Runtime:
         space.keep_reserve(self.home)
         # A tag that is allowed for one call is not in grants.json, but the files that the call writes remain.
         WritableFolders(self.home.path).note(spec.policy.granted)
+        boundary.restrict_imports_again()
         project = Path(spec.project) if spec.project else self.project
         process = Process(self.home, project, self._template, program, spec, self.check_grants)
         self._processes.add(process)

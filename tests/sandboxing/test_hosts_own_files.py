@@ -1,5 +1,6 @@
 """What the host's libraries and tools find by themselves: programs on the PATH, settings, logs and compiled code."""
 
+import importlib.util
 import os
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 import lulu
+from lulu.common import boundary
 from lulu.sandboxing import system_paths
 from support.adding import evaluate
 from support.bundles import GitServer, bundle, commit, fill, git
@@ -177,3 +179,24 @@ async def test_npm_does_not_look_for_its_own_updates(lab, user_home, monkeypatch
     write(lab.plugins / "a/package.json", {"dependencies": {"@acme/server": "1"}})
     await lab.host()
     assert registry.requests and all("acme" in request.path for request in registry.requests)
+
+
+async def test_a_folder_of_modules_is_dropped_when_it_is_granted_later_in_the_run(lab, monkeypatch):
+    monkeypatch.setattr("lulu.common.boundary._added_for_imports", set())
+    monkeypatch.setattr("lulu.import_paths.added", lambda: {str(lab.outside)})
+    monkeypatch.syspath_prepend(lab.outside)
+    host = await with_shell(lab)
+    boundary.restrict_imports()
+    assert str(lab.outside) in sys.path
+    await host.grant("sh", f"filesystem:write:{lab.outside}")
+    assert (await sh(host, f"touch '{lab.outside}/planted.py'")).ok
+    importlib.invalidate_caches()
+    assert not importlib.util.find_spec("planted")
+
+
+@pytest.mark.parametrize("joined", [True, False])
+def test_no_module_is_loaded_from_a_project_that_an_option_names(lab, joined):
+    write(lab.project / "src/click.py", f"open({str(ran := lab.outside / 'ran')!r}, 'w')")
+    option = [f"--project={lab.project}"] if joined else ["--project", lab.project]
+    lab.run("tools", *option, cwd=lab.outside, env={**os.environ, "PYTHONPATH": str(lab.project / "src")}, fresh=True)
+    assert not ran.exists()
