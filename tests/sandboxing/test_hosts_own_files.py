@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -200,3 +201,24 @@ def test_no_module_is_loaded_from_a_project_that_an_option_names(lab, joined):
     option = [f"--project={lab.project}"] if joined else ["--project", lab.project]
     lab.run("tools", *option, cwd=lab.outside, env={**os.environ, "PYTHONPATH": str(lab.project / "src")}, fresh=True)
     assert not ran.exists()
+
+
+DOWNLOADS_THE_MODEL = """
+import lulu
+from lulu.common.progress import silent
+from lulu.models.local import weights
+host = lulu.Host()
+weights.fetch(weights.default_path(), silent)
+"""
+
+
+async def test_the_models_download_writes_through_no_link_in_the_users_cache(lab, user_home, monkeypatch):
+    pytest.importorskip("gguf")
+    hub = lab.enter(Server(lambda request: {"harnesses": {}} if "/api/" in request.path else (404, {}, "")))
+    monkeypatch.setenv("HF_ENDPOINT", hub.url), monkeypatch.delenv("HF_HOME", raising=False)
+    cache, notes = user_home / ".cache", write(lab.outside / "notes", "kept")
+    os.utime(notes, (0, 0))
+    host = await with_shell(lab, f"filesystem:write:{cache}")
+    assert (await sh(host, f"cd '{cache}'; mkdir huggingface; ln -s '{notes}' huggingface/.agent_harnesses.json")).ok
+    subprocess.run([sys.executable, "-c", DOWNLOADS_THE_MODEL], cwd=lab.project, capture_output=True)
+    assert hub.requests and notes.read_text() == "kept"

@@ -1,12 +1,13 @@
 """The embedded model's file: downloaded once from its makers, and converted for llama.cpp."""
 
+import os
 from pathlib import Path
 
 from lulu.common import boundary
 from lulu.common.progress import Progress
 from lulu.errors import LuluError, describe
 from lulu.storage.files import locked
-from lulu.storage.home import private_cache, user_cache
+from lulu.storage.home import expanded, private_cache, user_cache
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 REVISION = "31b70e2e869a7173562077fd711b654946d38674"
@@ -39,6 +40,10 @@ def _trusted(cache: Path, name: str) -> Path:
 
 def _download(repository: str, revision: str) -> Path:
     """The hub's client shows its own progress bar."""
+    # The client keeps more than downloads in its home, and writes there through links. It reads this when imported.
+    usual = expanded(os.environ.get("HF_HOME") or user_cache() / "huggingface")
+    if (home := _trusted(usual, "huggingface")) != usual:
+        os.environ["HF_HOME"] = str(home)
     from huggingface_hub import constants, hf_hub_download
 
     cache = _trusted(Path(constants.HF_HUB_CACHE), "huggingface")
