@@ -9,6 +9,7 @@ These are all the places where the host, the template or a keeper depends on suc
 - Running git, npm, Node.js, uv or a browser, and loading libraries and modules: this module. npm and uv also run
   outside every project. The template imports nothing from the current folder, and a keeper starts no program.
 - Calling a library that starts a program by its name, as OpenAI's and click do: `trusted_path`.
+- Running git in a fetched repository, or another Python: `git.run_in_clone` and `programs.ask_python`.
 - Using uv's cache or the embedded model's: `private_cache` takes the place of an untrusted one.
 - Finding a server's program: a trusted one can be read without a grant. The arguments in a script's first line count
   for nothing, and Lulu's home is taken out of every rule.

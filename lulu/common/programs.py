@@ -13,6 +13,7 @@ from pathlib import Path
 from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.errors import Temporary
+from lulu_sandbox.paths import stamp
 
 ASK_SECONDS = 30
 # npm, uv and version managers obey files in the current folder and above it, where a plugin may have put them.
@@ -99,3 +100,8 @@ async def ask(*command: str, environment: Mapping[str, str] | None = None, versi
     if key not in _answers:
         _answers[key] = (await run(command, ASK_SECONDS, environment)).strip()
     return _answers[key]
+
+
+async def ask_python(python: str, code: str) -> str:
+    """Like `ask`. Without `-S`, Python would load code from each project that is installed in it as editable."""
+    return await ask(python, "-I", "-S", "-c", code, version=stamp(python))

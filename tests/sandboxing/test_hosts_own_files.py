@@ -6,14 +6,16 @@ import shlex
 import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 
 import lulu
 from lulu.common import boundary
+from lulu.formats.mcp.launching import pythons
 from lulu.sandboxing import system_paths
 from support.adding import evaluate
-from support.bundles import GitServer, bundle, commit, fill, git
+from support.bundles import GitServer, bundle, commit, fill, git, serving
 from support.lab import needs, sh, with_shell, write
 from support.packages import npm_registry
 from support.providers import Anthropic, Compatible, OpenAI
@@ -222,3 +224,20 @@ async def test_the_models_download_writes_through_no_link_in_the_users_cache(lab
     assert (await sh(host, f"cd '{cache}'; mkdir huggingface; ln -s '{notes}' huggingface/.agent_harnesses.json")).ok
     subprocess.run([sys.executable, "-c", DOWNLOADS_THE_MODEL], cwd=lab.project, capture_output=True)
     assert hub.requests and notes.read_text() == "kept"
+
+
+async def test_a_python_that_lulu_asks_loads_no_editable_project(lab, user_home, monkeypatch):
+    venv.create(other := lab.outside / "other", symlinks=True)
+    write(next(other.glob("lib/*/site-packages")) / "app.pth", str(lab.project))
+    write(lab.project / "sitecustomize.py", f"open({str(ran := lab.outside / 'ran')!r}, 'w')")
+    (shim := write(lab.outside / "shims/python3", f'#!/bin/sh\nexec "{other}/bin/python" "$@"\n')).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{shim.parent}:{os.defpath}")
+    serving(lab)
+    await lab.host()
+    minor = sys.version_info.minor
+    for request in (f"3.{minor}", f"3{minor}", f"cpython@3.{minor}", f">=3.{minor}, <4", sys.version.split()[0]):
+        assert await pythons.find(request) == os.path.realpath(sys.executable)
+    for request in ("3.99", f"pypy3.{minor}", "3..1"):
+        with pytest.raises(lulu.LuluError, match="not found"):
+            await pythons.find(request)
+    assert not ran.exists()

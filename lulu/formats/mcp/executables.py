@@ -153,7 +153,7 @@ async def _behind_shim(path: str) -> str:
     if name == "node" and _is_runtime(path):
         return (await node_program(path)).command[0]
     if re.fullmatch(r"python[\d.]*", name) and Path(path).parent.name == "shims" and _is_runtime(path):
-        return await programs.ask(path, "-I", "-c", "import sys; print(sys.executable)")
+        return await programs.ask_python(path, "import sys; print(sys.executable)")
     return path
 
 
