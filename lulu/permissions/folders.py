@@ -20,8 +20,10 @@ CREDENTIALS_IN_HOME = (
     *(".cargo/credentials", ".cargo/credentials.toml", ".gradle/gradle.properties", ".cache/huggingface/token"),
     *(f".config/{name}" for name in ("gh", "hub", "glab-cli", "gcloud", "op", "rclone", "sops", "github-copilot")),
     *(".config/git/credentials", ".local/share/keyrings", ".local/share/kwalletd", "Library/Keychains"),
+    # git hands its passwords to whoever listens in one of these folders.
+    *(".cache/git/credential", ".git-credential-cache"),
     *(".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
-    *(".local/share/opencode/auth.json", ".mcp-auth", ".lulu"),
+    *(".local/share/opencode/auth.json", ".local/share/uv/credentials", ".mcp-auth", ".lulu"),
     *(".mozilla", ".thunderbird", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware"),
     *(".config/microsoft-edge", ".bash_history", ".zsh_history", ".psql_history", ".mysql_history"),
 )
