@@ -187,7 +187,7 @@ class StandIns:
         values = {
             self.variables[name].encode(): value
             for name, value in self._values.items()
-            if secure and self._granted(Tag(tags.SECRET, name, host, port))
+            if secure and self._policy.sends_secret(Tag(tags.SECRET, name, host, port))
         }
         by_path = logins.at_server(self.logins, host, port, secure)
         registries = [each for each in self.registries if logins.is_at(each, host, port, secure)]
@@ -198,7 +198,7 @@ class StandIns:
         return SecretInjector(host, values, self._remark, by_path, commands, self._supply, registries, self._tokens)
 
     def has_secret_for(self, host: str, port: int) -> bool:
-        return any(self._granted(Tag(tags.SECRET, name, host, port)) for name in self._values)
+        return any(self._policy.sends_secret(Tag(tags.SECRET, name, host, port)) for name in self._values)
 
     def report_unswapped(self, host: str, request: "h11.Request", injector: SecretInjector | None) -> None:
         """Report a request that still holds a stand-in, since the server will only say that the token is bad."""
@@ -212,11 +212,6 @@ class StandIns:
                     f"{host} was sent the stand-in for {name}, not its value. Lulu swaps one only in the headers of "
                     f"HTTPS requests to the host in its secret: tag. Anywhere else, the plugin needs env:{name}."
                 )
-
-    def _granted(self, use: Tag) -> bool:
-        # Only a `secret:` grant counts here, since `env:VAR` would cover every host.
-        narrow = Policy(frozenset(self._policy.of_kind(tags.SECRET)), self._policy.refused)
-        return narrow.allows(use)
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from lulu.permissions.tags import (
     LISTEN,
     NETWORK,
     PRIVATE_NETWORK,
+    SECRET,
     SHELL,
     UNCONFINED,
     Tag,
@@ -89,6 +90,10 @@ class Policy:
     def allows(self, act: Tag) -> bool:
         giving = (grant for grant in self.granted if folders.gives(grant, act))
         return any(not any(tag.bars(act) for tag in self.exceptions(grant)) for grant in giving)
+
+    def sends_secret(self, use: Tag) -> bool:
+        """Whether a stand-in may become its value. Only a `secret:` grant counts, since `env:` covers every host."""
+        return Policy(frozenset(self.of_kind(SECRET)), self.refused).allows(use)
 
     def leaves_out(self, act: Tag) -> bool:
         """Whether the act is on a sensitive file that lies in a granted folder but is not granted by name."""

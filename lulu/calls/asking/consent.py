@@ -111,7 +111,7 @@ class ConsentDialogue:
             choice, _ = await prompter.ask(self._about_missing(result, permissions, repeat))
             if choice == Choice.ONCE:
                 confirmed = [await self._confirmed(permission, prompter) for permission in permissions]
-                self._grants.require_same_plugin(permissions[0])
+                self._grants.require_same_plugin(permissions[0], digest)
                 shown = {each.tag: each.located.real for each in permissions}
                 real = (shown.get(tag) or access.look_up(result.plugin).locate(tag).real for tag in confirmed if tag)
                 return Offered(temporary_tags=tuple(real), repeat=any(confirmed))

@@ -147,9 +147,7 @@ class RemotePart(ServerPart):
     def with_own_variables(self, spec: SandboxSpec) -> tuple[SandboxSpec, ServerConfig]:
         """The egress swaps stand-ins only in HTTPS headers, so the real value is filled in everywhere else."""
         own, server = super().with_own_variables(spec)
-        # Only a `secret:` grant counts here, since `env:VAR` would cover every host.
-        narrow = replace(spec.policy, granted=frozenset(spec.policy.of_kind(tags.SECRET)))
-        allowed = {name: value for name, value in own.secrets.items() if narrow.allows(self._secret(name))}
+        allowed = {name: value for name, value in own.secrets.items() if spec.policy.sends_secret(self._secret(name))}
         real = self._config.expanded({**own.variables, **allowed})
         # A slash in a placeholder's value can end the host early.
         if self._host and _host_reached(real.url) != self._host:
