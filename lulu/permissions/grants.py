@@ -310,7 +310,7 @@ class Grants:
 
     def untrusted_places(self, home: Home) -> list[PathRule]:
         """The project, and every place where some plugin can write or once could. Lulu runs nothing from these."""
-        own = [PathRule(realpath(folder)) for folder in (home.data, home.homes, home.cache, home.scratch)]
+        own = map(PathRule, home.plugins_folders)
         return [*boundary.project_places(self.root), *own, *self._writable.rules(self._granted_to_any())]
 
     def held_by_any(self, name: str) -> list[str]:

@@ -74,6 +74,8 @@ class Home:
         self._real_data = realpath(self.data)
         self._real_homes = realpath(self.homes)
         self._real_cache = realpath(self.cache)
+        # The real folders in which plugins have their own.
+        self.plugins_folders = self._real_data, self._real_homes, self._real_cache, realpath(self.scratch)
 
     def temporary_folder(self) -> contextlib.AbstractContextManager[str]:
         """For files that Lulu trusts. A plugin may be able to write the system's temporary folder, but not this one."""

@@ -46,6 +46,21 @@ async def test_credential_files_are_left_out_until_they_are_named(lab, way_in, l
     assert clean(await host.call("get", {"path": "prod.env"})) == "hunter2"
 
 
+async def test_a_place_that_a_variable_moves_out_of_the_home_is_still_left_out(lab, monkeypatch):
+    hidden = ["config/gh/hosts.yml", "clusters/a", "clusters/b", "rust/credentials.toml"]
+    fill(lab.project, dict.fromkeys([*hidden, "config/fish/config.fish", "clusters/notes", "rust/config.toml"], "a"))
+    (lab.outside / "link").symlink_to(lab.project / "config")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(lab.outside / "link"))
+    monkeypatch.setenv("KUBECONFIG", f"{lab.project}/clusters/a:{lab.project}/clusters/b")
+    monkeypatch.setenv("CARGO_HOME", f"{lab.project}/rust/")
+    host = await with_shell(lab, "filesystem:write:.")
+    assert clean(await sh(host, "cat config/fish/config.fish clusters/notes rust/config.toml")) == "aaa"
+    for script in (*(f"cat {name}" for name in hidden), ">> config/fish/config.fish"):
+        assert (await sh(host, script)).status == "denied", script
+    await host.grant("sh", "filesystem:read:clusters/a")
+    assert clean(await sh(host, "cat clusters/a")) == "a"
+
+
 async def test_a_grant_of_the_home_leaves_out_its_keys_and_start_up_files(lab, user_home):
     fill(user_home, dict.fromkeys([".aws/config", ".config/gh/hosts.yml", ".bashrc", "dotfiles/zsh", "notes"], "a"))
     (user_home / ".zshrc").symlink_to("dotfiles/zsh")

@@ -1,0 +1,93 @@
+"""Where programs keep the user's credentials, and the files that they run automatically, outside any project."""
+
+import functools
+import os
+
+from lulu.permissions.tags import WRITE
+from lulu_sandbox.paths import inside, realpath
+from lulu_sandbox.sensitive import names
+
+CREDENTIALS_IN_HOME = (
+    *names.CREDENTIAL_FOLDERS,
+    *(".aws", ".azure", ".kube", ".docker", ".oci", ".terraform.d", ".terraformrc", ".password-store", ".pki"),
+    *(".netrc", ".git-credentials", ".npmrc", ".yarnrc.yml", ".gem/credentials", ".m2/settings.xml"),
+    *(".cargo/credentials", ".cargo/credentials.toml", ".gradle/gradle.properties", ".cache/huggingface/token"),
+    *(f".config/{name}" for name in ("gh", "hub", "glab-cli", "gcloud", "op", "rclone", "sops", "github-copilot")),
+    *(".config/git/credentials", ".local/share/keyrings", ".local/share/kwalletd", "Library/Keychains"),
+    # git hands its passwords to whoever listens in one of these folders.
+    *(".cache/git/credential", ".git-credential-cache"),
+    *(".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
+    *(".local/share/opencode/auth.json", ".local/share/uv/credentials", ".mcp-auth", ".lulu"),
+    *(".mozilla", ".thunderbird", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware"),
+    *(".config/microsoft-edge", ".bash_history", ".zsh_history", ".psql_history", ".mysql_history"),
+)
+# A grant of the whole home leaves every hidden entry in it read-only. These entries stay read-only under narrower
+# grants too, and so do the targets of any that are links.
+AUTORUN_IN_HOME = (
+    *names.SHELL_START_UP,
+    *(".gitconfig", ".vimrc", ".vim", ".emacs", ".emacs.d", ".tmux.conf", ".xprofile", ".xinitrc", ".claude", ".codex"),
+    *("bin", ".local/bin", ".local/share/applications", ".local/share/systemd", ".local/share/direnv"),
+    *(f".config/{name}" for name in ("autostart", "systemd", "environment.d", "fish", "zsh", "tmux", "direnv", "mise")),
+    *(f".config/{name}" for name in ("git", "nvim", "Code", "Cursor", "zed", "Claude", "opencode", "uv", "pip")),
+    *(".pip", "Library/Application Support/pip", "Library/LaunchAgents"),
+    "node_modules",  # Every Node.js program in the home, npm included, looks here for a module that it lacks.
+    # Every Python in the home, from 3.11 on, would take one of these for its standard library.
+    *(f"lib/python3{minor}{threads}.zip" for minor in range(11, 20) for threads in ("", "t")),
+)
+# Each variable tells its programs to look elsewhere for a folder or a file of the home.
+MOVED_BY = {
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_CACHE_HOME": ".cache",
+    "XDG_DATA_HOME": ".local/share",
+    "AWS_CONFIG_FILE": ".aws",
+    "AWS_SHARED_CREDENTIALS_FILE": ".aws",
+    "AZURE_CONFIG_DIR": ".azure",
+    "KUBECONFIG": ".kube",
+    "DOCKER_CONFIG": ".docker",
+    "CLOUDSDK_CONFIG": ".config/gcloud",
+    "GH_CONFIG_DIR": ".config/gh",
+    "GNUPGHOME": ".gnupg",
+    "PASSWORD_STORE_DIR": ".password-store",
+    "NETRC": ".netrc",
+    "NPM_CONFIG_USERCONFIG": ".npmrc",
+    "HF_HOME": ".cache/huggingface",
+    "CARGO_HOME": ".cargo",
+    "GRADLE_USER_HOME": ".gradle",
+    "CODEX_HOME": ".codex",
+    "CLAUDE_CONFIG_DIR": ".claude",
+}
+
+
+@functools.cache
+def usual(home: str, kind: str) -> list[str]:
+    """The places that a grant of this kind leaves out of the home."""
+    return [os.path.join(home, place) for place in _relative(kind)]
+
+
+def moved(kind: str) -> list[str]:
+    """The places to which the user's variables have moved any of those."""
+    found = []
+    for variable in MOVED_BY.keys() & os.environ.keys():
+        places = _under(MOVED_BY[variable], kind)
+        for value in map(os.path.expanduser, os.environ[variable].split(os.pathsep)):  # KUBECONFIG is a list.
+            if places and os.path.isabs(value):
+                found += [top + place for top in {os.path.normpath(value), realpath(value)} for place in places]
+    return sorted(found)
+
+
+def present(home: str, kind: str) -> list[str]:
+    """The usual places whose first step exists. No other can lead elsewhere, and most homes have few."""
+    places = _relative(kind)
+    tops = {place.partition("/")[0] for place in places}
+    existing = {top for top in tops if os.access(f"{home}/{top}", os.F_OK, follow_symlinks=False)}
+    return [os.path.join(home, place) for place in places if place.partition("/")[0] in existing]
+
+
+def _relative(kind: str) -> tuple[str, ...]:
+    return (*CREDENTIALS_IN_HOME, *AUTORUN_IN_HOME) if kind == WRITE else CREDENTIALS_IN_HOME
+
+
+@functools.cache
+def _under(folder: str, kind: str) -> list[str]:
+    """What follows the folder in the path of each place that is in it."""
+    return [place.removeprefix(folder) for place in _relative(kind) if inside(place, [folder])]
