@@ -164,5 +164,6 @@ def about(manifest: Mapping[str, Any]) -> dict[str, str]:
 
 
 def name_from(path: Path) -> str:
-    stem = found[1] if (found := OPENAPI_FILE.fullmatch(path.name)) else path.stem
+    found = OPENAPI_FILE.fullmatch(path.name) or re.fullmatch(r"(.+)\.mcp\.json", path.name)
+    stem = found[1] if found else path.stem
     return unicodedata.normalize("NFC", encodable(path.name if os.path.isdir(path) else stem))

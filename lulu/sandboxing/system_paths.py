@@ -150,3 +150,8 @@ def uv_cache() -> str:
 @functools.cache
 def system() -> list[str]:
     return list(dict.fromkeys(realpath(path) for pattern in SYSTEM for path in glob.glob(pattern)))
+
+
+def needed_in(folder: str) -> list[str]:
+    """The system's files and folders that a refusal of this folder does not hide."""
+    return [path for path in system() if inside(path, [folder])] if os.path.isdir(folder) else []

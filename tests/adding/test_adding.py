@@ -284,7 +284,8 @@ async def test_a_name_that_is_taken_changes_nothing(lab):
 async def test_a_file_that_was_edited_wrongly_is_broken_and_says_why(lab, text, said):
     lab.save("s.mcp.json", text)
     [plugin] = (await lab.host()).plugins
-    assert plugin.status == "broken" and said in plugin.problem and "s.mcp.json" in plugin.problem
+    assert (plugin.name, plugin.status) == ("s", "broken")
+    assert said in plugin.problem and "s.mcp.json" in plugin.problem
 
 
 @pytest.mark.parametrize("spoil", [os.unlink, lambda path: write(Path(path), "{")])

@@ -87,6 +87,12 @@ async def test_a_revoke_holds_for_a_file_of_the_system(lab):
     assert [file for file in files if (await sh(host, f"cat {file} > /dev/null")).ok] == files[2:]
 
 
+def test_a_revoke_of_a_folder_that_every_program_needs_says_what_is_left(lab):
+    lab.shell()
+    assert "sh can still read" in lab.run("revoke", "sh", "filesystem:read:/usr").stderr
+    assert not lab.run("revoke", "sh", "filesystem:read:/etc/passwd", "filesystem:read:.").stderr
+
+
 async def test_a_revoke_holds_inside_a_linked_plugins_folder(lab):
     code = lab.tool("a", "return open(input['path']).read()").rename(lab.project / "index.py")
     fill(lab.project, {"lulu-plugin.json": {"name": "a"}, "notes": "text", "data": "text"})

@@ -18,6 +18,7 @@ from lulu.plugins.running import accepted, tool_changes
 from lulu.plugins.running.runner import Runner
 from lulu.plugins.scan.snapshot import Plugin, Snapshot
 from lulu.remedies import Action, Remedy, with_remedy
+from lulu.sandboxing import system_paths
 from lulu.sandboxing.backends.guard import GIVES_UP
 from lulu.settings import save_setting
 from lulu.storage.home import Home
@@ -84,6 +85,9 @@ class PluginPermissions:
             narrowing.require_judgeable(plugin)
         self._refuse(plugin, chosen, reset=not given)
         await self._catalogue.enforce()
+        for tag in (tag for tag in chosen if given and tag.kind == tags.READ and tag.name):
+            if left := system_paths.needed_in(plugin.grants.resolve(tag).name):
+                logger.warning("%s can still read what every program needs there, such as %s.", name, left[0])
         # Access has ended by now. Working out a server's requests can take a moment, so that comes second.
         await self._catalogue.inspect(plugin)
         requested = [tag for tag in self._catalogue.listing.requested(plugin) if tag not in chosen]
