@@ -56,8 +56,9 @@ class ToolFinder:
         cold = tool and not tool.runner.warm
         # Check the plugin's files if a new worker would read them. A project's plugin is checked at every call,
         # because it is trusted only while its files stay the same. So is a large one that the last scan skipped.
-        plugins = [tool.runner.plugin] if tool else []
-        to_check = [each for each in plugins if cold or each.member or catalogue.was_skipped(each)]
+        to_check = []
+        if tool and (cold or tool.runner.plugin.member or catalogue.was_skipped(tool.runner.plugin)):
+            to_check = [tool.runner.plugin]
         catalogue.refresh(to_check).require_readable_stores()
         unchanged = tool is catalogue.index_for(name).by_name.get(name)
         if tool and unchanged and not cold and tool.runner.state == RunnerState.LOADED:

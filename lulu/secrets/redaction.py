@@ -88,13 +88,13 @@ class Redactor:
     def message(self, text: str, only_known: bool = False) -> str:
         """Redact Lulu's own words, in which names and tags stay whole. What they quote is already redacted."""
         hidden = self._around_names(text, bare=True)
-        return keep_remedy(hidden if only_known else URL_PASSWORD.sub(rf"\1{MARK}", hidden), text)
+        return keep_remedy(hidden if only_known else _without_url_passwords(hidden), text)
 
     def report(self, text: str) -> str:
         """Redact a plugin's words that Lulu has added to. A name that is just the value is hidden, but in a remedy."""
         remedy = remedy_of(text)
         before, command, after = text.rpartition(str(remedy)) if remedy else (text, "", "")
-        before, after = (URL_PASSWORD.sub(rf"\1{MARK}", self._around_names(each, False)) for each in (before, after))
+        before, after = (_without_url_passwords(self._around_names(each, False)) for each in (before, after))
         return keep_remedy(before + self.message(command) + after, text)
 
     def _around_names(self, text: str, bare: bool) -> str:
@@ -163,8 +163,7 @@ class Redactor:
             self._forms = sorted(forms.union(self._forms), key=len, reverse=True)
 
     def _plain(self, text: str) -> str:
-        text = self.known(text)
-        return URL_PASSWORD.sub(rf"\1{MARK}", text) if "://" in text else text
+        return _without_url_passwords(self.known(text))
 
     def _json_token(self, token: re.Match[str]) -> str:
         if not token[0].startswith('"'):
@@ -205,6 +204,10 @@ def _passwords(value: str) -> Iterator[str]:
     for password in [*(match[2] for match in URL_PASSWORD.finditer(value)), *KEYWORD_PASSWORD.findall(value)]:
         yield password
         yield urllib.parse.unquote(password)
+
+
+def _without_url_passwords(text: str) -> str:
+    return URL_PASSWORD.sub(rf"\1{MARK}", text) if "://" in text else text
 
 
 def _is_json(text: str) -> bool:

@@ -26,6 +26,6 @@ def is_surely_valid(value: Any, schema: Any) -> bool:
         return False
     if type(value) is dict:
         fields, other = schema.get("properties", {}), schema.get("additionalProperties", True)
-        has_required = all(key in value for key in schema.get("required", ()))
+        has_required = value.keys() >= set(schema.get("required", ()))
         return has_required and all(is_surely_valid(each, fields.get(key, other)) for key, each in value.items())
     return type(value) is not list or all(is_surely_valid(each, schema.get("items", True)) for each in value)

@@ -1,5 +1,6 @@
 """Telling that a file has changed, for the price of a stat."""
 
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -31,7 +32,9 @@ class Watched(Generic[T]):
         self._stamps: list[Stamp] = []  # Empty while the file is too new for its stamp to prove it unchanged.
 
     def get(self) -> T:
-        current = stamp(self._path)
+        # Several stores are usually missing, and `access` tells that much sooner than a failing `stat`.
+        is_still_missing = None in self._stamps and not os.access(self._path, os.F_OK)
+        current = None if is_still_missing else stamp(self._path)
         if current not in self._stamps:
             trusted = [current] if is_reliable(current) else []
             if (value := self._read()) not in self._values:
