@@ -139,6 +139,38 @@ async def test_sockets_in_its_own_folders_need_no_tag(lab, language, way_in):
     clean(await (await lab.host()).call("a"))
 
 
+@pytest.mark.slow
+async def test_a_thread_that_changes_folder_brings_no_socket_into_a_guarded_one(lab):
+    body = """
+        ends = [os.open(each, os.O_PATH) for each in ("keys", "keys/.gnupg")]
+        def go_to_and_fro():
+            while ends:
+                for end in [*ends]:
+                    os.fchdir(end)
+        (thread := threading.Thread(target=go_to_and_fro)).start()
+        for number in range(200):
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as server:
+                server.bind(str(number))
+        ends.clear()
+        thread.join()
+    """
+    lab.tool("a", body, head="import contextlib, os, socket, threading")
+    (guarded := lab.project / "keys/.gnupg").mkdir(parents=True)
+    await (host := await lab.host()).grant("a", "filesystem:write:.")
+    assert (await host.call("a")).ok
+    assert not os.listdir(guarded)
+
+
+async def test_a_socket_in_a_granted_folder_keeps_the_name_that_it_was_given(lab):
+    lab.tool("a", "return socket.create_server(input['path'], family=1).getsockname()", head="import socket")
+    (lab.project / "run").mkdir()
+    (lab.project / "link").symlink_to("run")
+    await (host := await lab.host()).grant("a", "filesystem:write:.")
+    for path in ("run/one", "./link/two", "../project/run/three"):
+        assert clean(await host.call("a", {"path": path})) == path
+    assert clean(await host.call("a", {"path": "/proc/self/cwd/run/four"})) == "four"
+
+
 @pytest.mark.parametrize("place", ["\0", "/tmp/"], ids=["abstract", "/tmp"])
 async def test_a_name_that_the_machine_shares_is_its_own_and_is_free_again(lab, place):
     body = """

@@ -18,8 +18,9 @@ from lulu_sandbox.broker.notifications import Notification
 
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = -100, 0x100, 0x400
 O_PATH = 0o10000000  # Python has this name only on Linux.
-OPENAT2, RESOLVE_NO_SYMLINKS = 437, 4
+OPENAT2, RESOLVE_NO_MAGICLINKS, RESOLVE_NO_SYMLINKS = 437, 2, 4
 FOLLOWING, NOT_FOLLOWING = (struct.pack("QQQ", O_PATH | each, 0, RESOLVE_NO_SYMLINKS) for each in (0, os.O_NOFOLLOW))
+NOT_THROUGH_A_PROCESS = struct.pack("QQQ", O_PATH, 0, RESOLVE_NO_MAGICLINKS)
 NOT_PLAIN = re.compile(r"/\.{0,2}/")  # A `.`, a `..` or an empty step.
 MAX_LINKS = 40
 PROC_FILE_SYSTEM = 0x9FA0
@@ -129,6 +130,18 @@ def exists_without_links(path: str) -> bool:
     if (found := _without_links(AT_FDCWD, path, follow=False)) is not None:
         os.close(found)
     return found is not None
+
+
+def stays_at(entry: PinnedEntry, start: Pinned, path: str) -> bool:
+    """Whether the kernel finds this entry at the path, by a way that the caller cannot change without the broker.
+
+    The links in /proc are no such way, since they follow a process's descriptors and its current folder.
+    """
+    folder, how = os.fsencode(os.path.dirname(path.rstrip("/")) or "."), NOT_THROUGH_A_PROCESS
+    if (found := libc.functions.syscall(OPENAT2, start.descriptor, folder, how, len(how))) < 0:
+        return False
+    with Pinned(found) as pinned:
+        return pinned.path == entry.folder
 
 
 def _resolve(call: Notification, folder: int, path: str, follow: bool) -> int:

@@ -59,7 +59,7 @@ class UnixSockets:
 
     def bind(self, call: Notification, address: bytes) -> None:
         path = self._path(address, binding=True)
-        with lookup.find_entry(call, AT_FDCWD, path) as entry:
+        with lookup.find_entry(call, AT_FDCWD, path) as entry, lookup.find(call, AT_FDCWD, "") as current:
             if entry.name.startswith(SUBSTITUTE_PREFIX):
                 self._remove_if_abandoned(entry)
             if entry.exists():
@@ -67,11 +67,11 @@ class UnixSockets:
             if not self._access.may_replace(entry.path):
                 self._access.refuse(call, "entry", entry.path)
             # Bind by the worker's own path where possible, since a server gives clients the result of getsockname.
-            keeps_name = self._access.writable.holds_all_of(entry.folder) and not path.startswith(("/proc/", "/dev/"))
+            keeps_name = self._access.writable.holds_all_of(entry.folder) and lookup.stays_at(entry, current, path)
             with self._take(call) as theirs:
                 call.adopt_umask()
                 os.fchmod(theirs.fileno(), 0o777 | MADE_BY_A_PLUGIN)  # The socket's file gets this mode.
-                with contextlib.chdir(f"/proc/{call.thread}/cwd" if keeps_name else entry.link):
+                with contextlib.chdir(current.link if keeps_name else entry.link):
                     _bind_beneath(entry, theirs, path if keeps_name else entry.name)
                 self._sockets.keep_until_listening(theirs)
             self._remember(entry)
