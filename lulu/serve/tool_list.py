@@ -30,8 +30,7 @@ def _fixed(scope: ServedScope, abilities: Abilities) -> list[dict[str, Any]]:
 
 def _tool(name: str, tool: HostTool, schema: dict[str, Any], abilities: Abilities) -> dict[str, Any]:
     details = tool.spec.details or {"annotations": {"readOnlyHint": tool.read_only}}
-    # An older client would refuse the whole list for an output schema that is no object.
-    if not abilities.is_stateless and details.get("outputSchema", {}).get("type") != "object":
+    if not _can_be_sent(details.get("outputSchema", {}), abilities):
         details = {key: value for key, value in details.items() if key != "outputSchema"}
     if "outputSchema" in details:
         details = {**details, "outputSchema": _with_plain_fields(details["outputSchema"])}
@@ -39,8 +38,21 @@ def _tool(name: str, tool: HostTool, schema: dict[str, Any], abilities: Abilitie
     return {**details, "name": name, "description": tool.description, "inputSchema": schema}
 
 
+def _can_be_sent(output: dict[str, Any], abilities: Abilities) -> bool:
+    """The whole list would be refused for one output schema that does not fit the client's revision."""
+    if not isinstance(output.get("$schema", ""), str):
+        return False
+    if abilities.is_stateless:
+        return True
+    required, fields = output.get("required", []), output.get("properties")
+    has_names = isinstance(required, list) and all(isinstance(each, str) for each in required)
+    has_schemas = not isinstance(fields, dict) or all(isinstance(each, dict | bool) for each in fields.values())
+    return output.get("type") == "object" and has_names and has_schemas
+
+
 def _with_plain_fields(schema: dict[str, Any]) -> dict[str, Any]:
-    """Older clients refuse a field whose schema is a bare true or false."""
+    """Older clients refuse a field whose schema is a bare true or false, and such a `required`, which draft 3 has."""
+    schema = {key: value for key, value in schema.items() if not (key == "required" and isinstance(value, bool))}
     if not isinstance(fields := schema.get("properties"), dict):
         return {key: value for key, value in schema.items() if key != "properties"}
     return {

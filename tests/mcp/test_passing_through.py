@@ -46,6 +46,17 @@ async def test_each_client_gets_what_its_revision_allows(lab, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+async def test_an_odd_schema_hides_no_tool(lab, mode):
+    faults = {"a": {"required": 7}, "b": {"required": [7]}, "c": {"properties": {"x": 7}}, "d": {"$schema": 7}}
+    tools = {name: {"outputSchema": {"type": "object", **each}} for name, each in faults.items()}
+    tools["e"] = {"inputSchema": {"$schema": "http://json-schema.org/draft-03/schema#", "required": True}}
+    scripted(lab, stateless(*tools.items()))
+    async with gateway(lab, "--server", "s", mode=mode) as client:
+        for _ in range(2):  # The first list can be answered before the SDK is loaded.
+            assert [tool.name for tool in (await client.list_tools()).tools] == [*tools]
+
+
+@pytest.mark.parametrize("mode", MODES)
 async def test_meta_links_and_answers_that_fit_reach_the_other_side(lab, mode):
     scripted(lab, LIBRARY)
     trace, user = {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01", "my/key": [1]}, FormFiller()
