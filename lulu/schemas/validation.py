@@ -21,6 +21,8 @@ def check_schema(schema: object) -> None:
 
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         raise LuluError('must describe an object: {"type": "object", "properties": {...}}.')
+    if not isinstance(schema.get("$schema", ""), str):
+        raise LuluError("has a $schema that is not a string.")
     if len(nodes := list(subschemas(schema))) > limits.SCHEMA_NODES:
         raise LuluError(f"has more than {limits.SCHEMA_NODES:,} parts, which is the limit.")
     try:

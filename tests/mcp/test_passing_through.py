@@ -50,7 +50,8 @@ async def test_an_odd_schema_hides_no_tool(lab, mode):
     faults = {"a": {"required": 7}, "b": {"required": [7]}, "c": {"properties": {"x": 7}}, "d": {"$schema": 7}}
     tools = {name: {"outputSchema": {"type": "object", **each}} for name, each in faults.items()}
     tools["e"] = {"inputSchema": {"$schema": "http://json-schema.org/draft-03/schema#", "required": True}}
-    scripted(lab, stateless(*tools.items()))
+    tools["f"] = {"inputSchema": {"properties": {"x": {"type": "string", "x-mcp-header": "X"}}}, "icons": 7}
+    scripted(lab, stateless(*tools.items(), ("left_out", {"inputSchema": {"$schema": 7}})))
     async with gateway(lab, "--server", "s", mode=mode) as client:
         for _ in range(2):  # The first list can be answered before the SDK is loaded.
             assert [tool.name for tool in (await client.list_tools()).tools] == [*tools]

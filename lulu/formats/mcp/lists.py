@@ -35,7 +35,8 @@ async def bypass_validation(message: Any, call_next: Callable[[Any], Awaitable[d
     items, kept = [item for item in result[key] if isinstance(item, dict)], []
     if key == "tools":
         items = [*map(_with_object_schema, items)]
-        kept = [tool for tool in items if "x-mcp-header" in json.dumps(tool["inputSchema"])]
+        with_headers = (tool for tool in items if "x-mcp-header" in json.dumps(tool["inputSchema"]))
+        kept = [{"name": str(tool.get("name")), "inputSchema": tool["inputSchema"]} for tool in with_headers]
     return {**result, key: kept, "_meta": {UNCHECKED: items}}
 
 
