@@ -65,10 +65,19 @@ async def ask_for_a_package(host):
     await evaluate(host, "s", "1")
 
 
+async def depend_on_a_package(host):
+    fill(host.home.plugins / "a", {"lulu-plugin.json": {"name": "a"}, "index.js": "export default [];"})
+    write(host.home.plugins / "a/package.json", {"dependencies": {"@acme/server": "1"}})
+    await host.reload()
+
+
 @needs("npm")
+@pytest.mark.parametrize("use_npm", [ask_for_a_package, depend_on_a_package])
 @pytest.mark.parametrize("by_detour", [False, True])
 @pytest.mark.parametrize("setting", ["prefix=~/global", "globalconfig=~/global/etc/npmrc"])
-async def test_npms_global_settings_count_only_where_no_plugin_writes(lab, user_home, monkeypatch, setting, by_detour):
+async def test_npms_global_settings_count_only_where_no_plugin_writes(
+    lab, user_home, monkeypatch, setting, by_detour, use_npm
+):
     strangers, own = (lab.enter(npm_registry(SERVER, {}, lab, monkeypatch)) for _ in range(2))
     monkeypatch.setenv("UNGRANTED", "private-mark")
     write(user_home / ".npmrc", setting)
@@ -78,7 +87,7 @@ async def test_npms_global_settings_count_only_where_no_plugin_writes(lab, user_
         text = f"globalconfig={shipped}\nuserconfig={shipped}\n"
     host = await with_shell(lab, "filesystem:write:~/global")
     write(user_home / "global/etc/npmrc", text)
-    await ask_for_a_package(host)
+    await use_npm(host)
     assert own.requests and not strangers.requests
 
 
@@ -179,9 +188,7 @@ async def test_lulu_serves_no_key_of_the_users_that_a_plugin_links_into_the_temp
 async def test_npm_does_not_look_for_its_own_updates(lab, user_home, monkeypatch):
     registry = lab.enter(npm_registry(SERVER, {}, lab, monkeypatch))
     monkeypatch.delenv("CI", raising=False)
-    fill(lab.plugins / "a", {"lulu-plugin.json": {"name": "a"}, "index.js": "export default [];"})
-    write(lab.plugins / "a/package.json", {"dependencies": {"@acme/server": "1"}})
-    await lab.host()
+    await depend_on_a_package(await lab.host())
     assert registry.requests and all("acme" in request.path for request in registry.requests)
 
 

@@ -1,6 +1,7 @@
 """Pins npm packages, and installs from the pins. No registry URL is stored, so each user installs from their own."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from lulu import limits
 from lulu.common import programs
 from lulu.errors import LuluError
+from lulu.plugins.packages import npm_config
 from lulu.plugins.packages.npm import NAME, SPECIFIER, TABLE, as_table
 from lulu.plugins.packages.pins import NPM, Package, Pins
 from lulu.storage.files import temporary_folder
@@ -88,10 +90,14 @@ def write_project(pins: Pins, folder: Path) -> None:
 
 async def _run(folder: Path, *arguments: str) -> None:
     command = ["npm", *arguments, *OPTIONS, *QUIET, "--prefix", realpath(folder)]
+    environment = dict(os.environ)
+    if npm_config.names_untrusted_file():  # npm lets the user's file override the first of these two that it meets.
+        command += npm_config.NO_GLOBAL_FILE
+        environment["npm_config_globalconfig"] = npm_config.NO_GLOBAL_FILE[1]
     # A plugin may be able to write the user's cache, and npm would install what it finds there.
     with temporary_folder(folder, prefix=".cache-") as cache:
         await programs.run(
-            [*command, "--cache", realpath(cache), "--logs-dir", realpath(cache)], limits.INSTALL_SECONDS
+            [*command, "--cache", realpath(cache), "--logs-dir", realpath(cache)], limits.INSTALL_SECONDS, environment
         )
 
 

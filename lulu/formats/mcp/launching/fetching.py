@@ -21,13 +21,12 @@ from lulu.formats.mcp.config import ServerConfig
 from lulu.formats.mcp.launching import locked, pythons
 from lulu.formats.mcp.launching.fetched import MADE_BY_LAUNCHERS, FetchFolders, FetchRecord
 from lulu.formats.mcp.launching.launchers import Launcher
-from lulu.formats.mcp.launching.registries import npm_settings
 from lulu.formats.mcp.remote import EgressClient
 from lulu.permissions import tags
 from lulu.permissions.folders import paths_given, uncovers
 from lulu.permissions.policy import WEB_PORTS, Policy, tag_for_url
 from lulu.permissions.tags import Tag
-from lulu.plugins.packages import environments
+from lulu.plugins.packages import environments, npm_config
 from lulu.plugins.source import Launch
 from lulu.sandboxing import refusals
 from lulu.sandboxing.spec import Program, SandboxSpec
@@ -143,7 +142,7 @@ def _check_projects_registry(launcher: Launcher, project: Path) -> None:
     file = project / ".npmrc"
     scopes = {package.partition("/")[0] for package in launcher.wanted.requires if package.startswith("@")}
     for scope in scopes - launcher.registries.scopes.keys():
-        if f"{scope}:registry" in npm_settings(file):
+        if f"{scope}:registry" in npm_config.in_file(file):
             cure = "Lulu follows no project's settings, so copy that line to ~/.npmrc."
             raise LuluError(f"{file} names a registry for {scope}. {cure}")
 

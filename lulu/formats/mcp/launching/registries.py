@@ -20,14 +20,13 @@ from lulu.egress import addresses
 from lulu.errors import LuluError
 from lulu.permissions.policy import Policy, tag_for_url
 from lulu.permissions.tags import Tag
+from lulu.plugins.packages import npm_config
+from lulu.plugins.packages.npm_config import NO_GLOBAL_FILE
 from lulu.plugins.packages.python import package_sources, uv_environment, uv_settings_files, with_trusted_cache
-from lulu.storage import documents, toml
+from lulu.storage import toml
 
-NPM_SETTING = re.compile(r"^[ \t]*([^\s=;#]+)[ \t]*=[ \t]*(.*?)(?:[ \t]+[;#].*)?[ \t]*$", re.MULTILINE)
-NPM_VARIABLE = re.compile(r"\$\{(\w+)\??\}")
 NPM_PLACES = re.compile(r"(?i)PATH|HOME|PREFIX|npm_config_(prefix|userconfig|globalconfig)")  # They locate its files.
 NO_USER_FILE = ("--userconfig", os.devnull)
-NO_GLOBAL_FILE = ("--globalconfig", f"{os.devnull}/none")  # npm refuses to take one file for both.
 # npm would write in the user's cache, and follow any link that a plugin has put there.
 WRITES_NOTHING = ("--cache", os.devnull, "--logs-dir", os.devnull, "--no-update-notifier")
 SCOPE = re.compile(r"@[\w.-]+")
@@ -102,7 +101,10 @@ class Registries:
 
 async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Registries:
     """A server's own options and variables come before the user's."""
-    users, own = await _users_npm_settings() | _npm_variables(os.environ), {**_npm_variables(variables), **options}
+    users, own = (
+        await _users_npm_settings() | npm_config.in_variables(os.environ),
+        {**npm_config.in_variables(variables), **options},
+    )
     settings = users | own
     default = settings.get("registry") or await _ask_npm("registry", *NO_USER_FILE, *NO_GLOBAL_FILE)
     scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
@@ -124,13 +126,12 @@ async def _users_npm_settings() -> dict[str, str]:
 
     That file can change any answer, even about its own place, so npm reads it only once it is known to be trusted.
     """
-    named = _npm_variables(boundary.environment(os.environ)).get("userconfig", "~/.npmrc")
-    own = npm_settings(Path(os.path.expanduser(named)))
+    own = npm_config.in_users_file()
     usual = os.path.join(await _ask_npm("prefix", *NO_GLOBAL_FILE), "etc/npmrc")
     possible = [usual, os.path.expanduser(own.get("globalconfig", usual))]
     elsewhere = () if boundary.trusted(possible) == possible else ("--prefix", os.devnull, *NO_USER_FILE)
     for file in boundary.trusted([await _ask_npm("globalconfig", *elsewhere)]):
-        return npm_settings(Path(file)) | own
+        return npm_config.in_file(Path(file)) | own
     return own
 
 
@@ -146,21 +147,6 @@ def _registries_under(address: str, users_registries: Iterable[str]) -> list[str
 
 def _is_under(url: str, address: str) -> bool:
     return f"{url.rstrip('/')}/".startswith(f"{address.rstrip('/')}/")
-
-
-def npm_settings(file: Path) -> dict[str, str]:
-    text = documents.read_text(file) if file.is_file() else ""
-    filled = NPM_VARIABLE.sub(lambda found: os.environ.get(found[1], ""), text)
-    return {key.strip("\"'"): value.strip("\"'") for key, value in NPM_SETTING.findall(filled)}
-
-
-def _npm_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    settings = {}
-    for name, value in variables.items():
-        if name.lower().startswith("npm_config_") and value:
-            key = name[len("npm_config_") :]
-            settings[key if key.startswith("//") else key.lower()] = value
-    return settings
 
 
 async def of_uv(
