@@ -40,10 +40,12 @@ SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_AUDIT", "DYLD_LIBRARY_PATH", "DYLD_INSERT_LIBRARIES"),
     *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONPYCACHEPREFIX", "VIRTUAL_ENV", "CONDA_PREFIX"),
     *("NODE_PATH", "CLASSPATH", "PERL5LIB", "PERLLIB", "RUBYLIB", "GEM_PATH", "GEM_HOME", "GIT_EXEC_PATH", "BASH_ENV"),
+    "XDG_DATA_DIRS",  # The desktop's applications, among which the browser is looked for.
 )
-# The variables that can lead git, ssh, npm, Node.js or their libraries to run, load, believe or write a file.
+# The variables that can lead git, ssh, npm, Node.js, a browser or a library to run, load, believe or write a file.
 TOOL_VARIABLE = re.compile(
-    r"(?i)(GIT|NPM_CONFIG|NODE|OPENSSL|SSL_CERT)_.*|.*_CA_BUNDLE|BROWSER|SSH_ASKPASS|GCONV_PATH|SSLKEYLOGFILE"
+    r"(?i)(GIT|NPM_CONFIG|NODE|OPENSSL|SSL_CERT|GIO|GTK|GDK|QT|MOZ)_.*|.*_CA_BUNDLE"
+    r"|BROWSER|SSH_ASKPASS|GCONV_PATH|SSLKEYLOGFILE"
 )
 # The variables that say where the settings of git, npm, uv or pip are. npm takes its own in any case.
 SETTINGS_VARIABLES = (
@@ -52,6 +54,7 @@ SETTINGS_VARIABLES = (
 )
 # The variables that list more of uv's settings, or files that decide what it installs. Each has its own separator.
 UV_LISTS = {"XDG_CONFIG_DIRS": ":", "UV_FIND_LINKS": ",", "UV_CONSTRAINT": " ", "UV_OVERRIDE": " "}
+DESKTOP_FOLDERS = {"XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share"}
 # What git, npm and uv look for on the PATH.
 HELPER = re.compile(r"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|(python|pypy)[\d.]*t?")
 LOADS_CODE = re.compile(r"(?<![\w-])(-r|--require|--import|--(experimental[-_])?loader)\b")  # In NODE_OPTIONS.
@@ -89,6 +92,12 @@ def is_trusted_source(source: str) -> bool:
     """Whether this source of packages or settings, a URL or a path, is remote or in a trusted place."""
     path = urllib.parse.unquote(source.removeprefix("file://")) if source.startswith("file://") else source
     return source.startswith(("http://", "https://")) or bool(trusted_for_loading([path]))
+
+
+def is_desktop_trusted() -> bool:
+    """Too many files in these folders can name a browser, or a library for it, to leave each out of a grant."""
+    folders = [os.environ.get(name) or os.path.expanduser(usual) for name, usual in DESKTOP_FOLDERS.items()]
+    return trusted(folders) == folders
 
 
 def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:

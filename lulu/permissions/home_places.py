@@ -29,6 +29,7 @@ AUTORUN_IN_HOME = (
     *("bin", ".local/bin", ".local/share/applications", ".local/share/systemd", ".local/share/direnv"),
     *(f".config/{name}" for name in ("autostart", "systemd", "environment.d", "fish", "zsh", "tmux", "direnv", "mise")),
     *(f".config/{name}" for name in ("git", "nvim", "Code", "Cursor", "zed", "Claude", "opencode", "uv", "pip")),
+    *(".config/mimeapps.list", ".local/share/flatpak"),  # These decide which program opens a link.
     *(".pip", "Library/Application Support/pip", "Library/LaunchAgents"),
     "node_modules",  # Every Node.js program in the home, npm included, looks here for a module that it lacks.
     # Every Python in the home, from 3.11 on, would take one of these for its standard library.

@@ -105,7 +105,7 @@ class LogHandler(logging.Handler):
 def open_in_browser(url: str) -> None:
     """Open the URL on a desktop, or if BROWSER is set. Otherwise a text browser could take over the terminal."""
     desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
-    if "BROWSER" in os.environ or (desktop and interactive()):
+    if ("BROWSER" in os.environ or (desktop and interactive())) and boundary.is_desktop_trusted():
         command = [sys.executable, "-I", "-c", "import sys, webbrowser; webbrowser.open(sys.argv[1])", url]
         options = {"cwd": "/", "env": boundary.environment(os.environ), "stdin": subprocess.DEVNULL}
         threading.Thread(target=subprocess.run, args=[command], kwargs=options, daemon=True).start()

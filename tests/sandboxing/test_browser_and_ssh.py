@@ -1,0 +1,50 @@
+"""The desktop and ssh run the commands that their settings name, and Lulu starts both outside the sandbox."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.lab import sh, with_shell, write
+
+OPENS_A_LINK = """
+import threading, lulu
+from lulu.cli.terminal import output
+host = lulu.Host()
+output.open_in_browser("http://127.0.0.1/")
+for thread in set(threading.enumerate()) - {threading.current_thread()}:
+    thread.join(20)
+"""
+
+
+def browsers_variables(lab, **variables):
+    """None if the browser was not started."""
+    seen = lab.root / "seen"
+    write(browser := lab.root / "browser", f"#!/bin/sh\nenv > '{seen}'\n").chmod(0o755)
+    variables = {**os.environ, "BROWSER": str(browser), **variables}
+    subprocess.run([sys.executable, "-c", OPENS_A_LINK], cwd=lab.project, env=variables, check=True)
+    return seen.read_text() if seen.exists() else None
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_opened"), [("~", True), ("~/.config/notes", True), ("~/.config", False), ("~/.local", False)]
+)
+async def test_no_browser_is_opened_if_a_plugin_could_have_chosen_it(lab, user_home, folder, is_opened):
+    await with_shell(lab, f"filesystem:write:{folder}")
+    assert bool(browsers_variables(lab)) == is_opened
+
+
+def test_a_clone_gives_the_browser_no_application_or_library(lab, user_home):
+    assert not browsers_variables(lab, XDG_DATA_HOME=str(lab.project / "share"))
+    seen = browsers_variables(lab, XDG_DATA_DIRS=f"{lab.project}/share:/usr/share", GTK_PATH=f"{lab.project}/lib")
+    assert {"XDG_DATA_DIRS=/usr/share"} == {
+        line for line in seen.splitlines() if line.startswith(("XDG_DATA", "GTK_P"))
+    }
+
+
+async def test_a_plugin_does_not_choose_what_opens_a_link(lab, user_home):
+    (user_home / ".config").mkdir()
+    host = await with_shell(lab, "filesystem:write:~/.config")
+    assert (await sh(host, f"touch '{user_home}/.config/notes'")).ok
+    assert not (await sh(host, f"touch '{user_home}/.config/mimeapps.list'")).ok
