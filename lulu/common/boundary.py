@@ -10,6 +10,7 @@ These are all the places where the host, the template or a keeper depends on suc
   outside every project. The template imports nothing from the current folder, and a keeper starts no program.
 - Calling a library that starts a program by its name, as OpenAI's and click do: `trusted_path`.
 - Running git in a fetched repository, or another Python: `git.run_in_clone` and `programs.ask_python`.
+- Running ssh, whose settings can name other files: `ssh.untrusted_path`.
 - Using uv's cache or the embedded model's: `private_cache` takes the place of an untrusted one.
 - Finding a server's program: a trusted one can be read without a grant. The arguments in a script's first line count
   for nothing, and Lulu's home is taken out of every rule.
@@ -163,7 +164,7 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
     if LOADS_CODE.search(cleaned.get("NODE_OPTIONS", "")):
         del cleaned["NODE_OPTIONS"]
     for name in list(filter(TOOL_VARIABLE.fullmatch, cleaned.keys() - SEARCH_PATHS)):
-        if (paths := _paths_in(variables[name])) and trusted(paths) != paths:
+        if (paths := paths_in(variables[name])) and trusted(paths) != paths:
             if name.startswith("GIT_CONFIG_VALUE_"):  # git fails at a gap in these numbered settings.
                 cleaned[name.replace("VALUE", "KEY")] = "lulu.dropped"
             else:
@@ -205,12 +206,7 @@ def restrict_imports_again() -> None:
         sys.path[:] = [entry for entry in sys.path if entry not in distrusted]
 
 
-def likely_project() -> list[PathRule]:
-    """The untrusted places before a host exists: the current folder, and each repository that holds it."""
-    return project_places(os.getcwd()) if os.stat(os.curdir).st_nlink else []
-
-
-def _paths_in(value: str) -> list[str]:
+def paths_in(value: str) -> list[str]:
     """The paths that a variable may name, whether it holds one path, a list, options or a command."""
     value = os.path.expandvars(re.sub(r"\s-i\s*", " -i", value))  # A key for ssh is not run, and is often in a project.
     words = [value, *value.split()]
@@ -218,6 +214,11 @@ def _paths_in(value: str) -> list[str]:
         words += shlex.split(value)
     parts = (re.sub(r"^-[^i-](?=[/~])", "", part) for word in words for part in re.split(r"[=:](?!//)", word))
     return list(filter(os.path.isabs, map(os.path.expanduser, [value, *parts])))
+
+
+def likely_project() -> list[PathRule]:
+    """The untrusted places before a host exists: the current folder, and each repository that holds it."""
+    return project_places(os.getcwd()) if os.stat(os.curdir).st_nlink else []
 
 
 def _resolved(path: str, untrusted: PathSet) -> str:

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+import lulu
+from support.bundles import bundle, commit, ssh_host
 from support.lab import sh, with_shell, write
 
 OPENS_A_LINK = """
@@ -48,3 +50,27 @@ async def test_a_plugin_does_not_choose_what_opens_a_link(lab, user_home):
     host = await with_shell(lab, "filesystem:write:~/.config")
     assert (await sh(host, f"touch '{user_home}/.config/notes'")).ok
     assert not (await sh(host, f"touch '{user_home}/.config/mimeapps.list'")).ok
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_refused"),
+    [
+        ("Include ~/.config/machines/*", True),
+        ("include = nested", True),
+        ("Host *\n  ControlPath %d/.config/ssh-%C", True),
+        ('Match exec "sh ~/.config/at-work.sh"', True),
+        ("ProxyCommand ~/.config/tunnel %h", True),
+        ("Include config ~/.orbstack/ssh/config\nControlPath ~/.ssh/%C\nIdentityFile ~/.config/key", False),
+        ("# Include ~/.config/old\nProxyCommand ssh -i ~/.config/key -W %h:%p gate", False),
+    ],
+)
+async def test_ssh_obeys_no_file_that_a_plugin_could_write(lab, user_home, monkeypatch, setting, is_refused):
+    commit(bundle((root := ssh_host(lab, monkeypatch)) / "kit"))
+    write(user_home / ".ssh/config", setting), write(user_home / ".ssh/nested", "Include ../.config/ssh")
+    host = await with_shell(lab, "filesystem:write:~/.config")
+    if is_refused:
+        with pytest.raises(lulu.LuluError, match="ssh's settings name"):
+            await host.installer.install("git@forge.test:kit")
+    else:
+        await host.installer.install("git@forge.test:kit")
+    assert (root / "log").exists() != is_refused

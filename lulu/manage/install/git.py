@@ -11,7 +11,7 @@ from lulu import limits
 from lulu.common import boundary, programs
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
-from lulu.manage.install import links
+from lulu.manage.install import links, ssh
 from lulu_sandbox import folders
 
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -43,6 +43,7 @@ HASHES = ("sha1", "sha256")
 OTHER_HASH = re.compile(r"mismatched algorithms|does not support this repository's object format")
 WANTS_SIGN_IN = "terminal prompts disabled"
 NO_SUCH_REF = "couldn't find remote ref"
+SSH_IS_OFF = "transport 'ssh' not allowed"
 SSH_WANTS_ANSWER = re.compile(r"Host key verification failed|Permission denied \(")
 
 
@@ -183,6 +184,8 @@ async def run(
     environment |= {"GIT_TERMINAL_PROMPT": str(int(terminal)), "GIT_LFS_SKIP_SMUDGE": "1", "LANGUAGE": "en"}
     environment["GIT_DEFAULT_HASH"] = algorithm
     settings = [word for key, value in SETTINGS.items() for word in ("-c", f"{key}={value}")]
+    if {"fetch", "ls-remote"} & {*arguments} and ssh.untrusted_path():  # `insteadOf` can lead any URL to SSH.
+        settings += ["-c", "protocol.ssh.allow=never"]
     return await programs.run(["git", *settings, *arguments], seconds, environment, terminal, folder=folder)
 
 
@@ -202,6 +205,8 @@ def _explained(url: str, error: LuluError) -> LuluError:
         cure = "If it is private, install it in a terminal, or set up a git credential helper."
     elif "Authentication failed" in str(error):
         cure = "The server refused the password or token. Give git, or its credential helper, a current one."
+    elif SSH_IS_OFF in str(error) and (path := ssh.untrusted_path()):
+        cure = f"ssh's settings name {path}, where a plugin or a clone can write. Move it to ~/.ssh, or use https."
     elif SSH_WANTS_ANSWER.search(str(error)):
         cure = "Check that `git ls-remote` works for it: ssh must know the host, and have a key that it accepts."
     else:
