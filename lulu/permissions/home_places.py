@@ -19,6 +19,8 @@ CREDENTIALS_IN_HOME = (
     *(".claude.json", ".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json"),
     *(".local/share/opencode/auth.json", ".local/share/uv/credentials", ".mcp-auth", ".lulu"),
     *(".mozilla", ".thunderbird", ".config/google-chrome", ".config/chromium", ".config/BraveSoftware"),
+    *(".config/mozilla", "snap/firefox", "snap/chromium", "snap/thunderbird", "snap/brave", ".config/anthropic"),
+    *(f".var/app/{name}" for name in ("org.mozilla.firefox", "org.chromium.Chromium", "com.google.Chrome")),
     *(".config/microsoft-edge", ".bash_history", ".zsh_history", ".psql_history", ".mysql_history"),
 )
 # A grant of the whole home leaves every hidden entry in it read-only. These entries stay read-only under narrower

@@ -74,3 +74,11 @@ async def test_ssh_obeys_no_file_that_a_plugin_could_write(lab, user_home, monke
     else:
         await host.installer.install("git@forge.test:kit")
     assert (root / "log").exists() != is_refused
+
+
+async def test_a_grant_of_the_home_leaves_out_a_packaged_browsers_profile(lab, user_home):
+    profiles = ("snap/firefox/common/.mozilla", ".var/app/org.mozilla.firefox/.mozilla", ".config/mozilla")
+    cookies = [write(user_home / profile / "cookies.sqlite", "private-mark") for profile in profiles]
+    host = await with_shell(lab, "filesystem:write:~")
+    for file in cookies:
+        assert not (await sh(host, f"cat '{file}' || touch '{file.parent}/user.js'")).ok, file
