@@ -53,7 +53,8 @@ def start_ahead() -> None:
 
 def _environment() -> dict[str, str]:
     """The template's environment. Some builds of Python find their libraries only through LD_LIBRARY_PATH."""
-    return boundary.environment({name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ})
+    names = ["LD_LIBRARY_PATH", "HOME"]  # The broker must take a `~` in git's settings for the same folder as git does.
+    return boundary.environment({name: os.environ[name] for name in names if name in os.environ})
 
 
 def _start(preload: str = "") -> tuple[subprocess.Popen[bytes], socket.socket]:

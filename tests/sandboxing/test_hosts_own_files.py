@@ -279,3 +279,12 @@ async def test_no_plugin_poses_as_gits_cache_of_passwords(lab, user_home, monkey
     await host.call("a", {"folder": str(user_home / ".cache/git/credential")})
     await host.installer.install(f"{forge.url}/kit")
     assert (await host.call("a", {})).content == "[]"
+
+
+@pytest.mark.fresh
+async def test_a_file_that_git_includes_is_read_only_when_home_is_not_the_accounts_own(lab, user_home):
+    write(user_home / ".gitconfig", "[include]\npath = ~/work/settings\n")
+    included = write(user_home / "work/settings", "")
+    host = await with_shell(lab, "filesystem:write:~/work")
+    assert (await sh(host, f"touch '{included.parent}/notes'")).ok
+    assert not (await sh(host, f"echo changed > '{included}'")).ok
