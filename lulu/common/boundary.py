@@ -56,6 +56,7 @@ SETTINGS_VARIABLES = (
 # The variables that list more of uv's settings, or files that decide what it installs. Each has its own separator.
 UV_LISTS = {"XDG_CONFIG_DIRS": ":", "UV_FIND_LINKS": ",", "UV_CONSTRAINT": " ", "UV_OVERRIDE": " "}
 DESKTOP_FOLDERS = {"XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share"}
+BROWSERS = ("xdg-open", "x-www-browser", "firefox", "chrome", "google-chrome", "chromium", "chromium-browser", "opera")
 # What git, npm and uv look for on the PATH.
 HELPER = re.compile(r"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|(python|pypy)[\d.]*t?")
 LOADS_CODE = re.compile(r"(?<![\w-])(-r|--require|--import|--(experimental[-_])?loader)\b")  # In NODE_OPTIONS.
@@ -96,9 +97,18 @@ def is_trusted_source(source: str) -> bool:
 
 
 def is_desktop_trusted() -> bool:
-    """Too many files in these folders can name a browser, or a library for it, to leave each out of a grant."""
-    folders = [os.environ.get(name) or os.path.expanduser(usual) for name, usual in DESKTOP_FOLDERS.items()]
-    return trusted(folders) == folders
+    """Whether a link can be opened. Which browser the desktop will choose is not known, so each of them counts."""
+    # Too many files in these folders can name a browser, or a library for it, to leave each out of a grant.
+    _, data = folders = [os.environ.get(name) or os.path.expanduser(usual) for name, usual in DESKTOP_FOLDERS.items()]
+    if trusted(folders) != folders:
+        return False
+    # An untrusted folder is dropped from the PATH, but a trusted one may hold a link.
+    programs = [path for name in BROWSERS for path in on_path(name) if trusted([os.path.dirname(path)])]
+    for entry in Path(data, "applications").glob("**/*.desktop"):
+        with contextlib.suppress(OSError):
+            commands = re.findall(r"(?m)^Exec *= *(.*%[uU].*)", entry.read_text(errors="replace"))  # It takes a URL.
+            programs += [path for command in commands for path in paths_in(command)]
+    return trusted(programs) == programs
 
 
 def real_path(path: str, untrusted: Iterable[str] | None = None) -> str:

@@ -37,6 +37,18 @@ async def test_no_browser_is_opened_if_a_plugin_could_have_chosen_it(lab, user_h
     assert bool(browsers_variables(lab)) == is_opened
 
 
+@pytest.mark.parametrize("by_link", [True, False])
+async def test_no_browser_is_opened_if_a_plugin_could_have_changed_it(lab, user_home, monkeypatch, by_link):
+    write(firefox := user_home / "firefox/firefox", "").chmod(0o755)
+    monkeypatch.setenv("PATH", str(lab.outside), prepend=os.pathsep)
+    if by_link:
+        (lab.outside / "firefox").symlink_to(firefox)
+    else:
+        write(user_home / ".local/share/applications/firefox.desktop", f"[Desktop Entry]\nExec={firefox} %u\n")
+    await with_shell(lab, "filesystem:write:~")
+    assert not browsers_variables(lab)
+
+
 def test_a_clone_gives_the_browser_no_application_or_library(lab, user_home):
     assert not browsers_variables(lab, XDG_DATA_HOME=str(lab.project / "share"))
     seen = browsers_variables(lab, XDG_DATA_DIRS=f"{lab.project}/share:/usr/share", GTK_PATH=f"{lab.project}/lib")
