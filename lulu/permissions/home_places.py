@@ -51,6 +51,7 @@ MOVED_BY = {
     "GH_CONFIG_DIR": ".config/gh",
     "GNUPGHOME": ".gnupg",
     "PASSWORD_STORE_DIR": ".password-store",
+    "SSH_AUTH_SOCK": ".ssh",  # ssh may hand a private key to whoever listens there.
     "NETRC": ".netrc",
     "NPM_CONFIG_USERCONFIG": ".npmrc",
     "HF_HOME": ".cache/huggingface",

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import threading
 import pytest
 
 from support.bundles import serving
-from support.lab import LANGUAGES, PYTEST, clean, sh, write
+from support.lab import LANGUAGES, PYTEST, PYTHON, clean, sh, with_shell, write
 from support.postgres import PASSWORD, postgres
 from support.web import Server
 
@@ -159,6 +160,18 @@ async def test_a_thread_that_changes_folder_brings_no_socket_into_a_guarded_one(
     await (host := await lab.host()).grant("a", "filesystem:write:.")
     assert (await host.call("a")).ok
     assert not os.listdir(guarded)
+
+
+async def test_a_grant_of_its_folder_does_not_let_a_plugin_take_the_ssh_agents_place(lab, monkeypatch):
+    (folder := lab.outside / "s").mkdir()
+    with contextlib.chdir(folder):  # A socket's path must be short.
+        lab.enter(socket.create_server("agent", family=socket.AF_UNIX))
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(folder / "agent"))
+    host = await with_shell(lab, f"filesystem:write:{lab.outside}", f"socket:{folder}/agent")
+    connect = f"{PYTHON} -S -c \"import socket; socket.socket(1).connect('agent')\""
+    clean(await sh(host, f"cd {shlex.quote(str(folder))}; touch other; {connect}"))
+    for script in ("rm s/agent", "mv s/other s/agent", "mv s t"):
+        assert (await sh(host, f"cd {shlex.quote(str(lab.outside))}; {script}")).status == "denied", script
 
 
 async def test_a_socket_in_a_granted_folder_keeps_the_name_that_it_was_given(lab):

@@ -101,10 +101,8 @@ class Registries:
 
 async def of_npm(variables: Mapping[str, str], options: Mapping[str, str]) -> Registries:
     """A server's own options and variables come before the user's."""
-    users, own = (
-        await _users_npm_settings() | npm_config.in_variables(os.environ),
-        {**npm_config.in_variables(variables), **options},
-    )
+    users = await _users_npm_settings() | npm_config.in_variables(os.environ)
+    own = {**npm_config.in_variables(variables), **options}
     settings = users | own
     default = settings.get("registry") or await _ask_npm("registry", *NO_USER_FILE, *NO_GLOBAL_FILE)
     scopes = {key.removesuffix(":registry"): url for key, url in settings.items() if key.endswith(":registry")}
