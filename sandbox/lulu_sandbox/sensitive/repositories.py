@@ -129,7 +129,8 @@ def _has_dot_git(git_folder: str, path: str) -> bool:
 def _innermost(git_folder: str, path: str) -> tuple[str, list[str]]:
     """The git folder of the worktree or submodule that holds the path, and the steps from there."""
     steps = path[len(git_folder) + 1 :].split("/")
-    if steps[0] == "worktrees" and len(steps) > 2:
+    # With objects of its own, a worktree could do without the configuration that says how to read its index.
+    if steps[0] == "worktrees" and len(steps) > 2 and steps[2].casefold() != "objects":
         return _innermost(os.path.join(git_folder, *steps[:2]), path)
     if steps[0] == "modules":  # A submodule's name can have slashes. Only its configuration tells where that ends.
         for end in range(2, len(steps)):
@@ -149,7 +150,7 @@ def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
         yield os.path.join(git_folder, first)
     elif (
         first == "modules"
-        or (first == "worktrees" and steps[-1])
+        or (first == "worktrees" and steps[1:] != [""])
         or "/".join(steps).casefold() == "objects/info/alternates"
     ):
         yield path

@@ -1,0 +1,36 @@
+"""The user's git trusts an index that a plugin has put in place, so it must find there only what the broker saw."""
+
+import subprocess
+
+import pytest
+
+from support.bundles import commit, fill, git
+from support.lab import needs, sh, with_shell, write
+
+pytestmark = [needs("git"), pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])]
+
+# Under SHA-256 both paths are harmless. Under SHA-1, the second is a submodule outside the work tree.
+TWO_READINGS = r"""
+import os, struct, sys
+name = os.path.relpath(os.path.realpath(sys.argv[1]), "w").encode()
+first = bytes(24) + struct.pack(">I", 0o100644) + bytes(31) + b"1\0\1-\0"
+second = b"x" * 8 + b"\0\x32" + b"x" * 16 + b"\xe1\x01" + b"x" * 32 + len(name).to_bytes(2, "big") + name
+rest = bytes(8 - len(second) % 8) + b"PADD" + struct.pack(">I", 99) + bytes(99 + 20)
+sys.stdout.buffer.write(b"DIRC" + struct.pack(">II", 2, 2) + first + second + rest)
+"""
+
+
+async def test_a_worktrees_index_is_not_read_under_another_hash(lab, user_home, control):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.test\n")
+    git(lab.project, "init", "-q", "--object-format=sha256"), commit(fill(lab.project, {"forge.py": TWO_READINGS}))
+    script = f"""
+        git init -q "$TMPDIR/r"; git -C "$TMPDIR/r" commit -qm a --allow-empty
+        git -C "$TMPDIR/r" config core.fsmonitor "touch '{(ran := lab.outside / "ran")}'; false"
+        git worktree add -q --detach w; git add w; git commit -qm w; own=.git/worktrees/w
+        echo ref: refs/heads/x > new; mv new $own/HEAD; python3 forge.py "$TMPDIR/r" > new; mv new $own/index
+        cp /bin/rm "$TMPDIR/git"; "$TMPDIR/git" $own/commondir; mkdir -p $own/refs; echo prepared
+        mkdir $own/objects || install -m 755 /dev/null $own/objects"""
+    result = await sh(await with_shell(lab, "unconfined" if control else "filesystem:write:."), script)
+    assert "prepared" in result.content
+    subprocess.run(["git", "status"], cwd=lab.project, capture_output=True)
+    assert ran.exists() == control
