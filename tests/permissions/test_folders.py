@@ -242,7 +242,9 @@ async def test_threads_that_make_one_tree_side_by_side_are_not_refused(lab):
     assert clean(await sh(host, f"node -e 'for (let n = 0; n < 1000; n++) {making}'")) == ""
 
 
-@pytest.mark.parametrize("setting", ["index.version 4", "core.splitIndex true", "index.threads 4"])
+@pytest.mark.parametrize(
+    "setting", ["index.version 4", "core.splitIndex true", "index.threads 4", "feature.manyFiles true"]
+)
 @pytest.mark.parametrize("hash", ["sha1", "sha256"])
 async def test_git_can_write_any_form_of_its_index(lab, user_home, setting, hash):
     write(user_home / ".config/git/ignore", "*.swp")
@@ -251,6 +253,7 @@ async def test_git_can_write_any_form_of_its_index(lab, user_home, setting, hash
     script = "git add -A; git commit -qm a; git switch -qc fix/api.key; touch head; git add -N head; git status --short"
     assert clean(await sh(await with_shell(lab, "filesystem:write:."), script)) == " A head\n"
     assert "a.swp" not in git(lab.project, "ls-files")
+    git(lab.project, "fsck")
 
 
 async def test_a_file_that_a_new_worktree_cannot_have_is_named(lab):

@@ -1,5 +1,6 @@
 """The user's git trusts an index that a plugin has put in place, so it must find there only what the broker saw."""
 
+import os
 import subprocess
 
 import pytest
@@ -34,3 +35,22 @@ async def test_a_worktrees_index_is_not_read_under_another_hash(lab, user_home, 
     assert "prepared" in result.content
     subprocess.run(["git", "status"], cwd=lab.project, capture_output=True)
     assert ran.exists() == control
+
+
+RENAMING = """
+import hashlib, sys
+entries, name, cache = open(".git/index", "rb").read()[:-20].partition(b"UNTR")
+index = entries + name + cache.replace(b"123outside", b"../outside")
+sys.stdout.buffer.write(index + hashlib.sha1(index).digest())
+"""
+
+
+async def test_the_users_git_lists_no_other_folder_into_the_index(lab, user_home, control):
+    write(lab.outside / "private-name", "")
+    commit(fill(lab.project, {"forge.py": RENAMING, "123outside/a": "", "new": ""}))
+    os.utime(lab.project, (1, 1))  # git does not trust what it has cached of a folder that has only just changed.
+    git(lab.project, "-c", "core.untrackedCache=true", "status")
+    script = "python3 forge.py > .git/index.lock; mv .git/index.lock .git/index; touch -d @2 new"
+    assert (await sh(await with_shell(lab, "unconfined" if control else "filesystem:write:."), script)).ok
+    assert "forge.py" not in git(lab.project, "status", "--short")
+    assert (b"private-name" in (lab.project / ".git/index").read_bytes()) == control

@@ -56,7 +56,9 @@ class GitState:
             # This would start a repository, in which the user's own settings could name files that are there already.
             access.refuse(call, "write", config)
         mark = MADE_BY_A_PLUGIN if target.exists() and self.is_own_lock(target) else 0
-        is_harmless = self.is_checked(target.path) and repositories.is_harmless(target.path, content)
+        if is_checked := self.is_checked(target.path):
+            content = repositories.cleaned(target.path, content)
+        is_harmless = is_checked and repositories.is_harmless(target.path, content)
         if not (mark or is_harmless or access.may_put_file(target.path)):
             access.refuse(call, "write", target.path)
         call.confirm()

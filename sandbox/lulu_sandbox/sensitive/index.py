@@ -4,27 +4,53 @@ git checks a path as it adds an entry, and trusts the file from then on. So an e
 `git status` enter a repository of the plugin's, and run what that one's configuration says.
 """
 
+import hashlib
 import re
 import struct
 from collections.abc import Iterator
 
-HEADER = struct.Struct(">4sII")
+HEADER, EXTENSION = struct.Struct(">4sII"), struct.Struct(">4sI")
 STATUS_BYTES = 40
 NAME_MASK, EXTENDED = 0x0FFF, 0x4000
 LEADS_OUT = re.compile(rb"\A/|//|(?:\A|/)(?:\.|\.\.|\.git)(?:/|\Z)", re.IGNORECASE)
 # With this extension, which stands last, git may read entries from other places in the file.
 END_OF_ENTRIES = b"EOIE"
+# `git status` lists each folder that this extension names, even through `..` or a link, and saves the names in it.
+UNTRACKED_CACHE = b"UNTR"
+MALFORMED = (ValueError, IndexError, struct.error)
 
 
 def is_harmless(index: bytes, hash_bytes: int) -> bool:
     try:
         return not any(map(LEADS_OUT.search, paths(index, hash_bytes)))
-    except (ValueError, IndexError, struct.error):
+    except MALFORMED:
         return False
 
 
+def without_untracked_cache(index: bytes, hash_bytes: int) -> bytes:
+    """The index without that cache, which git can make again. Returns b"" if it may hide one in a malformed part."""
+    if UNTRACKED_CACHE not in index:
+        return index
+    try:
+        at = max((end for _, end in _entries(index, hash_bytes)), default=HEADER.size)
+        kept, checksum_at = bytearray(index[:at]), len(index) - hash_bytes
+        while at < checksum_at:
+            name, size = EXTENSION.unpack_from(index, at)
+            start, at = at, at + EXTENSION.size + size
+            kept += b"" if name == UNTRACKED_CACHE else index[start:at]
+    except MALFORMED:
+        return b""
+    checksum = hashlib.sha1(kept) if hash_bytes == 20 else hashlib.sha256(kept)
+    return bytes(kept) + checksum.digest() if at == checksum_at else b""
+
+
 def paths(index: bytes, hash_bytes: int) -> Iterator[bytes]:
-    """The path of each entry. Raises ValueError, IndexError or struct.error if git could read the index differently."""
+    """The path of each entry. Raises one of MALFORMED if git could read the index differently."""
+    return (path for path, _ in _entries(index, hash_bytes))
+
+
+def _entries(index: bytes, hash_bytes: int) -> Iterator[tuple[bytes, int]]:
+    """The path of each entry, and the offset after the entry."""
     signature, version, count = HEADER.unpack_from(index)
     if signature != b"DIRC" or version not in (2, 3, 4):
         raise ValueError("not an index")
@@ -46,7 +72,7 @@ def paths(index: bytes, hash_bytes: int) -> Iterator[bytes]:
         if flags & NAME_MASK != min(len(path), NAME_MASK):
             raise ValueError("a path has another length than its entry says")
         at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
-        yield path
+        yield path, at
 
 
 def _number(data: bytes, at: int) -> tuple[int, int]:

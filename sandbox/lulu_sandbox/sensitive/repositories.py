@@ -115,6 +115,12 @@ def is_harmless(path: str, content: bytes) -> bool:
     return bool((PACKED_REFERENCES if name == "packed-refs" else REFERENCE_CONTENT).fullmatch(content))
 
 
+def cleaned(path: str, content: bytes) -> bytes:
+    """The content for this path, without any part that cannot be checked and that git can do without."""
+    is_index = INDEX.fullmatch(_name_in_git_folder(path))
+    return index.without_untracked_cache(content, _hash_bytes(os.path.dirname(path))) if is_index else content
+
+
 def _name_in_git_folder(path: str) -> str:
     git_folder = git_folder_of(path)
     if git_folder is None or _has_dot_git(git_folder, path) or len(os.fsencode(path)) > LONGEST_PATH:
