@@ -87,3 +87,13 @@ async def test_no_credential_is_moved_to_a_path_that_could_be_granted_for_anothe
     clean(await sh(host, "mv plain other"))
     assert (await sh(host, "mv backend app")).status != "ok"
     assert private.exists()
+
+
+async def test_a_grant_with_the_name_of_lulus_home_allows_no_link_to_another_plugins_folders(lab):
+    (namesake := lab.project / lab.home.name).mkdir()
+    lab.tool("other", "return os.path.realpath(os.environ['TMPDIR'])", head="import os")
+    host = await with_shell(lab, "filesystem:write:.", f"filesystem:read:{namesake}")
+    temporary, (data,) = clean(await host.call("other")), lab.home.glob("data/other-*")
+    targets = {"plain": namesake, "temporary": temporary, "data": data, "fetched": host.home.fetched(data)}
+    await sh(host, "".join(f"ln -s '{target}' {name} || true\n" for name, target in targets.items()))
+    assert [name for name in targets if (lab.project / name).is_symlink()] == ["plain"]

@@ -10,6 +10,7 @@ import errno
 import functools
 import itertools
 import os
+import re
 import stat
 import sys
 from typing import NoReturn
@@ -24,6 +25,8 @@ from lulu_sandbox.sensitive.on_disk import CREDENTIAL
 from lulu_sandbox.sensitive.repositories import WorkTree
 
 SYMLINK_PROBE = "testing"  # `git init` makes a link to this name, to learn whether the file system has links.
+# How the host names any plugin's lasting folders, and any worker's temporary one.
+PLUGINS_FOLDER = re.compile(r".*-[0-9a-f]{12}([0-9a-f]{52})?(\.fetched)?|tmp\w{8}")
 
 
 class Moves:
@@ -31,6 +34,7 @@ class Moves:
         self._access = access
         self._own = rules["own"]
         self._data = rules["data"]
+        self._lulu_home = os.path.dirname(os.path.dirname(self._data))
         self._whole = [root for root in rules["whole"] if inside(root, access.write_roots)]
         self._roots = [rule[0] for rule in (*rules["read"], *rules["write"])]
         self._named_roots = {*self._roots}.difference(rules["parts"]).union(rule[0] for rule in rules["cut_from"])
@@ -41,10 +45,9 @@ class Moves:
     def _unguarded_names(self) -> set[str]:
         """The names of the folders in which some plugin can write any file, or could have shipped any."""
         own = {os.path.basename(path).casefold() for path in self._own}
-        lulu_home = os.path.dirname(os.path.dirname(self._data))
-        elsewhere = (root for root in self._named_roots if not inside(root, [lulu_home]))
+        elsewhere = (root for root in self._named_roots if not inside(root, [self._lulu_home]))
         in_use = {name for root in elsewhere for name in root.casefold().split("/")}
-        return {"proc", ".git", *own, *({os.path.basename(lulu_home).casefold()} - in_use)}
+        return {"proc", ".git", ".lulu", *own, *({os.path.basename(self._lulu_home).casefold()} - in_use)}
 
     def check_rename(self, source: Pinned, target: str) -> None:
         status = source.stat()
@@ -111,6 +114,9 @@ class Moves:
             return False  # After a link such as /dev/fd, `..` would lead into /proc without naming it.
         if not names.is_in_package(link):
             barred.update(names.PACKAGE_FOLDERS)
+        # A grant can bring the name of Lulu's home into use, so the folders in the home must then be told by theirs.
+        if os.path.basename(self._lulu_home).casefold() not in barred:
+            barred.update(filter(PLUGINS_FOLDER.fullmatch, steps))
         # All of a plugin's lasting folders, those of its fetches too, start with the name of its data folder.
         starts = SHORT_NAME, os.path.basename(self._data).casefold()
         return barred.isdisjoint(steps) and not any(step.startswith(starts) for step in steps)
