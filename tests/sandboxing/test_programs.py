@@ -1,5 +1,6 @@
 """Ordinary programs and libraries run confined, with no tag for what they do among their own processes."""
 
+import errno
 import json
 import os
 import resource
@@ -308,6 +309,12 @@ async def test_node_finds_no_network_interface_without_shell_and_goes_on(lab):
     assert clean(await (await lab.host()).call("count", {})) == "0"
 
 
+async def test_native_code_without_shell_is_told_that_interfaces_cannot_be_listed_here(lab):
+    body = "ctypes.CDLL(None, use_errno=True).getifaddrs(ctypes.pointer(ctypes.c_void_p())); return ctypes.get_errno()"
+    lab.tool("ask", body, head="import ctypes")
+    assert clean(await (await lab.host()).call("ask")) == str(errno.EOPNOTSUPP)  # ZeroMQ aborts at EPERM.
+
+
 @pytest.mark.slow
 async def test_a_script_can_use_its_streams_by_their_paths(lab):
     script = "echo a > /dev/stdout; echo b > /dev/stderr; cat <(echo c); echo d | cat /dev/stdin > /dev/fd/2"
@@ -320,10 +327,10 @@ async def test_a_folder_is_said_to_be_writable_only_if_it_is(lab):
     (parent := lab.outside / "parent").mkdir()
     host = await with_shell(lab, "filesystem:write:.", f"filesystem:read:{shims}", f"filesystem:write:{parent}/new")
     script = f"""
-        for each in . "$TMPDIR" "$HOME" /dev/null /dev/stdout {parent} {shims} missing; do
+        for each in . "$TMPDIR" "$HOME" /dev/null /dev/stdout /tmp {parent} {shims} missing; do
             if test -w "$each"; then echo yes; else echo no; fi
         done
     """
-    assert (await sh(host, script)).content.split() == ["yes"] * 6 + ["no"] * 2
+    assert (await sh(host, script)).content.split() == ["yes"] * 7 + ["no"] * 2
     result = await sh(host, f"test -w {shims} || {{ echo '{shims} is not writable'; false; }}")
     assert result.status == "denied" and result.missing == [f"filesystem:write:{shims}"]

@@ -62,7 +62,10 @@ class Attributes:
                 needs_grant = is_ordinary and os.access(found.link, os.W_OK, effective_ids=True)
         except OSError:
             return call.let_through()
-        if needs_grant and not (self._access.may_write_some_of(path) or lookup.IN_PROCESS.match(path)):
+        # Any worker can make a socket in /tmp, and LibreOffice asks this before it does.
+        if needs_grant and not (
+            path == "/tmp" or self._access.may_write_some_of(path) or lookup.IN_PROCESS.match(path)
+        ):
             self._access.refuse(call, "write", path)
         return call.let_through()
 

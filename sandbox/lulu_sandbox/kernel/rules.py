@@ -165,7 +165,8 @@ ALWAYS: Rules = {
     "access": [when(without(1, W_OK)), Case(BROKER)],
     **each("faccessat faccessat2", when(without(2, W_OK)), Case(BROKER)),
     # The network: only sockets that cannot send until the broker has connected them, and that it alone can bind.
-    "socket": SOCKETS,
+    # ZeroMQ would abort if EPERM kept it from listing the machine's addresses.
+    "socket": [*SOCKETS, when(Argument(0, (AF_NETLINK,)), then=fail(errno.EOPNOTSUPP))],
     "socketpair": [UNIX_CONNECTION],
     "setsockopt": SOCKET_OPTIONS,
     **each("bind listen connect getsockname getpeername recvmsg", Case(BROKER)),
