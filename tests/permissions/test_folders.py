@@ -256,6 +256,20 @@ async def test_git_can_write_any_form_of_its_index(lab, user_home, setting, hash
     git(lab.project, "fsck")
 
 
+@pytest.mark.parametrize("granted", [".", ".git"])
+async def test_what_git_lfs_has_copied_is_left_out_until_it_is_named(lab, granted):
+    copies = [".git/lfs/objects/copy", ".git/modules/a/b/lfs/tmp/copy"]
+    commit(fill(lab.project, {"lfs/a": "a"})), git(lab.project, "branch", "lfs"), git(lab.project, "branch", "config")
+    git(lab.project, "init", "-q", "--bare", ".git/modules/a/b"), fill(lab.project, dict.fromkeys(copies, "hidden"))
+    host = await with_shell(lab, f"filesystem:write:{granted}")
+    clean(await sh(host, "cat .git/refs/heads/lfs .git/logs/refs/heads/lfs"))
+    for script in (*(f"cat {each}" for each in copies), "mv .git/lfs .git/info/lfs", "ln .git/lfs/objects/* .git/info"):
+        assert (await sh(host, script)).status == "denied", script
+    assert (await sh(host, "touch .git/lfs/objects/new")).missing == ["filesystem:write:.git/lfs"]
+    await host.grant("sh", "filesystem:write:.git/lfs")
+    assert clean(await sh(host, f"cat {copies[0]}")) == "hidden"
+
+
 async def test_a_file_that_a_new_worktree_cannot_have_is_named(lab):
     commit(fill(lab.project, {".vscode/settings.json": "{}"})), write(lab.project / ".vscode/settings.json", "{ }")
     result = await sh(await with_shell(lab, "filesystem:write:."), "git worktree add -q work")

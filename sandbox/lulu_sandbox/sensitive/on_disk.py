@@ -44,7 +44,7 @@ class SensitivePaths:
         self._autorun = _Cached(self._search_for_autorun)
 
     def hidden(self, root: str, path: str) -> list[str]:
-        """The targets of links with a credential's name.
+        """The targets of links with a credential's name, and the files that Git LFS keeps.
 
         This runs at every read, so answers are cached briefly. That is safe: a target was readable before its link
         existed.
@@ -62,6 +62,9 @@ class SensitivePaths:
         for folder in reversed(unknown):
             if _is_repository(folder):
                 found = [*found, *self._linked_beneath(root, [folder])]
+            # A plugin can mark any hidden file for LFS, and the user's next `git status` then copies it here.
+            if repositories.is_git_folder(folder) and inside(folder, [root]):
+                found = [*found, f"{folder}/lfs"]
             known[root, folder] = found
         return found
 

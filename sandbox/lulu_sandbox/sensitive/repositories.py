@@ -82,7 +82,7 @@ class WorkTree(NamedTuple):
 
 def git_folder_of(path: str) -> str | None:
     """The outermost git folder above a path."""
-    return next(filter(_is_git_folder, reversed([*ancestors(path)])), None)
+    return next(filter(is_git_folder, reversed([*ancestors(path)])), None)
 
 
 def guarded_entries(path: str) -> Iterator[str]:
@@ -201,7 +201,7 @@ def _ignores_case(path: str) -> bool:
     return False
 
 
-def _is_git_folder(folder: str) -> bool:
+def is_git_folder(folder: str) -> bool:
     head = f"{folder}/HEAD"
     has_head = os.access(head, os.F_OK, follow_symlinks=False) and not stat.S_ISDIR(os.lstat(head).st_mode)
     return has_head or os.path.basename(folder).casefold() == ".git"
