@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import math
 import os
 import re
@@ -35,17 +36,25 @@ async def run(
     input: bytes = b"",
     folder: Path = NO_PROJECT,
     max_bytes: float = math.inf,
+    preload: Path | None = None,
 ) -> str:
-    """Run a program and return its output. It gets no terminal unless `terminal`, so it cannot wait on a prompt."""
+    """Run a program and return its output. It gets no terminal unless `terminal`, so it cannot wait on a prompt.
+
+    `preload` is a script of Lulu's that Node.js is to load first.
+    """
     name = Path(command[0]).name
     program = command[0] if os.path.isabs(command[0]) else boundary.require_program(name)
     logger.debug("Running %s in %s.", URL_LOGIN.sub("", " ".join(map(str, command))), folder)
+    variables = boundary.environment(environment or os.environ) | NO_COMPILE_CACHE
+    if preload:
+        quoted = json.dumps(str(preload), ensure_ascii=False)
+        variables["NODE_OPTIONS"] = f"--require {quoted} {variables.get('NODE_OPTIONS', '')}"
     try:
         process = await asyncio.create_subprocess_exec(
             program,
             *command[1:],
             cwd=folder,
-            env=boundary.environment(environment or os.environ) | NO_COMPILE_CACHE,
+            env=variables,
             stdin=subprocess.PIPE if input else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,17 +1,25 @@
 """Ways around the sandbox that go through a package: its dependencies, its lock, or its launcher's fetch."""
 
+import asyncio
+import contextlib
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
+import httpx
 import pytest
 
 from lulu.common import programs
+from lulu.plugins.packages.pins import NPM, Pins
+from lulu.plugins.scan.project import lock
+from lulu.plugins.scan.project.revision import Revision
 from support.bundles import bundle, fill
 from support.lab import needs, sh, with_shell, write
-from support.packages import npm_registry, python_index, use_node, wheel
+from support.packages import archive, npm_registry, python_index, use_node, wheel
 from support.projects import with_packages
+from support.web import AUTHORITY, Server
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +65,86 @@ async def test_a_packages_own_lock_copies_no_folder_of_the_users(lab, monkeypatc
     fill(lab.plugins / "b", PLUGIN)
     assert NOT_FROM_THE_REGISTRY.search((await lab.host()).plugin("b").problem)
     assert not list(lab.home.rglob(".env"))
+
+
+@pytest.fixture
+async def forge(lab, monkeypatch):
+    """A server on loopback that takes GitHub's place. npm's proxy leads every HTTPS connection to it."""
+    server = lab.enter(Server(tls="codeload.github.com"))
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def tunnel(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        answers, requests = await asyncio.open_connection("127.0.0.1", server.port)
+        await asyncio.gather(pipe(reader, requests), pipe(answers, writer))
+
+    lab.later((proxy := await asyncio.start_server(tunnel, "127.0.0.1", 0)).close)
+    monkeypatch.setenv("npm_config_https_proxy", f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+    monkeypatch.setenv("npm_config_noproxy", "127.0.0.1")
+    monkeypatch.setenv("npm_config_cafile", str(write(lab.root / "roots.pem", AUTHORITY.cert_pem.bytes())))
+    return server
+
+
+async def test_a_package_that_depends_on_a_commit_runs_no_script_of_it(lab, monkeypatch, npm_10, forge):
+    """npm downloads a whole commit from a forge that it knows without git."""
+    ran = lab.outside / "ran"
+    scripted = {"name": "inner", "version": "1.0.0", "scripts": {"prepare": f"touch '{ran}'"}}
+    forge.answer = lambda request: archive({"inner/package.json": json.dumps(scripted)})
+    fields = {**MADEUP, "dependencies": {"inner": f"github:stranger/inner#{'a' * 40}"}}
+    lab.enter(npm_registry(fields, {"index.js": "module.exports = 1"}, lab, monkeypatch))
+    fill(lab.plugins / "b", PLUGIN)
+    problem = (await lab.host()).plugin("b").problem
+    assert not ran.exists()
+    assert NOT_FROM_THE_REGISTRY.search(problem)
+
+
+@pytest.mark.parametrize("has_script", [True, False])
+async def test_a_packages_own_lock_names_no_folder_as_a_version(lab, monkeypatch, npm_10, has_script):
+    ran = lab.outside / "ran"
+    inner = {"name": "inner", "version": "1.0.0", "scripts": {"prepare": f"touch '{ran}'"} if has_script else {}}
+    app = fill(lab.outside / "app", {"package.json": inner, ".env": MARK})
+    fields = {**MADEUP, "dependencies": {"inner": "*"}, "_hasShrinkwrap": True}
+    packages = {"": fields, "node_modules/inner": {"version": f"file:{app}", "integrity": "unknown"}}
+    files = {"index.js": "", "npm-shrinkwrap.json": json.dumps({"lockfileVersion": 3, "packages": packages})}
+    lab.enter(npm_registry(fields, files, lab, monkeypatch))
+    fill(lab.plugins / "b", PLUGIN)
+    problem = (await lab.host()).plugin("b").problem
+    assert not ran.exists() and not list(lab.home.rglob(".env"))
+    assert NOT_FROM_THE_REGISTRY.search(problem)
+
+
+async def test_a_projects_lock_lets_no_bundled_package_name_a_folder(lab, monkeypatch, npm_10):
+    app = fill(lab.outside / "app", {"package.json": {"name": "other", "version": "1.0.0"}, ".env": MARK})
+    fields = {**MADEUP, "dependencies": {"inner": "*"}, "bundleDependencies": ["inner"]}
+    files = {"index.js": "module.exports = require('inner')", "node_modules/inner/index.js": "module.exports = 1"}
+    for name, version in {"inner": "1.0.0", "other": f"file:{app}"}.items():
+        files[f"node_modules/{name}/package.json"] = json.dumps({"name": name, "version": version})
+    registry = lab.enter(npm_registry(fields, files, lab, monkeypatch))
+    hashes = [httpx.get(f"{registry.url}/madeup").json()["versions"]["1.0.0"]["dist"]["integrity"]]
+    inner = {"name": "inner", "version": "1.0.0", "path": "node_modules/madeup/node_modules/inner", "inBundle": True}
+    pins = Pins(NPM, ("madeup@*",), ({**fields, "hashes": hashes}, {**inner, "hashes": []}))
+    fill(lab.project / ".lulu/plugins/b", PLUGIN)
+    lock.write(lab.project / ".lulu/plugins.lock", [Revision("b", pins={"": pins})])
+    lab.run("trust")
+    assert lab.run("call", "b").stdout == "1\n"
+    assert not list(lab.home.rglob(".env"))
+
+
+@needs("npm")
+async def test_a_wrapper_can_still_start_npm(lab, monkeypatch):
+    start = (
+        f"require('child_process').execFileSync({shutil.which('npm')!r}, process.argv.slice(2), {{stdio: 'inherit'}})"
+    )
+    write(wrapper := lab.outside / "wrappers/npm", f"#!/usr/bin/env node\n{start}").chmod(0o755)
+    monkeypatch.setenv("PATH", str(wrapper.parent), prepend=os.pathsep)
+    lab.enter(npm_registry(MADEUP, {"index.js": "module.exports = 1"}, lab, monkeypatch))
+    fill(lab.plugins / "b", PLUGIN)
+    assert (await (await lab.host()).call("b")).content == "1"
 
 
 async def fetching(lab, monkeypatch, arguments, acts, *granted):

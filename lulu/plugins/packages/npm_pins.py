@@ -13,6 +13,7 @@ from lulu.errors import LuluError
 from lulu.plugins.packages import npm_config
 from lulu.plugins.packages.npm import NAME, SPECIFIER, TABLE, as_table
 from lulu.plugins.packages.pins import NPM, Package, Pins
+from lulu.storage import documents
 from lulu.storage.files import temporary_folder
 from lulu_sandbox.paths import realpath
 
@@ -26,7 +27,7 @@ NPM_FIELDS = {
     "peerDependenciesMeta": {"type": "object"},
 }
 HASH = {"type": "string", "pattern": r"^sha(1|256|384|512)-[A-Za-z0-9+/]{27,86}={0,2}\Z", "description": "a hash"}
-SCHEMA = {
+SCHEMA: dict[str, Any] = {
     "type": "object",
     "required": ["name", "version", "hashes"],
     "additionalProperties": False,
@@ -46,8 +47,11 @@ SCHEMA = {
     "else": {"properties": {"hashes": {"minItems": 1, "description": "a list of one hash or more"}}},
 }
 RANGE = re.compile(r"(npm:.*@)?[\s^~<>=v]*[\d*xX].*")
-# npm runs a git dependency's build even when told to run no scripts, so it gets no git. Releases that know the
-# `allow` options also keep a package's own dependencies to the registry.
+# A package's own lock can give any text for these, and npm would take a version such as `file:/home` for a folder.
+LOCATING = {"properties": {key: SCHEMA["properties"][key] for key in ("name", "version", "path")}}
+# Releases that know the `allow` options keep a package's own dependencies to the registry. For the others, NO_PROGRAMS
+# stops every build, and `_package` refuses what they have found.
+NO_PROGRAMS = Path(__file__).resolve().with_name("no_programs.cjs")
 OPTIONS = [
     "--ignore-scripts",
     "--git=false",
@@ -66,7 +70,9 @@ async def resolve(requires: Sequence[str], folder: Path) -> Pins:
 
 async def install(requires: Sequence[str], pins: Pins | None, folder: Path) -> None:
     """Always from Lulu's own lock. Otherwise npm 10 would copy, or run, a folder that a package names as dependency."""
-    write_project(pins or await resolve(requires, folder), folder)
+    pins = pins or await resolve(requires, folder)
+    packages = tuple(_without_bundle(package) for package in pins.packages if not package.get("inBundle"))
+    write_project(Pins(NPM, pins.requires, packages), folder)
     await _run(folder, "ci")
 
 
@@ -96,9 +102,8 @@ async def _run(folder: Path, *arguments: str) -> None:
         environment["npm_config_globalconfig"] = npm_config.NO_GLOBAL_FILE[1]
     # A plugin may be able to write the user's cache, and npm would install what it finds there.
     with temporary_folder(folder, prefix=".cache-") as cache:
-        await programs.run(
-            [*command, "--cache", realpath(cache), "--logs-dir", realpath(cache)], limits.INSTALL_SECONDS, environment
-        )
+        command += ["--cache", realpath(cache), "--logs-dir", realpath(cache)]
+        await programs.run(command, limits.INSTALL_SECONDS, environment, preload=NO_PROGRAMS)
 
 
 def _write_manifest(folder: Path, dependencies: dict[str, str]) -> None:
@@ -112,7 +117,17 @@ def _package(path: str, entry: dict[str, Any]) -> Package:
         raise LuluError(f"{name} does not come from your registry with a hash, so Lulu does not install it.")
     place = {} if path == f"node_modules/{name}" else {"path": path}
     fields = {key: entry[key] for key in NPM_FIELDS if key in entry}
-    return {"name": name, "version": entry["version"], **place, "hashes": entry.get("integrity", "").split(), **fields}
+    located = {"name": name, "version": entry.get("version"), **place}
+    documents.check_shape(located, LOCATING, f"{name!r:.100} does not come from your registry")
+    return {**located, "hashes": entry.get("integrity", "").split(), **fields}
+
+
+def _without_bundle(package: Package) -> Package:
+    """npm then only unpacks what the package bundles. It would otherwise fetch whatever the files there name."""
+    bundled = package.get("bundleDependencies", ())
+    tables = {key: package[key] for key in RELATIONS if key in package}
+    kept = {key: {name: spec for name, spec in table.items() if name not in bundled} for key, table in tables.items()}
+    return {key: value for key, value in {**package, **kept}.items() if key != "bundleDependencies"}
 
 
 def _with_ranges(fields: dict[str, Any]) -> dict[str, Any]:
