@@ -149,6 +149,9 @@ def _is_runtime(path: str) -> bool:
 
 async def _behind_shim(path: str) -> str:
     """The real Node or Python behind a version manager's shim, which would need a shell and the manager's files."""
+    # A link beside Lulu's Python counts as a runtime, but it may lead to a file that a plugin can write.
+    if not (boundary.trusted([path]) or inside(realpath(path), system_paths.installation())):
+        return path
     name = os.path.basename(path)
     if name == "node" and _is_runtime(path):
         return (await node_program(path)).command[0]
