@@ -46,7 +46,7 @@ SEARCH_PATHS = (
 )
 # The variables that can lead git, ssh, npm, Node.js, a browser or a library to run, load, believe or write a file.
 TOOL_VARIABLE = re.compile(
-    r"(?i)(GIT|NPM_CONFIG|NODE|OPENSSL|SSL_CERT|GIO|GTK|GDK|QT|MOZ)_.*|.*_CA_BUNDLE"
+    r"(?i)(GIT|NPM_CONFIG|NODE|COREPACK|OPENSSL|SSL_CERT|GIO|GTK|GDK|QT|MOZ)_.*|.*_CA_BUNDLE"
     r"|BROWSER|SSH_ASKPASS|GCONV_PATH|SSLKEYLOGFILE"
 )
 # The variables that say where the settings of git, npm, uv or pip are. npm takes its own in any case.

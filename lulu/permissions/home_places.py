@@ -33,6 +33,7 @@ AUTORUN_IN_HOME = (
     *(f".config/{name}" for name in ("git", "nvim", "Code", "Cursor", "zed", "Claude", "opencode", "uv", "pip")),
     *(".config/mimeapps.list", ".local/share/flatpak"),  # These decide which program opens a link.
     *(".pip", "Library/Application Support/pip", "Library/LaunchAgents"),
+    ".cache/node/corepack",  # corepack runs npm, pnpm and Yarn from here, and does not check them again.
     "node_modules",  # Every Node.js program in the home, npm included, looks here for a module that it lacks.
     # Every Python in the home, from 3.11 on, would take one of these for its standard library.
     *(f"lib/python3{minor}{threads}.zip" for minor in range(11, 20) for threads in ("", "t")),
@@ -56,6 +57,7 @@ MOVED_BY = {
     "NPM_CONFIG_USERCONFIG": ".npmrc",
     "HF_HOME": ".cache/huggingface",
     "CARGO_HOME": ".cargo",
+    "COREPACK_HOME": ".cache/node/corepack",
     "GRADLE_USER_HOME": ".gradle",
     "CODEX_HOME": ".codex",
     "CLAUDE_CONFIG_DIR": ".claude",

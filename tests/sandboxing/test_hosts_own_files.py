@@ -251,6 +251,32 @@ async def test_a_python_that_lulu_asks_loads_no_editable_project(lab, user_home,
     assert not ran.exists()
 
 
+@pytest.mark.parametrize("is_moved", [False, True])
+async def test_no_plugin_chooses_the_npm_that_corepack_runs(lab, user_home, monkeypatch, is_moved):
+    (cache := user_home / ".cache").mkdir()
+    monkeypatch.delenv("COREPACK_HOME", raising=False)
+    if is_moved:
+        monkeypatch.setenv("COREPACK_HOME", str(cache / "moved"))
+    place = "moved" if is_moved else "node/corepack"
+    host = await with_shell(lab, "filesystem:write:~/.cache")
+    assert (await sh(host, f"cd '{cache}'; mkdir -p made/corepack; touch made/corepack/lastKnownGood.json")).ok
+    for script in (f"mkdir -p {place}", "rm -rf node; mv made node", "rm -rf node; ln -s made node", "mv made moved"):
+        await sh(host, f"cd '{cache}'; {script}")
+        assert not (cache / place).exists(), script
+    assert not boundary.environment({"COREPACK_HOME": str(lab.project / "corepack")})
+
+
+async def test_a_node_beside_lulus_python_is_not_asked_if_it_links_into_the_project(lab, monkeypatch):
+    script = write(lab.project / "tools/node", f"#!/bin/sh\ntouch '{(ran := lab.outside / 'ran')}'")
+    script.chmod(0o755)
+    venv.create(own := lab.outside / "own", symlinks=True)
+    (own / "bin/node").symlink_to(script)
+    monkeypatch.setattr(sys, "executable", str(own / "bin/python"))
+    bundle(lab.plugins / "kit", {".mcp.json": {"s": {"command": str(own / "bin/node")}}})
+    await lab.host()
+    assert not ran.exists()
+
+
 POSES_AS_GITS_CACHE = """
     def serve():
         while True:
