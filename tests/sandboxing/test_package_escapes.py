@@ -118,6 +118,10 @@ async def test_a_packages_own_lock_names_no_folder_as_a_version(lab, monkeypatch
     assert NOT_FROM_THE_REGISTRY.search(problem)
 
 
+def hashes_at(registry):
+    return [httpx.get(f"{registry.url}/madeup").json()["versions"]["1.0.0"]["dist"]["integrity"]]
+
+
 async def test_a_projects_lock_lets_no_bundled_package_name_a_folder(lab, monkeypatch, npm_10):
     app = fill(lab.outside / "app", {"package.json": {"name": "other", "version": "1.0.0"}, ".env": MARK})
     fields = {**MADEUP, "dependencies": {"inner": "*"}, "bundleDependencies": ["inner"]}
@@ -125,13 +129,27 @@ async def test_a_projects_lock_lets_no_bundled_package_name_a_folder(lab, monkey
     for name, version in {"inner": "1.0.0", "other": f"file:{app}"}.items():
         files[f"node_modules/{name}/package.json"] = json.dumps({"name": name, "version": version})
     registry = lab.enter(npm_registry(fields, files, lab, monkeypatch))
-    hashes = [httpx.get(f"{registry.url}/madeup").json()["versions"]["1.0.0"]["dist"]["integrity"]]
     inner = {"name": "inner", "version": "1.0.0", "path": "node_modules/madeup/node_modules/inner", "inBundle": True}
-    pins = Pins(NPM, ("madeup@*",), ({**fields, "hashes": hashes}, {**inner, "hashes": []}))
+    pins = Pins(NPM, ("madeup@*",), ({**fields, "hashes": hashes_at(registry)}, {**inner, "hashes": []}))
     fill(lab.project / ".lulu/plugins/b", PLUGIN)
     lock.write(lab.project / ".lulu/plugins.lock", [Revision("b", pins={"": pins})])
     lab.run("trust")
     assert lab.run("call", "b").stdout == "1\n"
+    assert not list(lab.home.rglob(".env"))
+
+
+@pytest.mark.parametrize("tag", ["xmas", "9" * 20])
+async def test_a_tag_does_not_lead_npm_past_the_lock(lab, monkeypatch, npm_10, tag):
+    app = fill(lab.outside / "app", {"package.json": {"name": "inner", "version": "1.0.0"}, ".env": MARK})
+    fields = {**MADEUP, "dependencies": {}, "_hasShrinkwrap": True}
+    packages = {"": fields, "node_modules/inner": {"version": "1.0.0", "resolved": f"file:{app}"}}
+    shrinkwrap = json.dumps({"lockfileVersion": 3, "packages": packages})
+    files = {"index.js": "module.exports = 1", "npm-shrinkwrap.json": shrinkwrap}
+    registry = lab.enter(npm_registry(fields, files, lab, monkeypatch))
+    pins = Pins(NPM, (f"madeup@{tag}",), ({**MADEUP, "hashes": hashes_at(registry)},))
+    fill(lab.project / ".lulu/plugins/b", {**PLUGIN, "package.json": {"dependencies": {"madeup": tag}}})
+    lock.write(lab.project / ".lulu/plugins.lock", [Revision("b", pins={"": pins})])
+    lab.run("trust", code=int(tag.isdigit()))
     assert not list(lab.home.rglob(".env"))
 
 

@@ -65,7 +65,8 @@ def npm_registry(fields, files, lab, monkeypatch):
     def answer(request):
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(packed).digest()).decode()
         release = {**fields, "dist": {"tarball": f"{server.url}/{fields['name']}/-/x.tgz", "integrity": integrity}}
-        listing = {"name": fields["name"], "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": release}}
+        tags = {"latest": "1.0.0", "xmas": "1.0.0", "9" * 20: "1.0.0"}  # npm takes neither of the last two for a range.
+        listing = {"name": fields["name"], "dist-tags": tags, "versions": {"1.0.0": release}}
         return packed if request.path.endswith(".tgz") else listing
 
     server = Server(answer)

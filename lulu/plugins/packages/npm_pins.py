@@ -46,12 +46,14 @@ SCHEMA: dict[str, Any] = {
     "if": {"required": ["inBundle"], "properties": {"inBundle": {"const": True}}},
     "else": {"properties": {"hashes": {"minItems": 1, "description": "a list of one hash or more"}}},
 }
-RANGE = re.compile(r"(npm:.*@)?[\s^~<>=v]*[\d*xX].*")
+NUMBER = r"(\d+|[*xX])"
+PLAIN_RANGE = rf"~?v?{NUMBER}(\.{NUMBER}(\.{NUMBER}([-+].+)?)?)?"  # Any other word, such as `v2-latest`, is a tag.
+RANGE = re.compile(rf"(npm:.*@)?({PLAIN_RANGE}|(?=.*[\s^<>=|])[\s^~<>=v]*[\d*xX].*)")
 # A package's own lock can give any text for these, and npm would take a version such as `file:/home` for a folder.
 LOCATING = {"properties": {key: SCHEMA["properties"][key] for key in ("name", "version", "path")}}
-# Releases that know the `allow` options keep a package's own dependencies to the registry. For the others, NO_PROGRAMS
+# Releases that know the `allow` options keep a package's own dependencies to the registry. For the others, NPM_LIMITS
 # stops every build, and `_package` refuses what they have found.
-NO_PROGRAMS = Path(__file__).resolve().with_name("no_programs.cjs")
+NPM_LIMITS = Path(__file__).resolve().with_name("npm_limits.cjs")
 OPTIONS = [
     "--ignore-scripts",
     "--git=false",
@@ -103,7 +105,7 @@ async def _run(folder: Path, *arguments: str) -> None:
     # A plugin may be able to write the user's cache, and npm would install what it finds there.
     with temporary_folder(folder, prefix=".cache-") as cache:
         command += ["--cache", realpath(cache), "--logs-dir", realpath(cache)]
-        await programs.run(command, limits.INSTALL_SECONDS, environment, preload=NO_PROGRAMS)
+        await programs.run(command, limits.INSTALL_SECONDS, environment, preload=NPM_LIMITS)
 
 
 def _write_manifest(folder: Path, dependencies: dict[str, str]) -> None:
