@@ -13,8 +13,8 @@ from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
 from lulu.sandboxing.paths import GIT_CONFIGS
 from lulu.sandboxing.program_home import TOOLCHAINS
-from lulu_sandbox.paths import ancestors, holds_any, inside
-from lulu_sandbox.sensitive.repositories import git_folder_of, is_git_folder
+from lulu_sandbox.paths import holds_any, inside
+from lulu_sandbox.sensitive.repositories import git_folder_of, lfs_stores
 
 FOLD_FROM = 3  # This many paths in one folder are offered as the folder.
 STABLE_NAME = re.compile(r"\.?(?!te?mp.)[A-Za-z][a-z]*([_-][a-z]+)*")  # Excludes generated temporary names.
@@ -101,10 +101,7 @@ def exact_tag(refusal: Refusal) -> Tag:
     if path.endswith(tuple(f"/{name}.lock" for name in GIT_CONFIGS)) and git_folder_of(path):
         path = path.removesuffix(".lock")  # A grant of the configuration includes its lock.
     # Git LFS needs its whole folder, and gives its files there random names.
-    stores = (
-        each for each in (path, *ancestors(path)) if each.endswith("/lfs") and is_git_folder(os.path.dirname(each))
-    )
-    path = next(stores, path)
+    path = next(lfs_stores(path), path)
     return Tag(kinds.get(refusal.act, tags.READ), path)
 
 

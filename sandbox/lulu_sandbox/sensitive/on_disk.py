@@ -62,10 +62,9 @@ class SensitivePaths:
         for folder in reversed(unknown):
             if _is_repository(folder):
                 found = [*found, *self._linked_beneath(root, [folder])]
-            # A plugin can mark any hidden file for LFS, and the user's next `git status` then copies it here.
-            if repositories.is_git_folder(folder) and inside(folder, [root]):
-                found = [*found, f"{folder}/lfs"]
             known[root, folder] = found
+        if "/lfs" in path.casefold():  # Few paths have that, so most reads are spared the search.
+            return [*found, *(store for store in repositories.lfs_stores(path) if beneath(store, root))]
         return found
 
     def _linked_beneath(self, root: str, tops: Iterable[str]) -> list[str]:

@@ -82,7 +82,7 @@ class WorkTree(NamedTuple):
 
 def git_folder_of(path: str) -> str | None:
     """The outermost git folder above a path."""
-    return next(filter(is_git_folder, reversed([*ancestors(path)])), None)
+    return next(filter(_is_git_folder, reversed([*ancestors(path)])), None)
 
 
 def guarded_entries(path: str) -> Iterator[str]:
@@ -96,6 +96,19 @@ def guarded_entries(path: str) -> Iterator[str]:
         yield from [path] if _has_dot_git(git_folder, path) else _guarded_in(*_innermost(git_folder, path))
     elif _is_head(path):
         yield path
+
+
+def lfs_stores(path: str) -> Iterator[str]:
+    """The folders of Git LFS that the path is or lies in.
+
+    A plugin can mark any hidden file for LFS, and the user's next `git status` then copies it there.
+    """
+    for folder in (path.rstrip("/"), *ancestors(path)):
+        if folder.casefold().endswith("/lfs"):
+            # Its place decides where possible, since a plugin can remove the HEAD of a submodule or a worktree.
+            name = _name_in_git_folder(folder).casefold()
+            if name == "lfs" or (not name and _is_git_folder(os.path.dirname(folder))):
+                yield folder
 
 
 def is_lock(path: str) -> bool:
@@ -201,7 +214,7 @@ def _ignores_case(path: str) -> bool:
     return False
 
 
-def is_git_folder(folder: str) -> bool:
+def _is_git_folder(folder: str) -> bool:
     head = f"{folder}/HEAD"
     has_head = os.access(head, os.F_OK, follow_symlinks=False) and not stat.S_ISDIR(os.lstat(head).st_mode)
     return has_head or os.path.basename(folder).casefold() == ".git"
