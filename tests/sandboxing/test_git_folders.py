@@ -22,3 +22,10 @@ async def test_a_remote_branch_may_be_named_lfs(lab):
     git(lab.project, "symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/lfs")
     result = await sh(await with_shell(lab, "filesystem:write:."), "git log origin/lfs && git pack-refs --all")
     assert result.ok and not result.missing
+
+
+async def test_a_move_onto_the_index_or_head_lacks_no_tag(lab):
+    commit(fill(lab.project, {"a": "a"}))
+    script = "cp .git/index new && mv new .git/index && cp .git/HEAD new && mv new .git/HEAD"
+    result = await sh(await with_shell(lab, "filesystem:write:."), script)
+    assert result.ok and not result.missing and not (lab.project / "new").exists()

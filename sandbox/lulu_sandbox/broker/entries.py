@@ -144,6 +144,8 @@ class Entries:
         if flags not in (0, NO_REPLACE, EXCHANGE):
             raise OSError(errno.EINVAL, "not a plain rename")
         with self._entry(call, 0) as source, self._entry(call, 2) as target:
+            if flags == NO_REPLACE and source.exists():  # `mv` tries this first, and goes on to a plain rename.
+                _require_absent(target)
             if self._git.holds_lock(source.path) and source.path == f"{target.path}.lock":
                 self._git.commit_lock(call, source)
                 return
