@@ -138,6 +138,16 @@ async def test_a_projects_lock_lets_no_bundled_package_name_a_folder(lab, monkey
     assert not list(lab.home.rglob(".env"))
 
 
+async def test_a_package_with_a_bundle_installs_with_an_npm_that_refuses_urls(lab, monkeypatch):
+    use_node(monkeypatch, lambda version: version >= (24, 0))
+    fields = {**MADEUP, "dependencies": {"inner": "*"}, "bundleDependencies": ["inner"]}
+    files = {"index.js": "module.exports = require('inner')", "node_modules/inner/index.js": "module.exports = 1"}
+    files["node_modules/inner/package.json"] = json.dumps({"name": "inner", "version": "1.0.0"})
+    lab.enter(npm_registry(fields, files, lab, monkeypatch))
+    fill(lab.plugins / "b", PLUGIN)
+    assert (await (await lab.host()).call("b")).content == "1"
+
+
 @pytest.mark.parametrize("tag", ["xmas", "9" * 20])
 async def test_a_tag_does_not_lead_npm_past_the_lock(lab, monkeypatch, npm_10, tag):
     app = fill(lab.outside / "app", {"package.json": {"name": "inner", "version": "1.0.0"}, ".env": MARK})

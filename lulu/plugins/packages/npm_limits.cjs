@@ -1,4 +1,4 @@
-// Node.js loads this before npm. It sets the limits for which npm 10 has no option.
+// Node.js loads this before npm. It sets the limits for which npm has no fitting option.
 
 const children = require("node:child_process");
 const Module = require("node:module");
@@ -17,17 +17,37 @@ function forbid(owner, name) {
 forbid(children.ChildProcess.prototype, "spawn");
 for (const name of ["spawnSync", "execSync", "execFileSync"]) forbid(children, name);
 
+// pacote is the module through which npm fetches every package.
+const adjust = process.argv[2] === "ci" ? refuseLookUps : allowListedArchives;
+const adjusted = new WeakSet();
+const load = Module._load;
+Module._load = function (name, ...rest) {
+  const loaded = load.call(this, name, ...rest);
+  if (name === "pacote" && !adjusted.has(loaded)) {
+    adjusted.add(loaded);
+    adjust(loaded);
+  }
+  return loaded;
+};
+
 // `npm ci` looks a package up again if the lock does not fit what depends on it. If it finds the same version, it takes
 // that in place of the checked entry, with another hash and with whatever the package's own lock names.
-if (process.argv[2] === "ci") {
-  const load = Module._load;
-  Module._load = function (name, ...rest) {
-    const loaded = load.call(this, name, ...rest);
-    if (name === "pacote") loaded.manifest = refuseLookUp;
-    return loaded;
+function refuseLookUps(pacote) {
+  pacote.manifest = async (wanted) => {
+    throw new Error(`The pinned packages do not include ${wanted}`);
   };
 }
 
-async function refuseLookUp(wanted) {
-  throw new Error(`The pinned packages do not include ${wanted}`);
+// To write a lock, npm unpacks each package that has a bundle or a lock of its own. It asks for the archive by its URL,
+// which `--allow-remote=none` would refuse even though the registry gave it.
+function allowListedArchives(pacote) {
+  const { manifest, extract } = pacote;
+  const listed = new Set();
+  pacote.manifest = async (wanted, options) => {
+    const found = await manifest(wanted, options);
+    if (wanted.registry && found.dist) listed.add(found.dist.tarball);
+    return found;
+  };
+  pacote.extract = (url, folder, options) =>
+    extract(url, folder, listed.has(url) ? { ...options, allowRemote: "all" } : options);
 }
