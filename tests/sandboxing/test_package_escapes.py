@@ -12,9 +12,12 @@ import httpx
 import pytest
 
 from lulu.common import programs
-from lulu.plugins.packages.pins import NPM, Pins
+from lulu.errors import LuluError
+from lulu.plugins.packages import environments
+from lulu.plugins.packages.pins import NPM, PYTHON, Pins, Wanted
 from lulu.plugins.scan.project import lock
 from lulu.plugins.scan.project.revision import Revision
+from lulu.storage.home import Home
 from support.bundles import bundle, fill
 from support.lab import needs, sh, with_shell, write
 from support.packages import archive, npm_registry, python_index, use_node, wheel
@@ -161,6 +164,17 @@ async def test_a_tag_does_not_lead_npm_past_the_lock(lab, monkeypatch, npm_10, t
     lock.write(lab.project / ".lulu/plugins.lock", [Revision("b", pins={"": pins})])
     lab.run("trust", code=int(tag.isdigit()))
     assert not list(lab.home.rglob(".env"))
+
+
+async def test_a_lock_that_was_made_for_other_packages_has_nothing_built(lab, monkeypatch):
+    """A lock is not compared with a plugin whose local packages could not be read at the last scan."""
+    lab.enter(python_index({}, monkeypatch))
+    ran, settings = lab.outside / "ran", '[build-system]\nrequires = []\nbuild-backend = "b"\nbackend-path = ["."]'
+    app = fill(lab.project / "app", {"pyproject.toml": settings, "b.py": f"open({str(ran)!r}, 'w')"})
+    wanted, pins = Wanted(PYTHON, (), (("shop", "0"),)), Pins(PYTHON, (f"-e {app}",), ())
+    with pytest.raises(LuluError):
+        await environments.provide(wanted, pins, Home(lab.home), lambda *_: contextlib.nullcontext())
+    assert not ran.exists()
 
 
 @needs("npm")

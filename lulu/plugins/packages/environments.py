@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lulu.common import programs
 from lulu.common.progress import Progress
-from lulu.errors import Temporary, describe
+from lulu.errors import LuluError, Temporary, describe
 from lulu.plugins.packages import npm, npm_pins, python, python_pins
 from lulu.plugins.packages.pins import NPM, PYTHON, Pins, Wanted
 from lulu.storage import documents
@@ -31,6 +31,9 @@ def folder_of(wanted: Wanted, pins: Pins | None, home: Home) -> Path:
 
 async def provide(wanted: Wanted, pins: Pins | None, home: Home, progress: Progress) -> str:
     """The real path of the folder with these packages. If it is not cached, it appears now, whole or not at all."""
+    # A clone writes the lock's requirements, which could name a folder for uv to build. The plugin's own were checked.
+    if pins and not pins.are_for(wanted):
+        raise LuluError("plugins.lock was made for other packages than it names. Run: lulu plugins update")
     target = folder_of(wanted, pins, home)
     label = ", ".join(wanted.requires) + (AS_LOCKED if pins else "")
     try:
