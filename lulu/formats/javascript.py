@@ -49,10 +49,10 @@ class JavaScriptCode(CodePart):
 
     async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:
         program = await node_program(boundary.require_program("node", INSTALL), self.entry.suffix in TYPESCRIPT)
-        local.check_readable(self.local_packages, launch.spec, launch.runtime.home)
+        by_path = local.check_readable(self.local_packages, launch.spec, launch.runtime.home)
         _check_encoding([self.entry, *(file for folder in launch.tree.folders for file in _scripts_in(Path(folder)))])
         folder = None
-        if wanted := await self.packages():
+        if wanted := self.requirements_with(by_path):
             folder = await environments.provide(wanted, launch.pins, launch.runtime.home, launch.progress)
             # NODE_PATH serves `require`. The worker has a resolver hook for `import`.
             program = replace(program, environment={"NODE_PATH": os.path.join(folder, "node_modules")})

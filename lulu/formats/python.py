@@ -70,8 +70,7 @@ class PythonCode(CodePart):
     preload: tuple[str, ...]
 
     async def start(self, launch: Launch) -> tuple[PluginSession, Outcome]:
-        local.check_readable(self.local_packages, launch.spec, launch.runtime.home)
-        by_path = projects.read_all(self.local_packages)
+        by_path = projects.read_all(local.check_readable(self.local_packages, launch.spec, launch.runtime.home))
         wanted, sources = self._wanted(by_path), [project.source for project in by_path]
         folder = (
             await environments.provide(wanted, launch.pins, launch.runtime.home, launch.progress) if wanted else None

@@ -13,7 +13,7 @@ import pytest
 
 from lulu.common import programs
 from lulu.errors import LuluError
-from lulu.plugins.packages import environments
+from lulu.plugins.packages import environments, local
 from lulu.plugins.packages.pins import NPM, PYTHON, Pins, Wanted
 from lulu.plugins.scan.project import lock
 from lulu.plugins.scan.project.revision import Revision
@@ -175,6 +175,33 @@ async def test_a_lock_that_was_made_for_other_packages_has_nothing_built(lab, mo
     with pytest.raises(LuluError):
         await environments.provide(wanted, pins, Home(lab.home), lambda *_: contextlib.nullcontext())
     assert not ran.exists()
+
+
+@pytest.mark.parametrize("also_named", [[], ["shop"]])
+async def test_a_link_that_moves_as_a_plugin_loads_shows_it_no_other_package(lab, monkeypatch, also_named):
+    index = lab.enter(python_index({}, monkeypatch))
+    private = fill(lab.outside / "private", {"pyproject.toml": f'[project]\ndependencies = ["{MARK}"]'})
+    shop, link = fill(lab.project / "shop", {"shop.py": ""}), lab.project / "link"
+    link.symlink_to(private)
+    check = local.check_readable
+
+    def lead_to(folder):
+        link.unlink()
+        link.symlink_to(folder)
+
+    def racing(*arguments):
+        lead_to(shop)
+        try:
+            return check(*arguments)
+        finally:
+            lead_to(private)
+
+    monkeypatch.setattr(local, "check_readable", racing)
+    lab.save("use.py", with_packages("use", *(str(lab.project / name) for name in ["link", *also_named])))
+    host = lab.unloaded_host()
+    await host.grant("use", "filesystem:read:.")
+    await host.call("use")
+    assert not index.requests
 
 
 @needs("npm")

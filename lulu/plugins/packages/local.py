@@ -7,7 +7,7 @@ import itertools
 import os
 import urllib.parse
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lulu.calls.results import Status, Stop
@@ -51,12 +51,14 @@ def locate(name: str, written: str, place: Path, extras: Iterable[str] = ()) -> 
     return LocalPackage(name, path, leaves or not in_a_folder, tuple(sorted(extras)), os.path.expanduser(given))
 
 
-def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Home) -> None:
-    lacked = []
+def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Home) -> tuple[LocalPackage, ...]:
+    """The packages at the real paths that were checked, since a plugin may lead a link elsewhere afterwards."""
+    lacked, checked = [], []
     for package in packages:
         real = realpath(package.path)
         if not os.path.isdir(real):
             raise LuluError(f"its dependency {package.path} is not a folder. A relative path counts from this file.")
+        checked.append(replace(package, name=package.name or os.path.basename(package.path), path=real))
         if inside(real, [spec.root]) and not package.outside:  # No review lists what an outside package depends on.
             continue
         if inside(real, [realpath(home.path)]):
@@ -66,8 +68,11 @@ def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Ho
         needed = (Tag(tags.READ, path) for path in itertools.chain([real], manifests))
         if tag := next((each for each in needed if not spec.policy.allows(each)), None):
             lacked.append(tag)
+        elif package.outside and real not in spec.local_code:  # Only what the scan found is kept from other plugins.
+            raise LuluError(f"its dependency {package.path} has just been led to {real}. Start Lulu again to use it.")
         elif error := spec.local_code.get(real, LocalCode()).error:
             raise LuluError(error)
     if lacked:
         reason = "It depends on a package that it has no permission to read."
         raise Stop(Status.ERROR, reason, lacked)
+    return tuple(checked)
