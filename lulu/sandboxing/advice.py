@@ -14,7 +14,7 @@ from lulu.permissions.tags import Tag
 from lulu.sandboxing.paths import GIT_CONFIGS
 from lulu.sandboxing.program_home import TOOLCHAINS
 from lulu_sandbox.paths import holds_any, inside
-from lulu_sandbox.sensitive.repositories import git_folder_of, lfs_stores
+from lulu_sandbox.sensitive.repositories import git_folder_of, lfs_stores, object_store
 
 FOLD_FROM = 3  # This many paths in one folder are offered as the folder.
 STABLE_NAME = re.compile(r"\.?(?!te?mp.)[A-Za-z][a-z]*([_-][a-z]+)*")  # Excludes generated temporary names.
@@ -100,8 +100,9 @@ def exact_tag(refusal: Refusal) -> Tag:
     path = refusal.target
     if path.endswith(tuple(f"/{name}.lock" for name in GIT_CONFIGS)) and git_folder_of(path):
         path = path.removesuffix(".lock")  # A grant of the configuration includes its lock.
-    # Git LFS needs its whole folder, and gives its files there random names.
-    path = next(lfs_stores(path), path)
+    # The names of packs, and of the files of Git LFS, cannot be known beforehand.
+    is_pack = refusal.act != "read" and not path.endswith("/alternates")
+    path = next(lfs_stores(path), (is_pack and object_store(path)) or path)
     return Tag(kinds.get(refusal.act, tags.READ), path)
 
 

@@ -33,7 +33,12 @@ TOOL_FOLDERS = {"npm_config_cache": ".npm", "CARGO_HOME": ".cargo", "GOPATH": "g
 GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.excludesfile)$"
 GIT_SECONDS = 5
 # These features are turned off, because the broker refuses the files that they make git write.
-GIT_FEATURES_OFF = ("rerere.enabled", "index.recordOffsetTable", "index.recordEndOfIndexEntries")
+GIT_OVERRIDES = {
+    **dict.fromkeys(("rerere.enabled", "index.recordOffsetTable", "index.recordEndOfIndexEntries"), "false"),
+    "maintenance.auto": "false",
+    "gc.auto": "0",
+    "fetch.unpackLimit": "2147483647",  # These would write packs.
+}
 
 
 class Environment:
@@ -62,7 +67,7 @@ class Environment:
             self.variables |= {**_inherited(PASSED_TO_PROGRAMS), **self._own_folders(TOOL_FOLDERS)}
             self.variables["TMUX_TMPDIR"] = temporary
             self.variables["GIT_TEMPLATE_DIR"] = ""  # `git init` would otherwise need a grant for its sample hooks.
-            self.variables |= _git_overrides(dict.fromkeys(GIT_FEATURES_OFF, "false"))
+            self.variables |= _git_overrides(GIT_OVERRIDES)
             self.variables["npm_config_update_notifier"] = "false"  # Each run of npm would otherwise be refused a host.
 
     def _allows(self, kind: str, path: str) -> bool:

@@ -133,12 +133,14 @@ class ProtectedPaths:
         return [PathRule(spec.root, hidden)]
 
     def _companions(self, path: str) -> list[str]:
-        """The files that a write grant also covers: a database's journals, or the lock of git's configuration."""
+        """The files that a write grant also covers: a database's journals, or what goes with git's configuration."""
+        refused = {tag.name for tag in self._spec.policy.refused}
         if os.path.basename(path) in GIT_CONFIGS and git_folder_of(path):
-            return [f"{path}.lock"]
+            # A clone needs packs, and whoever may change the configuration gains nothing by forging one.
+            objects = {f"{os.path.dirname(path)}/objects"} if path.endswith("/config") else set()
+            return [f"{path}.lock", *objects - refused]
         if not path.endswith(DATABASE_SUFFIXES) or os.path.isdir(path):
             return []
-        refused = {tag.name for tag in self._spec.policy.refused}
         return [path + ending for ending in JOURNAL_ENDINGS if path + ending not in refused]
 
     def _exceptions(self, grant: Tag) -> list[str]:

@@ -128,7 +128,7 @@ async def test_everyday_git_works_and_a_change_to_its_configuration_is_named(lab
         git merge -q --no-ff --no-edit topic; git branch -qd topic
         echo 4 >> a; git stash -q; git stash pop -q; git commit -qam a; git tag v1
         git worktree add -q -b side work; (cd work; echo 5 > d; git add d; git commit -qm d; cat .vscode/tasks.json)
-        git worktree move work moved; git worktree remove moved; git merge -q side; git branch -m side other; git gc -q
+        git worktree move work moved; git worktree remove moved; git merge -q side; git branch -m side other
         git status --short; git log --oneline | wc -l
     """
     assert clean(await sh(host, script)) == "{}6\n"

@@ -1,9 +1,12 @@
 """What a plugin can and cannot do with the entries of a git folder."""
 
+import os
+import zlib
+
 import pytest
 
 from support.bundles import commit, fill, git
-from support.lab import needs, sh, with_shell
+from support.lab import clean, needs, sh, with_shell, write
 
 pytestmark = needs("git")
 
@@ -29,3 +32,59 @@ async def test_a_move_onto_the_index_or_head_lacks_no_tag(lab):
     script = "cp .git/index new && mv new .git/index && cp .git/HEAD new && mv new .git/HEAD"
     result = await sh(await with_shell(lab, "filesystem:write:."), script)
     assert result.ok and not result.missing and not (lab.project / "new").exists()
+
+
+def with_a_forged_tree(lab):
+    """Returns the tree's own file. The file `forged` holds a tree with a submodule that lies outside."""
+    commit(fill(lab.project, {"a": "a"}))
+    entry = b"160000 ../outside\0" + b"\1" * 20
+    write(lab.project / "forged", zlib.compress(b"tree %d\0%b" % (len(entry), entry)))
+    name = git(lab.project, "rev-parse", "HEAD^{tree}").strip()
+    return f".git/objects/{name[:2]}/{name[2:]}"
+
+
+FORGERIES = [
+    "cp -f forged {tree}",
+    "chmod +w {tree}; cat forged > {tree}",
+    "cp forged copy; mv -f copy {tree}",
+    "rm -f {tree}; ln forged {tree} || ln -s $PWD/forged {tree}",
+    "cp forged .git/objects/tmp_obj_a; mv .git/objects/tmp_obj_a {tree}",
+    "mkdir -p .git/objects/tmp_objdir-a/pack; cp forged .git/objects/tmp_objdir-a/pack/a.idx",
+    *(f"cp forged .git/{name}" for name in ("objects/pack/a.idx", "objects/info/commit-graph", "objects/HEAD")),
+    "cp forged .git/info/grafts",
+    "git replace HEAD:a $(git hash-object -w forged)",
+    "git symbolic-ref refs/heads/b refs/replace/a",
+    'echo "$(git rev-parse HEAD) refs/replace/$(git rev-parse HEAD)" > new; mv new .git/packed-refs',
+]
+
+
+async def test_no_object_can_be_passed_off_as_another(lab):
+    tree, host = with_a_forged_tree(lab), await with_shell(lab, "filesystem:write:.")
+    original = (lab.project / tree).read_bytes()
+    for script in FORGERIES:
+        assert (await sh(host, script.format(tree=tree))).status == "denied", script
+        write(lab.project / tree, original)
+    await host.grant("sh", "filesystem:write:.git/objects")
+    clean(await sh(host, f"cp -f forged {tree}"))
+    assert (lab.project / tree).read_bytes() != original
+
+
+async def test_an_object_cannot_be_changed_through_its_temporary_file(lab):
+    tree = with_a_forged_tree(lab)
+    script = f"new=.git/objects/tmp_obj_a; cat {tree} > $new; exec 3<> $new; mv -f $new {tree}; cat forged >&3"
+    clean(await sh(await with_shell(lab, "filesystem:write:."), script))
+    assert git(lab.project, "ls-tree", "--name-only", "HEAD").split() == ["a"]
+
+
+@pytest.mark.slow
+async def test_a_large_fetch_needs_no_tag_and_packing_names_one(lab):
+    commit(fill(lab.project, {"a": "a"})), git(lab.project, "gc", "-q"), git(lab.project, "clone", "-q", ".", "up")
+    commit(fill(lab.project / "up", {f"file{number}": os.urandom(8).hex() for number in range(110)}))
+    git(lab.project, "replace", "HEAD:a", git(lab.project, "hash-object", "-w", "up/file0").strip())
+    git(lab.project, "branch", "old"), git(lab.project, "pack-refs", "--all")
+    host = await with_shell(lab, "filesystem:write:.")
+    clean(await sh(host, "git branch -qD old; git hash-object -w a; git fetch -q ./up HEAD; git diff FETCH_HEAD"))
+    clean(await sh(host, "echo b > b; git -c core.fsyncMethod=batch -c core.fsync=loose-object add b; git show :b"))
+    assert (await sh(host, "git gc -q")).missing == ["filesystem:write:.git/objects"]
+    await host.grant("sh", "filesystem:write:.git/objects")
+    clean(await sh(host, "git gc -q; git fsck"))

@@ -79,7 +79,7 @@ class Attributes:
                 raise PermissionError(errno.EPERM, "it belongs to the system")
             is_allowed = self._access.may_write(found.path) or self._state.is_own_lock(found)
             if not is_allowed and call.name != "truncate":
-                is_allowed = self._git.holds_lock(found.path) or self._state.is_checked(found.path)
+                is_allowed = self._git.holds_lock(found.path) or self._state.may_touch(found.path)
             if not is_allowed:
                 self._access.refuse(call, "write", found.path)
             status = found.stat()

@@ -127,6 +127,8 @@ class Entries:
             lookup.find_entry(call, call.integer(2), self._path(call, 3)) as entry,
         ):
             _require_absent(entry)
+            if self._state.is_checked(entry.path):
+                raise OSError(errno.EXDEV, "its content must be checked")  # git then renames the file.
             self._require_replaceable(call, entry)
             if not self._access.may_read(source.path):
                 self._access.refuse(call, "read", source.path)

@@ -1,9 +1,9 @@
-"""git's index and references, which a plugin can replace but not write.
+"""git's index, references and objects, which a plugin can replace but not write.
 
 git trusts the paths in these files, and would follow one that leads out of the repository. git changes such a file by
 writing a *lock* file beside it and renaming the lock over it. The broker checks the lock's content at the rename, and
 puts a copy in place, since the caller may still have the lock open. The user's git renames its locks unchecked, so a
-plugin can touch only the locks that a plugin has made.
+plugin can touch only the locks that a plugin has made. An object's temporary file counts as a lock.
 """
 
 import os
@@ -25,6 +25,10 @@ class GitState:
 
     def is_checked(self, path: str) -> bool:
         return repositories.is_checked(path) and self._is_left_out(path)
+
+    def may_touch(self, path: str) -> bool:
+        """Whether its times and mode can change. git renews a pack's time in place of storing an object again."""
+        return self.is_checked(path) or (bool(repositories.object_store(path)) and self._is_left_out(path))
 
     def is_own_lock(self, file: Pinned) -> bool:
         return self._is_lock(file.path) and bool(file.stat().st_mode & MADE_BY_A_PLUGIN)
@@ -48,7 +52,8 @@ class GitState:
         access = self._access
         with Pinned(os.open(source.name, lookup.O_PATH | os.O_NOFOLLOW, dir_fd=source.descriptor)) as new:
             content, status = repositories.read(new.link), new.stat()
-            may_move = access.may_read(new.path) and (self.is_own_lock(new) or access.may_remove(new.path))
+            is_object = bool(repositories.object_store(new.path)) and self.is_checked(new.path)
+            may_move = access.may_read(new.path) and (is_object or self.is_own_lock(new) or access.may_remove(new.path))
         if not (may_move and stat.S_ISREG(status.st_mode) and status.st_nlink == 1):
             access.refuse(call, "entry", source.path)
         config = f"{target.folder}/config"

@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lulu_sandbox.paths import ancestors, realpath
-from lulu_sandbox.sensitive import index
+from lulu_sandbox.sensitive import index, objects
 
 # The entries of a git folder that hold only history or the state of a command. Some others are left out on purpose: at
 # the user's next commit, MERGE_RR can make git copy any file, and MERGE_AUTOSTASH can make it write any. A reftable
 # could hide a MERGE_AUTOSTASH reference.
 HARMLESS = re.compile(
-    r"objects|logs|shallow(_\w+)?|info|lfs|description|gc\.(pid|log)|gitdir|locked"
+    r"logs|shallow(_\w+)?|info|lfs|description|gc\.(pid|log)|gitdir|locked"
     r"|(FETCH|MERGE)_HEAD|[A-Z]+_EDITMSG|MERGE_(MSG|MODE)|SQUASH_MSG|AUTO_MERGE|BISECT_(?!HEAD|EXPECTED)[A-Z_]+"
     r"|rebase-(merge|apply)|sequencer|ADD_EDIT\.patch|addp-hunk-edit\.diff|worktrees|modules"
 )
@@ -112,20 +112,31 @@ def lfs_stores(path: str) -> Iterator[str]:
 
 
 def is_lock(path: str) -> bool:
-    return bool(LOCK.fullmatch(_name_in_git_folder(path)))
+    name = _name_in_git_folder(path)
+    return bool(LOCK.fullmatch(name) or objects.TEMPORARY.fullmatch(name))
 
 
 def is_checked(path: str) -> bool:
-    """Whether the path is an index or a reference, whose content the broker checks."""
+    """Whether the path is an index, a reference or a loose object, whose content the broker checks."""
     name = _name_in_git_folder(path)
-    return bool(INDEX.fullmatch(name) or REFERENCE.fullmatch(name)) and not LOCK.fullmatch(name)
+    is_state = INDEX.fullmatch(name) or REFERENCE.fullmatch(name) or objects.LOOSE.fullmatch(name)
+    return bool(is_state) and not LOCK.fullmatch(name)
+
+
+def object_store(path: str) -> str | None:
+    """The `objects` folder in which the path lies."""
+    name = _name_in_git_folder(path)
+    return path.removesuffix(name) + "objects" if name.startswith("objects/") else None
 
 
 def is_harmless(path: str, content: bytes) -> bool:
-    """Whether the content is safe for the index or reference at this path."""
+    """Whether the content is safe for the index, reference or object at this path."""
     if INDEX.fullmatch(name := _name_in_git_folder(path)):
         return index.is_harmless(content, _hash_bytes(os.path.dirname(path)))
-    return bool((PACKED_REFERENCES if name == "packed-refs" else REFERENCE_CONTENT).fullmatch(content))
+    if objects.LOOSE.fullmatch(name):
+        return objects.has_name(content, path)
+    is_valid = (PACKED_REFERENCES if name == "packed-refs" else REFERENCE_CONTENT).fullmatch(content)
+    return bool(is_valid) and not objects.adds_replacement(name, read(path), content)
 
 
 def cleaned(path: str, content: bytes) -> bytes:
@@ -163,6 +174,9 @@ def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
     first, path = steps[0], os.path.join(git_folder, *steps)
     if first == "refs":
         yield from [path] if steps[-1] else []
+    elif first == "objects":
+        yield from [os.path.join(git_folder, first)] if steps[-1] else []
+        yield from [path] if steps[-1].casefold() in ("alternates", "head") else []
     elif not first or LINK_PROBE.fullmatch("/".join(steps)):
         return
     elif not HARMLESS.fullmatch(first):
@@ -170,7 +184,7 @@ def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
     elif (
         first == "modules"
         or (first == "worktrees" and steps[1:] != [""])
-        or "/".join(steps).casefold() == "objects/info/alternates"
+        or "/".join(steps).casefold() == "info/grafts"
     ):
         yield path
     elif HAS_A_HEAD.fullmatch("/".join(steps[:-1])):
