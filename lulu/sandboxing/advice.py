@@ -30,6 +30,9 @@ class Advisor:
     def tag_for(self, refusal: Refusal) -> Tag | None:
         """The tag that would allow the act, widened to what the program will need next. None if no tag can name it."""
         tag = exact_tag(refusal)
+        if tag.kind == tags.WRITE and (store := object_store(tag.name)) and not tag.name.endswith("/alternates"):
+            # A grant of the repository is enough for loose objects. The name of a pack cannot be known beforehand.
+            tag = tag.at(store if self._policy.leaves_out(tag.at(store)) else os.path.dirname(store))
         is_exact = not tag.is_file or self._meets_a_refusal(tag) or self._policy.leaves_out(tag)
         wider = [] if is_exact else [tag.at(str(each)) for each in self._wider(refusal, tag)]
         return next(filter(tags.reads_back, [*(each for each in wider if gives(each, tag)), tag]), None)
@@ -100,9 +103,7 @@ def exact_tag(refusal: Refusal) -> Tag:
     path = refusal.target
     if path.endswith(tuple(f"/{name}.lock" for name in GIT_CONFIGS)) and git_folder_of(path):
         path = path.removesuffix(".lock")  # A grant of the configuration includes its lock.
-    # The names of packs, and of the files of Git LFS, cannot be known beforehand.
-    is_pack = refusal.act != "read" and not path.endswith("/alternates")
-    path = next(lfs_stores(path), (is_pack and object_store(path)) or path)
+    path = next(lfs_stores(path), path)  # Git LFS needs its whole folder, and gives its files there random names.
     return Tag(kinds.get(refusal.act, tags.READ), path)
 
 
