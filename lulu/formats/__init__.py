@@ -27,13 +27,14 @@ from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import parse_permissions
 from lulu.plugins.files import code_copies
-from lulu.plugins.packages.local import LocalPackage
+from lulu.plugins.packages.local import LocalPackage, check_granted
 from lulu.plugins.packages.pins import Wanted
 from lulu.plugins.source import Launch, Part, Source
 from lulu.sandboxing.session import PluginSession
-from lulu.sandboxing.spec import Program
+from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.sandboxing.worker import Worker
 from lulu.storage.files import folder_lock
+from lulu.storage.home import Home
 from lulu_sandbox.paths import realpath
 
 __all__ = [
@@ -77,6 +78,9 @@ class CodePart(Part):
     def requirements_with(self, local_packages: tuple[LocalPackage, ...]) -> Wanted | None:
         """The published packages that the plugin depends on, directly or through these local packages."""
         return None
+
+    def with_checked_paths(self, spec: SandboxSpec, home: Home) -> Self:
+        return replace(self, local_packages=check_granted(self.local_packages, spec, home))
 
     def with_paths_from(self, folder: Path) -> Self:
         """The same part, with local packages such as `../common` found from the plugin's folder in the project.

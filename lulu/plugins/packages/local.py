@@ -6,7 +6,7 @@ The plugin requests the tag to read that folder. Until that is granted, Lulu ope
 import itertools
 import os
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,6 +30,13 @@ class LocalPackage:
     outside: bool  # Whether it lies outside the plugin's own folder.
     extras: tuple[str, ...] = ()
     written: str = ""  # The path as the plugin spells it, which may be relative.
+    manifests: tuple[tuple[str, Path | None], ...] = ()  # What `manifest` gave for each name when it was checked.
+
+    def manifest(self, name: str) -> Path | None:
+        """The real path of that file, to be opened through no link, or None if the package has none."""
+        if self.manifests:
+            return dict(self.manifests)[name]
+        return boundary.file_in(Path(self.path), name) if Path(self.path, name).is_file() else None
 
 
 def is_path(text: str) -> bool:
@@ -51,28 +58,40 @@ def locate(name: str, written: str, place: Path, extras: Iterable[str] = ()) -> 
     return LocalPackage(name, path, leaves or not in_a_folder, tuple(sorted(extras)), os.path.expanduser(given))
 
 
-def check_readable(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Home) -> tuple[LocalPackage, ...]:
+def check_granted(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Home) -> tuple[LocalPackage, ...]:
     """The packages at the real paths that were checked, since a plugin may lead a link elsewhere afterwards."""
     lacked, checked = [], []
     for package in packages:
         real = realpath(package.path)
         if not os.path.isdir(real):
             raise LuluError(f"its dependency {package.path} is not a folder. A relative path counts from this file.")
-        checked.append(replace(package, name=package.name or os.path.basename(package.path), path=real))
+        found = replace(package, name=package.name or os.path.basename(package.path), path=real)
         if inside(real, [spec.root]) and not package.outside:  # No review lists what an outside package depends on.
+            checked.append(found)
             continue
         if inside(real, [realpath(home.path)]):
             raise LuluError(f"its dependency {package.path} is in Lulu's home, which no grant reaches. Move it out.")
         # Lulu reads a package's manifest for the plugin, and a grant of the folder may leave that file out.
-        manifests = (str(boundary.file_in(Path(real), name)) for name in MANIFESTS if Path(real, name).is_file())
-        needed = (Tag(tags.READ, path) for path in itertools.chain([real], manifests))
-        if tag := next((each for each in needed if not spec.policy.allows(each)), None):
+        if not spec.policy.allows(tag := Tag(tags.READ, real)):
             lacked.append(tag)
-        elif package.outside and real not in spec.local_code:  # Only what the scan found is kept from other plugins.
-            raise LuluError(f"its dependency {package.path} has just been led to {real}. Start Lulu again to use it.")
-        elif error := spec.local_code.get(real, LocalCode()).error:
-            raise LuluError(error)
+            continue
+        manifests = tuple((name, found.manifest(name)) for name in MANIFESTS)
+        needed = (Tag(tags.READ, str(path)) for _, path in manifests if path)
+        lacked += itertools.islice(itertools.filterfalse(spec.policy.allows, needed), 1)
+        checked.append(replace(found, manifests=manifests))
     if lacked:
         reason = "It depends on a package that it has no permission to read."
         raise Stop(Status.ERROR, reason, lacked)
     return tuple(checked)
+
+
+def check_readable(packages: Sequence[LocalPackage], spec: SandboxSpec, home: Home) -> tuple[LocalPackage, ...]:
+    """Like `check_granted`, for packages that are about to run. Only what the scan found is kept from other plugins."""
+    checked = check_granted(packages, spec, home)
+    for given, package in zip(packages, checked, strict=True):
+        if package.outside and package.path not in spec.local_code:
+            cure = "Start Lulu again to use it."
+            raise LuluError(f"its dependency {given.path} has just been led to {package.path}. {cure}")
+        if error := spec.local_code.get(package.path, LocalCode()).error:
+            raise LuluError(error)
+    return checked

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lulu import limits
-from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.plugins.packages import local
 from lulu.plugins.packages.local import LocalPackage
@@ -27,11 +26,16 @@ FORM = (
 
 
 def named_in(folder: Path) -> tuple[Named, tuple[LocalPackage, ...]]:
-    """The published packages, and the user's own. A folder that brings its own node_modules needs nothing."""
-    file = folder / "package.json"
-    if not file.is_file() or (folder / "node_modules").exists():
+    """The published packages, and the user's own, that a plugin's folder names."""
+    return _named_by(LocalPackage("", str(folder), outside=False))
+
+
+def _named_by(package: LocalPackage) -> tuple[Named, tuple[LocalPackage, ...]]:
+    """A folder that brings its own node_modules needs nothing."""
+    file = Path(package.path, "package.json")
+    if Path(package.path, "node_modules").exists() or not (real := package.manifest(file.name)):
         return (), ()
-    text = documents.read_text(boundary.file_in(folder, file.name), follow_links=False)
+    text = documents.read_text(real, follow_links=False)
     fields = documents.parse_json(text, str(file))
     documents.check_shape(fields, {"type": "object", "properties": {"dependencies": TABLE}}, file)
     named = tuple(sorted(fields.get("dependencies", {}).items()))
@@ -50,7 +54,7 @@ def wanted(named: Named, own: tuple[LocalPackage, ...]) -> Wanted:
     links = {package.name: realpath(package.path) for package in own}
     table: dict[str, str] = {}
     for package in own:
-        published, inner = named_in(Path(package.path))
+        published, inner = _named_by(package)
         table |= published
         if lacking := [each.path for each in inner if each.name not in links]:
             raise LuluError(f"{package.name} depends on {lacking[0]}. Add its folder to the plugin's dependencies too.")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.plugins.packages import header
 from lulu.plugins.packages.local import LocalPackage
@@ -48,7 +47,7 @@ def read_all(packages: Sequence[LocalPackage]) -> list[Project]:
 def _read(package: LocalPackage) -> Project:
     folder = Path(package.path)
     file = folder / "pyproject.toml"
-    text = documents.read_text(boundary.file_in(folder, file.name), follow_links=False) if file.is_file() else ""
+    text = documents.read_text(real, follow_links=False) if (real := package.manifest(file.name)) else ""
     fields = toml.parse(text, str(file))
     documents.check_shape(fields, SCHEMA, file)
     project = fields.get("project", {})

@@ -22,7 +22,6 @@ from lulu.sandboxing.runtime import Runtime
 from lulu.sandboxing.session import PluginSession
 from lulu.secrets.oauth_tokens import OAuthTokens
 from lulu.secrets.redaction import MARK, Redactor
-from lulu_sandbox.paths import realpath
 
 ACCEPTED = " accepted"  # The suffix of the cache row that holds a server's accepted declaration.
 SHOWN = " shown"  # The suffix of the row that holds which of its changes the user has been shown.
@@ -110,7 +109,7 @@ class Starter:
         """Start a part. Any exception becomes a failed outcome, since a part may come from an extension."""
         place = "" if part.server else f"{part.entry}: "
         try:
-            pins, notice = await _pins_for(plugin, part)
+            pins, notice = await _pins_for(plugin, part, launch)
             session, outcome = await part.start(replace(launch, pins=pins))
             if notice and outcome.status == Status.OK:
                 said = outcome.declared.get("notices")
@@ -150,13 +149,12 @@ class Starter:
         self.cache.put(_cache_row(plugin, part) + ACCEPTED, "", outgoing)
 
 
-async def _pins_for(plugin: Plugin, part: Part) -> tuple[Pins | None, str | None]:
+async def _pins_for(plugin: Plugin, part: Part, launch: Launch) -> tuple[Pins | None, str | None]:
     """A part's pins, and any notice. Packages that differ from the lock are an error, or under `--follow` a notice."""
     if plugin.member is None:
         return None, None
     pins = plugin.member.revision.pins.get(part.server or CODE)
-    if any(realpath(path) not in plugin.spec.local_code for path in part.local_paths):
-        return pins, None  # Its packages may not be read yet, and starting it asks for that grant.
+    part = part.with_checked_paths(launch.spec, launch.runtime.home)
     if part.hidden_tools or not (problem := mismatch(plugin.name, await part.packages(), pins)):
         return pins, None
     if not plugin.member.followed:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lulu.calls.results import Stop
 from lulu.common.progress import Progress
 from lulu.errors import LuluError
 from lulu.manage.install import git, marketplace
@@ -25,7 +26,7 @@ from lulu.plugins.views import PluginLoader
 from lulu.storage import documents, files
 from lulu.storage.home import Home
 from lulu_sandbox import folders
-from lulu_sandbox.paths import inside, realpath
+from lulu_sandbox.paths import realpath
 
 # What plugins.toml says for a marketplace that is a folder, whose path would mean nothing to a teammate. git gets the
 # user's login only for a repository with the same owner as its marketplace (see `third_party`), and this has no owner.
@@ -121,10 +122,10 @@ class Locker:
         for part in (part for part in plugin.source.parts if not part.hidden_tools):
             key = part.server or CODE
             # Its pins then stay as they are. Once it may read its local packages, loading checks them against the lock.
-            if not self._may_read_packages(plugin, part, agreed):
+            if not (checked := self._with_checked_paths(plugin, part, agreed)):
                 pins |= {key: locked[key]} if key in locked else {}
                 continue
-            wanted = await part.packages()
+            wanted = await checked.packages()
             if may_add and key not in pins and wanted and wanted.requires and wanted.can_be_pinned:
                 pins[key] = await environments.resolve(wanted, self.home, self.progress)
             if problem := mismatch(plugin.name, wanted, pins.get(key)):
@@ -152,11 +153,14 @@ class Locker:
                 record["plugins"][revision.name] = revision.to_record()
                 record.get("refused", {}).pop(revision.name, None)
 
-    def _may_read_packages(self, plugin: Plugin, part: Part, agreed: Collection[Tag]) -> bool:
-        """The lock is shared, so it must not list what an ungranted folder outside the project depends on."""
-        policy = plugin.spec.policy.with_tags(map(plugin.grants.resolve, agreed))
-        paths = map(realpath, part.local_paths)
-        return all(inside(real, [realpath(self.layout.root)]) or policy.allows(Tag(READ, real)) for real in paths)
+    def _with_checked_paths(self, plugin: Plugin, part: Part, agreed: Collection[Tag]) -> Part | None:
+        """The lock is shared, so it takes its packages only from the project's ordinary files and from granted ones."""
+        readable = [Tag(READ, realpath(self.layout.root)), *map(plugin.grants.resolve, agreed)]
+        spec = replace(plugin.spec, policy=plugin.spec.policy.with_tags(readable))
+        try:
+            return part.with_checked_paths(spec, self.home)
+        except (Stop, LuluError):  # Loading the plugin reports it.
+            return None
 
     def _verify_and_copy(self, wanted: Revision, staged: Staged, content: str | None) -> Revision:
         try:
