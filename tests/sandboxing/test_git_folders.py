@@ -54,6 +54,7 @@ FORGERIES = [
     "cp forged .git/info/grafts",
     "git replace HEAD:a $(git hash-object -w forged)",
     "git symbolic-ref refs/heads/b refs/replace/a",
+    "echo 'ref: refs/./replace/a' > new; mv new .git/HEAD",
     'echo "$(git rev-parse HEAD) refs/replace/$(git rev-parse HEAD)" > new; mv new .git/packed-refs',
 ]
 
@@ -67,6 +68,14 @@ async def test_no_object_can_be_passed_off_as_another(lab):
     await host.grant("sh", "filesystem:write:.git/objects")
     clean(await sh(host, f"cp -f forged {tree}"))
     assert (lab.project / tree).read_bytes() != original
+
+
+async def test_no_tree_can_lead_out_of_its_folder(lab):
+    commit(fill(lab.project, {"a": "a"}))
+    host = await with_shell(lab, "filesystem:write:.")
+    for name, status in {b"..": "denied", b"../b": "denied", b"/b": "denied", b"..b\n": "ok"}.items():
+        write(lab.project / "tree", b"".join(b"160000 %b\0%b" % (each, b"/\n" * 10) for each in (b"a", name)))
+        assert (await sh(host, "git hash-object -w --literally -t tree tree")).status == status, name
 
 
 async def test_an_object_cannot_be_changed_through_its_temporary_file(lab):

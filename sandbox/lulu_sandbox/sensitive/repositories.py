@@ -29,9 +29,7 @@ LOCK = re.compile(r"(?!config)[^/]+\.lock|packed-refs\.new|sharedindex_\w+|refs/
 INDEX = re.compile(r"index(\.[^/]+)?|sharedindex\.[0-9a-f]+")
 REFERENCE = re.compile(r"(?!FETCH_|MERGE_)([A-Z_]+_)?HEAD|BISECT_EXPECTED_REV|packed-refs|refs/.+")
 # An object's id, or the name of another reference. git writes to that one's file and log, whatever the name.
-REFERENCE_CONTENT = re.compile(
-    rb"(?i)(?:[0-9a-f]{40,64}|ref: refs(?:/(?!\.\.|(?:\.git|head)[/\n])[^/\s\0]+(?<!\.lock))+)\n"
-)
+REFERENCE_CONTENT = re.compile(rb"(?i)(?:[0-9a-f]{40,64}|ref: refs(?:/(?!\.|head[/\n])[^/\s\0]+(?<!\.lock))+)\n")
 PACKED_REFERENCES = re.compile(rb"(?:# pack-refs[^\n]*\n)?(?:(?:\^[0-9a-f]{40,64}|[0-9a-f]{40,64} refs/[^\s\0]+)\n)*+")
 # The subfolders in which git keeps a file named HEAD. Such a file makes a folder look like a repository, so no
 # configuration may be written beside it.
@@ -134,7 +132,7 @@ def is_harmless(path: str, content: bytes) -> bool:
     if INDEX.fullmatch(name := _name_in_git_folder(path)):
         return index.is_harmless(content, _hash_bytes(os.path.dirname(path)))
     if objects.LOOSE.fullmatch(name):
-        return objects.has_name(content, path)
+        return objects.is_harmless(content, path)
     is_valid = (PACKED_REFERENCES if name == "packed-refs" else REFERENCE_CONTENT).fullmatch(content)
     return bool(is_valid) and not objects.adds_replacement(name, read(path), content)
 
