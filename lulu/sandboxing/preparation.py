@@ -139,7 +139,9 @@ class Preparation:
         patterns = [*names.CREDENTIAL_FILES, *(f"!{name}" for name in (*names.PUBLIC_FILES, *granted))]
         ignored.write_bytes(os.fsencode("\n".join([*([] if "" in granted else patterns), ignored_by_user(users_git)])))
         comment = "# Lulu gives this in place of ~/.gitconfig, which is not granted.\n"
-        settings = {**users_git, "core.excludesfile": str(ignored)}
+        # A push to a folder would write packs. git drops the overrides in its variables for the receiving side.
+        receiving = {"receive.unpackLimit": "2147483647", "receive.autoGC": "false"}
+        settings = {**users_git, **receiving, "core.excludesfile": str(ignored)}
         config.write_bytes(os.fsencode(comment + "".join(git_setting(*each) for each in settings.items())))
         return str(config)
 

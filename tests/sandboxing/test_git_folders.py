@@ -86,7 +86,7 @@ async def test_an_object_cannot_be_changed_through_its_temporary_file(lab):
 
 
 @pytest.mark.slow
-async def test_a_large_fetch_needs_no_tag_and_packing_names_one(lab):
+async def test_a_large_fetch_or_push_needs_no_tag_and_packing_names_one(lab):
     commit(fill(lab.project, {"a": "a"})), git(lab.project, "gc", "-q"), git(lab.project, "clone", "-q", ".", "up")
     commit(fill(lab.project / "up", {f"file{number}": os.urandom(8).hex() for number in range(110)}))
     git(lab.project, "replace", "HEAD:a", git(lab.project, "hash-object", "-w", "up/file0").strip())
@@ -94,6 +94,8 @@ async def test_a_large_fetch_needs_no_tag_and_packing_names_one(lab):
     host = await with_shell(lab, "filesystem:write:.")
     clean(await sh(host, "git branch -qD old; git hash-object -w a; git fetch -q ./up HEAD; git diff FETCH_HEAD"))
     clean(await sh(host, "echo b > b; git -c core.fsyncMethod=batch -c core.fsync=loose-object add b; git show :b"))
+    git(lab.project, "init", "-q", "--bare", "bare")
+    clean(await sh(host, "git push -q ./bare FETCH_HEAD:refs/heads/main"))
     assert (await sh(host, "git gc -q")).missing == ["filesystem:write:.git/objects"]
     await host.grant("sh", "filesystem:write:.git/objects")
     clean(await sh(host, "git gc -q; git fsck"))
