@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from support.bundles import commit, fill, git
-from support.lab import clean, needs, sh, with_shell, write
+from support.lab import PYTHON, clean, needs, sh, with_shell, write
 
 pytestmark = needs("git")
 
@@ -83,6 +83,14 @@ async def test_an_object_cannot_be_changed_through_its_temporary_file(lab):
     script = f"new=.git/objects/tmp_obj_a; cat {tree} > $new; exec 3<> $new; mv -f $new {tree}; cat forged >&3"
     clean(await sh(await with_shell(lab, "filesystem:write:."), script))
     assert git(lab.project, "ls-tree", "--name-only", "HEAD").split() == ["a"]
+
+
+async def test_a_rename_loses_nothing(lab):
+    tree, host = with_a_forged_tree(lab), await with_shell(lab, "filesystem:write:.")
+    git(lab.project, "pack-refs", "--all")
+    clean(await sh(host, f"{PYTHON} -Ic 'import os, sys; os.rename(*sys.argv[1:])' {tree} {tree}"))
+    assert (await sh(host, "truncate -s 65M long; mv long .git/packed-refs")).status == "denied"
+    assert git(lab.project, "ls-tree", "--name-only", "main") == "a"
 
 
 @pytest.mark.slow

@@ -50,6 +50,8 @@ class GitState:
 
     def rename(self, call: Notification, source: PinnedEntry, target: PinnedEntry) -> None:
         access = self._access
+        if source.path == target.path and source.exists():
+            return
         with Pinned(os.open(source.name, lookup.O_PATH | os.O_NOFOLLOW, dir_fd=source.descriptor)) as new:
             content, status = repositories.read(new.link), new.stat()
             is_object = bool(repositories.object_store(new.path)) and self.is_checked(new.path)
@@ -64,7 +66,8 @@ class GitState:
         if is_checked := self.is_checked(target.path):
             content = repositories.cleaned(target.path, content)
         is_harmless = is_checked and repositories.is_harmless(target.path, content)
-        if not (mark or is_harmless or access.may_put_file(target.path)):
+        is_whole = status.st_size <= repositories.LONGEST_FILE  # The copy of a longer file would be empty.
+        if not (is_whole and (mark or is_harmless or access.may_put_file(target.path))):
             access.refuse(call, "write", target.path)
         call.confirm()
         replace_with_copy(target, content, status, status.st_mode & 0o666 | mark)
