@@ -134,7 +134,17 @@ def ignored_by_user(git_settings: Mapping[str, str]) -> str:
     return ""
 
 
-def git_setting(name: str, value: str) -> str:
+def git_config_text(settings: Mapping[str, str]) -> bytes:
+    """The substitute for ~/.gitconfig. libgit2 reads as many bytes as the real file has, so a setting ends there."""
+    real = os.path.expanduser("~/.gitconfig")
+    size, text = os.path.getsize(real) if os.path.isfile(real) else 0, b""
+    comment = "# Lulu gives this in place of ~/.gitconfig, which is not granted.\n"
+    for part in map(os.fsencode, (*(_git_setting(*each) for each in settings.items()), comment)):
+        text = (text.ljust(size, b"\n") if len(text + part) > size else text) + part
+    return text.ljust(size, b"\n")
+
+
+def _git_setting(name: str, value: str) -> str:
     section, _, key = name.partition(".")
     escaped = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", " ")
     return f'[{section}]\n{key} = "{escaped}"\n'

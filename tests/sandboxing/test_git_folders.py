@@ -93,6 +93,13 @@ async def test_a_rename_loses_nothing(lab):
     assert git(lab.project, "ls-tree", "--name-only", "main") == "a"
 
 
+@pytest.mark.parametrize("length", [30, 3000])
+async def test_the_settings_are_whole_when_read_by_their_size_as_libgit2_does(lab, user_home, length):
+    write(user_home / ".gitconfig", "[user]\nname = Ada\n".ljust(length, "#"))
+    script = "head -c $(stat -Lc %s ~/.gitconfig) ~/.gitconfig > read; wc -c < read; git config -f read user.name"
+    assert clean(await sh(await with_shell(lab, "filesystem:write:."), script)).split() == [str(length), "Ada"]
+
+
 @pytest.mark.slow
 async def test_a_large_fetch_or_push_needs_no_tag_and_packing_names_one(lab):
     commit(fill(lab.project, {"a": "a"})), git(lab.project, "gc", "-q"), git(lab.project, "clone", "-q", ".", "up")
