@@ -75,6 +75,8 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Hide the known values, and any password in a URL. Text that is JSON stays JSON."""
+        if "://" not in text and not any(map(text.__contains__, self._forms)):  # So it is with nearly all text.
+            return text
         if remedy_of(text):  # Only Lulu writes a remedy, whose command must stay usable.
             return self.report(text)
         redacted = self._plain(text)
