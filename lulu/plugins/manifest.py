@@ -9,6 +9,7 @@ from typing import Any
 from lulu.errors import LuluError
 from lulu.permissions.tags import Tag
 from lulu.plugins.declarations import parse_permissions
+from lulu.plugins.files import contents
 from lulu.plugins.source import Part, Source, about, name_from
 from lulu.storage import documents
 
@@ -52,7 +53,9 @@ def read(path: Path, suffixes: tuple[str, ...]) -> Manifest | None:
     file = path / FILE_NAME
     if not file.exists() or (entry := _entry(path)).suffix not in suffixes:
         return None
-    fields = documents.read_json(file)
+    contents.own_file(path, entry.name)  # Its header and its permissions are read before it runs.
+    text = documents.read_text(contents.own_file(path, FILE_NAME), follow_links=False)
+    fields = documents.parse_json(text, str(file))
     documents.check_spelling(fields, FIELDS, file)
     if isinstance(fields, dict) and isinstance(fields.get("name"), str):
         fields["name"] = unicodedata.normalize("NFC", fields["name"])  # Normalised in the same way as a file's name.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from lulu import limits
+from lulu.common import boundary
 from lulu.common.display import encodable
 from lulu.errors import LuluError
 from lulu.permissions import folders
@@ -57,6 +58,17 @@ def within(root: Path, given: str, place: object) -> Path:
     if "\0" in given or os.path.isabs(given) or not Path(realpath(path)).is_relative_to(realpath(root)):
         raise LuluError(f"{place}: the path {given!r:.200} points outside the plugin. Write one like ./skills.")
     return path
+
+
+def own_file(folder: Path, name: str) -> Path:
+    """The real path of a file that Lulu reads for a plugin. A clone's link could lead it to one of the user's."""
+    top = Path(realpath(folder))
+    real = Path(realpath(top / name))
+    if not real.is_relative_to(top):
+        return boundary.unmoved(top / name, any_clone=True)
+    if real != top / name and credentials_among([str(real.relative_to(top))], str(top)):
+        raise LuluError(f"{folder / name} is a symbolic link to a file that may hold credentials. Remove the link.")
+    return real
 
 
 def credentials_among(names: Iterable[str], folder: str) -> set[str]:

@@ -15,6 +15,7 @@ from lulu.common import boundary
 from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
+from lulu.plugins.files import contents
 from lulu.sandboxing.spec import LocalCode, SandboxSpec
 from lulu.storage.home import Home
 from lulu_sandbox.paths import inside, realpath
@@ -66,23 +67,28 @@ def check_granted(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Hom
         if not os.path.isdir(real):
             raise LuluError(f"its dependency {package.path} is not a folder. A relative path counts from this file.")
         found = replace(package, name=package.name or os.path.basename(package.path), path=real)
-        if inside(real, [spec.root]) and not package.outside:  # No review lists what an outside package depends on.
-            checked.append(found)
-            continue
-        if inside(real, [realpath(home.path)]):
+        # No review lists what an outside package depends on.
+        is_own = inside(real, [spec.root]) and not package.outside
+        if not is_own and inside(real, [realpath(home.path)]):
             raise LuluError(f"its dependency {package.path} is in Lulu's home, which no grant reaches. Move it out.")
-        # Lulu reads a package's manifest for the plugin, and a grant of the folder may leave that file out.
-        if not spec.policy.allows(tag := Tag(tags.READ, real)):
+        if not (is_own or spec.policy.allows(tag := Tag(tags.READ, real))):
             lacked.append(tag)
             continue
+        # Lulu reads a package's manifest for the plugin, and that file may be hidden or lie elsewhere.
         manifests = tuple((name, found.manifest(name)) for name in MANIFESTS)
-        needed = (Tag(tags.READ, str(path)) for _, path in manifests if path)
+        files = [str(path) for _, path in manifests if path and not (is_own and _is_own_code(str(path), spec))]
+        needed = (Tag(tags.READ, spec.as_original(path)) for path in files)
         lacked += itertools.islice(itertools.filterfalse(spec.policy.allows, needed), 1)
         checked.append(replace(found, manifests=manifests))
     if lacked:
         reason = "It depends on a package that it has no permission to read."
         raise Stop(Status.ERROR, reason, lacked)
     return tuple(checked)
+
+
+def _is_own_code(real: str, spec: SandboxSpec) -> bool:
+    name = os.path.relpath(real, spec.root)
+    return inside(real, [spec.root]) and not contents.credentials_among([name], spec.original or spec.root)
 
 
 def check_readable(packages: Sequence[LocalPackage], spec: SandboxSpec, home: Home) -> tuple[LocalPackage, ...]:

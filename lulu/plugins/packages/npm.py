@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lulu import limits
 from lulu.errors import LuluError
+from lulu.plugins.files import contents
 from lulu.plugins.packages import local
 from lulu.plugins.packages.local import LocalPackage
 from lulu.plugins.packages.pins import NPM, Wanted
@@ -27,7 +28,9 @@ FORM = (
 
 def named_in(folder: Path) -> tuple[Named, tuple[LocalPackage, ...]]:
     """The published packages, and the user's own, that a plugin's folder names."""
-    return _named_by(LocalPackage("", str(folder), outside=False))
+    is_read = (folder / "package.json").is_file() and not (folder / "node_modules").exists()
+    real = contents.own_file(folder, "package.json") if is_read else None
+    return _named_by(LocalPackage("", str(folder), outside=False, manifests=(("package.json", real),)))
 
 
 def _named_by(package: LocalPackage) -> tuple[Named, tuple[LocalPackage, ...]]:
