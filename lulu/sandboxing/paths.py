@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lulu.common import boundary
+from lulu.errors import LuluError
 from lulu.permissions import folders, tags
 from lulu.permissions.tags import Tag
 from lulu.sandboxing import system_paths
@@ -153,6 +154,13 @@ def why_useless(grant: Tag, home: Home, spec: SandboxSpec) -> str | None:
         return None
     unwritable = [*system_paths.installation(), *spec.code_elsewhere]
     return _why_barred(grant, [realpath(home.path)], unwritable, spec)
+
+
+def check_reachable(real: str, home: Home, spec: SandboxSpec) -> None:
+    """For a file that Lulu reads for a plugin. A policy allows Lulu's home if it allows a folder around that."""
+    is_given = spec.policy.unconfined or inside(real, [spec.root, realpath(spec.data_dir)])
+    if not is_given and (why := ProtectedPaths(home, spec).why_barred(Tag(tags.READ, real))):
+        raise LuluError(why)
 
 
 def _why_barred(act: Tag, unreadable: Sequence[str], unwritable: Sequence[str], spec: SandboxSpec) -> str | None:

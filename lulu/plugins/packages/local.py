@@ -16,6 +16,7 @@ from lulu.errors import LuluError
 from lulu.permissions import tags
 from lulu.permissions.tags import Tag
 from lulu.plugins.files import contents
+from lulu.sandboxing.paths import check_reachable
 from lulu.sandboxing.spec import LocalCode, SandboxSpec
 from lulu.storage.home import Home
 from lulu_sandbox.paths import inside, realpath
@@ -77,6 +78,8 @@ def check_granted(packages: Iterable[LocalPackage], spec: SandboxSpec, home: Hom
         # Lulu reads a package's manifest for the plugin, and that file may be hidden or lie elsewhere.
         manifests = tuple((name, found.manifest(name)) for name in MANIFESTS)
         files = [str(path) for _, path in manifests if path and not (is_own and _is_own_code(str(path), spec))]
+        for path in files:
+            check_reachable(path, home, spec)
         needed = (Tag(tags.READ, spec.as_original(path)) for path in files)
         lacked += itertools.islice(itertools.filterfalse(spec.policy.allows, needed), 1)
         checked.append(replace(found, manifests=manifests))

@@ -29,6 +29,7 @@ from lulu.permissions.tags import Tag
 from lulu.plugins.packages import environments, npm_config
 from lulu.plugins.source import Launch
 from lulu.sandboxing import refusals
+from lulu.sandboxing.paths import check_reachable
 from lulu.sandboxing.spec import Program, SandboxSpec
 from lulu.storage.files import file_lock, write_without_links
 from lulu_sandbox.paths import realpath
@@ -70,6 +71,7 @@ SHOW_SCRIPTS = {"npm_config_foreground_scripts": "true"}
 async def prepare(launcher: Launcher, config: ServerConfig, launch: Launch) -> tuple[Program, SandboxSpec]:
     spec, registries = launch.spec, launcher.registries
     for path in (launcher.settings_from, *launcher.settings_files) if launcher.settings_from else ():
+        check_reachable(path, launch.runtime.home, spec)
         if not spec.policy.allows(lacked := Tag(tags.READ, path)):
             raise Stop(Status.ERROR, "It cannot start without its project's settings.", [lacked])
     fetch = tuple(word for word in launcher.fetch if not word.startswith("--@"))
