@@ -46,6 +46,7 @@ class PluginGrants(NamedTuple):
     for_reading: Callable[[Tag], Tag | None]
     project_of: Callable[[Tag], str | None]
     identity: str
+    digest: str
 
 
 class Use(NamedTuple):
@@ -57,6 +58,7 @@ class Use(NamedTuple):
 class Permission:
     plugin: str
     identity: str  # Its plugin's. Another plugin may have the name by the time that the user answers.
+    digest: str  # That of its plugin's files, which may change by then too.
     located: Located
     state: PermissionState
     requested: bool
@@ -191,6 +193,7 @@ class Access:
         return Permission(
             plugin=plugin,
             identity=known.identity,
+            digest=known.digest,
             located=located,
             state=self._state(known, tag),
             requested=tag in known.requested,

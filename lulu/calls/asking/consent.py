@@ -38,9 +38,7 @@ class GrantRecorder(Protocol):
 
     def ends_running_unasked(self, plugin: str, considered: Iterable[Tag]) -> bool: ...
 
-    def digest(self, plugin: str) -> str: ...
-
-    def require_same_plugin(self, shown: Permission, digest: str | None = None) -> None: ...
+    def require_same_plugin(self, shown: Permission, unchanged: bool = False) -> None: ...
 
     def run_unasked(self, plugin: str) -> None: ...
 
@@ -107,15 +105,14 @@ class ConsentDialogue:
             permissions = [each for each in known if each.state in (PermissionState.WAITING, PermissionState.NARROWED)]
             if not (permissions := _answerable(permissions, prompter)):
                 return Offered()
-            digest = self._grants.digest(result.plugin)
             choice, _ = await prompter.ask(self._about_missing(result, permissions, repeat))
             if choice == Choice.ONCE:
                 confirmed = [await self._confirmed(permission, prompter) for permission in permissions]
-                self._grants.require_same_plugin(permissions[0], digest)
+                self._grants.require_same_plugin(permissions[0], unchanged=True)
                 shown = {each.tag: each.located.real for each in permissions}
                 real = (shown.get(tag) or access.look_up(result.plugin).locate(tag).real for tag in confirmed if tag)
                 return Offered(temporary_tags=tuple(real), repeat=any(confirmed))
-            granted = await self._act_on(choice, permissions, digest, prompter)
+            granted = await self._act_on(choice, permissions, prompter)
             return Offered(granted=tuple(granted), repeat=bool(granted) and choice == Choice.AGAIN)
 
     async def _ask(self, plugin: str, asked: Sequence[str], prompter: Prompter) -> None:
@@ -124,17 +121,16 @@ class ConsentDialogue:
             return
         confined = self._grants.could_run_unasked(plugin, [permission.offer for permission in permissions])
         question = Consent(plugin, permissions, access.read_only(plugin), self._warning(permissions), confined=confined)
-        digest = self._grants.digest(plugin)
         choice, _ = await prompter.ask(question)
         if choice == Choice.READ_ONLY:
             self._skipped.clear()
             chosen = [each.offer for each in permissions if not each.must_be_named]
             for tag in chosen:
                 await self._ask_for_value(tag, prompter)
-            self._grants.require_same_plugin(permissions[0], digest)
+            self._grants.require_same_plugin(permissions[0], unchanged=True)
             self._grants.hold_to_reading(plugin, chosen, [each.tag for each in permissions if not each.for_reading])
             return
-        await self._act_on(choice, permissions, digest, prompter, ask_for_named=True)
+        await self._act_on(choice, permissions, prompter, ask_for_named=True)
         if choice == Choice.UNASKED:
             self._grants.require_same_plugin(permissions[0])
             self._grants.run_unasked(plugin)
@@ -151,12 +147,7 @@ class ConsentDialogue:
         return MissingConsent(plugin, permissions, read_only, warning, result, repeat is not None, input)
 
     async def _act_on(
-        self,
-        choice: Choice,
-        permissions: Sequence[Permission],
-        digest: str,
-        prompter: Prompter,
-        ask_for_named: bool = False,
+        self, choice: Choice, permissions: Sequence[Permission], prompter: Prompter, ask_for_named: bool = False
     ) -> list[Tag]:
         """Record the choice for each permission. Returns the tags that were granted."""
         if choice == Choice.LATER:
@@ -173,11 +164,11 @@ class ConsentDialogue:
                 own_choice, _ = await prompter.ask(question)
                 if choice == Choice.HERE and own_choice == Choice.YES:
                     own_choice = Choice.HERE
-            if tag := await self._record(own_choice, permission, digest, prompter):
+            if tag := await self._record(own_choice, permission, prompter):
                 granted.append(tag)
         return granted
 
-    async def _record(self, choice: Choice, permission: Permission, digest: str, prompter: Prompter) -> Tag | None:
+    async def _record(self, choice: Choice, permission: Permission, prompter: Prompter) -> Tag | None:
         if choice == Choice.NO:
             self._grants.require_same_plugin(permission)
             self._grants.record(permission.plugin, refused=[str(permission.tag)])
@@ -189,7 +180,7 @@ class ConsentDialogue:
             tag = await self._confirmed(permission, prompter)
         if tag:
             await self._ask_for_value(tag, prompter)
-            self._grants.require_same_plugin(permission, digest)
+            self._grants.require_same_plugin(permission, unchanged=True)
             agreed = [permission.path] if permission.path and permission.must_be_named else []
             self._grants.record(permission.plugin, [str(tag)], here=choice == Choice.HERE, agreed=agreed)
         return tag

@@ -217,15 +217,11 @@ class PluginPermissions:
         wider = self._reach(plugin, considered)
         return any(rule.holds_for(plugin.reach) and not rule.holds_for(wider) for rule in plugin.decisions.rules)
 
-    def digest(self, name: str) -> str:
-        """That of the plugin's files at the latest scan."""
-        return self._catalogue.listing.plugin(name).digest
-
-    def require_same_plugin(self, shown: Permission, digest: str | None = None) -> None:
-        """A grant needs the `digest` that was asked about, since it accepts the claims of the files to be read-only."""
+    def require_same_plugin(self, shown: Permission, unchanged: bool = False) -> None:
+        """A grant also needs the files `unchanged`, since it accepts their claims to be read-only."""
         if (plugin := self._scanned(shown.plugin)).identity != shown.identity:
             raise LuluError(f"Another plugin took the name {shown.plugin} while the user was asked. It got nothing.")
-        if digest not in (None, plugin.digest):
+        if unchanged and plugin.digest != shown.digest:
             raise LuluError(f"{shown.plugin} changed while the user was asked. It got nothing, so try again.")
 
     def run_unasked(self, name: str) -> None:
@@ -291,6 +287,7 @@ class PluginPermissions:
             lambda tag: narrowing.for_reading(plugin, tag) if narrowing.is_judgeable(plugin) else tag,
             lambda tag: plugin.grants.project_of(tag, plugin.decisions) or project_in(plugin.identity),
             plugin.identity,
+            plugin.digest,
         )
 
 
