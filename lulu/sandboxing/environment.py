@@ -32,13 +32,16 @@ XDG_FOLDERS = {"XDG_CACHE_HOME": ".cache", "XDG_CONFIG_HOME": ".config"}
 TOOL_FOLDERS = {"npm_config_cache": ".npm", "CARGO_HOME": ".cargo", "GOPATH": "go", "GRADLE_USER_HOME": ".gradle"}
 GIT_SETTINGS = r"^(user\.(name|email)|init\.defaultbranch|core\.excludesfile)$"
 GIT_SECONDS = 5
+NEVER_PACK = "2147483647"  # git keeps a pack only if it receives more objects than its limit.
 # These features are turned off, because the broker refuses the files that they make git write.
 GIT_OVERRIDES = {
     **dict.fromkeys(("rerere.enabled", "index.recordOffsetTable", "index.recordEndOfIndexEntries"), "false"),
     "maintenance.auto": "false",
     "gc.auto": "0",
-    "fetch.unpackLimit": "2147483647",  # These would write packs.
+    "fetch.unpackLimit": NEVER_PACK,
 }
+# git drops those overrides for the receiving side of a push to a folder, which reads only its files.
+GIT_RECEIVING = {"receive.unpackLimit": NEVER_PACK, "receive.autoGC": "false"}
 
 
 class Environment:

@@ -11,7 +11,7 @@ from lulu.calls.audit import AuditRecorder
 from lulu.permissions import tags
 from lulu.permissions.folders import git_settings, user_home
 from lulu.permissions.tags import Tag
-from lulu.sandboxing.environment import Environment, git_config_text, ignored_by_user
+from lulu.sandboxing.environment import GIT_RECEIVING, Environment, git_config_text, ignored_by_user
 from lulu.sandboxing.network import Network
 from lulu.sandboxing.paths import ProtectedPaths
 from lulu.sandboxing.program_home import Links, would_mislead
@@ -138,9 +138,7 @@ class Preparation:
         granted = [os.path.basename(tag.name) for tag in self._spec.policy.granted if tag.is_file]
         patterns = [*names.CREDENTIAL_FILES, *(f"!{name}" for name in (*names.PUBLIC_FILES, *granted))]
         ignored.write_bytes(os.fsencode("\n".join([*([] if "" in granted else patterns), ignored_by_user(users_git)])))
-        # A push to a folder would write packs. git drops the overrides in its variables for the receiving side.
-        receiving = {"receive.unpackLimit": "2147483647", "receive.autoGC": "false"}
-        settings = {**users_git, "core.excludesfile": str(ignored), **receiving}
+        settings = {**users_git, "core.excludesfile": str(ignored), **GIT_RECEIVING}
         config.write_bytes(git_config_text(settings))
         return str(config)
 
