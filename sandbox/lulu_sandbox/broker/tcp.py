@@ -9,7 +9,9 @@ import contextlib
 import errno
 import itertools
 import os
+import select
 import socket
+import threading
 
 from lulu_sandbox import ports
 from lulu_sandbox.broker import sockets
@@ -20,6 +22,9 @@ from lulu_sandbox.protocol import Dial, SocketRules
 
 HANDSHAKE_SECONDS = 5
 LISTENING = "0A"  # The state, as /proc/net/tcp gives it.
+TCP_INFO, CONNECTING = 11, b"\x02"  # That option starts with the socket's state.
+ONE_TRY_SECONDS = 0.5  # The kernel makes its second try after a second.
+LONGEST_BACKLOG = 1 << 16  # The kernel lowers it to its own limit.
 
 
 class Tcp:
@@ -55,9 +60,12 @@ class Tcp:
         if not _is_loopback(address.removeprefix(MAPPED)):
             raise PermissionError(errno.EACCES, "not a loopback address")
         self._claim_port(call, theirs)
-        theirs.listen(call.integer(1))
+        theirs.listen(LONGEST_BACKLOG)  # A connection that finds the queue full gets no second try.
         try:
-            port = self._claim_port(call, theirs)  # A socket that holds no port is given one only now.
+            # A socket that holds no port is given one only now. Until then, it could still be limited to IPv6.
+            if address.startswith(MAPPED) and theirs.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY):
+                raise OSError(errno.EINVAL, "another program could listen at the same address")
+            port = self._claim_port(call, theirs)
         except OSError:
             theirs.shutdown(socket.SHUT_RDWR)
             raise
@@ -69,7 +77,7 @@ class Tcp:
             _require_unconnected(theirs)
             if own := self._own_listener(wanted):
                 _bind_to_loopback(theirs, _spelled_for(theirs, own.address))
-                theirs.connect((_spelled_for(theirs, own.address), own.port))
+                _connect_in_one_try(theirs, own)
             else:
                 self._connect_through_host(theirs, wanted)
                 self.peers.put(os.fstat(theirs.fileno()).st_ino, address)
@@ -129,6 +137,36 @@ def _require_unconnected(theirs: socket.socket) -> None:
     raise OSError(errno.EISCONN, "already connected")
 
 
+def _connect_in_one_try(theirs: socket.socket, listener: Endpoint) -> None:
+    """By the kernel's second try, the worker may have left the port to another program.
+
+    The worker decides whether `connect` blocks, so a second thread must be there to end it.
+    """
+    is_over = threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(ONE_TRY_SECONDS):
+            _stop_connecting(theirs)
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        theirs.connect((_spelled_for(theirs, listener.address), listener.port))
+    except BlockingIOError:
+        (poller := select.poll()).register(theirs, select.POLLOUT)
+        poller.poll(ONE_TRY_SECONDS * 1000)
+        raise
+    finally:
+        _stop_connecting(theirs)
+        is_over.set()
+        watcher.join()
+
+
+def _stop_connecting(theirs: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        if theirs.getsockopt(socket.IPPROTO_TCP, TCP_INFO, 1) == CONNECTING:
+            theirs.shutdown(socket.SHUT_RDWR)
+
+
 def _far_end(theirs: socket.socket) -> socket.socket:
     """Connect the worker's socket to a new one, and return the new one. It uses TCP, since clients set TCP options."""
     loopback = sockets.loopback_for(theirs)
@@ -145,9 +183,8 @@ def _far_end(theirs: socket.socket) -> socket.socket:
                     far_end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     return far_end
                 far_end.close()  # Another process connected to the listener first.
-        except TimeoutError:
-            # Otherwise the socket would retry, when another program may have the port.
-            theirs.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            _stop_connecting(theirs)  # Otherwise the socket would retry, when another program may have the port.
             raise
 
 
