@@ -119,7 +119,8 @@ class Home:
     def has_data(self, data_dir: str) -> bool:
         """Whether there is anything in the folders that a plugin or its programs can write."""
         own = data_dir, self.program_home(data_dir), self.fetched(data_dir), self.program_caches(data_dir)
-        return any(any(Path(folder).glob("*")) for folder in own)
+        # A plugin can make its folder unreadable, so a plain listing could find nothing.
+        return any(True for folder in own for _ in folders.contents(str(folder)))
 
     def remove_data(self, data_dir: str) -> None:
         """Remove a plugin's data folder, and all the other folders that belong to it."""

@@ -38,6 +38,14 @@ async def test_on_a_full_disk_each_change_fails_in_words_and_nothing_is_lost(lab
     assert len(lab.json("log")) == 1
 
 
+def test_data_counts_in_a_folder_that_its_plugin_has_made_unreadable():
+    with tempfile.TemporaryDirectory() as folder:
+        ask = "from lulu.storage.home import Home, Path; print(Home(Path('home')).has_data('data'))"
+        script = 'mkdir data; touch data/token; chmod 0 data; "$@"; chmod 700 data'
+        command = [*as_user("ordinary", folder), "sh", "-c", script, "sh", sys.executable, "-c", ask]
+        assert subprocess.check_output(command, cwd=folder, text=True) == "True\n"
+
+
 def test_a_read_only_home_refuses_changes_and_calls_in_words():
     with tempfile.TemporaryDirectory() as folder:
         write(Path(folder, "a.py"), "import lulu\n@lulu.tool\ndef a(): pass")
