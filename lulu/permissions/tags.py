@@ -183,13 +183,22 @@ def host_name(text: str) -> str:
     try:
         address = ipaddress.ip_address(text.removeprefix("[").removesuffix("]"))
     except ValueError:
-        name = text.removesuffix(".").encode("idna").decode().lower()
+        name = _in_ascii(text).removesuffix(".").lower()
         if len(name) > 253 or not HOST_NAME.fullmatch(name):
             raise
         return name
     if "%" in text:
         raise ValueError("an address with a zone")
     return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def _in_ascii(name: str) -> str:
+    """Python's own codec follows an older standard, by which `faß.de` would be `fass.de`, a different site."""
+    if name.isascii():
+        return name
+    import idna
+
+    return idna.encode(name, uts46=True).decode()
 
 
 def endpoint(text: str) -> tuple[str, int]:

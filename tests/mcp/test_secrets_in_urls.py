@@ -79,4 +79,4 @@ async def test_a_host_with_two_spellings_gets_the_value_only_under_the_granted_o
     lab.save("r.mcp.json", {"url": f"https://{written}/${{KEY}}"})
     (host := await lab.host()).secrets.set("KEY", TOKEN)
     await host.grant("r", f"network:{granted}", f"network:{reached}", f"secret:KEY@{granted}")
-    assert server.requests and (TOKEN in server.requests[0].path) == (granted == reached)
+    assert any(TOKEN in each.path for each in server.requests) == (granted == reached)

@@ -17,6 +17,7 @@ def policy(*granted, refused=()):
     ("typed", "meant"),
     [
         (" network:Example.COM. ", "network:example.com"),
+        ("network:Faß.de", "network:xn--fa-hia.de"),
         ("network:bücher.de:8443", "network:xn--bcher-kva.de:8443"),
         ("network:::1", "network:[::1]"),
         ("network:[::ffff:10.0.0.1]:80", "network:10.0.0.1:80"),

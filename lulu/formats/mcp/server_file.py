@@ -198,7 +198,7 @@ def _host_in(url: str) -> Tag | None:
 
 
 def _host_reached(url: str) -> Tag | None:
-    """The host as the HTTP client spells it. A tag takes `claß.com` for `class.com`, and the client does not."""
+    """The host as the HTTP client reads it, which is where the secret would go."""
     import httpx2
 
     try:
