@@ -16,10 +16,12 @@ from lulu.permissions.grants import Grants
 from lulu.permissions.identities import name_in
 from lulu.permissions.policy import Policy
 from lulu.permissions.tags import Tag
+from lulu.plugins.files.tree import NODE_MODULES
 from lulu.plugins.scan.snapshot import Plugin
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.files import JsonStore
-from lulu_sandbox.paths import realpath, ways_to
+from lulu_sandbox.paths import inside, realpath, ways_to
+from lulu_sandbox.sensitive.on_disk import links_below, with_inner_links
 
 PATHS = {"type": "array", "items": {"type": "string"}}
 FIELDS = {
@@ -86,12 +88,36 @@ def _places(plugin: Plugin, main: str) -> dict[str, Any] | None:
     parts = plugin.source.parts if plugin.source and policy.granted else ()
     servers = _readable({str(path) for part in parts for path in part.runs_from(folder)}, policy)
     # Whoever can redirect a link to a package, or write where one in it leads, chooses the code too.
-    links = (link for package in plugin.spec.local_code.values() for link in package.links)
+    links = _links_out_of_code(plugin) if parts else []
     packages = _readable({*links, *(path for part in parts for path in part.local_paths)}, policy)
     if not (servers or packages):
         return None
     main_or_none = main if plugin.member else None
     return {"root": plugin.grants.root, "main": main_or_none, "servers": servers, "packages": packages}
+
+
+def _links_out_of_code(plugin: Plugin) -> list[str]:
+    """A scan enters neither node_modules nor a linked folder, so the links in those are looked for here."""
+    spec, scanned = plugin.spec, plugin.entry.tree.links
+    own = [spec.root, *spec.local_code]
+
+    def search(folder: str) -> list[str]:
+        is_new = not inside(folder, own) and _readable([folder], spec.policy)
+        return [*links_below(folder), *_linked_packages(folder)] if is_new else []
+
+    def leaving(links: Iterable[str]) -> list[str]:
+        return [link for link in links if not all(inside(way, own) for way in ways_to([link]))]
+
+    in_packages = (link for package in spec.local_code.values() for link in package.links)
+    known = leaving([*scanned, *in_packages, *(link for folder in own for link in _linked_packages(folder))])
+    # The links that the scan has seen among the plugin's own files are protected whatever it may read.
+    return [link for link in with_inner_links(known, spec.root, search) if link not in scanned]
+
+
+def _linked_packages(folder: str) -> list[str]:
+    """npm makes a link for a package that is named by its path. One with a scope lies a folder further down."""
+    modules = Path(folder, NODE_MODULES)
+    return [link for each in (modules, *modules.glob("@*")) for link in links_below(str(each), depth=1)]
 
 
 def _readable(paths: Iterable[str], policy: Policy) -> list[str]:
