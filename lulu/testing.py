@@ -12,7 +12,7 @@ from lulu.host import Host
 from lulu.models.protocol import ModelError, Reply, Request, ToolCall
 from lulu.plugins.listing.status import PluginStatus
 from lulu.storage.files import temporary_folder
-from lulu.storage.home import StrPath
+from lulu.storage.home import StrPath, folder_for_another_home
 
 __all__ = ["ScriptedModel", "call", "temporary_host"]
 
@@ -30,9 +30,10 @@ async def temporary_host(
     Each gets what it requests, or nothing, or the tags in `grant`. `settings` is the text of config.toml. The
     project is an empty folder unless one is given. A plugin that does not load raises LuluError.
     """
-    with temporary_folder(prefix="lulu-test-") as folder:
+    # The project stays out of the user's home, since a grant of a folder there would leave out no credential file.
+    with folder_for_another_home() as private, temporary_folder(prefix="lulu-test-") as folder:
         Path(folder, "project").mkdir()
-        host = Host(Path(folder, "home"), project or Path(folder, "project"))
+        host = Host(Path(private, "home"), project or Path(folder, "project"))
         host.home.settings.write_text(settings, encoding="utf-8")
         async with host:
             for name, value in (secrets or {}).items():

@@ -34,6 +34,14 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
 
 
+def folder_for_another_home() -> contextlib.AbstractContextManager[str]:
+    """A temporary folder that none of the user's plugins can reach. One could otherwise grant itself anything there.
+
+    If there is no home, there is no plugin. If it cannot be written, as in a sandbox, only the usual folder is left.
+    """
+    return Home().temporary_folder() if os.access(default_path(), os.W_OK) else temporary_folder()
+
+
 class Home:
     def __init__(self, path: StrPath | None = None) -> None:
         self.path = expanded(path or default_path()).absolute()

@@ -1,13 +1,14 @@
 """Starting a plugin, checking one, testing one, and having the model write one."""
 
 import os
+import shlex
 import textwrap
 
 import pytest
 
 import lulu
 from lulu.testing import ScriptedModel, call, temporary_host
-from support.lab import LANGUAGES, needs, of_type, turn, write
+from support.lab import LANGUAGES, needs, of_type, sh, turn, with_shell, write
 from support.packages import npm_registry, python_index, wheel
 from support.providers import calls
 from support.terminal import Terminal
@@ -59,6 +60,21 @@ async def test_a_temporary_host_installs_grants_and_cleans_up(lab):
     with pytest.raises(lulu.LuluError, match="SyntaxError"):
         async with temporary_host(write(lab.project / "bad.py", "def (")):
             pass
+
+
+async def test_a_temporary_host_is_out_of_reach_of_the_users_plugins(lab, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(lab.outside))
+    users = await with_shell(lab, f"filesystem:write:{lab.outside}")
+    async with temporary_host(write(lab.project / "double.py", DOUBLE), secrets={"WORD": "seven77"}) as host:
+        home = shlex.quote(str(host.home.path))
+        for script in (f"cat {home}/secrets.json", f"echo >> {home}/grants.json", f"touch {home}/plugins/new.py"):
+            assert not (await sh(users, script)).ok, script
+        assert (await host.call("double", {"n": 2})).content == "4"
+
+
+async def test_a_temporary_host_makes_no_home_for_the_user(lab):
+    async with temporary_host():
+        assert not lab.home.exists()
 
 
 @pytest.mark.slow

@@ -11,8 +11,7 @@ from lulu.cli.command import json_option, run, verbose_option
 from lulu.cli.commands.chat import base_url_option, model_option
 from lulu.cli.terminal import output
 from lulu.settings import save_setting
-from lulu.storage.files import temporary_folder
-from lulu.storage.home import Home, default_path
+from lulu.storage.home import default_path, folder_for_another_home
 
 if TYPE_CHECKING:
     from lulu.cli.terminal.session import ChatSession
@@ -40,8 +39,7 @@ def read_diary() -> str:
 @verbose_option
 def demo(model: str | None, base_url: str | None, as_json: bool) -> None:
     """See a model call a tool that was just saved, then edited, and see another tool refused."""
-    # A user who has no home has no plugin that could write into the system's temporary folder.
-    with Home().temporary_folder() if default_path().exists() else temporary_folder() as folder:
+    with folder_for_another_home() as folder:
         run(_demo(Path(folder), model, base_url, as_json))
 
 
