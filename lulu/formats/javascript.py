@@ -56,7 +56,7 @@ class JavaScriptCode(CodePart):
             folder = await environments.provide(wanted, launch.pins, launch.runtime.home, launch.progress)
             # NODE_PATH serves `require`. The worker has a resolver hook for `import`.
             program = replace(program, environment={"NODE_PATH": os.path.join(folder, "node_modules")})
-        worker, outcome = await start_worker(launch, program, self.entry, folder)
+        worker, outcome = await start_worker(launch, program, self.entry, folder, [each.path for each in by_path])
         printed = outcome.audit.output.decode(errors="replace")
         if outcome.status == Status.CRASHED and (found := SYNTAX_ERROR.search(printed)):
             outcome.status, outcome.content = Status.ERROR, f"{urllib.parse.unquote(found[1])}: {found[2]}"

@@ -178,7 +178,7 @@ class Plan(TypedDict):
     entry: str
     root: str
     packages: str | None
-    sources: list[str]  # The folders of the Python packages that it depends on by path.
+    sources: list[str]  # The folders of the packages that it depends on by path.
     variables: dict[str, str]
     gate: GateRules | None  # None for a plugin that is unconfined.
     tunnel: TunnelRules | None  # None where the kernel hands connections to the host.

@@ -48,6 +48,24 @@ async def test_one_in_the_node_modules_of_a_path_dependency(lab):
     assert await outcomes(lab, "word/index.js") == [True, False, "mine"]
 
 
+@needs("node")
+@pytest.mark.parametrize("asker", ["a/index.js", "relay/index.js"])
+async def test_require_takes_no_package_from_a_folder_above(lab, asker):
+    by_path = {name: f"file:../{name}" for name in ("relay", "word")}
+    write(working_copy(lab) / "package.json", {"dependencies": by_path})
+    tool = "module.exports = {name: 'a', description: '', input_schema: {}, execute: () => words}"
+    write(lab.project / "a/index.js", f"const words = require('relay'); {tool}")
+    asks = "let words = require('word'); try { words += require('optional') } catch {}"
+    write(lab.project / "relay/index.js", "")
+    write(lab.project / asker, f"{asks}; {tool if asker == 'a/index.js' else 'module.exports = words'}")
+    write(lab.project / "word/index.js", "module.exports = 'mine'")
+    for name in by_path:
+        write(lab.project / name / "package.json", {"name": name, "version": "1.0.0"})
+    for name in ("word", "optional"):
+        write(lab.project / "node_modules" / name / "index.js", "module.exports = 'planted'")
+    assert await outcomes(lab, "word/index.js") == [True, False, "mine"]
+
+
 async def test_a_link_in_a_linked_folder(lab):
     write(working_copy(lab) / "index.py", "import lulu\nfrom common.word import WORD\n@lulu.tool\ndef a(): return WORD")
     link(lab.project / "a/common", "../common")

@@ -37,6 +37,7 @@ async function load() {
   if (plan.gate) installGate(plan.root, plan.gate);
   if (plan.tunnel) installTunnel(plan.tunnel);
   try {
+    skipOuterPackages([plan.root, ...plan.sources]);
     if (plan.packages) usePackages(plan.packages);
     const module = await import(pathToFileURL(plan.entry));
     tools = [module.default ?? []].flat();
@@ -50,6 +51,13 @@ async function load() {
     if (error instanceof SyntaxError && !ownPlaces(error.stack, plan.root).length) throw error;
     send({ type: "failed", content: explain(error), ...evidence(error) });
   }
+}
+
+// `require` would try every node_modules above the plugin's code, and another plugin may be allowed to write one.
+function skipOuterPackages(folders) {
+  const isOwn = (place) => folders.some((top) => `${place}/`.startsWith(`${top}/`));
+  const usual = modules._nodeModulePaths;
+  modules._nodeModulePaths = (from) => (isOwn(from) ? usual(from).filter(isOwn) : usual(from));
 }
 
 function usePackages(folder) {
