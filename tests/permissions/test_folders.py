@@ -264,6 +264,14 @@ async def test_git_can_write_any_form_of_its_index(lab, user_home, setting, hash
     git(lab.project, "fsck")
 
 
+async def test_git_can_add_a_worktree_to_a_repository_that_a_group_shares(lab):
+    commit(fill(lab.project, {"a": "1", ".vscode/tasks.json": "{}"}))
+    git(lab.project, "config", "core.sharedRepository", "group")
+    host = await with_shell(lab, "filesystem:write:.")
+    assert clean(await sh(host, "git worktree add -q w; stat -c %A .git/worktrees")).startswith("drwxrws")
+    assert not any([(await sh(host, f"chmod 777 {folder}")).ok for folder in (".git/hooks", ".vscode")])
+
+
 @pytest.mark.parametrize("granted", [".", ".git"])
 async def test_what_git_lfs_has_copied_is_left_out_until_it_is_named(lab, granted):
     copies = [".git/lfs/objects/copy", ".git/modules/a/b/lfs/tmp/copy"]

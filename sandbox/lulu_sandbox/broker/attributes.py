@@ -79,7 +79,9 @@ class Attributes:
                 raise PermissionError(errno.EPERM, "it belongs to the system")
             is_allowed = self._access.may_write(found.path) or self._state.is_own_lock(found)
             if not is_allowed and call.name != "truncate":
-                is_allowed = self._git.holds_lock(found.path) or self._state.may_touch(found.path)
+                # With `core.sharedRepository`, git sets the mode of each folder that it makes.
+                could_make = os.path.isdir(found.link) and self._access.may_make_folder(found.path)
+                is_allowed = could_make or self._git.holds_lock(found.path) or self._state.may_touch(found.path)
             if not is_allowed:
                 self._access.refuse(call, "write", found.path)
             status = found.stat()
