@@ -213,6 +213,39 @@ async def test_a_socket_that_hands_over_the_account_must_be_named(lab, language,
     assert clean(await host.call("a", {"path": docker})) == "hello" and host.plugin("a").unconfined
 
 
+@pytest.mark.parametrize("removal", ["os.unlink(path)", "open(new := f'{path}2', 'w').close(); os.rename(new, path)"])
+async def test_a_socket_that_must_be_named_is_not_reached_once_it_is_removed(lab, short, removal):
+    body = f"""
+        held = os.open(path := input["path"], os.O_PATH)
+        {removal}
+        (client := socket.socket(socket.AF_UNIX)).connect(f"/proc/self/fd/{{held}}")
+        return client.recv(9).decode()
+    """
+    lab.tool("a", body, head="import os, socket")
+    await (host := await lab.host()).grant("a", f"filesystem:write:{short}", f"socket:{short}")
+    result = await host.call("a", {"path": greeter(lab, f"{short}/docker.sock")})
+    assert "ConnectionRefusedError" in result.content
+
+
+async def test_a_folder_cannot_take_another_programs_socket_to_where_a_second_plugin_may_connect(lab, short):
+    greeter(lab, f"{short}/db/inner/s")
+    os.makedirs(f"{short}/own")
+    os.makedirs(f"{short}/run")
+    body = f"""
+        os.chdir({short!r})
+        with socket.create_server("own/s", family=socket.AF_UNIX):
+            os.rename("own", "run/own")
+        os.rename("db", "run/db")
+    """
+    lab.tool("a", body, head="import os, socket")
+    lab.tool("b", CONNECT["py"])
+    await (host := await lab.host()).grant("a", f"filesystem:write:{short}")
+    await host.grant("b", f"socket:{short}/run")
+    await host.call("a")
+    assert (await host.call("b", {"path": f"{short}/run/db/inner/s"})).content != "hello"
+    assert os.listdir(f"{short}/run") == ["own"]
+
+
 @pytest.mark.slow
 async def test_a_server_is_refused_a_socket_by_name_and_then_reaches_it(lab, short):
     path = greeter(lab, f"{short}/s")

@@ -179,7 +179,7 @@ class Entries:
         if not may_put(target.path):
             self._access.refuse(call, "entry", target.path)
         self._moves.check_rename(source, target.path)
-        if is_folder and (held := self._moves.fixture_in(source.path)):
+        if is_folder and (held := self._moves.fixture_in(source.path, self._is_own_socket)):
             self._access.refuse(call, "entry", held)
         self._require_movable(source)
 

@@ -6,6 +6,7 @@ A move that cannot be allowed fails with EXDEV, as it does between two disks. Pr
 of the copy is judged by itself.
 """
 
+import contextlib
 import errno
 import functools
 import itertools
@@ -13,6 +14,7 @@ import os
 import re
 import stat
 import sys
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from lulu_sandbox.broker import exposure
@@ -62,13 +64,14 @@ class Moves:
         if inside(target, self._socket_roots) and not inside(source.path, self._socket_roots):
             _copy_instead("it could be a socket")
 
-    def fixture_in(self, folder: str) -> str | None:
+    def fixture_in(self, folder: str, is_own_socket: Callable[[os.stat_result], bool]) -> str | None:
         """What keeps a folder in its place: a `.git` that the plugin may not change, or a hidden credential file.
 
         The configuration may name a hook by its full path. A plugin could move the folder away, change the hook while
         it is unguarded, and move the folder back. A worktree may move if all that it guards stays guarded.
 
-        A credential file could be moved to a path that the user grants, now or later, with another file in mind.
+        A credential file could be moved to a path that the user grants, now or later, with another file in mind. So
+        could another program's socket. No grant would let that move, so it raises EXDEV.
         """
         if not self._access.is_guarded(folder) or names.is_in_package(folder):
             return None
@@ -82,6 +85,8 @@ class Moves:
             for path in (f"{top}/{name}" for name in (*inner, *files) if CREDENTIAL.search(f"/{name}")):
                 if not (self._access.may_read(path) or inside(path, worktrees)):
                     return path
+            if not all(map(is_own_socket, _sockets_among(top, files))):
+                _copy_instead("it holds another program's socket")
         return None
 
     def check_hard_link(self, source: Pinned, target: str) -> None:
@@ -156,6 +161,13 @@ class Moves:
 
     def _is_own(self, path: str) -> bool:
         return inside(path, self._own)
+
+
+def _sockets_among(folder: str, files: list[str]) -> Iterator[os.stat_result]:
+    for name in files:
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISSOCK((status := os.lstat(f"{folder}/{name}")).st_mode):
+                yield status
 
 
 def _may_be_linked(status: os.stat_result | None) -> bool:

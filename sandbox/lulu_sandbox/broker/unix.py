@@ -46,6 +46,8 @@ class UnixSockets:
             status = found.stat()
             if not stat.S_ISSOCK(status.st_mode):
                 raise ConnectionRefusedError(errno.ECONNREFUSED, "not a socket")
+            if found.path.endswith(lookup.DELETED):  # The rules go by a name, which it has lost.
+                raise ConnectionRefusedError(errno.ECONNREFUSED, "it has been removed")
             if not (self.is_own(status) or self._rules.allow(found.path)):
                 self._access.refuse(call, "socket", found.path)
             kept = Pinned(os.dup(found.descriptor))
