@@ -115,10 +115,10 @@ class Exchange:
                 dropped += (b"authorization",)
                 added.append((b"Authorization", login.encode()))
         headers = [(key, value) for key, value in request.headers.raw_items() if key.lower() not in dropped]
-        if self._injector:
-            headers = [(key, self._injector.reveal(key, value)) for key, value in headers]
         if self._closes:
             headers = _with_close(headers)
+        if self._injector:  # This comes last, since the scrubber would miss a value that Lulu had reworded.
+            headers = [(key, self._injector.reveal(key, value)) for key, value in headers]
         return h11.Request(method=request.method, target=request.target, headers=[*headers, *added])
 
     async def _pass_response(self) -> None:

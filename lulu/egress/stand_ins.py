@@ -241,4 +241,5 @@ def _forms(value: str) -> Iterator[bytes]:
     for offset, encode in itertools.product(range(3), (base64.b64encode, base64.urlsafe_b64encode)):
         middle = encode(bytes(offset) + raw)[math.ceil(offset * 8 / 6) : (offset + len(raw)) * 8 // 6]
         if len(middle) >= SHORTEST:
-            yield middle
+            # Lulu itself sends this form in Basic authentication, and an echo may escape its `/` and `+`.
+            yield from (spelling.encode() for spelling in spellings(middle.decode()))

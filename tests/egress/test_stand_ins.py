@@ -30,11 +30,11 @@ client = httpx.Client(headers={"Authorization": f"Bearer {token}"})
 
 @pytest.fixture
 def run(lab):
-    async def run(body, servers, language="py", tags=()):
+    async def run(body, servers, language="py", tags=(), value=TOKEN):
         stand_in(lab, servers)
         lab.tool("a", body, language, HEAD * (language == "py"), permissions=["env:TOKEN"])
         host = await lab.host()
-        host.secrets.set("TOKEN", TOKEN)
+        host.secrets.set("TOKEN", value)
         await host.grant("a", "network:*.test", "secret:TOKEN@api.test", *tags)
         result = await host.call("a")
         return result, host.log.entries()[-1]
@@ -202,6 +202,22 @@ async def test_a_login_that_is_echoed_later_shows_no_byte_of_the_value(lab, run,
     result, _ = await run(body, {"api.test:443": server})
     _, start, end = [*result.content.split(" "), ""][:3]
     assert len(start) * 6 < (len(before) + 2) * 8 and len(end.rstrip("=")) <= 1
+
+
+@pytest.mark.parametrize("value", ["Bearer 0123456789", "id=one,key=0123456789"])
+async def test_lulu_does_not_reword_the_value_in_a_header_that_it_rewrites(lab, run, value):
+    server = lab.enter(Server(lambda request: request.headers["Connection"], "api.test"))
+    body = 'return client.request("GET", "https://api.test/", content="x", headers={"Connection": token}).text[::-1]'
+    result, _ = await run(body, {"api.test:443": server}, value=value)
+    assert result.content[::-1].startswith("close, lulu-stand-in-")
+
+
+@pytest.mark.parametrize("spell", [urllib.parse.quote_plus, lambda text: text.replace("/", "\\/")], ids=["URL", "JSON"])
+async def test_a_login_is_removed_from_an_echo_that_escapes_its_base64(lab, run, spell):
+    server = lab.enter(Server(lambda request: spell(request.headers["Authorization"]), "api.test"))
+    body = 'return client.get("https://api.test/", auth=("me", token)).text[::-1]'
+    result, _ = await run(body, {"api.test:443": server}, value="is?it-0123456789")
+    assert "/" in server.requests[0].headers["Authorization"] and "lulu-stand-in-" in result.content[::-1]
 
 
 @pytest.mark.parametrize("method", ["GET", "POST"])
