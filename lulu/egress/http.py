@@ -1,5 +1,6 @@
 """HTTP/1.1 between a worker and a server, one checked request after another, streaming both ways."""
 
+import re
 import urllib.parse
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from lulu.permissions import tags
 # These headers are dropped from a request that carries a secret. With them, a server could echo the secret compressed
 # or in pieces, which the scrubber would miss.
 UNSCRUBBABLE = (b"accept-encoding", b"te", b"range", b"if-range", b"upgrade")
+LENGTH = re.compile(rb"content.length|transfer.encoding", re.IGNORECASE)
 TAKE_A_BODY = (b"POST", b"PUT", b"PATCH")
 
 Headers = list[tuple[bytes, bytes]]
@@ -163,7 +165,9 @@ class Exchange:
 
 def _may_hide_a_request(request: h11.Request) -> bool:
     """Whether a server could take the body for a second request, whose own body would be the next one's headers."""
-    lengths = [value for key, value in request.headers if key in (b"content-length", b"transfer-encoding")]
+    # Some proxies read `_` as `-`, and some drop a length that the Connection header names.
+    lengths = [value for key, value in request.headers if LENGTH.fullmatch(key)]
+    lengths += [value for key, value in request.headers if key == b"connection" and LENGTH.search(value)]
     has_body = any(value.strip(b"0") for value in lengths)
     return len(lengths) > 1 or (has_body and request.method.upper() not in TAKE_A_BODY)
 

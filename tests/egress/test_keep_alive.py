@@ -61,6 +61,12 @@ async def test_both_sides_hear_that_a_request_for_a_proxy_is_the_last(lab):
     assert all("Connection: close\r\n" in head and "keep-alive" not in head for (head,) in connections)
 
 
+@pytest.mark.parametrize("header", [("Transfer_Encoding", "chunked"), ("Connection", "Content-Length")], ids=str)
+async def test_no_request_follows_one_whose_length_a_proxy_could_misread(lab, header):
+    told, connections = await three_requests(lab, ANSWERS["kept"], headers=[header])
+    assert (told, len(connections)) == (["close"] * 3, 3)
+
+
 @pytest.mark.parametrize("kind", ["old", "old and kept", "ends by closing"])
 async def test_the_client_hears_when_the_servers_answer_ends_the_connection(lab, kind):
     told, connections = await three_requests(lab, ANSWERS[kind])
