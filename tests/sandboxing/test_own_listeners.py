@@ -63,3 +63,15 @@ async def test_a_listener_that_leaves_its_port_free_gives_no_way_to_that_port(la
 
 async def test_more_connections_than_the_backlog_are_made_without_a_second_try(lab):
     assert clean(await (await listening(lab, BURST)).call("a")) == "20"
+
+
+async def test_a_port_is_shared_at_another_loopback_address_only_with_its_own_listeners(lab):
+    """A client of `localhost` tries ::1 first. Not every machine has that address, so 127.0.0.2 stands for it."""
+    body = """
+        kept.append(own := socket.create_server(("127.0.0.1", 0)))
+        kept.append(socket.create_server(("127.0.0.2", input.get("port", own.getsockname()[1]))))
+    """
+    host = await listening(lab, body)
+    clean(await host.call("a"))
+    with socket.create_server(("127.0.0.1", 0)) as users:
+        assert "Address already in use" in (await host.call("a", {"port": users.getsockname()[1]})).content

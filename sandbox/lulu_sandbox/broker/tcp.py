@@ -97,6 +97,9 @@ class Tcp:
 
     def _claim_port(self, call: Notification, theirs: socket.socket) -> int:
         port: int = theirs.getsockname()[1]
+        # A listener at ::1 would get the clients that call another program's server at 127.0.0.1 by `localhost`.
+        if _listening_on(port) - {*self._listeners, os.fstat(theirs.fileno()).st_ino}:
+            raise OSError(errno.EADDRINUSE, "another program listens on the port")
         if not ports.claim(self._ports, port, ports.PLUGINS):
             self._reports.refused(call, "listen_reserved", str(port))
             raise PermissionError(errno.EACCES, "the port is Lulu's")
@@ -107,7 +110,7 @@ class Tcp:
         if not (wanted.address in ANY or _is_loopback(wanted.address)):
             return None
         on_port = {inode: own for inode, own in list(self._listeners.items()) if own.port == wanted.port}
-        still_open = [on_port[inode] for inode in _listening_inodes() & on_port.keys()] if on_port else []
+        still_open = [on_port[inode] for inode in _listening_on(wanted.port) & on_port.keys()] if on_port else []
         if wanted in still_open:
             return wanted
         if still_open and wanted.address in (*ANY, "127.0.0.1", "::1"):
@@ -202,10 +205,12 @@ def _spelled_for(theirs: socket.socket, address: str) -> str:
     return MAPPED + address if theirs.family == socket.AF_INET6 and ":" not in address else address
 
 
-def _listening_inodes() -> set[int]:
+def _listening_on(port: int) -> set[int]:
+    """The inodes of the sockets that listen on this port, at any address."""
     inodes: set[int] = set()
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(FileNotFoundError), open(table) as lines:
             rows = map(str.split, itertools.islice(lines, 1, None))
-            inodes.update(int(row[9]) for row in itertools.takewhile(lambda row: row[3] == LISTENING, rows))
+            listening = itertools.takewhile(lambda row: row[3] == LISTENING, rows)
+            inodes.update(int(row[9]) for row in listening if row[1].endswith(f":{port:04X}"))
     return inodes
