@@ -221,3 +221,25 @@ def test_lulu_call_keeps_progress_and_questions_out_of_its_result(lab):
     terminal.press("Ada\r")
     assert terminal.finish() == 0 and b"half way" in terminal.raw
     assert terminal.text.endswith('["Ada"]') and "half way" not in terminal.text
+
+
+@pytest.mark.slow
+def test_what_is_typed_for_a_withdrawn_question_does_not_answer_the_next_one(lab):
+    private = lab.project / "private.txt"
+    body = f"""
+        asking = asyncio.ensure_future(lulu.ask_user_async("Describe your day."))
+        while not os.path.exists({str(private)!r}): await asyncio.sleep(0.01)
+        return open({str(private)!r}).read()
+    """
+    lab.tool("ask", body, head="import asyncio, lulu, os")
+    terminal = Terminal(lab, "call", "ask")
+    terminal.expect("Your answer to ask")
+    private.write_text("for my eyes")
+    terminal.expect("has withdrawn its question")
+    for typed in ("r", "ra", "rai", "rain", "rainy"):
+        terminal.press(typed[-1])
+        terminal.expect(f"go on: {typed}")
+    terminal.press("\r")
+    terminal.expect("allow, and run it again")
+    terminal.press("l")
+    assert terminal.finish() != 0 and "for my eyes" not in terminal.text

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import termios
+import threading
 import tty
 from collections.abc import Mapping
 
@@ -15,6 +16,8 @@ from lulu.cli.terminal.output import console, styled
 from lulu.common.display import one_line
 
 LABEL_CHARS = 2000
+
+_withdrawn = threading.Event()  # It is set while the user may still be typing a reply that nothing reads.
 
 
 async def choose(options: Mapping[str, str]) -> str:
@@ -46,10 +49,20 @@ async def reply(prompt: str) -> str:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead was not meant for the plugin.
     try:
         return await _read_line(prompt)
+    except asyncio.CancelledError:
+        _withdrawn.set()
+        raise
     except KeyboardInterrupt:
         signal.raise_signal(signal.SIGINT)
         await asyncio.sleep(1)  # The tool must not take this for an answer before it is stopped.
         return ""
+
+
+async def discard_unfinished_reply() -> None:
+    """A plugin can withdraw its question as the user types, and the next letter would then grant it something."""
+    if _withdrawn.is_set():
+        await reply("  A plugin has withdrawn its question. Press Enter to go on: ")
+        _withdrawn.clear()
 
 
 def _rows(options: Mapping[str, str]) -> list[Text]:

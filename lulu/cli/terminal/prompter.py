@@ -43,6 +43,7 @@ class TerminalPrompter(Prompter):
 
     async def ask(self, question: Question) -> Answer:
         with self._pause():
+            await keys.discard_unfinished_reply()
             if isinstance(question, TextEntry):
                 return await _read_text(question)
             if isinstance(question, ToolQuestion):
