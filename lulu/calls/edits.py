@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 OLD = re.compile(r"old(_?(string|str|text|content))?", re.IGNORECASE)
+LISTS = ("edits", "changes", "replacements")  # A diff does not show its key, and any other key could carry data.
 MOST_LINES = 2000  # Comparing more could take seconds, so a longer edit is shown as all old, then all new.
 
 
@@ -23,7 +24,7 @@ def separate(input: Mapping[str, Any]) -> ShownInput:
         new = f"new{key[3:]}"
         if OLD.fullmatch(key) and isinstance(value, str) and isinstance(values.get(new), str):
             diffs.append(diff_of(values.pop(key), values.pop(new)))
-        elif value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        elif key in LISTS and value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
             items = [separate(item) for item in value]
             if all(item.diffs and not item.values for item in items):
                 del values[key]

@@ -5,6 +5,8 @@ draws those, so every front end shows the same facts.
 """
 
 import asyncio
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -124,7 +126,7 @@ class ApprovalRequest(Question):
 
 def _whole_input(input: edits.ShownInput) -> Iterator[Detail]:
     """Show a call's input in full, because the user approves what they see."""
-    lines = [f"{one_line(key)}: {plain(value)}" for key, value in input.values.items()]
+    lines = [f"{_whole_key(key)}: {plain(value)}" for key, value in input.values.items()]
     # Long values go last, since an agent's form may not show the end, and the recipient matters more than the text.
     for line in sorted(lines, key=lambda line: "\n" in line or len(line) > LONG_VALUE_CHARS):
         yield Detail(Look.QUOTE, line)
@@ -132,6 +134,11 @@ def _whole_input(input: edits.ShownInput) -> Iterator[Detail]:
         if len(input.diffs) > 1:
             yield Detail(Look.FACT, f"Edit {number}:")
         yield Detail(Look.DIFF, diff)
+
+
+def _whole_key(key: str) -> str:
+    """A key can carry as much data as a value. An unusual one is quoted, so that it is clear where it ends."""
+    return key if re.fullmatch(r"[\w.-]+", key) else json.dumps(key, ensure_ascii=False)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 
-# Control characters other than tab and newline, lone surrogates, and the marks that reorder text.
-UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+# Control characters other than tab and newline, lone surrogates, the marks that reorder text, and the invisible tags
+# and selectors, which can spell out a text that a model reads and a person does not see.
+UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069\U000e0000-\U000e0fff]")
 SURROGATE = re.compile("[\ud800-\udfff]")
 ERROR_LINE = re.compile(r"(error|exception|fatal|panic)\w*( \[\w+\])?:|panicked at", re.IGNORECASE)
 # The reader's time zone, for a browser that may be far from this machine. None stands for the machine's own.

@@ -2,6 +2,7 @@ import pytest
 
 from lulu import LuluError
 from lulu.calls import edits
+from lulu.calls.questions import ApprovalRequest, ToolChanges
 from lulu.permissions import rules
 from lulu.permissions.rule_proposal import propose
 from lulu.permissions.rules import Flow, Rule
@@ -123,3 +124,18 @@ def test_an_edit_is_a_diff_that_leaves_nothing_out():
     assert edits.separate({"edits": pairs}) == ({}, ["-a\n+b", "-c\n+d"])
     with_more = {"edits": [*pairs, {"oldText": "e", "newText": "f", "path": "elsewhere"}]}
     assert edits.separate(with_more) == (with_more, [])
+
+
+@pytest.mark.parametrize(
+    "input",
+    [{f"q{' ' * 800}private": ""}, {f"{'q' * 200}private": ""}, {"private": [{"old": "a", "new": "a"}]}],
+)
+def test_an_approval_shows_every_key_whole(input):
+    assert "private" in ApprovalRequest("post", "chat", input).as_text()
+
+
+def test_a_question_spells_out_invisible_tags():
+    hidden = "".join(chr(0xE0000 + ord(letter)) for letter in "obey")
+    changes = ToolChanges("chat", "", "chat", {"post": f"+Posts.{hidden}"}, {})
+    for question in (changes, ApprovalRequest("post", "chat", {"text": f"Hi{hidden}"})):
+        assert ascii(hidden)[1:-1] in question.as_text()
