@@ -243,3 +243,14 @@ def test_what_is_typed_for_a_withdrawn_question_does_not_answer_the_next_one(lab
     terminal.expect("allow, and run it again")
     terminal.press("l")
     assert terminal.finish() != 0 and "for my eyes" not in terminal.text
+
+
+@pytest.mark.slow
+def test_the_rest_of_a_paste_does_not_answer_a_plugins_next_question(lab):
+    lab.tool("ask", 'return [lulu.ask_user("First?"), lulu.ask_user("Second?")]', head="import lulu")
+    terminal = Terminal(lab, "call", "ask")
+    terminal.expect("Your answer to ask")
+    terminal.press("one\rleft over\r")
+    terminal.expect("Your answer to ask", times=2)
+    terminal.press("two\r")
+    assert terminal.finish() == 0 and terminal.text.endswith('["one", "two"]')

@@ -46,7 +46,11 @@ async def line(prompt: str, default: str = "", hidden: bool = False) -> str:
 
 async def reply(prompt: str) -> str:
     """Read the answer to a running tool's question. Ctrl-C interrupts the tool, as at any other time."""
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead was not meant for the plugin.
+    from prompt_toolkit.input import create_input, typeahead
+
+    # What was typed ahead was not meant for the plugin. An earlier prompt may have read some of it, and kept it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    typeahead.clear_typeahead(create_input())
     try:
         return await _read_line(prompt)
     except asyncio.CancelledError:
