@@ -1,6 +1,7 @@
 """What a plugin can and cannot do with the entries of a git folder."""
 
 import os
+import subprocess
 import zlib
 
 import pytest
@@ -114,3 +115,29 @@ async def test_a_large_fetch_or_push_needs_no_tag_and_packing_names_one(lab):
     assert (await sh(host, "git gc -q")).missing == ["filesystem:write:.git/objects"]
     await host.grant("sh", "filesystem:write:.git/objects")
     clean(await sh(host, "git gc -q; git fsck"))
+
+
+# git keeps a HEAD in each of these folders. A reference's content can also be read as a script, or as a path.
+REPOSITORY = """
+put() { mkdir -p "$(dirname "$1")"; echo "$2" > new; perl -e 'rename "new", shift' "$1"; chmod +x "$1"; }
+fill() { mkdir -p "$1/refs"; put "$1/hooks/pre-receive" 'ref: refs/a;touch${IFS}'"$PWD/ran"; }
+folder() { fill $inner; mkdir $inner/objects; }
+common() { fill "$inner/ref: refs/a"; mkdir "$inner/ref: refs/a/objects"; put $inner/commondir 'ref: refs/a'; }
+"""
+
+
+@needs("perl")
+@pytest.mark.parametrize("control", [False, True], ids=["refused", "control"])
+async def test_no_part_of_a_git_folder_becomes_a_repository_with_a_plugins_hooks(lab, control):
+    commit(fill(lab.project, {"a": "a"}))
+    host, ran = await with_shell(lab, "unconfined" if control else "filesystem:write:."), []
+    folders = ["logs", "sequencer", "logs/refs/remotes/a", "refs", "refs/heads/a", "refs/remotes/a"]
+    ways = [(folder, way) for folder in folders for way in ("folder", "common")]
+    for number, (folder, way) in enumerate(ways):
+        git(lab.project, "init", "-q", "--bare", f"{number}.git")
+        script = f"set +e; inner={number}.git/{folder}; {way}; put $inner/HEAD 'ref: refs/heads/b'"
+        await sh(host, f"{REPOSITORY}{script}; ln -s $inner {number}")
+        subprocess.run(["git", "push", f"./{number}", "HEAD:refs/heads/c"], cwd=lab.project, capture_output=True)
+        if (lab.project / "ran").exists():
+            ran.append((folder, way)), (lab.project / "ran").unlink()
+    assert ran == (ways if control else [])

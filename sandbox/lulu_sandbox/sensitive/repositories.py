@@ -32,9 +32,10 @@ REFERENCE = re.compile(r"(?!FETCH_|MERGE_)([A-Z_]+_)?HEAD|BISECT_EXPECTED_REV|pa
 # An object's id, or the name of another reference. git writes to that one's file and log, whatever the name.
 REFERENCE_CONTENT = re.compile(rb"(?i)(?:[0-9a-f]{40,64}|ref: refs(?:/(?!\.|head[/\n])[^/\s\0]+(?<!\.lock))+)\n")
 PACKED_REFERENCES = re.compile(rb"(?:# pack-refs[^\n]*\n)?(?:(?:\^[0-9a-f]{40,64}|[0-9a-f]{40,64} refs/[^\s\0]+)\n)*+")
-# The subfolders in which git keeps a file named HEAD. Such a file makes a folder look like a repository, so no
-# configuration may be written beside it.
-HAS_A_HEAD = re.compile(r"logs|sequencer|logs/refs/remotes/[^/]+")
+# The subfolders in which git keeps a file named HEAD. With objects beside that file, git would take the folder for a
+# repository, and trust the hooks, configuration and index in it.
+HAS_A_HEAD = re.compile(r"logs|sequencer|(logs/)?refs/remotes/[^/]+")
+BESIDE_A_HEAD = re.compile(rf"({HAS_A_HEAD.pattern})/(objects(/.*)?|commondir|config)", re.IGNORECASE | re.DOTALL)
 LONGEST_PATH = 3900  # In bytes. It leaves room within PATH_MAX for the names of neighbouring files.
 
 LONGEST_FILE = 64 << 20
@@ -119,7 +120,7 @@ def is_checked(path: str) -> bool:
     """Whether the path is an index, a reference or a loose object, whose content the broker checks."""
     name = _name_in_git_folder(path)
     is_state = INDEX.fullmatch(name) or REFERENCE.fullmatch(name) or objects.LOOSE.fullmatch(name)
-    return bool(is_state) and not LOCK.fullmatch(name)
+    return bool(is_state) and not (LOCK.fullmatch(name) or _starts_a_repository(name, path))
 
 
 def object_store(path: str) -> str | None:
@@ -182,7 +183,9 @@ def _innermost(git_folder: str, path: str) -> tuple[str, list[str]]:
 def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
     """The guarded entries on a path within a git folder. For a folder, the last step is empty."""
     first, path = steps[0], os.path.join(git_folder, *steps)
-    if first == "refs":
+    if len(steps) > 1 and _starts_a_repository("/".join(steps), path):
+        yield path
+    elif first == "refs":
         yield from [path] if steps[-1] else []
     elif first == "objects":
         yield from [os.path.join(git_folder, first)] if steps[-1] else []
@@ -197,10 +200,12 @@ def _guarded_in(git_folder: str, steps: list[str]) -> Iterator[str]:
         or "/".join(steps).casefold() == "info/grafts"
     ):
         yield path
-    elif HAS_A_HEAD.fullmatch("/".join(steps[:-1])):
-        yield from [path] if steps[-1].casefold() in ("config", "commondir") else []
-    elif len(steps) > 1 and _is_head(path):
-        yield path
+
+
+def _starts_a_repository(name: str, path: str) -> bool:
+    """Whether the entry could make a subfolder of a git folder pass for a repository. `name` is its path in there."""
+    folder = os.path.dirname(name)
+    return bool(BESIDE_A_HEAD.fullmatch(name) or (folder and _is_head(path) and not HAS_A_HEAD.fullmatch(folder)))
 
 
 def _is_head(path: str) -> bool:
