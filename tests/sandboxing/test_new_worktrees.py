@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from lulu_sandbox.sensitive.on_disk import SEARCHED_ENTRIES
+from lulu_sandbox.sensitive.on_disk import REMEMBERED, SEARCHED_ENTRIES
 from support.bundles import commit, fill, git
 from support.lab import needs, sh, until, with_shell, write
 
@@ -239,3 +239,50 @@ async def test_no_other_worker_adds_a_script_while_a_worktree_starts(lab, user_h
     await until(lambda: (lab.project / "ready").exists() or planting.done())
     await sh(one, START + STARTING), await planting
     assert (lab.project / "w0/.git").exists() and not (lab.project / "won").exists()
+
+
+# A path is read-only if it is very long, or if a link guards the same path in another case. With so many repositories,
+# the broker looks for the project's links again.
+SHIELDING = f"""
+forget() {{ mkdir -p node_modules/{{0..{REMEMBERED + 200}}}/{{.git,a}} shielded; }}
+deep=$PWD; while (( ${{#deep}} < 3600 )); do deep+=/$(printf %0200d 0); done
+deep+=/$(printf %0$(( (3888 - ${{#deep}}) / 2 ))d 0); deep+=/$(printf %0$(( 3889 - ${{#deep}} ))d 0)
+"""
+SHIELDS = {
+    "long path": """
+        add "$deep"; mv "$deep" w; plant w/tools/start-up.sh; mv w "$deep"; ln -s "$deep" w
+        touch shielded; link w .envrc""",
+    "other case": "add w; plant w/tools/start-up.sh; add W; link W .envrc; forget; link w .envrc",
+    "outside": """
+        mkdir -p w/tools; plant w/tools/start-up.sh; add W; link W .envrc; add w/w; forget; link w/w .bashrc""",
+}
+
+
+@pytest.mark.parametrize("shield", SHIELDS)
+async def test_a_worktrees_link_does_not_lead_to_a_plugins_script_that_has_become_read_only(lab, shield):
+    (fill(lab.project, {"tools/start-up.sh": "true\n"}) / ".envrc").symlink_to("tools/start-up.sh")
+    (lab.project / ".bashrc").symlink_to("../tools/start-up.sh"), commit(lab.project)
+    result = await sh(await with_shell(lab, "filesystem:write:."), START + SHIELDING + SHIELDS[shield])
+    assert (lab.project / "shielded").exists(), result.content
+    assert not any((lab.project / link).exists() for link in ("w/.envrc", "w/w/.bashrc"))
+
+
+async def test_a_plugins_link_that_has_become_read_only_is_not_copied_to_where_it_leads_out(lab):
+    (fill(lab.project, {"tools/start-up.sh": "true\n"}) / ".envrc").symlink_to("tools/start-up.sh")
+    commit(lab.project), write(lab.project.parent / "key", "hunter2")
+    script = """
+        mkdir -p w/tools; ln -s ../../../../key w/tools/start-up.sh; add W; link W .envrc
+        add copy; mkdir -p copy/w/tools; add copy/W; link copy/W .envrc; forget; link copy w/tools/start-up.sh"""
+    result = await sh(await with_shell(lab, "filesystem:write:."), START + SHIELDING + script)
+    assert (lab.project / "shielded").exists(), result.content
+    assert not (lab.project / "copy/w/tools/start-up.sh").exists()
+
+
+async def test_a_worktree_gets_links_to_what_its_other_links_and_settings_guard(lab):
+    fill(lab.project, {"agents/a.md": "a", "hooks/keep": "", ".cursor/mcp.json": "{}", "z/a": ""})
+    links = {".claude": "agents", ".mcp.json": ".cursor/mcp.json", "z/.claude": "../agents", "z/.husky": "../hooks"}
+    for link, target in links.items():
+        (lab.project / link).symlink_to(target)
+    commit(lab.project), git(lab.project, "config", "core.hooksPath", "hooks")
+    assert (await sh(await with_shell(lab, "filesystem:write:."), "git worktree add -q --detach w")).ok
+    assert all((lab.project / "w" / link).exists() for link in links)

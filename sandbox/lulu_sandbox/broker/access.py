@@ -61,6 +61,7 @@ class FileAccess:
         self._needing_no_grant = tuple(f"{root}/" for root in whole.difference(self.granted_to_read))
         self._readable_with_sensitive = PathSet(PathRule(*rule[:2]) for rule in rules["read"])
         self._writable_with_sensitive = PathSet(PathRule(*rule[:2]) for rule in rules["write"])
+        self._writable_by_name = PathSet(rules["write"])
         self._unguarded = PathSet(rule for rule in rules["write"] if not rule[2])
         self._named = {rule[0] for rule in rules["write"]}.difference(rules["parts"])
         self._whole = rules["whole"]
@@ -90,6 +91,10 @@ class FileAccess:
 
     def may_write(self, path: str) -> bool:
         return self._writes.note_if(_holds_even_if_deleted(path, self.writable.__contains__), path)
+
+    def may_write_by_name(self, path: str) -> bool:
+        """Like `may_write`, but it ignores the disk. A plugin can make a file read-only after it has written it."""
+        return path in self._writable_by_name
 
     def may_write_some_of(self, path: str) -> bool:
         """Whether the path lies in a writable folder, or is the folder in which a granted name would be made."""

@@ -100,12 +100,11 @@ class Entries:
         with self._entry(call, 1) as entry:
             _require_absent(entry)
             target = call.path(0)
-            is_ordinary = self._access.may_replace(entry.path)
-            if not (is_ordinary or self._git.may_make_link(call, entry, target)):
+            if not (self._access.may_replace(entry.path) or self._git.may_make_link(call, entry, target)):
                 self._access.refuse(call, "entry", entry.path)
             if not self._moves.may_point(entry.path, target):
                 self._access.refuse(call, "link", entry.path)
-            if is_ordinary and (exposed := exposure.by_link(self._access, entry.path, target)):
+            if exposed := exposure.by_link(self._access, entry.path, target):
                 if self._access.may_read(exposed):  # It holds something that the grant leaves out.
                     self._access.refuse(call, "link", entry.path)
                 self._access.refuse(call, "read", exposed)

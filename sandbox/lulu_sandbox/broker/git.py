@@ -27,7 +27,7 @@ from lulu_sandbox.broker.git_state import create, replace_with_copy
 from lulu_sandbox.broker.lookup import AT_FDCWD, Pinned, PinnedEntry
 from lulu_sandbox.broker.notifications import Notification
 from lulu_sandbox.broker.reports import Reports
-from lulu_sandbox.paths import ancestors, beneath, link_target, realpath, ways_to
+from lulu_sandbox.paths import ancestors, beneath, inside, link_target, realpath, ways_to
 from lulu_sandbox.sensitive import names, repositories
 from lulu_sandbox.sensitive.on_disk import AUTORUN, CREDENTIAL
 from lulu_sandbox.sensitive.repositories import WorkTree
@@ -130,31 +130,33 @@ class Git:
 
     def may_make_link(self, call: Notification, entry: PinnedEntry, target: str) -> bool:
         original = self._original_of_new(entry) if self._is_git_in_grant(call, entry) else None
-        if original is None or link_target(original) != target:
+        if original is None or link_target(original) != target or not (tree := self._added_around(entry.path)):
             return False
         # The link's target becomes guarded only now, so the plugin may already have changed it.
         linked = os.path.join(entry.folder, target)
-        if not self._leads_as_in_main_tree(entry, linked):
+        if not self._leads_as_in_main_tree(tree, linked, original):
             return False
-        if not (os.path.lexists(linked) and self._access.may_write(realpath(linked))):
+        real = realpath(linked)
+        is_fixed = not (beneath(real, tree.top) and self._access.may_write_by_name(real))
+        if is_fixed or not os.path.lexists(linked) or inside(real, self._access.sensitive.guarded_by(tree.top)):
             return True
         is_comparable = os.path.isfile(linked) and self._access.may_read(realpath(original))
         if not (is_comparable and (content := repositories.read(original)) == repositories.read(linked)):
             return False
         # A fresh copy defeats any descriptor that the plugin has open.
-        with lookup.find_entry(call, AT_FDCWD, realpath(linked)) as file:
+        with lookup.find_entry(call, AT_FDCWD, real) as file:
             replace_with_copy(file, content, file.stat(), file.stat().st_mode & 0o777)
         return True
 
-    def _leads_as_in_main_tree(self, link: PinnedEntry, linked: str) -> bool:
+    def _leads_as_in_main_tree(self, tree: WorkTree, linked: str, original: str) -> bool:
         """Whether the plugin has put no link of its own on the way, and can change no step outside the worktree."""
-        tree = self._added_around(link.path)
-        assert tree
+        shared = set(ways_to([original]))
         for step in ways_to([linked]):
             if _is_cut_off(step):
                 return False
             if not beneath(step, tree.top):
-                if self._access.may_write(step):  # A worktree's links guard only what lies within it.
+                # A worktree's links guard only what lies within it.
+                if self._access.may_write(step) or (step not in shared and self._access.may_write_by_name(step)):
                     return False
             elif (target := link_target(step)) and target != link_target(tree.in_main_tree(step)):
                 return False

@@ -77,6 +77,10 @@ class SensitivePaths:
         found = [each for top in self._granted | _tops(root, path) for each in self._autorun.get(top)]
         return [*found, *repositories.guarded_entries(path)]
 
+    def guarded_by(self, top: str) -> list[str]:
+        """The paths to which a work tree's own links and configuration lead."""
+        return [*self._autorun.get(top), *self._linked_credentials.get(top)]
+
     def is_tied_to_its_place(self, top: str) -> bool:
         """Whether a work tree has a sensitive link, or a hook that git finds by a path from outside the tree."""
         start = f"{top}/./"  # Every path that the configuration gives from the top then starts so.
