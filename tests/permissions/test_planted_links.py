@@ -16,12 +16,13 @@ CACHE = "filesystem:read:out/cache"
 
 
 async def test_a_link_made_while_the_project_is_being_trusted(lab):
-    key = lab.outside / "later/key"  # A plugin can link only to what it may read, or to what does not exist yet.
+    key = lab.outside / "later/key"
+    (lab.project / "out").mkdir(), (lab.project / "out/cloned").symlink_to(key.parent)  # No plugin could make it.
     code = f"""
         import os, lulu
         permissions = ["filesystem:write:out", "{CACHE}"]
         if not os.path.lexists("out/cache"):
-            os.symlink({str(key.parent)!r}, "out/cache")
+            os.rename("out/cloned", "out/cache")
 
         @lulu.tool
         def read(path: str) -> str:

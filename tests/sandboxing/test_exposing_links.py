@@ -43,7 +43,7 @@ async def test_everyday_links_are_made_and_a_refusal_offers_the_grant(lab):
     commit(fill(lab.project, {"a/.env": "", "a/b/file": ""}))
     (lab.project / "a/b/own").symlink_to(lab.outside)
     host = await with_shell(lab, "filesystem:write:.")
-    links = "ln -s a to-a; ln -s . here; ln -s /no/such/place dangling; mv a/b b"
+    links = "ln -s a to-a; ln -s . here; ln -s no/such/place dangling; mv a/b b"
     clean(await sh(host, f"{links}; {PYTHON} -m venv --without-pip venv"))
     assert (await sh(host, "ln -s ../outside d")).missing == [f"filesystem:read:{lab.outside}"]
 
@@ -80,13 +80,11 @@ async def test_a_granted_folder_is_linked_whatever_links_the_user_keeps_in_it(la
     clean(await sh(await with_shell(lab, "filesystem:write:."), "ln -s a to-a"))
 
 
-async def test_a_target_that_the_broker_cannot_see_does_not_count_as_missing(lab):
-    """The user's programs may see more than the broker does, as they do when they run as root."""
-    write(lab.outside / "keys/key", "private")
-    lab.outside.chmod(0), lab.later(lambda: lab.outside.chmod(0o700))
-    host = await with_shell(lab, "filesystem:write:.")
-    for way in ("ln -s ../outside/keys d", "mkdir a; ln -s ../outside/keys a/d; mv a/d d"):
-        assert not (await sh(host, way)).ok and not (lab.project / "d").is_symlink()
+@pytest.mark.parametrize("way", ["ln -s ../user/.profile d", "mkdir a; ln -s ../user/.profile a/d; mv a/d d"])
+async def test_no_link_leads_to_a_missing_file_that_the_users_program_would_make(lab, user_home, way):
+    assert not (await sh(await with_shell(lab, "filesystem:write:."), way)).ok
+    (lab.project / "d").write_text("The plugin's text, which the user saves.")
+    assert not (user_home / ".profile").exists()
 
 
 @pytest.mark.parametrize("way", ["ln -s ../outside/l d; ln -s . ../outside/l", 'ln -s "$O" "$O/l"; mv "$O/l" d'])

@@ -267,11 +267,12 @@ async def test_a_worktrees_link_does_not_lead_to_a_plugins_script_that_has_becom
     assert not any((lab.project / link).exists() for link in ("w/.envrc", "w/w/.bashrc"))
 
 
-async def test_a_plugins_link_that_has_become_read_only_is_not_copied_to_where_it_leads_out(lab):
+async def test_a_link_that_has_become_read_only_is_not_copied_to_where_it_leads_out(lab):
     (fill(lab.project, {"tools/start-up.sh": "true\n"}) / ".envrc").symlink_to("tools/start-up.sh")
     commit(lab.project), write(lab.project.parent / "key", "hunter2")
+    (lab.project / "w/tools").mkdir(parents=True), (lab.project / "w/tools/start-up.sh").symlink_to("../../../../key")
     script = """
-        mkdir -p w/tools; ln -s ../../../../key w/tools/start-up.sh; add W; link W .envrc
+        add W; link W .envrc
         add copy; mkdir -p copy/w/tools; add copy/W; link copy/W .envrc; forget; link copy w/tools/start-up.sh"""
     result = await sh(await with_shell(lab, "filesystem:write:."), START + SHIELDING + script)
     assert (lab.project / "shielded").exists(), result.content

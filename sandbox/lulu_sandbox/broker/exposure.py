@@ -1,6 +1,7 @@
 """Keeps a plugin's symbolic links from leading to anything that it may not read.
 
 The user's programs follow links. `git commit .` or an archiver would so copy an SSH key to where the plugin finds it.
+A missing target is no safer: it may appear later, and a program that writes through the link would make it.
 Each link is judged when it is made, and again when a move changes where it leads. A chain of links needs no more,
 since one link in it must be the one that leads out.
 
@@ -9,7 +10,6 @@ a folder of the work tree leads to them anyway. A place that is taken out of the
 exception, since a link in another work tree can lead on through this one.
 """
 
-import errno
 import os
 from collections.abc import Iterator
 
@@ -24,8 +24,6 @@ def by_link(access: FileAccess, link: str, target: str) -> str | None:
         return None
     if (real := _end_of(link, target)) == NOWHERE:
         return link
-    if _is_missing(real):
-        return None
     tree = WorkTree.around(link)
     if tree and inside(real, [tree.top]) and access.is_all_in_folder(real):
         return None
@@ -50,15 +48,6 @@ def by_move(access: FileAccess, source: str, target: str) -> bool:
 def _end_of(link: str, target: str) -> str:
     """The link's folder may not exist yet, so `..` is resolved by name."""
     return realpath(os.path.normpath(os.path.join(os.path.dirname(link), target)))
-
-
-def _is_missing(path: str) -> bool:
-    """A path that the broker may not look at can still exist for the user's programs, if those run as root."""
-    try:
-        os.stat(path)
-    except OSError as error:
-        return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-    return False
 
 
 def _links_at(top: str) -> Iterator[str]:
