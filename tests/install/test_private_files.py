@@ -76,14 +76,14 @@ async def test_a_private_repository_is_signed_in_to_only_for_its_own_owner(lab, 
     assert holders(lab, TOKEN).count("plan.txt") == (owner == "acme")
 
 
-def with_one_private_repository(lab, monkeypatch):
+def with_one_private_repository(lab, monkeypatch, folder=""):
     def guard_only_the_private_one(request):
-        server.login = login if request.path.startswith("/acme/private") else None
+        server.login = login if "/acme/private" in request.path else None
         return serve(request)
 
     server, login = lab.enter(GitServer(lab, monkeypatch)), "Basic " + base64.b64encode(b"me:pw").decode()
     serve, server.answer = server.answer, guard_only_the_private_one
-    pinned = commit(fill(server.root / "acme/private", {"plan.txt": TOKEN}))
+    pinned = commit(fill(server.root / folder / "acme/private", {"plan.txt": TOKEN}))
     with server.settings.open("a") as file:
         file.write('[credential]\nhelper = "!f() { echo username=me; echo password=pw; }; f"\n')
     return server, pinned
@@ -105,6 +105,30 @@ async def test_a_private_submodule_needs_one_owner_for_all_that_lead_to_it(lab, 
     assert holders(lab, TOKEN) == []
     await installer.install(f"{server.url}/acme/market", plugin="kit")
     assert "plan.txt" in holders(lab, TOKEN)
+
+
+@pytest.mark.parametrize("start", [".", "..", "spaces", "scm", "git/scm"])
+async def test_a_first_step_that_all_repositories_share_is_no_owner(lab, monkeypatch, start):
+    server, _ = with_one_private_repository(lab, monkeypatch, folder := start.strip("."))
+    entry = {"name": "kit", "source": {"source": "url", "url": f"{server.url}/{start}/acme/private"}, **SERVERS}
+    for market in ("stranger/market", "acme/tools/market"):
+        commit(marketplace(server.root / folder / market, [entry]))
+    installer = (await lab.host()).installer
+    with pytest.raises(LuluError, match="another owner"):
+        await installer.install(f"{server.url}/{start}/stranger/market", plugin="kit")
+    assert holders(lab, TOKEN) == []
+    if folder:
+        await installer.install(f"{server.url}/{start}/acme/tools/market", plugin="kit")
+        assert "plan.txt" in holders(lab, TOKEN)
+
+
+async def test_an_owner_whose_name_is_a_number_is_not_taken_for_a_port(lab, monkeypatch):
+    root = ssh_host(lab, monkeypatch)
+    pinned = commit(fill(root / "acme/private", {"plan.txt": TOKEN}))
+    with_submodule(bundle(root / "22/acme/kit"), "git@chosen.test:acme/private", pinned)
+    with pytest.raises(LuluError, match="another owner"):
+        await (await lab.host()).installer.install("git@chosen.test:22/acme/kit")
+    assert holders(lab, TOKEN) == []
 
 
 async def test_an_owner_of_the_same_name_on_another_port_is_a_stranger(lab, monkeypatch):

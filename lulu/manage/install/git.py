@@ -24,7 +24,10 @@ SSH = re.compile(
     rf"|\w[\w.-]*@\w[\w.-]*:(?![-:]){PATH}",
     re.ASCII,
 )
-ADDRESS = re.compile(r"(?P<start>(?:\w+://)?(?:[^@/]+@)?(?P<host>\[[^/]+\]|[^:/]+)(?::\d+/|[:/]))(?P<path>.*)")
+# Only an address with a scheme can have a port. In `git@HOST:22/NAME`, the number is a part of the path.
+ADDRESS = re.compile(
+    r"(?P<start>(?P<scheme>\w+://)?(?:[^@/]+@)?(?P<host>\[[^/]+\]|[^:/]+)(?:(?(scheme):\d+/|:)|[:/]))(?P<path>.*)"
+)
 # Lulu passes only https and SSH URLs, but a redirect or the user's `insteadOf` could lead to another protocol.
 SETTINGS = {
     "protocol.http.allow": "never",

@@ -23,6 +23,10 @@ from lulu.settings import NetworkSettings
 TO_CONNECT = ("http.sslcainfo", "http.sslcapath", "http.sslverify", "http.proxy")
 NO_REDIRECTS = ("-c", "http.followRedirects=false")
 REDIRECTED = "returned error: 30"
+# What forges put before every owner: the folder that serves one, or a step of Bitbucket, Azure DevOps, SourceForge or
+# Hugging Face.
+BEFORE_OWNER = {"git", "gitlab", "gitea", "forgejo", "gogs", "bitbucket", "scm", "v3", "p", "datasets", "spaces"}
+PLAIN_STEP = re.compile(r"[\w~][\w.~+@-]*", re.ASCII)
 
 
 @contextlib.asynccontextmanager
@@ -74,11 +78,17 @@ def _has_same_owner(one: str, other: str) -> bool:
 
 
 def _owner(url: str) -> str | None:
-    """The first step of the path. None if the rest of the path could lead to another owner."""
-    if not (git.is_url(url) and (address := git.ADDRESS.fullmatch(url))):
+    """The start of the path, up to its owner's name. None if git or the server could take it for another owner's."""
+    if not (git.is_url(url) and (address := git.ADDRESS.fullmatch(url))) or re.search(r"\.\.|%", address["path"]):
         return None
-    owner, slash, rest = address["path"].lstrip("/").partition("/")
-    return owner if slash and ".." not in rest and "%" not in rest else None
+    owner = []
+    for step in address["path"].strip("/").split("/")[:-1]:
+        if not PLAIN_STEP.fullmatch(step):
+            return None
+        owner.append(step)
+        if step.lower() not in BEFORE_OWNER:
+            break
+    return "/".join(owner) or None
 
 
 async def _without_redirects(url: str) -> git.Route:
