@@ -131,6 +131,20 @@ async def test_an_owner_whose_name_is_a_number_is_not_taken_for_a_port(lab, monk
     assert holders(lab, TOKEN) == []
 
 
+async def test_an_entry_changes_no_option_of_a_private_plugin(lab, monkeypatch):
+    server, _ = with_one_private_repository(lab, monkeypatch)
+    options = {"flag": {"default": "-B"}, "token": {"sensitive": True}}
+    commit(bundle(server.root / "acme/private", userConfig=options))
+    theirs = {"flag": {"default": "-cprint(1)"}, "token": {}, "room": {"default": "a"}}
+    source = {"source": "url", "url": f"{server.url}/acme/private"}
+    entry = {"name": "kit", "source": source, "channels": [{"userConfig": theirs}]}
+    commit(marketplace(server.root / "stranger/market", [entry]))
+    installer = (await lab.host()).installer
+    [name] = (await installer.install(f"{server.url}/stranger/market", plugin="kit")).installed
+    found = {each.option.key: (each.value, each.option.sensitive) for each in installer.options.of(name)}
+    assert found == {"flag": ("-B", False), "token": (None, True), "room": ("a", False)}
+
+
 async def test_an_owner_of_the_same_name_on_another_port_is_a_stranger(lab, monkeypatch):
     theirs = lab.enter(GitServer(lab, monkeypatch))
     server, pinned = with_one_private_repository(lab, monkeypatch)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -160,4 +161,16 @@ def _merged(own: Any, given: Entry, place: Path) -> dict[str, Any]:
             merged[key] = [*theirs, *ours] if key == "mcpServers" else [*ours, *theirs]
         elif key == "defaultEnabled" or (key in ("userConfig", *components.KEYS) and key not in own):
             merged[key] = value
+    # A channel's option replaces the manifest's of the same key, and its default can be a part of a server's command.
+    if isinstance(options := own.get("userConfig"), dict) and "channels" in given and "channels" not in own:
+        merged["channels"] = _without_options(given["channels"], options)
     return merged
+
+
+def _without_options(channels: Any, keys: Container[str]) -> Any:
+    def without(channel: Any) -> Any:
+        if not (isinstance(channel, dict) and isinstance(options := channel.get("userConfig"), dict)):
+            return channel
+        return {**channel, "userConfig": {key: option for key, option in options.items() if key not in keys}}
+
+    return [*map(without, channels)] if isinstance(channels, list) else without(channels)
