@@ -184,15 +184,10 @@ class CallPipeline:
             raise Stop(Status.INVALID_INPUT, f"The input cannot be sent: {error}") from None
         if problems := await found.checker.problems(context.input):
             raise Stop(Status.INVALID_INPUT, "\n".join(problems))
-        if found.limits and not self._is_within_limits(found, context.input):
+        folder = found.project or self.grants.folder
+        if found.limits and not rules.cover(found.limits, context.input, found.input_schema, folder):
             raise Stop(Status.DENIED, PAST_LIMIT.format(context.name, found.allowed_calls))
         return found
-
-    def _is_within_limits(self, tool: RunnableTool, input: dict[str, Any]) -> bool:
-        # A limit may name an argument that has since left the tool's schema. A call could meet that limit with a value
-        # that the tool ignores, so such a limit admits no call.
-        usable = [rule for rule in tool.limits if rule.suits(tool.input_schema)]
-        return rules.cover(usable, input, tool.input_schema, tool.project or self.grants.folder)
 
     async def _checked_again(
         self, found: RunnableTool | NotFound, earlier: RunnableTool, context: CallContext, record: CallRecord

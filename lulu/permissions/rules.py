@@ -45,6 +45,8 @@ class Rule:
 
     def covers(self, input: Mapping[str, Any], schema: Mapping[str, Any], folder: str) -> bool:
         """An argument that is left out has its default, or else is null. Relative paths start at `folder`."""
+        if not self.suits(schema):  # The call could meet the rule with a value that the tool ignores.
+            return False
         fields = fields_of(schema)
         for key, pattern in self.arguments:
             # Go's JSON parser takes `Channel` for `channel`, so a tool may read either.
@@ -55,9 +57,9 @@ class Rule:
         return True
 
     def suits(self, schema: Mapping[str, Any]) -> bool:
-        """Whether a tool with this schema has the rule's arguments. One that declares none may take any."""
-        fields = fields_of(schema)
-        return not fields or all(key in fields for key, _ in self.arguments)
+        """Whether the tool has the rule's arguments. One that declares none may take any, unless a `*` names it."""
+        fields = schema.get("properties", {})
+        return all(key in fields for key, _ in self.arguments) or not (fields or EVERY_TOOL in self.tool)
 
     def check(self, schema: Mapping[str, Any]) -> None:
         """Raises LuluError if the rule has a condition that no call to this tool could meet."""

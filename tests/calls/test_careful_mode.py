@@ -96,6 +96,31 @@ async def test_only_a_rule_that_pins_an_argument_is_an_exception(host):
 
 
 @pytest.mark.slow
+async def test_an_argument_that_the_tool_does_not_have_meets_no_rule(lab, host):
+    def post_takes(*fields):
+        lab.tool("post", "return 1", input_schema={"type": "object", "properties": {key: {} for key in fields}})
+        return host.reload()
+
+    async def ran(**options):
+        return await statuses(talk(host, **options), FILES, call("post", to="ada", user="eve")) == ["ok", "ok"]
+
+    tools = [{"name": "say", "inputSchema": {"type": "object", "properties": {"to": {}}}}, {"name": "erase"}]
+    tools.append({"name": "whisper", "inputSchema": {"type": "object", "properties": {"user": {}}}})
+    scripted(lab, {"tools": tools})
+    await host.grant("kit"), await host.grant("kit", GRANTS["post"]), await host.reload()
+    steps = [call(f"s__{name}", to="ada", user="eve", code="1") for name in ("say", "whisper", "erase")]
+    assert await asked(host, FILES, *steps, allow=["s__*(to=ada)"]) == ["s__whisper", "s__erase"]
+
+    await post_takes("to")
+    await host.approvals.add("post(to=ada)")
+    assert await ran()
+    await post_takes("user")
+    assert not await ran()
+    await results(talk(host, person := Person("no")), FILES, call("post", channel="#dev"))
+    assert "arguments" not in person.questions[0].choices
+
+
+@pytest.mark.slow
 async def test_a_flow_is_for_one_pair_and_one_direction(lab, host):
     await add(lab, host, "look", "fetch")
     assert await asked(host, FILES, POST, POST, LOOK, allow=["files -> post"]) == ["look"]

@@ -112,7 +112,7 @@ def test_the_proposed_rule_pins_where_a_call_goes(input, proposed):
 def test_a_recipient_that_was_left_out_is_pinned_too():
     rule = propose("mail", {"to": "ada@example.com"}, {"properties": {"to": {}, "bcc": {}, "body": {}}}, "/p")
     assert str(rule) == "mail(bcc=null, to=ada@example.com)"
-    rule = propose("post", {"text": "Hi"}, {"properties": {"channel": {}, "more": {"default": ""}}}, "/p")
+    rule = propose("post", {"text": "Hi"}, {"properties": {"channel": {}, "more": {"default": ""}, "text": {}}}, "/p")
     assert str(rule) == 'post(channel=null, more="", text=Hi)'
 
 
