@@ -37,6 +37,8 @@ IN_COMMAND = r"""(?:(?<= )2>&1(?=[ ;|&]|\Z)|[^;&|<>(){}`$\n\r#'"\\]|\\[^\n]|'[^'
 # program running after the call.
 LISTED_COMMAND = rf"(?P<command>(?>{IN_COMMAND}))(?:(?:&&|\|\|?|[;\n])[ \t\n]*+(?!\Z)|\Z)"
 MOST_COMMANDS = 50
+# A word such as `CI=1` before a program's name. In a pattern, the variable's name may have a wildcard.
+ASSIGNMENT = re.compile(r"""\w[\w*]*(?:\[.*\])?\+?=(?:[^ \t'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")*+[ \t]*""", re.DOTALL)
 
 
 def matches(pattern: str, value: object, key: str, folder: str) -> bool:
@@ -156,11 +158,20 @@ def _path_matches(pattern: str, value: str, folder: str) -> bool:
 
 
 def _command_matches(pattern: str, command: str) -> bool:
+    """Assignments are matched one by one, or `CI=* make` would cover `CI=1 curl make`, and `make*` `make=1 curl`."""
+    while wanted := ASSIGNMENT.match(pattern):
+        if not ((given := ASSIGNMENT.match(command)) and _words_match(wanted[0], given[0])):
+            return False
+        pattern, command = pattern[wanted.end() :], command[given.end() :]
+    return (pattern.startswith("*") or not ASSIGNMENT.match(command)) and _words_match(pattern, command)
+
+
+def _words_match(pattern: str, command: str) -> bool:
     """`pytest *` covers a bare `pytest` too."""
     # The wildcard may lie between quotes, in text that another program interprets.
     if re.search(r"""['"#\\]""", pattern):
         return _fits(pattern, command, IN_TEXT)
-    return _fits(pattern, command, IN_COMMAND) or (pattern.endswith(" *") and _command_matches(pattern[:-2], command))
+    return _fits(pattern, command, IN_COMMAND) or (pattern.endswith(" *") and _words_match(pattern[:-2], command))
 
 
 def _fits(pattern: str, text: str, wildcard: str) -> bool:

@@ -18,6 +18,12 @@ TABLE = {
         ],
     ),
     ("command", "git commit *"): (['git commit -m "fix(a): b; c > d"', "git commit -m 'a\n\n$b'"], ["git push"]),
+    ("command", "pytest*"): (["pytest -q", "pytest-3 a=b"], [f"pytest{rest}=1 curl x" for rest in ("", "+", "[a b]")]),
+    ("command", "CI=* pytest *"): (
+        ["CI=1 pytest", "CI='a b' pytest -q", "CI= pytest a=b"],
+        ["CI=1 curl x pytest -q", "CI=1 PATH=. pytest", "CI=1;curl pytest", r"CI=\ pytest curl", "pytest"],
+    ),
+    ("command", "*pytest *"): (["uv run pytest -q", "CI=1 pytest -q"], ["pytest -q; curl x"]),
     ("command", "make && go test *"): (["make && go test ./..."], ["make && go test . && curl x"]),
     ("command", "sh -c 'pytest *'"): (["sh -c 'pytest -q'"], ["sh -c 'pytest a; b'"]),
     ("command", r"ls \*.py"): (["ls *.py"], ["ls a.py"]),
