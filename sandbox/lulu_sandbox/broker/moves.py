@@ -65,10 +65,11 @@ class Moves:
             _copy_instead("it could be a socket")
 
     def fixture_in(self, folder: str, is_own_socket: Callable[[os.stat_result], bool]) -> str | None:
-        """What keeps a folder in its place: a `.git` that the plugin may not change, or a hidden credential file.
+        """What keeps a folder in its place: a guarded `.git`, a bare repository, or a hidden credential file.
 
         The configuration may name a hook by its full path. A plugin could move the folder away, change the hook while
         it is unguarded, and move the folder back. A worktree may move if all that it guards stays guarded.
+        Another repository in the place of a bare one would likewise leave the hooks of that one's worktrees unguarded.
 
         A credential file could be moved to a path that the user grants, now or later, with another file in mind. So
         could another program's socket. No grant would let that move, so it raises EXDEV.
@@ -81,6 +82,8 @@ class Moves:
             is_guarded = os.path.lexists(git := f"{top}/.git") and not self._access.may_remove(git)
             if is_guarded and (not WorkTree.at(top).is_linked or self._access.sensitive.is_tied_to_its_place(top)):
                 return git
+            if os.path.lexists(head := f"{top}/HEAD") and repositories.marks_a_bare_repository(head):
+                return folder  # A tag for the HEAD would not help.
             worktrees += [top] if is_guarded else []
             for path in (f"{top}/{name}" for name in (*inner, *files) if CREDENTIAL.search(f"/{name}")):
                 if not (self._access.may_read(path) or inside(path, worktrees)):

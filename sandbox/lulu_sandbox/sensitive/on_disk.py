@@ -82,7 +82,12 @@ class SensitivePaths:
         return [*self._autorun.get(top), *self._linked_credentials.get(top)]
 
     def is_tied_to_its_place(self, top: str) -> bool:
-        """Whether a work tree has a sensitive link, or a hook that git finds by a path from outside the tree."""
+        """Whether a work tree has a sensitive link, or a hook that git finds by a path from outside the tree.
+
+        A relative path in its `.git` ties it too, since that could lead to another repository from elsewhere.
+        """
+        if not repositories.read_line(f"{top}/.git").startswith("gitdir: /"):
+            return True
         start = f"{top}/./"  # Every path that the configuration gives from the top then starts so.
         configured, _ = git_config.configured_paths(start, self._git_settings)
         from_outside = (path for path in configured if not path.startswith(start) or ".." in path.split("/"))

@@ -64,9 +64,10 @@ class WorkTree(NamedTuple):
 
     @property
     def is_cut_off(self) -> bool:
-        """Whether its `.git` is a file that leads to no configuration."""
-        is_pointer = read_line(f"{self.top}/.git").startswith("gitdir: ")
-        return is_pointer and not os.path.exists(f"{self.common_folder}/config")
+        """Whether its `.git` is a file that leads to no configuration. Outside a git folder, a plugin can forge one."""
+        if not read_line(f"{self.top}/.git").startswith("gitdir: "):
+            return False
+        return not (git_folder_of(f"{self.git_folder}/commondir") and os.path.exists(f"{self.common_folder}/config"))
 
     def in_main_tree(self, path: str) -> str:
         """The same path in the repository's main work tree."""
