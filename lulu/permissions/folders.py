@@ -76,8 +76,9 @@ def gives(grant: Tag, act: Tag) -> bool:
 
 def paths_given(kind: str, root: str, others: Iterable[Tag] = ()) -> PathSet:
     """`others` are the plugin's other grants, whose links can lead into this one."""
-    sensitive = SensitivePaths(git_settings(), rules_by_names(others))
-    return PathSet([rule_for(kind, root)], sensitive.unwritable if kind == WRITE else sensitive.hidden)
+    rule = rule_for(kind, root)
+    sensitive = SensitivePaths(git_settings(), [rule, *rules_by_names(others)])
+    return PathSet([rule], sensitive.unwritable if kind == WRITE else sensitive.hidden)
 
 
 def uncovers(grant: Tag, part: Tag) -> bool:

@@ -48,14 +48,25 @@ async def test_a_worktree_that_finds_its_repository_by_a_relative_path_stays_in_
     assert hook.read_text() == HOOK
 
 
-@pytest.mark.parametrize("forged", ["touch $state/config", "echo $PWD/other/.git > $state/commondir"])
-async def test_an_ordinary_folder_does_not_pass_for_a_worktrees_repository(lab, forged):
-    """The user has renamed the repository, and left a link in its place."""
+STATE = "old.git/worktrees/main"
+IN_PLACE_OF_THE_LINK = {
+    "a folder": f"mkdir -p {STATE}; touch {STATE}/config",
+    "a folder that leads on": f"mkdir -p {STATE}; echo $PWD/other/.git > {STATE}/commondir",
+    "another repository": "ln -s second.git old.git",
+}
+
+
+@pytest.mark.parametrize("planted", IN_PLACE_OF_THE_LINK)
+async def test_nothing_passes_for_a_repository_that_was_renamed(lab, planted):
+    """The user has left a link in its place."""
     hook = with_worktree(lab, "old.git")
     (lab.project / "old.git").rename(lab.project / "new.git"), (lab.project / "old.git").symlink_to("new.git")
     commit(fill(lab.project / "other", {"a": "a"}))
+    git(lab.project, "clone", "-q", "--bare", "other", "second.git")
+    git(lab.project / "second.git", "worktree", "add", "-q", "--detach", lab.project / "second/main")
     host = await with_shell(lab, "filesystem:write:.")
-    clean(await sh(host, "touch main/notes"))
-    script = f"rm old.git; state=old.git/worktrees/main; mkdir -p $state; {forged}; {PLANT.format('main')}"
-    await sh(host, f"{script}; rm -r old.git; ln -s new.git old.git")
+    assert (await sh(host, "touch main/notes")).missing
+    await sh(host, f"rm old.git; {IN_PLACE_OF_THE_LINK[planted]}; {PLANT.format('main')}")
     assert hook.read_text() == HOOK
+    write(lab.project / "main/.git", f"gitdir: {lab.project}/new.git/worktrees/main\n")
+    clean(await sh(host, "touch main/notes"))

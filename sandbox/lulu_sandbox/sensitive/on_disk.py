@@ -97,14 +97,23 @@ class SensitivePaths:
     def _search_for_autorun(self, top: str) -> tuple[list[str], list[str]]:
         by_name = [entry.path for entry in _entries(top) if AUTORUN.search(f"/{entry.name}/")]
         configured, settings = git_config.configured_paths(top, self._git_settings)
+        if self._finds_its_repository_by_a_link(top):
+            configured.append(top)
         # A hook is often a link to a script in the work tree.
         folders = [path for path in (*by_name, *configured) if os.path.isdir(path)]
         links = [entry.path for folder in folders for entry in _entries(folder) if entry.is_symlink()]
         links += [link for folder in folders for link in self._links_below(folder)]
         links += [link for link in self._links_below(top) if AUTORUN.search(f"{link.removeprefix(top)}/")]
         sources = [top, *settings, *by_name, *configured]  # A folder of hooks counts even before it exists.
+        sources += filter(os.path.isfile, [f"{top}/.git"])
         links = with_inner_links([*filter(os.path.islink, by_name), *links], top, self._links_below)
         return [*ways_to([*configured, *links])], sources
+
+    def _finds_its_repository_by_a_link(self, top: str) -> bool:
+        """A plugin could lead such a link to another repository for a while, whose configuration guards other files."""
+        pointer = repositories.read_line(f"{top}/.git").removeprefix("gitdir: ")
+        steps = ways_to([os.path.join(top, pointer)] if pointer else [])
+        return any(os.path.islink(step) and inside(step, self._granted) for step in steps)
 
     def _search_for_credentials(self, top: str) -> tuple[list[str], list[str]]:
         links = [*(entry.path for entry in _entries(top) if entry.is_symlink()), *self._links_below(top)]
