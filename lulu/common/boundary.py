@@ -58,6 +58,7 @@ SETTINGS_VARIABLES = (
 )
 # The variables that list more of uv's settings, or files that decide what it installs. Each has its own separator.
 UV_LISTS = {"XDG_CONFIG_DIRS": ":", "UV_FIND_LINKS": ",", "UV_CONSTRAINT": " ", "UV_OVERRIDE": " "}
+COREPACK_CACHE = "node/corepack"
 DESKTOP_FOLDERS = {"XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share"}
 BROWSERS = ("xdg-open", "x-www-browser", "firefox", "chrome", "google-chrome", "chromium", "chromium-browser", "opera")
 PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -183,6 +184,9 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
                 cleaned[name.replace("VALUE", "KEY")] = "lulu.dropped"
             else:
                 del cleaned[name]
+    # corepack runs npm from this cache. The variable stays, since other programs keep their caches there too.
+    if "XDG_CACHE_HOME" in cleaned and not trusted([os.path.join(cleaned["XDG_CACHE_HOME"], COREPACK_CACHE)]):
+        cleaned.setdefault("COREPACK_HOME", os.path.expanduser(f"~/.cache/{COREPACK_CACHE}"))
     for name in variables.keys() & SEARCH_PATHS:
         entries = cleaned.pop(name).split(os.pathsep)
         # The loader looks for a bare name among the libraries, and never in the current folder.

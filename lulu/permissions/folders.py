@@ -36,18 +36,22 @@ def rule_for(kind: str, root: str) -> PathRule:
         return PathRule("/")
     rule, home = rule_by_names(kind, root), user_home()
     # Many people link these places, or files in them, to a folder of dotfiles. Lulu's own links lead to plugins.
-    places = [*home_places.present(home, kind), *home_places.moved(kind)]
+    places = [*home_places.present(home, kind), *(moved := home_places.moved(kind))]
     search = functools.partial(links_below, depth=2)
     links = [link for place in places if not place.endswith("/.lulu") for link in search(place)]
     links = with_inner_links(links, home, search)
     if kind == WRITE:
         links += [link for link in links_below(home, depth=1) if os.path.basename(link).startswith(".")]
-    targets = [path for path in (*_real(places), *ways_to([*_linked(places), *links])) if beneath(path, root)]
-    return rule._replace(excluded=list(dict.fromkeys([*rule.excluded, *targets])))
+    targets = (*moved, *_real(places), *ways_to([*_linked(places), *links]))
+    excluded = [*rule.excluded, *(path for path in targets if beneath(path, root))]
+    return rule._replace(excluded=list(dict.fromkeys(excluded)))
 
 
 def rule_by_names(kind: str, root: str) -> PathRule:
-    """The same rule, but it leaves in what links lead to. A plugin may have written that before the link was made."""
+    """The same rule, but it leaves in what links and variables lead to.
+
+    A plugin may have written that before the link was made, or under a Lulu that was started without the variable.
+    """
     home = user_home()
     # A user who grants `~/.ssh` by name means to grant the keys in it.
     is_named = inside(root, [*home_places.usual(home, READ), *ways_to(_linked(home_places.present(home, READ)))])
@@ -56,8 +60,7 @@ def rule_by_names(kind: str, root: str) -> PathRule:
         patterns.append(names.AUTORUN_PATTERN)
         if inside(home, [root]):
             patterns.append("^" + _literal(home.removeprefix(root.rstrip("/")).casefold()) + r"/\.")
-    places = (*home_places.usual(home, kind), *home_places.moved(kind))
-    return PathRule(root, [path for path in places if beneath(path, root)], "|".join(patterns))
+    return PathRule(root, [path for path in home_places.usual(home, kind) if beneath(path, root)], "|".join(patterns))
 
 
 def rules_by_names(grants: Iterable[Tag]) -> list[PathRule]:

@@ -266,6 +266,26 @@ async def test_no_plugin_chooses_the_npm_that_corepack_runs(lab, user_home, monk
     assert not boundary.environment({"COREPACK_HOME": str(lab.project / "corepack")})
 
 
+@pytest.mark.parametrize("variable", ["NPM_CONFIG_USERCONFIG", "COREPACK_HOME"])
+async def test_a_place_that_a_plugin_wrote_while_its_variable_was_unset_is_not_trusted(lab, monkeypatch, variable):
+    monkeypatch.delenv(variable, raising=False)
+    host, place = await with_shell(lab, f"filesystem:write:{lab.outside}"), lab.outside / "moved"
+    assert (await sh(host, f"echo planted > '{place}'")).ok
+    monkeypatch.setenv(variable, str(place))
+    assert variable not in boundary.environment(os.environ)
+
+
+async def test_corepack_takes_no_npm_from_a_moved_cache_that_is_not_trusted(lab, user_home, monkeypatch):
+    host = await with_shell(lab, f"filesystem:write:{lab.outside}", "filesystem:write:~/.cache")
+    assert (await sh(host, f"mkdir -p '{lab.outside}/node/corepack'")).ok
+    for cache in (lab.outside, lab.project):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+        cleaned = boundary.environment({"XDG_CACHE_HOME": str(cache)})
+        assert cleaned == {"XDG_CACHE_HOME": str(cache), "COREPACK_HOME": str(user_home / ".cache/node/corepack")}
+    for kept in ({"XDG_CACHE_HOME": str(user_home / ".cache")}, {**cleaned, "COREPACK_HOME": str(user_home / "own")}):
+        assert boundary.environment(kept) == kept
+
+
 async def test_a_node_beside_lulus_python_is_not_asked_if_it_links_into_the_project(lab, monkeypatch):
     script = write(lab.project / "tools/node", f"#!/bin/sh\ntouch '{(ran := lab.outside / 'ran')}'")
     script.chmod(0o755)
