@@ -68,6 +68,7 @@ def _little_of_the_machine(request, one_root, bare_home, monkeypatch):
 def _own_world(tmp_path, monkeypatch):
     # Earlier tests' hosts would count until they are collected, and make each search for a program slower.
     monkeypatch.setattr("lulu.common.boundary._untrusted", weakref.WeakKeyDictionary())
+    monkeypatch.setattr("lulu.permissions.home_places._stores", weakref.WeakKeyDictionary())
     monkeypatch.setenv("LULU_HOME", str(tmp_path / "lulu home"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     # The machine's python3 may be a version manager's shim, which takes longer to start than most tests do.

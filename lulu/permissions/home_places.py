@@ -1,9 +1,14 @@
 """Where programs keep the user's credentials, and the files that they run automatically, outside any project."""
 
+import contextlib
 import functools
 import os
+import weakref
+from pathlib import Path
 
+from lulu.errors import LuluError
 from lulu.permissions.tags import WRITE
+from lulu.storage.files import JsonStore
 from lulu_sandbox.paths import inside, realpath
 from lulu_sandbox.sensitive import names
 
@@ -64,6 +69,23 @@ MOVED_BY = {
     "CLAUDE_CONFIG_DIR": ".claude",
 }
 
+_stores: weakref.WeakKeyDictionary[object, JsonStore] = weakref.WeakKeyDictionary()
+
+
+def remember_variables(owner: object, path: Path) -> None:
+    """Record where the variables lead, and count what the file records for as long as the owner exists.
+
+    An agent often starts `lulu mcp` without the variables of the user's shell, and the places must stay left out.
+    Raises LuluError if the file is damaged or cannot be saved.
+    """
+    store = _stores[owner] = JsonStore(path, "variables", {"type": "array", "items": {"type": "string"}})
+    recorded = store.read()
+    lasting = (each for each in _from_variables() if each[0] != "SSH_AUTH_SOCK")  # That one is new at each login.
+    if new := [(variable, value) for variable, value in lasting if value not in recorded.get(variable, ())]:
+        with store.edit() as records:
+            for variable, value in new:
+                records[variable] = sorted({*records.get(variable, ()), value})
+
 
 @functools.cache
 def usual(home: str, kind: str) -> list[str]:
@@ -73,12 +95,10 @@ def usual(home: str, kind: str) -> list[str]:
 
 def moved(kind: str) -> list[str]:
     """The places to which the user's variables have moved any of those."""
-    found = []
-    for variable in MOVED_BY.keys() & os.environ.keys():
-        places = _under(MOVED_BY[variable], kind)
-        for value in map(os.path.expanduser, os.environ[variable].split(os.pathsep)):  # KUBECONFIG is a list.
-            if places and os.path.isabs(value):
-                found += [top + place for top in {os.path.normpath(value), realpath(value)} for place in places]
+    found = set()
+    for variable, value in _from_variables().union(*map(_recorded_in, list(_stores.values()))):
+        if places := _under(MOVED_BY[variable], kind):
+            found |= {top + place for top in (os.path.normpath(value), realpath(value)) for place in places}
     return sorted(found)
 
 
@@ -88,6 +108,18 @@ def present(home: str, kind: str) -> list[str]:
     tops = {place.partition("/")[0] for place in places}
     existing = {top for top in tops if os.access(f"{home}/{top}", os.F_OK, follow_symlinks=False)}
     return [os.path.join(home, place) for place in places if place.partition("/")[0] in existing]
+
+
+def _from_variables() -> set[tuple[str, str]]:
+    """Each variable with each of its paths. KUBECONFIG can have several."""
+    lists = {name: os.environ[name].split(os.pathsep) for name in MOVED_BY.keys() & os.environ.keys()}
+    return {(name, path) for name in lists for path in map(os.path.expanduser, lists[name]) if os.path.isabs(path)}
+
+
+def _recorded_in(store: JsonStore) -> set[tuple[str, str]]:
+    with contextlib.suppress(LuluError):  # A revoke must work with a damaged file, and no worker starts with one.
+        return {(name, path) for name, paths in store.read().items() if name in MOVED_BY for path in paths}
+    return set()
 
 
 def _relative(kind: str) -> tuple[str, ...]:

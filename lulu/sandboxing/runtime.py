@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lulu.common import boundary
+from lulu.errors import LuluError
+from lulu.permissions import home_places
 from lulu.permissions.writable import WritableFolders
 from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.backends.guard import Guard
@@ -36,6 +38,8 @@ class Runtime:
         self._processes: set[Process] = set()
         self._adopted: dict[asyncio.Task[Any], Callable[[], None]] = {}
         _allow_descriptors()
+        with contextlib.suppress(LuluError):  # `start` reports it.
+            home_places.remember_variables(self, home.moved)
 
     def why_nothing_runs(self, backend: Backend) -> str | None:
         if backend.unavailable_reason is None:
@@ -53,6 +57,7 @@ class Runtime:
         space.keep_reserve(self.home)
         # A tag that is allowed for one call is not in grants.json, but the files that the call writes remain.
         WritableFolders(self.home.path).note(spec.policy.granted)
+        home_places.remember_variables(self, self.home.moved)
         boundary.restrict_imports_again()
         project = Path(spec.project) if spec.project else self.project
         process = Process(self.home, project, self._template, program, spec, self.check_grants)

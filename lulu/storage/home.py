@@ -56,6 +56,7 @@ class Home:
         self.skills = self.path / "skills"
         self.services = self.path / "services"
         self.names = self.path / "names.json"
+        self.moved = self.path / "moved.json"
         self.exports = self.path / "exports.json"
         self.log = self.path / "log.db"
         self.conversations = self.path / "conversations.db"

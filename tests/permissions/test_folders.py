@@ -61,6 +61,17 @@ async def test_a_place_that_a_variable_moves_out_of_the_home_is_still_left_out(l
     assert clean(await sh(host, "cat clusters/a")) == "a"
 
 
+@pytest.mark.slow
+def test_such_a_place_stays_left_out_for_a_lulu_that_an_agent_starts_without_the_variable(lab):
+    fill(lab.project, {"cluster": "hunter2", "notes": "a"}), lab.shell()
+    lab.run("grant", "sh", "shell", "filesystem:read:.", env={**os.environ, "KUBECONFIG": f"{lab.project}/cluster"})
+    lab.run("call", "sh", "script=cat notes")
+    assert "lacks filesystem:read:cluster" in str(lab.run("call", "sh", "script=cat cluster", code=1))
+    (lab.home / "moved.json").write_text("{")
+    assert "moved.json" in str(lab.run("call", "sh", "script=cat cluster", code=1))
+    lab.run("revoke", "sh", "filesystem:read:notes")
+
+
 async def test_a_grant_of_the_home_leaves_out_its_keys_and_start_up_files(lab, user_home):
     fill(user_home, dict.fromkeys([".aws/config", ".config/gh/hosts.yml", ".bashrc", "dotfiles/zsh", "notes"], "a"))
     (user_home / ".zshrc").symlink_to("dotfiles/zsh")
