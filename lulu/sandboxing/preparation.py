@@ -47,7 +47,8 @@ class Preparation:
         self._cache_dir = spec.cache_dir or self.scratch
         self._shared_memory = os.path.join(self.scratch, ".shm")
         self._guesses = str(home.guesses)
-        for folder in (spec.data_dir, self._cache_dir, self._shared_memory, self._guesses):
+        # The broker takes on the worker's umask, so it must not be the one to make a folder of the home.
+        for folder in (spec.data_dir, self._cache_dir, self._shared_memory, self._guesses, str(home.ports)):
             os.makedirs(folder, exist_ok=True)
         self.network = Network(home, spec, audit, self.scratch, check_grants)
         if spec.backend.uses_proxy and not spec.policy.unconfined:

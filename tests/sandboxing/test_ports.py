@@ -31,3 +31,13 @@ async def test_neither_side_gets_a_port_that_the_other_has_had(lab, monkeypatch)
     assert "kept for Lulu" in (await host.call("serve", {"port": 65535})).content
     with loopback.listen(0, lab.home / "ports") as picked:
         assert picked.getsockname()[1] >= 65520
+
+
+async def test_a_plugins_umask_does_not_lock_the_record_of_ports(lab):
+    body = "os.umask(0o777); os.mkdir(os.environ['TMPDIR'] + '/a'); socket.create_server(('127.0.0.1', 0)).close()"
+    lab.tool("serve", body, head="import os, socket")
+    host = lab.unloaded_host()
+    await host.grant("serve", "listen")
+    result = await host.call("serve", {})
+    assert (lab.home / "ports").stat().st_mode & 0o700 == 0o700
+    assert result.ok
