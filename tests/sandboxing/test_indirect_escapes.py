@@ -98,6 +98,7 @@ def test_a_file_that_was_judged_by_its_path_is_not_read_through_a_link_that_came
         ("core.hooksPath", "PROJECT", "pre-commit"),
         *((key, "./tools/run", "tools/run") for key in ("difftool.a.path", "imap.tunnel")),
         *((key, "./tools/run", "tools/run") for key in ("pager.grep", "remote.origin.uploadpack", "sendemail.toCmd")),
+        *((f"lfs.customtransfer.a.{key}", "./tools/run", "tools/run") for key in ("path", "args")),
         ("init.templateDir", "PROJECT/template", "template/hooks/post-checkout"),
     ],
 )
@@ -107,6 +108,14 @@ def test_a_script_is_read_only_however_gits_configuration_spells_it(lab, key, va
     assert gives(grant, act)
     git(lab.project, "config", key, value.replace("PROJECT", str(lab.project)))
     assert not gives(grant, act) and gives(grant, f"write:{lab.project}/tools/a")
+
+
+async def test_a_folder_of_scripts_is_read_only_from_when_it_is_made(lab):
+    commit(fill(lab.project, {"tools/a": ""}))
+    git(lab.project, "config", "filter.a.clean", "for step in tools/steps/*; do sh $step; done")
+    host = await with_shell(lab, "filesystem:write:.")
+    assert (await sh(host, "sleep 0.1; touch tools/b; mkdir tools/steps")).ok
+    await refused(host, "echo planted > tools/steps/new")
 
 
 def test_all_of_gits_configuration_is_read(lab, monkeypatch):

@@ -18,9 +18,9 @@ HOOKS = (
 FOLDER_KEYS = ("hookspath", "template", "templatedir")
 COMMAND_KEYS = re.compile(
     "fsmonitor|clean|smudge|process|textconv|[a-z]*command|[a-z]*cmd|driver|external|pager|editor|helper|program|askpass"
-    "|difffilter|uploadpack|receivepack|gitproxy|update|smtpserver|[a-z]*hook|tunnel|httpd|browser"
+    "|difffilter|uploadpack|receivepack|gitproxy|update|smtpserver|[a-z]*hook|tunnel|httpd|browser|args"
 )
-TOOL_SECTIONS = ("difftool", "mergetool", "browser", "man")  # Their `path` names a program.
+TOOL_SECTIONS = ("difftool", "mergetool", "browser", "man", "lfs")  # Their `path` names a program.
 # A comment, a section's heading or a setting. See the syntax in git-config(1).
 IN_QUOTES = r'"(?:\\.|[^"\\\n])*+"?'
 ENTRY = re.compile(

@@ -106,6 +106,9 @@ class SensitivePaths:
         links += [link for link in self._links_below(top) if AUTORUN.search(f"{link.removeprefix(top)}/")]
         sources = [top, *settings, *by_name, *configured]  # A folder of hooks counts even before it exists.
         sources += filter(os.path.isfile, [f"{top}/.git"])
+        # A folder in which a command looks for scripts is guarded once it exists.
+        above = {folder for path in configured for folder in ancestors(path) if beneath(folder, top)}
+        sources += (folder for folder in above if not os.path.lexists(folder))
         links = with_inner_links([*filter(os.path.islink, by_name), *links], top, self._links_below)
         return [*ways_to([*configured, *links])], sources
 
