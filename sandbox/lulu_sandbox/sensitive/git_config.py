@@ -61,6 +61,8 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
                 found += _scripts_in(value, tree)
             elif key in FOLDER_KEYS:
                 found += _hooks_in(_anchored(value, top), top)
+            elif key in ("url", "pushurl"):
+                found += _places_of_remote(value, top)
             elif key == "path" and section in TOOL_SECTIONS:
                 found += _scripts_in(shlex.quote(value), tree)
             elif key == "path" and section in ("include", "includeif"):
@@ -75,6 +77,18 @@ def _hooks_in(folder: str, top: str) -> list[str]:
     """A folder that holds the work tree itself cannot be guarded as a whole."""
     holds_tree = inside(top, [realpath(folder)])
     return [os.path.join(folder, hook) for hook in HOOKS] if holds_tree else [folder]
+
+
+def _places_of_remote(url: str, top: str) -> list[str]:
+    """What keeps a file or a link from the places at which git looks for a remote on this machine.
+
+    A file there can name a repository of the plugin's, whose hooks a push would run. A folder does no harm.
+    """
+    path = url.removeprefix("file://").rstrip("/")
+    if ":" in path.partition("/")[0]:
+        return []
+    places = (_anchored(path + ending, top) for ending in ("", ".git"))
+    return [place if os.path.isfile(place) else f"{place}/.git/config" for place in places]
 
 
 def _scripts_in(command: str, tree: WorkTree) -> Iterator[str]:
