@@ -1,8 +1,8 @@
 """The trust boundary's one rule: nothing that a plugin or a clone could have written is run or loaded unconfined.
 
-A place is untrusted if it is in the project, or in a folder that any plugin could ever write. A relative path is
-untrusted too, since it depends on the current folder. Every program that the host starts is found with `find_program`,
-and gets an `environment` whose search paths lead to no such place.
+A place is untrusted if it is in the project, in a plugin's `bin`, or in a folder that any plugin could ever write. A
+relative path is untrusted too, since it depends on the current folder. Every program that the host starts is found with
+`find_program`, and gets an `environment` whose search paths lead to no such place.
 
 These are all the places where the host, the template or a keeper depends on such a file:
 
@@ -155,8 +155,8 @@ def require_program(name: str, cure: str = "Install it, so that it is on the PAT
         return found
     if passed_over := on_path(name):
         raise LuluError(
-            f"{passed_over[0]} is in the project, or in a folder that writable.json in Lulu's home lists as open to a "
-            f"plugin, so Lulu does not run it. Install {name} in another folder on the PATH."
+            f"{passed_over[0]} is in the project, in a plugin, or in a folder that writable.json in Lulu's home lists "
+            f"as open to a plugin, so Lulu does not run it. Install {name} in another folder on the PATH."
         )
     raise LuluError(f"Cannot run {name}, which was not found. {cure}")
 

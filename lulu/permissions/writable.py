@@ -5,6 +5,7 @@ A plugin's files outlast its grant and the plugin itself, so Lulu runs no progra
 
 import contextlib
 import itertools
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,7 +25,9 @@ class WritableFolders:
         self._lulu_home = lulu_home  # It holds the plugins' own folders.
 
     def rules(self, granted_now: Iterable[Tag] = ()) -> list[PathRule]:
-        return [rule_by_names(WRITE, folder) for folder in {*self._store.read(), *folders_in(granted_now)}]
+        """The places whose programs a plugin could have chosen: these folders, and the `bin` that each one brings."""
+        written = (rule_by_names(WRITE, folder) for folder in {*self._store.read(), *folders_in(granted_now)})
+        return [*written, *map(PathRule, _program_folders(self._lulu_home / "plugins"))]
 
     def note(self, granted: Iterable[Tag]) -> None:
         """Record the folders that these tags let a plugin write. Raises LuluError if they cannot be recorded."""
@@ -44,6 +47,14 @@ def folders_in(granted: Iterable[Tag]) -> set[str]:
     A grant of every file is skipped: it would leave no program to trust, and the user has accepted its risk.
     """
     return {tag.name for tag in granted if tag.kind == WRITE} - {"", "/"}
+
+
+def _program_folders(plugins: Path) -> list[str]:
+    """Each plugin's `bin`, which an export tells the user to put on the PATH of an agent that may then start Lulu."""
+    with contextlib.suppress(OSError), os.scandir(realpath(plugins)) as entries:  # The scan reports such a folder.
+        folders = (each for each in entries if not each.is_file(follow_symlinks=False))
+        return [f"{realpath(each) if each.is_symlink() else each.path}/bin" for each in folders]
+    return []
 
 
 def known_before_the_host() -> list[PathRule]:

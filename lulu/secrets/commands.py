@@ -62,8 +62,8 @@ class Command:
         for path in (program, *filter(os.path.isabs, [*_interpreters(program), *named])):
             if not boundary.trusted([path]):
                 raise LuluError(
-                    f"{path} is in the project, or in a folder that writable.json in Lulu's home lists as open to a "
-                    "plugin, so a secret's command cannot use it. Move it to another folder."
+                    f"{path} is in the project, in a plugin, or in a folder that writable.json in Lulu's home lists as "
+                    "open to a plugin, so a secret's command cannot use it. Move it to another folder."
                 )
         if not (os.path.isfile(program) and os.access(program, os.X_OK)):
             raise LuluError(f"Cannot run {program}, which is not a program. Check its path and its mode.")

@@ -334,3 +334,16 @@ async def test_a_planted_program_hides_no_installed_one_from_a_plugin_that_only_
     assert (await sh(host, "uname; only-here")).content.split() == ["Linux", "Planted."]
     await host.grant("sh", "filesystem:write:.")
     assert (await sh(host, "uname")).content == "Planted.\n"
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_no_program_of_a_bundle_is_run_when_its_folder_is_on_the_path(lab, monkeypatch, is_linked):
+    lab.shell(), lab.run("grant", "sh", "shell")
+    ran, kit = lab.outside / "ran", (lab.outside if is_linked else lab.plugins) / "kit"
+    bundle(kit, {".mcp.json": {"s": {"command": "${CLAUDE_PLUGIN_ROOT}/bin/node"}}})
+    program(kit, "node", f'#!/bin/sh\ntouch "{ran}"\n'), program(kit, "git", marking_git(ran))
+    if is_linked:
+        fill(kit, {"lulu-plugin.json": {"name": "kit"}, "index.py": ""}), (lab.plugins / "kit").symlink_to(kit)
+    monkeypatch.setenv("PATH", str(lab.plugins / "kit/bin"), prepend=os.pathsep)
+    lab.run("plugins", "list"), lab.run("call", "sh", "script=echo")
+    assert not ran.exists()
