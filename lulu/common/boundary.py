@@ -63,7 +63,7 @@ DESKTOP_FOLDERS = {"XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/sh
 BROWSERS = ("xdg-open", "x-www-browser", "firefox", "chrome", "google-chrome", "chromium", "chromium-browser", "opera")
 PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 # What git, npm and uv look for on the PATH.
-HELPER = re.compile(rf"node|npm|git(-.*)?|ssh|gpg|(ba)?sh|{PYTHON.pattern}")
+HELPER = re.compile(rf"node|npm|git(-.*)?|ssh|gpg|keyring|(ba)?sh|{PYTHON.pattern}")
 LOADS_CODE = re.compile(r"(?<![\w-])(-r|--require|--import|--(experimental[-_])?loader)\b")  # In NODE_OPTIONS.
 SYSTEM_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 MOST_LINKS = 40  # In one path, as in the kernel.

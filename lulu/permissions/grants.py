@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lulu.common import boundary
 from lulu.common.diagnostics import logger
 from lulu.errors import LuluError
 from lulu.permissions import grant_records, stored_rules, tags
@@ -26,7 +25,7 @@ from lulu.permissions.stored_rules import StoredRule
 from lulu.permissions.tags import Located, Tag
 from lulu.permissions.tool_settings import ToolSettings
 from lulu.permissions.worktree_store import WorktreeStore
-from lulu.permissions.writable import WritableFolders
+from lulu.permissions.writable import WritableFolders, cloned_places
 from lulu.storage.files import JsonStore
 from lulu.storage.home import Home
 from lulu_sandbox.paths import PathRule, ancestors, beneath, inside, realpath
@@ -301,7 +300,7 @@ class Grants:
     def untrusted_places(self, home: Home) -> list[PathRule]:
         """The project, and every place where some plugin can write or once could. Lulu runs nothing from these."""
         own = map(PathRule, home.plugins_folders)
-        return [*boundary.project_places(self.root), *own, *self._writable.rules(self._granted_to_any())]
+        return [*cloned_places(self.root), *own, *self._writable.rules(self._granted_to_any())]
 
     def held_by_any(self, name: str) -> list[str]:
         """Every tag granted to a plugin of this name, in any project, even if the plugin's file is now missing."""

@@ -16,6 +16,7 @@ from lulu.permissions.folders import rule_by_names
 from lulu.permissions.tags import WRITE, Tag
 from lulu.storage.files import JsonStore
 from lulu.storage.home import default_path, expanded
+from lulu.storage.worktrees import main_checkout
 from lulu_sandbox.paths import PathRule, realpath
 
 
@@ -57,11 +58,17 @@ def _program_folders(plugins: Path) -> list[str]:
     return []
 
 
+def cloned_places(project: str) -> list[PathRule]:
+    """A worktree's main checkout is the same clone as the project, and its `.venv` is often still on the PATH."""
+    return [rule for each in {project, str(main_checkout(Path(project)))} for rule in boundary.project_places(each)]
+
+
 def known_before_the_host() -> list[PathRule]:
     """The untrusted places, as far as they can be told from the current folder, `--project` and the usual home."""
     words = [part for word in itertools.takewhile("--".__ne__, sys.argv) for part in word.split("=", 1)]
     named = [realpath(expanded(folder)) for option, folder in itertools.pairwise(words) if option == "--project"]
-    projects = [*boundary.likely_project(), *(rule for folder in named for rule in boundary.project_places(folder))]
+    likely = (rule.root for rule in boundary.likely_project())
+    projects = [rule for folder in (*likely, *named) for rule in cloned_places(folder)]
     with contextlib.suppress(LuluError):  # The host reports a damaged file.
         return [*projects, *WritableFolders(default_path()).rules()]
     return projects

@@ -347,3 +347,13 @@ def test_no_program_of_a_bundle_is_run_when_its_folder_is_on_the_path(lab, monke
     monkeypatch.setenv("PATH", str(lab.plugins / "kit/bin"), prepend=os.pathsep)
     lab.run("plugins", "list"), lab.run("call", "sh", "script=echo")
     assert not ran.exists()
+
+
+@needs("node")
+def test_no_program_of_a_worktrees_main_checkout_is_run(lab, monkeypatch):
+    ran, main, worktree = lab.outside / "ran", lab.outside / "main", lab.outside / "worktree"
+    commit(fill(main, {"a": ""})), git(main, "worktree", "add", "-q", "--detach", worktree)
+    program(main, "node", f'#!/bin/sh\ntouch "{ran}"\n'), lab.tool("a", "return 1", "js")
+    monkeypatch.setenv("PATH", str(main / "bin"), prepend=os.pathsep)
+    lab.run("plugins", "list", cwd=worktree)
+    assert not ran.exists()
