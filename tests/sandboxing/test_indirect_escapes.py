@@ -15,7 +15,7 @@ from lulu.sandboxing import system_paths
 from lulu.storage import documents
 from lulu.testing import call
 from support.bundles import bundle, commit, fill, git, program
-from support.lab import sh, with_shell, write
+from support.lab import needs, sh, with_shell, write
 from support.person import Person, results, talk
 
 MARK = "private-mark"
