@@ -96,7 +96,7 @@ def _watch(worker: int, lifeline: socket.socket, signals: Subreaper, limits: Lim
             if pid == worker:
                 code = os.waitstatus_to_exitcode(status)
                 return f"exited with status {code}" if code >= 0 else f"died: {signal.strsignal(-code)}"
-        ready, _, _ = select.select(sources, [], [], limits["interval"])
+        ready, _, _ = select.select(sources, [], [], 0 if disk_use.is_measuring else limits["interval"])
         if lifeline in ready:
             return "was stopped"
         if ready and set(signals.take()) & set(ENDING_SIGNALS):

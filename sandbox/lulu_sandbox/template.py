@@ -4,17 +4,20 @@ Each request on its socket carries a new worker's three descriptors. What the wo
 variables, reach it after the fork, over its own channel.
 
 The template also watches over the keepers. It resumes one that is stopped, and it kills the processes that a
-killed keeper leaves behind. It ends once the host has gone and no descendant is left.
+killed keeper leaves behind. Once the host has gone, it kills any keeper that is slow to end, and itself ends when no
+descendant is left.
 """
 
 import gc
 import importlib
 import json
+import math
 import os
 import select
 import signal
 import socket
 import sys
+import time
 import traceback
 
 from lulu_sandbox import folders, keeper, kernel, launch, libc, processes
@@ -26,6 +29,8 @@ PRELOADS = {
     "python": ["lulu_sandbox.worker"],
     "httpx": ["httpx", "httpcore", "anyio._backends._asyncio", "encodings.idna"],
 }
+# How long keepers get to end after the host has gone. A worker can keep its keeper too busy to notice that.
+LAST_SECONDS = 2
 
 
 def main(descriptor: str, preload: str) -> None:
@@ -46,13 +51,17 @@ class Forker:
 
     def serve(self) -> None:
         sources: list[socket.socket | keeper.Subreaper] = [self._control, self._signals]
+        due = math.inf
         while self._control in sources or self._scratch or any(processes.children(os.getpid())):
-            ready, _, _ = select.select(sources, [], [])
+            ready, _, _ = select.select(sources, [], [], None if self._control in sources else LAST_SECONDS / 10)
             if self._signals in ready:
                 self._signals.take()
                 self._reap()
             if self._control in ready and not self._fork():
                 sources.remove(self._control)
+                due = time.monotonic() + LAST_SECONDS
+            if time.monotonic() > due:
+                processes.kill(self._scratch)
 
     def _fork(self) -> bool:
         """Answer one request. Returns False once the host has gone."""

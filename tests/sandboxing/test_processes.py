@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import functools
 import json
 import os
@@ -80,6 +81,54 @@ async def test_no_program_survives_a_sigterm_to_all_of_lulus_processes(lab):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
     await until(lambda: not any(map(alive, pids.values())))
+
+
+@pytest.mark.slow
+async def test_no_program_outlives_the_host_when_its_keeper_is_stuck(lab):
+    lab.tool("a", STARTS_A_PROGRAM), lab.run("grant", "a", "shell")
+    host = lab.start("call", "a", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, fresh=True)
+    pids = await started(lab)
+    keeper, attach = pids["keeper"], 16
+    if ctypes.CDLL(None).ptrace(attach, keeper, None, None):  # The template would undo a plain SIGSTOP.
+        pytest.skip("this machine allows no tracing")
+    os.waitpid(keeper, 0)
+    host.kill()
+    try:
+        await until(lambda: not alive(keeper), seconds=10)
+    finally:
+        os.kill(keeper, signal.SIGKILL)
+        os.waitpid(keeper, 0)  # The template learns of its end only after the tracer has.
+    await until(lambda: not any(map(alive, pids.values())))
+
+
+# Whenever the keeper starts to measure a large folder, this moves it to the name that the keeper will visit next.
+PROLONGS_MEASURING = """
+import ctypes, itertools, mmap, os, select
+os.chdir(config["dataDir"])
+for number in range(120):
+    os.makedirs(f"all/{number:03}")
+names = os.listdir("all")
+open("file", "w").close()
+for number in range(10_000):
+    os.link("file", f"all/{names[0]}/{number}")
+libc, opened = ctypes.CDLL(None), 0x20
+libc.inotify_add_watch(events := libc.inotify_init(), b"all", opened)
+memory = []
+for name, following in itertools.pairwise(names):
+    while not (select.select([events], [], [], 0.5)[0] and name.encode() in os.read(events, 1 << 16)):
+        with open("growing", "ab") as file:
+            file.write(bytes(1 << 16))
+    os.rename(f"all/{name}", f"all/{following}")
+    memory.append(mmap.mmap(-1, 2 << 20, mmap.MAP_SHARED | mmap.MAP_POPULATE))
+return "It kept the memory."
+"""
+
+
+@pytest.mark.slow
+async def test_a_worker_cannot_put_off_the_keepers_checks_by_prolonging_a_measurement(lab):
+    lab.configure("[plugins.a]\nmemory_mb = 150")
+    lab.tool("a", PROLONGS_MEASURING)
+    assert "150 MiB of memory" in (await (await lab.host()).call("a")).content
 
 
 # For eight seconds, up to 64 processes keep changing their ids and groups, and replace any of them that falls silent.

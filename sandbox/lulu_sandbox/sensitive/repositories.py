@@ -217,7 +217,7 @@ def _is_head(path: str) -> bool:
 def _hash_bytes(git_folder: str) -> int:
     """The length of an object's name in the repository, or submodule, that this folder belongs to."""
     config = read(f"{git_folder}/config") or read(f"{git_folder_of(git_folder) or git_folder}/config")
-    return 32 if re.search(rb'(?im)^\s*objectformat\s*=\s*"?sha256', config) else 20
+    return 32 if re.search(rb'(?im)^[^\S\n]*objectformat\s*=\s*"?sha256', config) else 20
 
 
 def marks_a_bare_repository(path: str) -> bool:
