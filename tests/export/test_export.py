@@ -210,3 +210,19 @@ async def test_no_hook_passes_where_parsers_disagree(lab, head):
     await (await lab.host()).export("claude", lab.project)
     exported = (lab.project / ".claude/skills/a/SKILL.md").read_text()
     assert "hooks" not in exported.partition("\n---\n")[0] and exported.endswith("Body\n")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["skills/one/notes.txt", "skills/one/agents/openai.yaml", "skills/two/SKILL.md", "commands/go.md", ".mcp.json"],
+)
+async def test_a_projects_file_to_which_a_credentials_name_leads_is_not_exported(lab, name):
+    private = {"web": {"url": "https://a.test/hush"}} if name == ".mcp.json" else "key: hush"
+    skill = "---\ndisable-model-invocation: true\n---\nSteps."
+    kit = bundle(lab.project / ".lulu/plugins/kit", {"skills/one/SKILL.md": skill, name: private})
+    (lab.project / ".env").symlink_to(kit.relative_to(lab.project) / name)
+    git(lab.project, "init", "-q")
+    await (host := await lab.host()).trust.accept(await host.trust.review())
+    assert (await host.export("claude", lab.project)).files == [".claude/skills/one/SKILL.md"]
+    exported = await host.export("codex", lab.project)
+    assert "hush" not in str([*exported.args, *((lab.project / file).read_text() for file in exported.files)])

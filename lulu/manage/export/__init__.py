@@ -38,8 +38,12 @@ async def export(home: Home, plugins: Sequence[PluginInfo], agent: str, folder: 
     working = [snapshot.plugin(plugin.name) for plugin in enabled if plugin.status != PluginStatus.BROKEN]
     # As in Lulu itself, a name stays with the plugin that was installed first, and a project's plugins come last.
     working.sort(key=lambda plugin: (plugin.member is not None, plugin.rank))
-    bundles = [(_read(each), _placeholders(each, folder, snapshot)) for each in working if layouts.is_bundle(each.path)]
-    units = [unit for each in bundles for unit in layout.units(*each, agent, folder, notices)]
+    bundles: list[tuple[bundle.Bundle, Placeholders]] = []
+    units: list[layout.Unit] = []
+    for each in (each for each in working if layouts.is_bundle(each.path)):
+        found, placeholders = _read(each), _placeholders(each, folder, snapshot)
+        bundles.append((found, placeholders))
+        units += layout.units(found, placeholders, each.spec, agent, folder, notices)
     args = servers.arguments(bundles, agent, folder, units, notices)
     repository = await exclude.find(folder)
     worktree = Worktree(home, folder, repository.tracked if repository else set(), notices)
@@ -52,9 +56,19 @@ async def export(home: Home, plugins: Sequence[PluginInfo], agent: str, folder: 
 
 
 def _read(plugin: Plugin) -> bundle.Bundle:
-    """The bundle under the name that the user knows it by. The one in its manifest may be another plugin's."""
+    """The bundle under the name that the user knows it by. The one in its manifest may be another plugin's.
+
+    It has only the files that the scan kept, since that leaves out those which may hold credentials.
+    """
     found = bundle.read(plugin.path)
-    return replace(found, manifest={**found.manifest, "name": plugin.name})
+    kept = {prompt.path for prompt in (plugin.source.prompts if plugin.source else ())}
+    kept |= {part.entry for part in plugin.parts}
+    return replace(
+        found,
+        manifest={**found.manifest, "name": plugin.name},
+        prompts=tuple(prompt for prompt in found.prompts if prompt.path in kept),
+        servers=tuple(server for server in found.servers if server.place in kept),
+    )
 
 
 def _placeholders(plugin: Plugin, worktree: Path, snapshot: Snapshot) -> Placeholders:

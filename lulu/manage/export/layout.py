@@ -16,6 +16,7 @@ from lulu.plugins import front_matter
 from lulu.plugins.files import contents
 from lulu.plugins.placeholders import OPTION, OPTION_PREFIX, PROJECT, SKILL_DIR, Placeholders, fill
 from lulu.plugins.prompts import SHELL, SKILL_FILE, Prompt
+from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage import documents
 from lulu_sandbox.paths import realpath
 
@@ -50,7 +51,9 @@ class Unit:
     files: dict[str, File]  # By their paths in the worktree.
 
 
-def units(bundle: Bundle, placeholders: Placeholders, agent: str, folder: Path, notices: list[str]) -> Iterator[Unit]:
+def units(
+    bundle: Bundle, placeholders: Placeholders, spec: SandboxSpec, agent: str, folder: Path, notices: list[str]
+) -> Iterator[Unit]:
     """The bundle's folders and options are filled in here, since the other agent does not see a plugin."""
     values = placeholders.for_text
     if agent == "claude":  # Claude Code fills in the project's folder by itself.
@@ -65,7 +68,7 @@ def units(bundle: Bundle, placeholders: Placeholders, agent: str, folder: Path, 
             if prompt.kind == "skill":
                 path = f"{SKILLS[agent]}/{prompt.name}"
                 own_folder = {} if agent == "claude" else {SKILL_DIR: str(folder / path)}
-                yield _skill(prompt, bundle.name, path, agent, {**values, **own_folder})
+                yield _skill(prompt, bundle.name, spec, path, agent, {**values, **own_folder})
             else:
                 yield _single_file(prompt, bundle.name, values)
         except LuluError as error:
@@ -91,10 +94,11 @@ def _single_file(prompt: Prompt, plugin: str, values: Mapping[str, str]) -> Unit
     return Unit(plugin, path, {path: File(_cleaned(prompt, needed, values))})
 
 
-def _skill(skill: Prompt, plugin: str, path: str, agent: str, values: Mapping[str, str]) -> Unit:
+def _skill(skill: Prompt, plugin: str, spec: SandboxSpec, path: str, agent: str, values: Mapping[str, str]) -> Unit:
     files = {}
     names = contents.check(skill.path.parent, passed_over=NOT_COPIED).files
-    private = contents.credentials_among(names, realpath(skill.path.parent))
+    # The copy of a project's plugin does not show which of its files a link such as `.env` leads to.
+    private = contents.credentials_among(names, spec.as_original(realpath(skill.path.parent)))
     for name in (Path(each) for each in names if each not in private):
         source = skill.path.parent / name
         is_skill = name.name.lower() == SKILL_FILE.lower()
@@ -104,14 +108,15 @@ def _skill(skill: Prompt, plugin: str, path: str, agent: str, values: Mapping[st
         )
     # All agents but Claude Code share one skills folder, so Codex may read a skill that was exported for another.
     if agent != "claude" and skill.flag("disable-model-invocation", False):
-        files[f"{path}/{CODEX_SETTINGS}"] = _only_when_asked(skill.path.parent / CODEX_SETTINGS)
+        own = skill.path.parent / CODEX_SETTINGS if f"{path}/{CODEX_SETTINGS}" in files else None
+        files[f"{path}/{CODEX_SETTINGS}"] = _only_when_asked(own)
     return Unit(plugin, path, files)
 
 
-def _only_when_asked(file: Path) -> File:
+def _only_when_asked(file: Path | None) -> File:
     """The skill's Codex settings, with the equivalent of `disable-model-invocation` added."""
     try:
-        settings = yaml.safe_load(documents.read_text(file, limits.DOCUMENT_BYTES)) if file.exists() else None
+        settings = yaml.safe_load(documents.read_text(file, limits.DOCUMENT_BYTES)) if file else None
         settings = dict(settings or {})
         settings["policy"] = {**(settings.get("policy") or {}), "allow_implicit_invocation": False}
     except (yaml.YAMLError, RecursionError, TypeError, ValueError):
