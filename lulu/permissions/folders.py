@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from lulu.permissions import home_places
 from lulu.permissions.tags import READ, WRITE, Tag
+from lulu.storage.project import FOLDER_NAME
 from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, realpath, ways_to
 from lulu_sandbox.sensitive import names
 from lulu_sandbox.sensitive.on_disk import SensitivePaths, links_below, with_inner_links
@@ -80,6 +81,9 @@ def gives(grant: Tag, act: Tag) -> bool:
 def paths_given(kind: str, root: str, others: Iterable[Tag] = ()) -> PathSet:
     """`others` are the plugin's other grants, whose links can lead into this one."""
     rule = rule_for(kind, root)
+    # A link at the top of a project can lead into one of its plugins, and that top need not be a repository's.
+    if (project := root.rpartition(f"/{FOLDER_NAME}/plugins")[0]) and project != user_home():
+        others = [*others, Tag(READ, project)]
     sensitive = SensitivePaths(git_settings(), [rule, *rules_by_names(others)])
     return PathSet([rule], sensitive.unwritable if kind == WRITE else sensitive.hidden)
 

@@ -118,3 +118,16 @@ async def test_a_clones_server_does_not_read_the_login_with_which_it_was_cloned(
         lab.plugins.mkdir(parents=True), (lab.plugins / "kit").symlink_to(folder)
     read = await evaluate(await lab.host(), "s", f"open({str(folder / '.git/config')!r}).read()")
     assert ("git.test" in read.content) == (not login)
+
+
+@pytest.mark.parametrize("is_repository", [False, True])
+async def test_a_link_at_the_top_of_a_project_hides_a_file_in_its_plugins_copy(lab, is_repository):
+    files = {"dev.txt": TOKEN, "a.txt": "Plain.", "lulu-plugin.json": {"name": "kit"}, "index.py": READS}
+    ours = fill(lab.project / ".lulu/plugins/kit", files)
+    (lab.project / ".env").symlink_to(ours / "dev.txt")
+    if is_repository:
+        (lab.project / ".git").mkdir()
+    lab.run("trust")
+    await (host := await lab.host()).grant("kit", "filesystem:read:.")
+    assert "Plain." in (await host.call("read", {"name": "a.txt"})).content
+    assert (await host.call("read", {"name": "dev.txt"})).status == "denied"
