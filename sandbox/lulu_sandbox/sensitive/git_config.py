@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import urllib.parse
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from lulu_sandbox.paths import inside, realpath
 from lulu_sandbox.sensitive.repositories import WorkTree, read
@@ -20,11 +22,13 @@ COMMAND_KEYS = re.compile(
     "fsmonitor|clean|smudge|process|textconv|[a-z]*command|[a-z]*cmd|driver|external|pager|editor|helper|program|askpass"
     "|difffilter|uploadpack|receivepack|gitproxy|update|smtpserver|[a-z]*hook|tunnel|httpd|browser|args"
 )
+REMOTE_KEYS = ("remote", "pushremote", "pushdefault")  # Each takes a remote's name, or else a URL.
 TOOL_SECTIONS = ("difftool", "mergetool", "browser", "man", "lfs")  # Their `path` names a program.
 # A comment, a section's heading or a setting. See the syntax in git-config(1).
 IN_QUOTES = r'"(?:\\.|[^"\\\n])*+"?'
 ENTRY = re.compile(
-    rf'[#;][^\n]*|\[([\w-]*)(?:{IN_QUOTES}|[^]"\n])*+|([\w-]+)(?:[ \t]*=((?:\\.|{IN_QUOTES}|[^\\"#;\n])*+))?', re.DOTALL
+    rf'[#;][^\n]*|\[([\w-]*)((?:{IN_QUOTES}|[^]"\n])*+)|([\w-]+)(?:[ \t]*=((?:\\.|{IN_QUOTES}|[^\\"#;\n])*+))?',
+    re.DOTALL,
 )
 ESCAPES = {'"': "", "\\\n": "", "\\n": "\n", "\\t": "\t", "\\b": "\b", '\\"': '"', "\\\\": "\\"}
 SHELL_WORD = re.compile(r"""[^\s;|&()<>`'"!=]+""")
@@ -41,6 +45,13 @@ LOOKS_ELSEWHERE = re.compile(r"\bcd\s|PATH=")  # Such a command may find its scr
 LOOKS_LIKE_A_FILE = re.compile(r"/|\w\.[a-z]\w{0,3}$")
 
 
+class Setting(NamedTuple):
+    section: str
+    subsection: str
+    key: str
+    value: str
+
+
 def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], list[str]]:
     """The hooks, scripts and settings that git uses in this work tree, and the settings that say so."""
     tree = WorkTree.at(top)
@@ -51,22 +62,23 @@ def configured_paths(top: str, own_settings: Sequence[str]) -> tuple[list[str], 
     settings = [*own_settings, f"{tree.common_folder}/config", f"{tree.git_folder}/config.worktree"]
     found = [f"{tree.common_folder}/hooks"]
     seen = set()
+    entries: list[Setting] = []
     for file in settings:
         # Files can include each other. What one includes is found from its folder, so that is a part of its identity.
         if (identity := (realpath(os.path.dirname(file)), os.path.basename(file))) in seen:
             continue
         seen.add(identity)
-        for section, key, value in _settings_in(file):
+        entries += (in_file := [*_settings_in(file)])
+        for section, _, key, value in in_file:
             if section == "pager" or COMMAND_KEYS.fullmatch(key):
                 found += _scripts_in(value, tree)
             elif key in FOLDER_KEYS:
                 found += _hooks_in(_anchored(value, top), top)
-            elif key in ("url", "pushurl"):
-                found += _places_of_remote(value, top)
             elif key == "path" and section in TOOL_SECTIONS:
                 found += _scripts_in(shlex.quote(value), tree)
             elif key == "path" and section in ("include", "includeif"):
                 settings.append(_anchored(value, os.path.dirname(file)))
+    found += (place for url in _remote_urls(entries) for place in _places_of_remote(url, top))
     # A work tree that is cut off from its configuration, as by a move, could have any of its files for a hook.
     if is_cut_off:
         found.append(top)
@@ -79,12 +91,23 @@ def _hooks_in(folder: str, top: str) -> list[str]:
     return [os.path.join(folder, hook) for hook in HOOKS] if holds_tree else [folder]
 
 
+def _remote_urls(entries: Sequence[Setting]) -> set[str]:
+    """Each URL that git may fetch from or push to, both as it is written and as `insteadOf` rewrites it."""
+    named = {each.subsection for each in entries if (each.section, each.key) == ("remote", "url")}
+    urls = {each.value for each in entries if each.key in ("url", "pushurl")}
+    urls |= {each.value for each in entries if each.key in REMOTE_KEYS} - {".", *named}
+    rewrites = [(each.value, each.subsection) for each in entries if each.key in ("insteadof", "pushinsteadof")]
+    return urls | {new + url.removeprefix(old) for old, new in rewrites for url in urls if url.startswith(old)}
+
+
 def _places_of_remote(url: str, top: str) -> list[str]:
     """What keeps a file or a link from the places at which git looks for a remote on this machine.
 
     A file there can name a repository of the plugin's, whose hooks a push would run. A folder does no harm.
     """
-    path = url.removeprefix("file://").rstrip("/")
+    if url.startswith("file://"):  # git ignores the host.
+        url = "/" + urllib.parse.unquote(url.removeprefix("file://"), errors="surrogateescape").partition("/")[2]
+    path = url.rstrip("/")
     if ":" in path.partition("/")[0]:
         return []
     places = (_anchored(path + ending, top) for ending in ("", ".git"))
@@ -137,14 +160,16 @@ def _interpreted(words: list[str]) -> Iterator[str]:
             yield from (os.path.join(".", script + ending) for ending in endings)
 
 
-def _settings_in(file: str) -> Iterator[tuple[str, str, str]]:
-    """The section, key and value of each setting, as git reads them."""
-    section = ""
-    for heading, key, written in ENTRY.findall(os.fsdecode(read(file)).replace("\r\n", "\n")):
-        section = heading.lower() or section
+def _settings_in(file: str) -> Iterator[Setting]:
+    """Each setting, as git reads it."""
+    section = subsection = ""
+    for heading, rest, key, written in ENTRY.findall(os.fsdecode(read(file)).replace("\r\n", "\n")):
+        if heading:
+            section, subsection = heading.lower(), re.sub(r'^[.\s]+|"|\\(.)', r"\1", rest)
         if key and written:
             written = re.sub(r"^(?:[ \t]|\\\n)+", "", written).rstrip(" \t")
-            yield section, key.lower(), re.sub(r'(?s)"|\\.', lambda found: ESCAPES.get(found[0], found[0]), written)
+            value = re.sub(r'(?s)"|\\.', lambda found: ESCAPES.get(found[0], found[0]), written)
+            yield Setting(section, subsection, key.lower(), value)
 
 
 def _shell_words(command: str) -> list[str]:
