@@ -95,3 +95,26 @@ async def test_no_link_shows_a_revoked_file_to_another_work_tree(lab, way):
     await host.revoke("sh", f"filesystem:read:{write(lab.outside / 'key', 'private')}")
     assert not (await sh(host, f"O='{lab.outside}'; {way}")).ok
     assert not (lab.project / "d/key").exists()
+
+
+async def test_no_link_leads_to_the_open_files_of_the_program_that_follows_it(lab):
+    """The broker would find its own descriptors there, and one of those is the folder of the link."""
+    host = await with_shell(lab, "filesystem:write:.")
+    script = """
+        down=$(pwd | sed 's,/[^/]*,a/,g') up=$(pwd | sed 's,/[^/]*,../,g'); mkdir -p $down dev/fd
+        for n in {0..20}; do
+            ln -s /dev/fd/$n link-$n || true
+            ln -s ../../$down dev/fd/$n; ln -s ${up}dev/fd/$n $down/$n; mv $down/$n link-moved-$n || true
+        done
+        ln -s /dev/stdin link-input || ln -s /dev/null nothing
+    """
+    await sh(host, script)
+    assert not [*lab.project.glob("link-*")]
+    assert (lab.project / "nothing").is_symlink()
+
+
+async def test_a_new_worktree_gets_the_main_ones_link_to_the_standard_output(lab):
+    (lab.project / "log").symlink_to("/dev/stdout"), commit(lab.project)
+    host = await with_shell(lab, "filesystem:write:.")
+    clean(await sh(host, "git worktree add -q work; git worktree move work moved"))
+    assert not (await sh(host, "rm moved/log; ln -s /dev/stdin moved/log")).ok

@@ -14,7 +14,7 @@ import os
 from collections.abc import Iterator
 
 from lulu_sandbox.broker.access import FileAccess
-from lulu_sandbox.paths import NOWHERE, inside, realpath
+from lulu_sandbox.paths import NOWHERE, inside, link_target, realpath, ways_to
 from lulu_sandbox.sensitive.repositories import WorkTree
 
 
@@ -22,9 +22,10 @@ def by_link(access: FileAccess, link: str, target: str) -> str | None:
     """The file or folder that a link at this path would expose, if any."""
     if not access.is_guarded(link):
         return None
-    if (real := _end_of(link, target)) == NOWHERE:
-        return link
     tree = WorkTree.around(link)
+    if (real := _end_of(link, target)) == NOWHERE:
+        is_as_in_main_tree = tree and os.path.isabs(target) and link_target(tree.in_main_tree(link)) == target
+        return None if is_as_in_main_tree else link
     if tree and inside(real, [tree.top]) and access.is_all_in_folder(real):
         return None
     if tree and os.path.islink(original := tree.in_main_tree(link)) and realpath(original) == real:
@@ -46,8 +47,12 @@ def by_move(access: FileAccess, source: str, target: str) -> bool:
 
 
 def _end_of(link: str, target: str) -> str:
-    """The link's folder may not exist yet, so `..` is resolved by name."""
-    return realpath(os.path.normpath(os.path.join(os.path.dirname(link), target)))
+    """The link's folder may not exist yet, so `..` is resolved by name.
+
+    A way through /proc, such as /dev/fd/7, has no end that can be known, since each program finds its own files there.
+    """
+    real, *steps = ways_to([os.path.normpath(os.path.join(os.path.dirname(link), target))])
+    return NOWHERE if any(inside(step, ["/proc"]) for step in steps) else real
 
 
 def _links_at(top: str) -> Iterator[str]:
