@@ -96,6 +96,7 @@ def test_a_file_that_was_judged_by_its_path_is_not_read_through_a_link_that_came
         ("filter.a.clean", """sh -c 'cat | "my tools/clean"'""", "my tools/clean"),
         ("filter.a.clean", "for step in steps/*.sh; do sh $step; done", "steps/new.sh"),
         ("core.hooksPath", "PROJECT", "pre-commit"),
+        ("core.hooksPath", ":(optional)steps", "steps/pre-commit"),
         *((key, "./tools/run", "tools/run") for key in ("difftool.a.path", "imap.tunnel")),
         *((key, "./tools/run", "tools/run") for key in ("pager.grep", "remote.origin.uploadpack", "sendemail.toCmd")),
         *((f"lfs.customtransfer.a.{key}", "./tools/run", "tools/run") for key in ("path", "args")),

@@ -23,6 +23,7 @@ COMMAND_KEYS = re.compile(
     "|difffilter|uploadpack|receivepack|gitproxy|update|smtpserver|[a-z]*hook|tunnel|httpd|browser|args"
 )
 REMOTE_KEYS = ("remote", "pushremote", "pushdefault")  # Each takes a remote's name, or else a URL.
+OPTIONAL = ":(optional)"  # Newer versions of git take this before a path that need not exist.
 TOOL_SECTIONS = ("difftool", "mergetool", "browser", "man", "lfs")  # Their `path` names a program.
 # A comment, a section's heading or a setting. See the syntax in git-config(1).
 IN_QUOTES = r'"(?:\\.|[^"\\\n])*+"?'
@@ -169,7 +170,7 @@ def _settings_in(file: str) -> Iterator[Setting]:
         if key and written:
             written = re.sub(r"^(?:[ \t]|\\\n)+", "", written).rstrip(" \t")
             value = re.sub(r'(?s)"|\\.', lambda found: ESCAPES.get(found[0], found[0]), written)
-            yield Setting(section, subsection, key.lower(), value)
+            yield Setting(section, subsection, key.lower(), value.removeprefix(OPTIONAL))
 
 
 def _shell_words(command: str) -> list[str]:
