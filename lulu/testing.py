@@ -12,7 +12,7 @@ from lulu.host import Host
 from lulu.models.protocol import ModelError, Reply, Request, ToolCall
 from lulu.plugins.listing.status import PluginStatus
 from lulu.storage.files import temporary_folder
-from lulu.storage.home import StrPath, folder_for_another_home
+from lulu.storage.home import Home, StrPath, default_path, folder_for_another_home
 
 __all__ = ["ScriptedModel", "call", "temporary_host"]
 
@@ -34,6 +34,8 @@ async def temporary_host(
     with folder_for_another_home() as private, temporary_folder(prefix="lulu-test-") as folder:
         Path(folder, "project").mkdir()
         host = Host(Path(private, "home"), project or Path(folder, "project"))
+        if os.access(default_path(), os.W_OK):
+            host.home.protect(Home())
         host.home.settings.write_text(settings, encoding="utf-8")
         async with host:
             for name, value in (secrets or {}).items():

@@ -67,6 +67,7 @@ async def check(given: Path, home: Home, trial_host: MakeTrialHost) -> Report:
         raise LuluError(f"Lulu passes over a file named {path.name}. Rename it.")
     with home.temporary_folder() as folder:
         trial = trial_host(Path(folder))
+        trial.home.protect(home, path)
         is_bundle = layouts.is_bundle(path) and not (path / manifest.FILE_NAME).exists()
         keeps_name = path.is_file() or (is_bundle and not is_ignored(path.name))  # A bundle may be named after it.
         entry = trial.home.plugins / (path.name if keeps_name else "plugin")

@@ -9,7 +9,7 @@ from pathlib import Path
 from lulu.errors import LuluError, describe
 from lulu.storage.files import temporary_folder
 from lulu_sandbox import folders
-from lulu_sandbox.paths import realpath
+from lulu_sandbox.paths import inside, realpath
 
 StrPath = str | os.PathLike[str]
 
@@ -90,6 +90,16 @@ class Home:
         """For files that Lulu trusts. A plugin may be able to write the system's temporary folder, but not this one."""
         self.scratch.mkdir(exist_ok=True)
         return temporary_folder(realpath(self.scratch))
+
+    def protect(self, users: "Home", plugin: Path | None = None) -> None:
+        """Keep the user's home from the plugins of this throwaway one. No worker reaches what its home links to.
+
+        A place that holds the `plugin` is left out, since a worker must read its own code.
+        """
+        entries = [*users.path.iterdir(), *users.services.glob("*.toml"), users.registry]
+        for number, place in enumerate(map(realpath, [users.path, *filter(Path.is_symlink, entries)])):
+            if not (plugin and inside(realpath(plugin), [place])):
+                (self.path / f".users-{number}").symlink_to(place)
 
     def data_dir(self, name: str, identity: str) -> str:
         """A plugin's own folder. Its name must never change, or the plugin would lose what it has stored."""

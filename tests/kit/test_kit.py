@@ -72,6 +72,28 @@ async def test_a_temporary_host_is_out_of_reach_of_the_users_plugins(lab, monkey
         assert (await host.call("double", {"n": 2})).content == "4"
 
 
+async def test_the_plugins_of_a_temporary_host_cannot_reach_the_users_home(lab):
+    lab.run("secrets", "set", "WORD", input="seven77")
+    source = "import lulu\n@lulu.tool\ndef use(path: str, mode: str): return open(path, mode).name"
+    async with temporary_host(write(lab.project / "use.py", source), grant=["filesystem:write"]) as host:
+        assert (await host.call("use", {"path": str(lab.outside / "new"), "mode": "w"})).ok
+        for path, mode in ((lab.home / "secrets.json", "r"), (lab.plugins / "new.py", "w")):
+            assert "Lulu's home" in (await host.call("use", {"path": str(path), "mode": mode})).content
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+async def test_a_checked_folder_gives_nothing_of_the_home_that_lies_in_it(lab, is_linked):
+    folder = lab.outside / "kit"
+    write(folder / "lulu-plugin.json", '{"name": "kit"}')
+    secrets = write(folder / "state/secrets.json", '{"version": 1, "secrets": {"WORD": "seven77"}}')
+    write(folder / "index.py", f"raise ValueError(open({str(secrets)!r}).read()[::-1])")
+    async with lulu.Host(lab.home if is_linked else secrets.parent, lab.project) as host:
+        if is_linked:
+            host.home.secrets.symlink_to(secrets)
+        problem = (await host.check(folder)).plugin.problem
+    assert "77neves" not in problem and "Lulu's home" in problem
+
+
 async def test_a_temporary_host_makes_no_home_for_the_user(lab):
     async with temporary_host():
         assert not lab.home.exists()
