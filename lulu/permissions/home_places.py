@@ -42,6 +42,9 @@ AUTORUN_IN_HOME = (
     "node_modules",  # Every Node.js program in the home, npm included, looks here for a module that it lacks.
     # Every Python in the home, from 3.11 on, would take one of these for its standard library.
     *(f"lib/python3{minor}{threads}.zip" for minor in range(11, 20) for threads in ("", "t")),
+    # Each Python runs the `.pth` files among the user's packages as it starts.
+    *(f".local/lib/python3.{minor}{threads}" for minor in range(6, 20) for threads in ("", "t")),
+    "Library/Python",
     *("pyvenv.cfg", ".local/pyvenv.cfg"),  # A Python in the `bin` beside one takes its library from where that says.
 )
 # Each variable tells its programs to look elsewhere for a folder or a file of the home.

@@ -29,9 +29,7 @@ class ProtectedPaths:
     """The places that no tag but `unconfined` reaches. Some can be read, and none can be changed."""
 
     def __init__(self, home: Home, spec: SandboxSpec) -> None:
-        # Settings or plugins may be kept elsewhere, as among dotfiles, and linked into the home.
-        entries = [*home.path.iterdir(), *home.services.glob("*.toml"), home.registry]
-        own = [home.path, *(entry for entry in entries if entry.is_symlink())]
+        own = home.places()
         code = [*system_paths.installation(), *system_paths.compiled_code(), system_paths.uv_cache()]
         self.home = realpath(home.path)
         self._plugins = realpath(home.plugins)

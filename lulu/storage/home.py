@@ -91,13 +91,17 @@ class Home:
         self.scratch.mkdir(exist_ok=True)
         return temporary_folder(realpath(self.scratch))
 
+    def places(self) -> list[Path]:
+        """The home and its links. Settings or plugins may be kept elsewhere, as among dotfiles, and linked into it."""
+        entries = [*self.path.iterdir(), *self.services.glob("*.toml"), self.registry]
+        return [self.path, *filter(Path.is_symlink, entries)]
+
     def protect(self, users: "Home", plugin: Path | None = None) -> None:
         """Keep the user's home from the plugins of this throwaway one. No worker reaches what its home links to.
 
         A place that holds the `plugin` is left out, since a worker must read its own code.
         """
-        entries = [*users.path.iterdir(), *users.services.glob("*.toml"), users.registry]
-        for number, place in enumerate(map(realpath, [users.path, *filter(Path.is_symlink, entries)])):
+        for number, place in enumerate(map(realpath, users.places())):
             if not (plugin and inside(realpath(plugin), [place])):
                 (self.path / f".users-{number}").symlink_to(place)
 

@@ -358,3 +358,8 @@ def test_no_program_of_a_worktrees_main_checkout_is_run(lab, monkeypatch):
     monkeypatch.setenv("PATH", str(main / "bin"), prepend=os.pathsep)
     lab.run("plugins", "list", cwd=worktree)
     assert not ran.exists()
+
+
+def test_a_grant_of_dot_local_leaves_out_the_packages_that_every_python_loads(user_home):
+    grant = f"write:{user_home}/.local"
+    assert gives(grant, f"{grant}/lib/notes") and not gives(grant, f"{grant}/lib/python3.12/site-packages/a.pth")
