@@ -113,6 +113,17 @@ async def test_no_link_leads_to_the_open_files_of_the_program_that_follows_it(la
     assert (lab.project / "nothing").is_symlink()
 
 
+async def test_a_moved_link_is_judged_even_if_its_end_was_unknown_before(lab):
+    """A name that is too long makes the link's first end as unknown as one in /dev/fd is."""
+    script = """
+        down=$(pwd | sed 's,/[^/]*,a/,g') up=$(pwd | sed 's,/[^/]*,../,g'); mkdir -p $down dev/fd
+        ln -s ${up}dev/fd/9 $down/link; ln -s later/$(printf %0300d 0) dev/fd/9; mkdir dev/fd/later
+        mv $down/link moved || true
+    """
+    assert (await sh(await with_shell(lab, "filesystem:write:."), script)).ok
+    assert not (lab.project / "moved").is_symlink()
+
+
 async def test_a_new_worktree_gets_the_main_ones_link_to_the_standard_output(lab):
     (lab.project / "log").symlink_to("/dev/stdout"), commit(lab.project)
     host = await with_shell(lab, "filesystem:write:.")

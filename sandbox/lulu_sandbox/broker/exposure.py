@@ -2,8 +2,8 @@
 
 The user's programs follow links. `git commit .` or an archiver would so copy an SSH key to where the plugin finds it.
 A missing target is no safer: it may appear later, and a program that writes through the link would make it.
-Each link is judged when it is made, and again when a move changes where it leads. A chain of links needs no more,
-since one link in it must be the one that leads out.
+Each link is judged when it is made, and again when a move changes the path that it names. A chain of links needs no
+more, since one link in it must be the one that leads out.
 
 Credential files of the link's own work tree are the exception. git can be told those by their own names, and a link to
 a folder of the work tree leads to them anyway. A place that is taken out of the grant, such as a revoked one, is no
@@ -41,17 +41,19 @@ def by_move(access: FileAccess, source: str, target: str) -> bool:
         return False
     for link in _links_at(source):
         moved, text = target + link.removeprefix(source), os.readlink(link)
-        if _end_of(moved, text) != _end_of(link, text) and by_link(access, moved, text):
+        if _named_by(moved, text) != _named_by(link, text) and by_link(access, moved, text):
             return True
     return False
 
 
-def _end_of(link: str, target: str) -> str:
-    """The link's folder may not exist yet, so `..` is resolved by name.
+def _named_by(link: str, target: str) -> str:
+    """The link's folder may not exist yet, so `..` is resolved by name."""
+    return os.path.normpath(os.path.join(os.path.dirname(link), target))
 
-    A way through /proc, such as /dev/fd/7, has no end that can be known, since each program finds its own files there.
-    """
-    real, *steps = ways_to([os.path.normpath(os.path.join(os.path.dirname(link), target))])
+
+def _end_of(link: str, target: str) -> str:
+    """A way through /proc, such as /dev/fd/7, has no known end, since each program finds its own files there."""
+    real, *steps = ways_to([_named_by(link, target)])
     return NOWHERE if any(inside(step, ["/proc"]) for step in steps) else real
 
 
