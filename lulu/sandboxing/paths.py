@@ -15,7 +15,7 @@ from lulu.sandboxing.backends.base import AllowedPaths
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage import documents
 from lulu.storage.home import Home
-from lulu_sandbox.paths import PathRule, beneath, inside, realpath, ways_to
+from lulu_sandbox.paths import PathRule, beneath, fixed_ways_to, inside, realpath
 from lulu_sandbox.sensitive import names, repositories
 from lulu_sandbox.sensitive.repositories import git_folder_of
 
@@ -38,7 +38,7 @@ class ProtectedPaths:
         self._supplies = [realpath(each) for each in (home.packages, home.cache / "code", home.scratch)]
         self._spec = spec
         self._unreadable = [*map(realpath, own), *system_paths.NOT_FILES]
-        self._unwritable = [*self._unreadable, *ways_to([*own, *code]), *spec.code_elsewhere]
+        self._unwritable = [*self._unreadable, *fixed_ways_to([*own, *code]), *spec.code_elsewhere]
 
     def allowed_paths(self, runtime: Iterable[str], own: list[str]) -> AllowedPaths:
         write = [PathRule(path) for path in (os.devnull, *own)]

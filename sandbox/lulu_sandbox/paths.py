@@ -12,6 +12,7 @@ from typing import NamedTuple
 IGNORES_CASE = sys.platform == "darwin"
 REMEMBERED_NAMES = 4096
 NOWHERE = "/proc/0/a link that cannot be followed"  # It never exists, and no grant reaches it.
+ANCHOR = ".lulu-anchor"  # No such entry exists. Guarding it keeps a link from taking the place of its folder.
 
 # Given a rule's root and a path beneath it, returns further paths that the rule excludes.
 FindExcluded = Callable[[str, str], Iterable[str]]
@@ -154,6 +155,19 @@ def ways_to(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
         yield from (ways := [real, *links])
         # A linked folder above one of these is no different from any other folder above it. A `..` may leave one.
         yield from (target for target in targets if not any(inside(way, [target]) for way in ways))
+
+
+def fixed_ways_to(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """What to guard so that these paths keep their meaning: their ways, and an entry in each folder that `..` leaves.
+
+    A link in the place of `tools` would redirect `tools/../hooks`.
+    """
+    written = [os.fspath(path) for path in paths]
+    ways = [*ways_to(written)]
+    written += (os.path.join(os.path.dirname(way), target) for way in ways if (target := link_target(way)))
+    steps = {step for path in written if ".." in path for step in ancestors(f"{path}/{ANCHOR}") if step.endswith("/..")}
+    left = sorted({realpath(os.path.dirname(step)) for step in steps})
+    return [*ways, *(f"{folder}/{ANCHOR}" for folder in left if not holds_any(folder, ways))]
 
 
 def _is_real(path: str) -> bool:

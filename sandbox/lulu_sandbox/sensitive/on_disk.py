@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from lulu_sandbox.paths import Stamp, ancestors, beneath, inside, link_target, realpath, stamp, ways_to
+from lulu_sandbox.paths import Stamp, ancestors, beneath, fixed_ways_to, inside, link_target, realpath, stamp, ways_to
 from lulu_sandbox.sensitive import git_config, names, repositories
 
 CREDENTIAL, AUTORUN = (re.compile(each, re.IGNORECASE) for each in (names.CREDENTIAL_PATTERN, names.AUTORUN_PATTERN))
@@ -110,7 +110,7 @@ class SensitivePaths:
         above = {folder for path in configured for folder in ancestors(path) if beneath(folder, top)}
         sources += (folder for folder in above if not os.path.lexists(folder))
         links = with_inner_links([*filter(os.path.islink, by_name), *links], top, self._links_below)
-        return [*ways_to([*configured, *links])], sources
+        return fixed_ways_to([*configured, *links]), sources
 
     def _finds_its_repository_by_a_link(self, top: str) -> bool:
         """A plugin could lead such a link to another repository for a while, whose configuration guards other files."""
@@ -123,7 +123,7 @@ class SensitivePaths:
         # A link named `.env` can also lead to a virtual environment, or to the example.
         named = [link for link in links if CREDENTIAL.search(link.removeprefix(top) + "/" * os.path.isdir(link))]
         credentials = (link for link in with_inner_links(named, top, self._links_below) if not _is_public(link))
-        return [*ways_to(credentials)], [top]
+        return fixed_ways_to(credentials), [top]
 
 
 def with_inner_links(links: Iterable[str], top: str, search: Callable[[str], list[str]]) -> list[str]:
