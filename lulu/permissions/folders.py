@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from lulu.permissions import home_places
 from lulu.permissions.tags import READ, WRITE, Tag
 from lulu.storage.project import FOLDER_NAME
-from lulu_sandbox.paths import PathRule, PathSet, beneath, inside, realpath, ways_to
+from lulu_sandbox.paths import PathRule, PathSet, beneath, fixed_ways_to, inside, realpath, ways_to
 from lulu_sandbox.sensitive import names
 from lulu_sandbox.sensitive.on_disk import SensitivePaths, links_below, with_inner_links
 
@@ -43,7 +43,7 @@ def rule_for(kind: str, root: str) -> PathRule:
     links = with_inner_links(links, home, search)
     if kind == WRITE:
         links += [link for link in links_below(home, depth=1) if os.path.basename(link).startswith(".")]
-    targets = (*moved, *_real(places), *ways_to([*_linked(places), *links]))
+    targets = (*moved, *_real(places), *fixed_ways_to([*_linked(places), *links]))
     excluded = [*rule.excluded, *(path for path in targets if beneath(path, root))]
     return rule._replace(excluded=list(dict.fromkeys(excluded)))
 

@@ -40,3 +40,14 @@ async def test_no_link_leads_lulu_to_other_settings(lab):
     host = await with_shell(lab, "filesystem:write:.")
     await sh(host, f"{SWAPS[0]}; echo '# Theirs.' > own/config.toml; ln -s own/tools tools")
     assert (lab.home / "config.toml").read_text() == "# Mine."
+
+
+@pytest.mark.parametrize("linked", ["user/.bashrc", "working copy/word.py"])
+async def test_no_link_redirects_a_start_up_file_or_another_plugins_module(lab, user_home, linked):
+    fill(lab.project, {"tools/a": "", "file": "mine"})
+    fill(lab.root / "working copy", {"lulu-plugin.json": {"name": "b"}, "index.py": ""})
+    (lab.root / linked).symlink_to(lab.project / "tools/../file")
+    lab.plugins.mkdir(parents=True), (lab.plugins / "b").symlink_to(lab.root / "working copy")
+    host = await with_shell(lab, "filesystem:write:.")
+    await sh(host, "mkdir own; echo theirs > own/file; mv tools own/tools; ln -s own/tools tools")
+    assert (lab.project / "own/file").exists() and (lab.root / linked).read_text() == "mine"

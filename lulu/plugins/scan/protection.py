@@ -20,7 +20,7 @@ from lulu.plugins.files.tree import NODE_MODULES
 from lulu.plugins.scan.snapshot import Plugin
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.files import JsonStore
-from lulu_sandbox.paths import inside, realpath, ways_to
+from lulu_sandbox.paths import fixed_ways_to, inside, realpath, ways_to
 from lulu_sandbox.sensitive.on_disk import links_below, with_inner_links
 
 PATHS = {"type": "array", "items": {"type": "string"}}
@@ -60,9 +60,9 @@ class CodeProtection:
                 grants_there = self._grants.seen_from(places["root"]).at(folder, places["main"])
                 policy = grants_there.decisions(identity, granted).policy
                 packages += _readable(places["packages"], policy)
-                paths = {*ways_to(_readable(places["servers"], policy))}
+                paths = {*fixed_ways_to(_readable(places["servers"], policy))}
                 self._servers += [(path, name_in(identity), policy) for path in paths]
-        self._from_all = sorted({*always, *ways_to(packages)})
+        self._from_all = sorted({*always, *fixed_ways_to(packages)})
 
     def applied_to(self, spec: SandboxSpec) -> SandboxSpec:
         """A server's code is often the user's project, so it stays open to a plugin that would gain nothing by it."""

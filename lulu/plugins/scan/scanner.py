@@ -28,7 +28,7 @@ from lulu.sandboxing.backends.base import Backend
 from lulu.sandboxing.spec import SandboxSpec
 from lulu.storage.home import Home
 from lulu.storage.project import FOLDER_NAME
-from lulu_sandbox.paths import realpath, ways_to
+from lulu_sandbox.paths import fixed_ways_to, realpath
 
 NO_FILES = Tree(Path(os.devnull))
 
@@ -120,7 +120,7 @@ class Scanner:
         plugins += [self._project_plugin(each, names[each.name], project, stores, earlier) for each in project.members]
         # Protect `.lulu/` even where it does not exist, or a plugin could create it and choose what the user reviews.
         projects = {self._stores.project, str(project.root), str(project.main), *stores.trust}
-        links = ways_to(link for entry in found for link in entry.tree.links)
+        links = fixed_ways_to(link for entry in found for link in entry.tree.links)
         always = [*links, *(os.path.join(each, FOLDER_NAME) for each in projects)]
         self._protection.learn(plugins, str(project.main), always, stores.code, stores.grants)
         plugins = [replace(plugin, spec=self._protection.applied_to(plugin.spec)) for plugin in plugins]
