@@ -253,7 +253,7 @@ async def test_what_a_server_is_refused_as_it_starts_is_proposed_though_it_goes_
 def test_a_mistake_is_named_and_nothing_is_stored(lab, words, said):
     done = subprocess.run([*LULU, "mcp", "add", *words], cwd=lab.project, capture_output=True, text=True)
     assert done.returncode and said in done.stderr and TOKEN not in done.stderr, done.stderr
-    assert not list(lab.home.rglob("*.json"))
+    assert {file.name for file in lab.home.rglob("*.json")} <= {"moved.json"}  # Any command may write that one.
 
 
 def test_a_mistyped_server_name_is_not_blamed_on_a_server_that_has_not_loaded(lab):
