@@ -8,6 +8,7 @@ These are all the places where the host, the template or a keeper depends on suc
 
 - Running git, npm, Node.js, uv or a browser, and loading libraries and modules: this module. npm and uv also run
   outside every project. The template imports nothing from the current folder, and a keeper starts no program.
+- Starting the host's own OpenSSL, whose settings can name a library: `lulu.__main__` drops untrusted variables first.
 - Installing a plugin's npm packages: `npm_pins` lets npm start no program, and holds it to a checked lock.
 - Installing or pinning its Python packages: `python.uv_pip` withholds the variables that a package could have uv read.
 - Calling a library that starts a program by its name, as OpenAI's and click do: `trusted_path`.
