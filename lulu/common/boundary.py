@@ -47,6 +47,7 @@ SEARCH_PATHS = (
     *("NODE_PATH", "CLASSPATH", "PERL5LIB", "PERLLIB", "RUBYLIB", "GEM_PATH", "GEM_HOME", "GIT_EXEC_PATH", "BASH_ENV"),
     "XDG_DATA_DIRS",  # The desktop's applications, among which the browser is looked for.
 )
+LOADERS_SEPARATORS = {"LD_PRELOAD": "[: ]", "LD_LIBRARY_PATH": "[:;]"}
 # The variables that can lead git, ssh, npm, Node.js, a browser or a library to run, load, believe or write a file.
 TOOL_VARIABLE = re.compile(
     r"(?i)(GIT|NPM_CONFIG|NODE|COREPACK|OPENSSL|SSL_CERT|GIO|GTK|GDK|QT|MOZ)_.*|.*_CA_BUNDLE"
@@ -189,7 +190,7 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
     if "XDG_CACHE_HOME" in cleaned and not trusted([os.path.join(cleaned["XDG_CACHE_HOME"], COREPACK_CACHE)]):
         cleaned.setdefault("COREPACK_HOME", os.path.expanduser(f"~/.cache/{COREPACK_CACHE}"))
     for name in variables.keys() & SEARCH_PATHS:
-        entries = cleaned.pop(name).split(os.pathsep)
+        entries = re.split(LOADERS_SEPARATORS.get(name, os.pathsep), cleaned.pop(name))
         # The loader looks for a bare name among the libraries, and never in the current folder.
         libraries = [each for each in entries if name in ("LD_PRELOAD", "LD_AUDIT") and each and "/" not in each]
         if name == "PATH":

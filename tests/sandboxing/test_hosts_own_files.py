@@ -334,3 +334,9 @@ async def test_a_file_that_git_includes_is_read_only_when_home_is_not_the_accoun
     host = await with_shell(lab, "filesystem:write:~/work")
     assert (await sh(host, f"touch '{included.parent}/notes'")).ok
     assert not (await sh(host, f"echo changed > '{included}'")).ok
+
+
+@pytest.mark.parametrize(("name", "separator"), [("LD_PRELOAD", " "), ("LD_LIBRARY_PATH", ";")])
+def test_the_loaders_lists_are_parted_as_the_loader_parts_them(lab, name, separator):
+    host, trusted = lab.unloaded_host(), "/usr/lib/trusted"
+    assert boundary.environment({name: f"{trusted}{separator}{host.project}/planted"}) == {name: trusted}
