@@ -81,7 +81,8 @@ def remember_variables(owner: object, path: Path) -> None:
     An agent often starts `lulu mcp` without the variables of the user's shell, and the places must stay left out.
     Raises LuluError if the file is damaged or cannot be saved.
     """
-    store = _stores[owner] = JsonStore(path, "variables", {"type": "array", "items": {"type": "string"}})
+    if (store := _stores.get(owner)) is None:  # A store that is kept reads its file again only after a change.
+        store = _stores[owner] = JsonStore(path, "variables", {"type": "array", "items": {"type": "string"}})
     recorded = store.read()
     lasting = (each for each in _from_variables() if each[0] != "SSH_AUTH_SOCK")  # That one is new at each login.
     if new := [(variable, value) for variable, value in lasting if value not in recorded.get(variable, ())]:
