@@ -114,7 +114,7 @@ class SensitivePaths:
 
     def _finds_its_repository_by_a_link(self, top: str) -> bool:
         """A plugin could lead such a link to another repository for a while, whose configuration guards other files."""
-        pointer = repositories.read_line(f"{top}/.git").removeprefix("gitdir: ")
+        pointer = repositories.pointer_at(top)
         steps = ways_to([os.path.join(top, pointer)] if pointer else [])
         return any(os.path.islink(step) and inside(step, self._granted) for step in steps)
 

@@ -49,7 +49,7 @@ class WorkTree(NamedTuple):
     @classmethod
     def at(cls, top: str) -> "WorkTree":
         git_folder = os.path.join(top, ".git")
-        if pointer := read_line(git_folder).removeprefix("gitdir: "):
+        if pointer := pointer_at(top):
             git_folder = os.path.join(top, pointer)
         common_folder = os.path.join(git_folder, read_line(os.path.join(git_folder, "commondir")))
         return cls(top, realpath(git_folder), realpath(common_folder))
@@ -79,6 +79,11 @@ class WorkTree(NamedTuple):
         before, found, _ = read(f"{self.git_folder}/index").partition(len(name).to_bytes(2) + name + b"\0")
         blob = b"blob %d\0%b" % (len(content), content)
         return bool(found) and before.endswith((hashlib.sha1(blob).digest(), hashlib.sha256(blob).digest()))
+
+
+def pointer_at(top: str) -> str:
+    """The path in a work tree's file `.git`, as it is written. It is empty if there is no such file."""
+    return read_line(os.path.join(top, ".git")).removeprefix("gitdir: ")
 
 
 def git_folder_of(path: str) -> str | None:
